@@ -1,0 +1,43 @@
+"""Prove that a training job sees the same data after a checkpoint and resume. PYTEST_DONT_REWRITE"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__all__ = [
+    "Job",
+    "Report",
+    "Resumable",
+    "ResumeFailure",
+    "UsageError",
+    "current_job",
+    "resume_matrix",
+    "run",
+    "scenarios",
+]
+
+if TYPE_CHECKING:
+    from .api import run
+    from .errors import ResumeFailure, UsageError
+    from .plugin.mark import resume_matrix
+    from .rank.job import Job, current_job
+    from .rank.resumable import Resumable
+    from .report import Report
+    from .search.strategy import scenarios
+else:
+    # Names load on first use: every pytest run imports this package, and so do training scripts.
+    _HOMES = {
+        "Job": ".rank.job",
+        "Report": ".report",
+        "Resumable": ".rank.resumable",
+        "ResumeFailure": ".errors",
+        "UsageError": ".errors",
+        "current_job": ".rank.job",
+        "resume_matrix": ".plugin.mark",
+        "run": ".api",
+        "scenarios": ".search.strategy",
+    }
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name], __name__), name)

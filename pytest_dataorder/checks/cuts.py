@@ -1,0 +1,99 @@
+"""Where to cut a stream: which offer each point and each `(epoch, step)` means."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+
+from ..history import Cut, Stream
+from ..options import POINTS
+from ..report import Result, inconclusive, skipped
+
+
+def choose_points(stream: Stream) -> dict[str, int | Result]:
+    """Each resume point's offer, or the result that stands in for it."""
+    if len(stream.epochs) == 1:
+        no_boundary = skipped("the stream has one epoch, so no boundary to cut at")
+        quarters = (_nearest(stream, 0, max(1, quarters * len(stream) // 4)) for quarters in (1, 3))
+        return dict(zip(POINTS, (*quarters, no_boundary, no_boundary), strict=True))
+    middles = (_nearest(stream, epoch, (len(stream.epochs[epoch]) // 2) | 1) for epoch in (0, 1))
+    return dict(zip(POINTS, (*middles, _boundary(stream, 0), _boundary(stream, -1)), strict=True))
+
+
+def cut_of(stream: Stream, offer: int) -> Cut:
+    position = stream.position_of(offer)
+    if not position:
+        return Cut(0, 0)
+    epoch, step = stream.locate(position - 1)
+    after_the_loop = position == stream.epochs[epoch].stop and offer != offers_at(stream, position)[0]
+    return Cut(epoch + 1, 0) if after_the_loop else Cut(epoch, step + 1)
+
+
+def offer_at(stream: Stream, cut: Cut) -> int | None:
+    """None if the loop makes no offer there, or no batch follows it."""
+    if cut == (0, 0):
+        return 0 if stream.facts.offered_at_start else None
+    if cut.epoch >= len(stream.epochs) or cut.step > len(stream.epochs[cut.epoch]):
+        return None
+    position = stream.epochs[cut.epoch].start + cut.step
+    offers = offers_at(stream, position)
+    return offers[0 if cut.step else -1] if offers and position < len(stream) else None
+
+
+def wrapped(stream: Stream, cut: Cut) -> Cut | None:
+    """The real cut that a drawn one stands for."""
+    epoch = cut.epoch % len(stream.epochs)
+    span = stream.epochs[epoch]
+    steps = [step for step in range(len(span) + 1) if offer_at(stream, Cut(epoch, step)) is not None]
+    return Cut(epoch, steps[cut.step % len(steps)]) if steps else None
+
+
+def point_of(stream: Stream, cut: Cut) -> str | None:
+    """The default check that cuts in the same kind of place."""
+    if not cut.step:
+        return "epoch-end" if cut.epoch else None
+    if cut.step == len(stream.epochs[cut.epoch]):
+        return "last-batch"
+    return "mid-epoch-n" if cut.epoch else "mid-epoch-0"
+
+
+def every_offer(stream: Stream) -> list[int]:
+    return list(range(0 if stream.facts.offered_at_start else 1, bisect_left(stream.offers, len(stream)) + 1))
+
+
+def boundaries_first(stream: Stream, offers: list[int], budget: int) -> list[int]:
+    """At most `budget` offers: those nearest to an epoch's edge, then others spread evenly."""
+
+    def distance(offer: int) -> int:
+        epoch, step = stream.locate(stream.position_of(offer))
+        return min(step, len(stream.epochs[epoch]) - step)
+
+    edges = sorted((offer for offer in offers if distance(offer) <= 1), key=distance)[:budget]
+    inner = [offer for offer in offers if distance(offer) > 1]
+    room = min(budget - len(edges), len(inner))
+    return sorted(edges + [inner[(2 * index + 1) * len(inner) // (2 * room)] for index in range(room)])
+
+
+def offers_at(stream: Stream, position: int) -> range:
+    return range(bisect_left(stream.offers, position) + 1, bisect_right(stream.offers, position) + 1)
+
+
+def _nearest(stream: Stream, epoch: int, step: int) -> int | Result:
+    span = stream.epochs[epoch]
+    inside = range(bisect_right(stream.offers, span.start) + 1, bisect_left(stream.offers, span.stop) + 1)
+    if not inside:
+        return inconclusive(
+            f"no checkpoint is offered inside epoch {epoch}",
+            "call job.checkpoint between two of its batches; if the job never saves there, name this check in skip=",
+        )
+    return min(inside, key=lambda offer: abs(stream.position_of(offer) - span.start - step))
+
+
+def _boundary(stream: Stream, which: int) -> int | Result:
+    if len(stream.epochs) < 3:
+        return inconclusive("no batch follows epoch 1, so a resume there shows nothing", "run 3 or more epochs")
+    if offers := offers_at(stream, stream.epochs[1].stop):
+        return offers[which]
+    return inconclusive(
+        "no checkpoint is offered between epoch 1's last batch and epoch 2's first",
+        "call job.checkpoint there; if the job never saves there, name this check in skip=",
+    )

@@ -1,0 +1,26 @@
+"""What cells share: the settings and the warm templates."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from ..launch.launcher import Launcher
+from ..settings import Settings
+
+
+@dataclass
+class Session:
+    settings: Settings
+    progress: Callable[[str], None] = lambda text: None
+    coverage: Mapping[str, Any] | None = None
+
+    @cached_property
+    def launcher(self) -> Launcher:
+        return Launcher(self.settings)
+
+    def close(self) -> None:
+        if launcher := vars(self).pop("launcher", None):
+            launcher.close()

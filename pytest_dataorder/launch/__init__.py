@@ -1,0 +1,1 @@
+"""Processes: starting ranks, watching them, and leaving nothing behind."""

@@ -1,0 +1,26 @@
+"""The `__main__` of every process that we start."""
+
+import sys
+from pathlib import Path
+
+if __name__ == "__mp_main__":  # a loader worker that was not forked has to find the test module too
+    from ..subject import receive
+
+    receive()
+elif __name__ == "__main__":
+    role, *arguments = sys.argv[1:]
+    del sys.argv[1:]
+    if role == "template":
+        from .template import serve
+
+        path, rank = serve(int(arguments[0]))  # returns only in a forked rank
+    else:
+        path, rank = Path(arguments[0]), int(arguments[1])
+    if role == "torchrun":
+        from .torchrun import obey_stop
+
+        obey_stop(path, rank)
+
+    from ..rank.main import main
+
+    main(path, rank)

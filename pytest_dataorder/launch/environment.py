@@ -1,0 +1,51 @@
+"""The environment and command line of the processes that we start."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from ..plan import Plan
+from ..subject import SUBJECT_VARIABLE
+
+RANK_VARIABLES = frozenset(
+    {"RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_RANK", "NODE_RANK", "MASTER_ADDR", "MASTER_PORT"}
+)
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+_ONE_THREAD = {
+    **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",
+}
+# Without ACCELERATE_USE_CPU a plain Accelerator() on CPUs does not shard.
+_NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "ACCELERATE_USE_CPU": "true"}
+_BOOT = (
+    "import json, runpy, sys; sys.path[:] = json.loads(sys.argv.pop(1)); "
+    "runpy.run_module('pytest_dataorder.launch.entry', run_name='__main__', alter_sys=True)"
+)
+
+
+def shared_environment(*, local: bool) -> dict[str, str]:
+    """What every rank gets. `local` ranks are ours to arrange; the others are torchrun's."""
+    inherited = {name: value for name, value in os.environ.items() if name not in RANK_VARIABLES}
+    return {**inherited, **_ONE_THREAD, "PYTHONUNBUFFERED": "1", **({**_NO_GPU, **LOOPBACK} if local else {})}
+
+
+def cell_environment(subject: Path, temporary: Path) -> dict[str, str]:
+    return {SUBJECT_VARIABLE: str(subject), "TMPDIR": str(temporary)}
+
+
+def rank_environment(plan: Plan, rank: int) -> dict[str, str]:
+    variables: dict[str, object] = {"PYTHONHASHSEED": plan.hash_seed(rank)}
+    if plan.ranks > 1:
+        variables |= {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": plan.ranks, "LOCAL_WORLD_SIZE": plan.ranks}
+        variables |= {"GROUP_RANK": 0, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 29500}
+    return {name: str(value) for name, value in variables.items()}
+
+
+def search_path() -> list[str]:
+    return list(dict.fromkeys(os.path.abspath(folder) for folder in sys.path))
+
+
+def entry_command(*arguments: object) -> list[str]:
+    """Starts `entry` on exactly this process's `sys.path`."""
+    return [sys.executable, "-c", _BOOT, json.dumps(search_path()), *map(str, arguments)]

@@ -1,0 +1,158 @@
+"""Starts runs and sees them to their end."""
+
+from __future__ import annotations
+
+import pickle
+import shutil
+import tempfile
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import count
+from multiprocessing.connection import wait
+from pathlib import Path
+
+from ..errors import LaunchError
+from ..journal import Orders
+from ..settings import Settings
+from . import capacity, torchrun
+from .environment import cell_environment, entry_command, rank_environment, shared_environment
+from .output import Output
+from .pool import Pool, Template
+from .run import Outcome, Process, Request, Run
+from .template import Start
+
+_LONGEST_TEMPORARY = 40  # sockets under TMPDIR fail near 100 characters
+_WATCH_SECONDS = 0.25
+
+
+class Launcher:
+    """Owns the templates and the scratch folders. `close` leaves nothing of either."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._tokens = count()
+        self._memory_per_rank = 0
+        short = len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY
+        self.scratch = self.shared = Path(tempfile.mkdtemp(prefix="dataorder-", dir=None if short else "/tmp"))
+        if settings.shared_dir:
+            try:
+                self.shared = Path(tempfile.mkdtemp(prefix="dataorder-", dir=settings.shared_dir)).absolute()
+            except OSError as error:
+                self.scratch.rmdir()
+                raise LaunchError(f"cannot use the shared folder {settings.shared_dir}: {error.strerror}") from None
+        guarded = [str(self.scratch), str(self.shared)]
+        self.pool = Pool(self.scratch, guarded, forks=settings.launch == "fork", terminal=settings.debug is not None)
+
+    def close(self) -> None:
+        self.pool.close()
+        for folder in {self.scratch, self.shared}:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def has_room_for_two(self, requests: Sequence[Request]) -> bool:
+        if self._settings.debug is not None or self._settings.launch == "torchrun":  # one terminal, one set of GPUs
+            return False
+        costs = sorted(capacity.cost(request.plan, request.plan.ranks) for request in requests)
+        return len(costs) > 1 and sum(costs[:2]) <= capacity.slots(self._memory_per_rank)
+
+    def run(
+        self, requests: Sequence[Request], set_up: Callable[[Request], None], tick: Callable[[], None]
+    ) -> Iterator[tuple[Request, Outcome]]:
+        """Yields each run as it ends. `set_up` is called just before one starts."""
+        environment = shared_environment(local=self._settings.launch != "torchrun")
+        queue, running = deque(requests), list[Run]()
+        try:
+            self.pool.prepare(environment, tick)
+            slots = capacity.slots(self._memory_per_rank) if self.has_room_for_two(requests) else 0
+            watched_at = time.monotonic()
+            while queue or running:
+                while queue and (not running or _load(running, queue[0]) <= slots):
+                    set_up(request := queue.popleft())
+                    running.append(self._open(request))
+                for run in running:
+                    self._start_ranks(run, environment, running)
+                self._listen(running, 0.01 if any(run.failing for run in running) else _WATCH_SECONDS)
+                due = time.monotonic() - watched_at >= _WATCH_SECONDS
+                for run in running:
+                    if due or run.failing:
+                        self._watch(run)
+                if due:
+                    watched_at = time.monotonic()
+                    tick()
+                for run in [run for run in running if run.over]:
+                    running.remove(run)
+                    if not running:
+                        self.pool.sweep()
+                    outcome = run.outcome()
+                    self._memory_per_rank = outcome.memory or self._memory_per_rank
+                    yield run.request, outcome
+        except BaseException:  # also Ctrl-C and pytest-timeout; the next test gets new templates
+            self.pool.close()
+            for process in [process for run in running for process in run.live.values() if process.output]:
+                with suppress(OSError):
+                    process.output.close()  # type: ignore[union-attr]
+            raise
+
+    def _open(self, request: Request) -> Run:
+        settings = self._settings
+        epoch_timeout = settings.epoch_timeout * capacity.slowdown(request.plan) if settings.debug is None else None
+        orders = Orders(request.plan, settings.noise_seed, epoch_timeout, settings.debug)
+        request.folder.orders.write_bytes(pickle.dumps(orders))
+        return Run(request, whole=settings.launch == "torchrun")
+
+    def _start_ranks(self, run: Run, environment: dict[str, str], running: list[Run]) -> None:
+        request, plan = run.request, run.request.plan
+        # Ranks that do not communicate need not be alive together.
+        wave = plan.ranks if plan.collectives else capacity.slots(self._memory_per_rank) // capacity.cost(plan, 1)
+        while run.waiting and len(run.live) < max(1, wave):
+            rank, token = run.waiting.popleft(), next(self._tokens)
+            variables = cell_environment(request.subject, request.temporary)
+            command: list[str] | None = None
+            if run.whole:
+                command, added = torchrun.prepare(plan, request.folder, variables, self._settings.torchrun_command)
+            else:
+                added = rank_environment(plan, rank)
+                if self._settings.launch == "spawn":
+                    command = entry_command("rank", request.folder.path, rank)
+            pipe = None if rank == self._settings.debug else str(self.scratch / f"output{token}")
+            run.live[token] = Process(run, rank, Output(pipe) if pipe else None)
+            start = Start(
+                token, request.folder.path, rank, command, environment | variables | added, str(Path.cwd()), pipe
+            )
+            self.pool.templates[0 if command else plan.hash_seed(rank)].send("start", start)
+            self._listen(running, 0)  # or, with many ranks, both sides could block on a full socket
+
+    def _listen(self, running: list[Run], seconds: float) -> None:
+        processes = {token: process for run in running for token, process in run.live.items()}
+        outputs = {process.output.descriptor: process.output for process in processes.values() if process.output}
+        ready = wait([*(template.connection for template in self.pool.templates), *outputs], seconds * bool(processes))
+        for descriptor, output in outputs.items():
+            if descriptor in ready:
+                output.drain()
+        for template in self.pool.templates:
+            if template.connection in ready:
+                _hear(template, processes)
+
+    def _watch(self, run: Run) -> None:
+        if run.must_stop(self._settings.timeout if self._settings.debug is None else None):
+            run.stop()
+            for template in self.pool.templates:
+                template.send("stop", set(run.live))
+
+
+def _hear(template: Template, processes: dict[int, Process]) -> None:
+    while template.connection.poll():
+        event, token, number = template.receive()
+        process = processes[token]
+        if event == "started":
+            process.pid = number
+            template.running.add(number)
+        else:
+            template.running.discard(process.pid or 0)
+            process.run.ended(token, number)
+
+
+def _load(running: list[Run], joining: Request) -> int:
+    plans = [joining.plan, *(run.request.plan for run in running)]
+    return sum(capacity.cost(plan, plan.ranks) for plan in plans)

@@ -1,0 +1,88 @@
+"""Imports libraries into a template, such that a fork of it behaves like a fresh interpreter."""
+
+import gc
+import importlib
+import os
+import random
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+from unittest import mock
+
+import psutil
+
+from .environment import RANK_VARIABLES
+
+# These read the rank when they are imported. `refresh` corrects the ones that keep it.
+_RANK_READERS = ("torch", "torchmetrics", "lightning", "lightning_fabric", "pytorch_lightning")
+_RANK_KEEPERS = ("lightning_utilities.core.rank_zero", "torchmetrics.utilities.prints")
+
+
+class Preloader:
+    def __init__(self) -> None:
+        self.variables_read: set[str] = set()
+        self._unseeded: list[random.Random] = []
+        self._rank_was_read = False
+
+    def start(self) -> None:
+        with self._watching():
+            importlib.import_module("pytest_dataorder.rank.main")
+
+    def load(self, modules: Iterable[str]) -> set[str]:
+        """Returns the packages that must not be preloaded. If there are any, this template is spoiled."""
+        unsafe = set()
+        with self._watching():
+            before = self._traces()
+            for name in modules:
+                if name not in sys.modules:
+                    with suppress(Exception, SystemExit):  # a rank that needs it will show the error
+                        importlib.import_module(name)
+                    if (after := self._traces()) != before or self._rank_was_read:
+                        unsafe.add(name.partition(".")[0])
+                    before, self._rank_was_read = after, False
+        gc.freeze()  # a collection in a rank would copy every page
+        return unsafe
+
+    def refresh(self, rank: int) -> None:
+        """Redoes, in a fork, what an import does once per process."""
+        tempfile.tempdir = None
+        for generator in self._unseeded:  # such as the one that names the caches of `datasets`
+            generator.seed()
+        for name in _RANK_KEEPERS:
+            if name in sys.modules:
+                sys.modules[name].rank_zero_only.rank = rank
+
+    @staticmethod
+    def _traces() -> tuple[object, ...]:
+        """What an import must leave alone, since a rank that finds it done would not repeat it."""
+        torch_state = sys.modules["torch"].get_rng_state().numpy().tobytes()
+        _, keys, *position = sys.modules["numpy"].random.get_state()
+        return psutil.Process().num_threads(), torch_state, keys.tobytes(), position, random.getstate()
+
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        read, seed = type(os.environ).__getitem__, random.Random.seed
+
+        def note_read(environment: Any, name: str) -> Any:
+            self.variables_read.add(name)
+            if name in RANK_VARIABLES and _calling_package() not in _RANK_READERS:
+                self._rank_was_read = True
+            return read(environment, name)
+
+        def note_seed(generator: random.Random, a: Any = None, version: int = 2) -> None:
+            if a is None:
+                self._unseeded.append(generator)
+            seed(generator, a, version)
+
+        with mock.patch.object(type(os.environ), "__getitem__", note_read):  # noqa: SIM117
+            with mock.patch.object(random.Random, "seed", note_seed):
+                yield
+
+
+def _calling_package() -> str:
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc", "_collections_abc"):
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__")).partition(".")[0]

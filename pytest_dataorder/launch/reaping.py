@@ -1,0 +1,44 @@
+"""Ends processes that we started, with all that they started."""
+
+import ctypes
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+
+import psutil
+
+_PR_SET_CHILD_SUBREAPER = 36
+# These free shared memory once their clients are gone, and then exit by themselves.
+_JANITORS = ("multiprocessing.resource_tracker", "torch_shm_manager")
+_JANITOR_SECONDS = 5
+
+
+def adopt_orphans() -> None:
+    """Descendants that outlive their parents become our children, so they cannot get away."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def descendants(process: psutil.Process) -> list[psutil.Process]:
+    with suppress(psutil.Error):
+        return process.children(recursive=True)
+    return []
+
+
+def kill(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            if not any(janitor in " ".join(process.cmdline()) for janitor in _JANITORS):
+                process.kill()
+
+
+def kill_trees(roots: Iterable[psutil.Process]) -> None:
+    kill([member for root in roots for member in (root, *descendants(root))])
+
+
+def end_own_descendants() -> None:
+    while left := descendants(psutil.Process()):  # again, in case one forked meanwhile
+        kill(left)
+        for process in psutil.wait_procs(left, timeout=_JANITOR_SECONDS)[1]:
+            with suppress(psutil.Error):
+                process.kill()

@@ -1,0 +1,171 @@
+"""One run while its processes live, and the history that they leave."""
+
+from __future__ import annotations
+
+import signal
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..errors import LaunchError
+from ..history import Facts, Fault, History
+from ..journal import DISK_FULL_EXIT, Ending, RunFolder
+from ..plan import Plan
+from ..words import clipped, ranks_among
+from . import stacks
+from .output import Output
+
+_STARTUP_SECONDS = 120  # an interpreter cannot report progress until it has imported torch
+_GRACE_SECONDS = 0.05  # after a failure, for the rank that caused it to be seen dying too
+
+
+@dataclass(frozen=True)
+class Request:
+    plan: Plan
+    folder: RunFolder
+    subject: Path
+    temporary: Path
+
+
+@dataclass(frozen=True)
+class Outcome:
+    history: History
+    printed: dict[int, str]
+    imports: tuple[str, ...]
+    memory: int  # of the largest rank
+
+
+@dataclass
+class Process:
+    run: Run
+    rank: int  # under torchrun, 0 stands for the command that holds all ranks
+    output: Output | None
+    pid: int | None = None
+
+
+@dataclass
+class Run:
+    request: Request
+    whole: bool  # one command starts all ranks
+    live: dict[int, Process] = field(default_factory=dict)  # by token
+    stopped: bool = False
+
+    def __post_init__(self) -> None:
+        self._plan, self._folder = self.request.plan, self.request.folder
+        self.waiting = deque(range(1 if self.whole else self._plan.ranks))
+        self._exits: dict[int, int] = {}
+        self._printed: dict[int, str] = {}
+        self._failed_at: float | None = None
+        self._hang: Fault | None = None
+        self._pulses: dict[int, int | None] = {}
+        self._moved_at = time.monotonic()
+
+    @property
+    def over(self) -> bool:
+        return not self.live and not self.waiting
+
+    @property
+    def failing(self) -> bool:
+        return self._failed_at is not None
+
+    def ended(self, token: int, code: int) -> None:
+        process = self.live.pop(token)
+        self._moved_at = time.monotonic()
+        if process.output:
+            self._printed[process.rank] = process.output.close()
+        if not self.stopped:
+            self._exits[process.rank] = code
+            if not self.failing and (code or not self._folder.has_ended(process.rank)):
+                self._failed_at = time.monotonic()
+                self.waiting.clear()
+
+    def must_stop(self, timeout: float | None) -> bool:
+        now = time.monotonic()
+        if self.stopped or not self.live:
+            return False
+        if self._failed_at is not None:
+            return now - self._failed_at >= _GRACE_SECONDS
+        ranks = range(self._plan.ranks) if self.whole else [process.rank for process in self.live.values()]
+        pulses = {rank: self._folder.pulse(rank) for rank in ranks}
+        if pulses != self._pulses:
+            self._pulses, self._moved_at = pulses, now
+        if timeout is None or now - self._moved_at < (
+            max(timeout, _STARTUP_SECONDS) if None in pulses.values() else timeout
+        ):
+            return False
+        self._hang = self._describe_hang(timeout)
+        return True
+
+    def stop(self) -> None:
+        self.stopped = True
+        self.waiting.clear()
+
+    def outcome(self) -> Outcome:
+        if self.whole:
+            self._folder.stop.touch()
+        endings = {rank: ending for rank in range(self._plan.ranks) if (ending := self._folder.ending(rank))}
+        streams = [
+            self._folder.stream(rank, endings[rank].facts if rank in endings else Facts())
+            for rank in range(self._plan.ranks)
+        ]
+        read = frozenset(name for name in ("seed", "epochs") if self._folder.read_mark(name).exists())
+        return Outcome(
+            History(streams, self._fault(endings), read),
+            self._printed,
+            tuple(dict.fromkeys(name for ending in endings.values() for name in ending.imports)),
+            max((ending.memory for ending in endings.values()), default=0),
+        )
+
+    def _fault(self, endings: dict[int, Ending]) -> Fault | None:
+        raised = min(((end.time, end.fault) for end in endings.values() if end.fault), key=lambda e: e[0], default=None)
+        if self.whole:
+            return self._hang or self._fault_under_torchrun(endings, raised[1] if raised else None)
+        # A rank that dies makes its peers raise, so it takes the blame.
+        for rank, code in self._exits.items():
+            if rank not in endings or (code and not endings[rank].fault):
+                return self._death(rank, code)
+        return raised[1] if raised else self._hang
+
+    def _fault_under_torchrun(self, endings: dict[int, Ending], raised: Fault | None) -> Fault | None:
+        silent = [rank for rank in range(self._plan.ranks) if rank not in endings]
+        code = self._exits.get(0, 0)
+        if raised or not (silent or code):
+            return raised
+        said = self._printed.get(0, "")
+        if any(self._folder.pulse(rank) is None for rank in silent):
+            raise LaunchError(
+                f"the torchrun command ended (exit code {code}) without starting every rank:\n{said[-3000:]}"
+            )
+        rank = next((rank for rank in silent if stacks.written_stack(self._folder, rank)), silent[0] if silent else 0)
+        return Fault("crash", rank, f"a rank died, and torchrun ended with exit code {code}", _last_lines(said, 20))
+
+    def _death(self, rank: int, code: int) -> Fault:
+        said = _last_lines(self._printed.get(rank, ""), 8)
+        if code == DISK_FULL_EXIT:
+            raise LaunchError("\n".join([f"rank {rank} could not write its history; is the disk full?", *said]))
+        how = (
+            f"was killed by {signal.Signals(-code).name}"
+            if -code in list(signal.Signals)
+            else f"exited with code {code}"
+        )
+        when = "while shutting down" if self._folder.has_ended(rank) else "before its work was done"
+        return Fault("crash", rank, f"rank {rank} {how} {when}", stacks.written_stack(self._folder, rank) or said)
+
+    def _describe_hang(self, timeout: float) -> Fault:
+        if self.whole:
+            self._folder.stop.touch()
+            time.sleep(1)
+            found = {rank: stacks.written_stack(self._folder, rank) for rank in range(self._plan.ranks)}
+            found = {rank: stack for rank, stack in found.items() if stack} or found
+        else:
+            pids = {process.rank: process.pid for process in self.live.values() if process.pid}
+            found = stacks.ask_for_stacks(self._folder, pids)
+        ranks = sorted(found)
+        at_exit = " while exiting" if all(map(self._folder.has_ended, ranks)) else ""
+        headline = f"{ranks_among(ranks, self._plan.ranks)} made no progress for {timeout:g} s{at_exit}"
+        return Fault("hang", min(ranks, default=0), f"{headline} (--dataorder-timeout)", stacks.told_once(found))
+
+
+def _last_lines(text: str, count: int) -> tuple[str, ...]:
+    return tuple(clipped(line, 200) for line in text.splitlines()[-count:])

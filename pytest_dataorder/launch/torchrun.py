@@ -1,0 +1,73 @@
+"""Ranks that torchrun starts, perhaps on other machines. All they share with pytest is a folder."""
+
+import faulthandler
+import os
+import shlex
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+from ..journal import RunFolder
+from ..plan import Plan
+from .environment import LOOPBACK, entry_command
+
+# A hash seed cannot be set in a running interpreter, so the script starts another.
+_SCRIPT = """\
+import os, sys
+rank, world_size, hash_seeds = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), {hash_seeds!r}
+if world_size != len(hash_seeds):
+    sys.exit(f"the torchrun command started {{world_size}} ranks, and the run needs {{len(hash_seeds)}}")
+os.environ.update({variables!r}, PYTHONHASHSEED=str(hash_seeds[rank]))
+os.chdir({directory!r})
+os.execv(sys.executable, [sys.executable, *{arguments!r}, str(rank)])
+"""
+
+
+def prepare(
+    plan: Plan, folder: RunFolder, variables: dict[str, str], command: str | None
+) -> tuple[list[str], dict[str, str]]:
+    """Writes the script for a run. Returns the command that starts it, and what to add to its environment."""
+    script = folder.path / "rank.py"
+    script.write_text(
+        _SCRIPT.format(
+            hash_seeds=[plan.hash_seed(rank) for rank in range(plan.ranks)],
+            variables=variables,
+            directory=os.getcwd(),
+            arguments=entry_command("torchrun", folder.path)[1:],
+        ),
+        encoding="utf-8",
+    )
+    if command and plan.ranks > 1:
+        return [
+            word.replace("{ranks}", str(plan.ranks)).replace("{script}", str(script)) for word in shlex.split(command)
+        ], {}
+    # A rendezvous through a file: torchrun's TCP store would listen on every interface.
+    rendezvous = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={folder.path / 'rendezvous'}"]
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        f"--nproc-per-node={plan.ranks}",
+        "--local-addr=127.0.0.1",
+    ]
+    return [*torchrun, *rendezvous, str(script)], {**LOOPBACK, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
+
+
+def obey_stop(path: Path, rank: int) -> None:
+    """In a rank that no signal of ours can reach: shows the stack and exits when the run is called off."""
+    folder = RunFolder(path)
+
+    def watch() -> None:
+        while folder.orders.exists() and not folder.stop.exists():
+            time.sleep(0.2)
+        try:
+            with open(folder.of_rank(rank, "stacks"), "a") as stacks:
+                faulthandler.dump_traceback(stacks)
+        finally:
+            if os.getpgrp() == os.getpid():  # torchrun gives each rank a group, which holds its workers
+                os.killpg(0, signal.SIGKILL)
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

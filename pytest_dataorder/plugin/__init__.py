@@ -1,0 +1,92 @@
+"""pytest's hooks and fixtures. Every pytest run loads this, so the rest is imported only for a test that needs it."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from . import flags
+
+if TYPE_CHECKING:
+    from .collection import Selection
+    from .handover import CheckResume
+
+MARK = "resume_matrix"
+MARK_HELP = f"{MARK}(**options): check that the loader gives the same data after a checkpoint and resume"
+CELL = "_dataorder_cell"
+CELLS = pytest.StashKey[list[dict[str, Any]]]()
+
+
+def selection_of(item: pytest.Item) -> Selection | None:
+    return item.callspec.params.get(CELL) if hasattr(item, "callspec") else None
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    flags.add(parser)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    from .summary import Summary
+
+    config.addinivalue_line("markers", MARK_HELP)
+    chosen = config.stash[flags.FLAGS] = flags.read(config)
+    if not hasattr(config, "workerinput"):  # under xdist, the controller merges what the workers send
+        config.pluginmanager.register(Summary(chosen), "dataorder-summary")
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if metafunc.definition.get_closest_marker(MARK):
+        from .collection import add_cells
+
+        add_cells(metafunc)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    __tracebackhide__ = True
+    if not (item.get_closest_marker(MARK) or "check_resume" in getattr(item, "fixturenames", ())):
+        return (yield)
+    from . import misuse
+
+    misuse.before_call(item)
+    yield
+    misuse.after_call(item)
+    return None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
+    __tracebackhide__ = True
+    if selection_of(pyfuncitem) is None or "job" not in pyfuncitem._fixtureinfo.argnames:
+        return None
+    from .handover import check_body
+
+    check_body(pyfuncitem)
+    return True
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.when == "call" and CELLS in item.stash:
+        report.dataorder_cells = item.stash[CELLS]  # type: ignore[attr-defined]
+        del item.stash[CELLS]
+    return report
+
+
+@pytest.fixture
+def job(request: pytest.FixtureRequest) -> object:
+    """In a test marked with resume_matrix: the run that the test's body is a part of."""
+    from .misuse import absent_job
+
+    return absent_job(request.node)
+
+
+@pytest.fixture
+def check_resume(request: pytest.FixtureRequest) -> CheckResume:
+    """check_resume(factory, **options) checks a loader factory, raises if it fails, and returns the Report."""
+    from .handover import CheckResume
+
+    return CheckResume(request.node)

@@ -1,0 +1,128 @@
+"""Hands a test's factory to the engine, and the verdict back to pytest."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pytest
+
+from .. import api
+from ..errors import LaunchError, ResumeFailure, Skip, UsageError
+from ..options import Options
+from ..parsing import parse_options
+from ..rank.job import Job
+from ..render.grid import label
+from ..render.terminal import explain
+from ..report import CellReport, Report
+from ..settings import Settings
+from ..subject import Subject
+from ..verify import verify_cell
+from . import CELLS, misuse, selection_of
+from .bench import bench_of
+from .flags import FLAGS, flag
+
+
+def check_body(item: pytest.Function) -> None:
+    """The test's own body is the factory."""
+    arguments = {name: item.funcargs[name] for name in item._fixtureinfo.argnames if name != "job"}
+    subject = replace(
+        _located(api.subject_of(item.obj), item), module=item.module.__name__, arguments=arguments, job_by_name=True
+    )
+    try:
+        _check(item, subject, {})
+        return
+    except (ResumeFailure, UsageError, LaunchError) as error:
+        message = str(error)
+    pytest.fail(message, pytrace=False)
+
+
+class CheckResume:
+    def __init__(self, item: pytest.Function) -> None:
+        self._item, self._calls = item, 0
+
+    def __call__(self, factory: Callable[[Job], Any], **options: Any) -> Report:
+        __tracebackhide__ = True
+        self._calls += 1
+        try:
+            subject = _located(api.subject_of(factory), self._item)
+            return _check(
+                self._item, replace(subject, name=subject.name + f" #{self._calls}" * (self._calls > 1)), options
+            )
+        except (ResumeFailure, UsageError, LaunchError) as error:
+            raise error.with_traceback(None) from None
+
+    def __repr__(self) -> str:
+        return "check_resume"
+
+
+def _located(subject: Subject, item: pytest.Function) -> Subject:
+    conftest = next((path for folder in item.path.parents if (path := folder / "conftest.py").is_file()), None)
+    is_top_level = conftest and "conftest" in sys.modules and not (conftest.parent / "__init__.py").exists()
+    return replace(subject, path=item.path, name=item.getmodpath(), conftest=conftest if is_top_level else None)
+
+
+def _check(item: pytest.Function, subject: Subject, keywords: dict[str, Any]) -> Report:
+    __tracebackhide__ = True
+    flags, selection = item.config.stash[FLAGS], selection_of(item)
+    searching = selection.search if selection else 0
+    options = parse_options({**(selection.keywords if selection else {}), **keywords})
+    in_example = _in_hypothesis_example()
+    if searching or in_example or options.cuts or options.scenario:
+        options = replace(options, search=searching)
+    elif flags.search is not None and (selection is None or options.search):
+        options = replace(options, search=flags.search)
+    misuse.warn_of_patches(item)
+
+    matrix = [] if searching else _narrowed(options, flags.checks).cells()
+    cells: list[CellReport] = []
+    recorded = item.stash.setdefault(CELLS, [])
+    with bench_of(item.config).session_for(item.name) as session:
+        steps = [partial(verify_cell, subject, cell) for cell in matrix if cell.options.wanted]
+        for step in steps + [partial(api.search, subject, options)] * bool(options.search):
+            try:
+                cells.append(step(session, item.nodeid))
+            except Skip as skip:
+                pytest.skip(str(skip))
+            # Of the many examples of a @given test, the report holds the latest.
+            recorded[0 if in_example else len(recorded) :] = [cells[-1].to_dict()]
+
+    report = Report(tuple(cells))
+    if not report.ok:
+        texts = {label(cell.to_dict()): explain(cell, partial(_rerun, item)) for cell in cells if not cell.ok}
+        raise ResumeFailure(
+            "\n\n".join(f"{name}\n{text}" if len(cells) > 1 else text for name, text in texts.items()), report
+        )
+    if not any(cell.checked for cell in cells):
+        if in_example:
+            sys.modules["hypothesis"].reject()
+        pytest.skip(f"nothing was checked: {api.why_skipped(cells[0]) if cells else 'no selected check applies'}")
+    return report
+
+
+def _narrowed(options: Options, checks: tuple[str, ...] | None) -> Options:
+    if checks is None or options.scenario:
+        return options
+    needs_own_options = {"chain", "elastic"}.difference(options.checks)
+    return replace(options, checks=tuple(name for name in checks if name not in needs_own_options))
+
+
+def _in_hypothesis_example() -> bool:
+    return "hypothesis" in sys.modules and bool(sys.modules["hypothesis"].currently_in_test_context())
+
+
+def _rerun(item: pytest.Function, check: str) -> str:
+    flags, usual = item.config.stash[FLAGS], Settings()
+    words = ["pytest", item.config.cwd_relative_nodeid(item.nodeid)]
+    if check != "search":
+        words.append(f"{flag('checks')}={check}")
+    elif flags.search:
+        words.append(f"{flag('search')}={flags.search}")
+    for name in ("launch", "noise_seed", "torchrun_command", "shared_dir"):
+        if (value := getattr(flags.settings, name)) != getattr(usual, name):
+            words.append(f"{flag(name)}={value}")
+    return shlex.join(words)

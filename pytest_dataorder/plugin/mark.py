@@ -1,0 +1,40 @@
+"""`resume_matrix`: a real pytest mark, which cannot pass unnoticed when the plugin is off."""
+
+import sys
+
+import pytest
+
+from . import MARK, MARK_HELP
+
+
+class _Disabled:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if item.get_closest_marker(MARK):
+            pytest.fail(
+                "the pytest-dataorder plugin is disabled, so nothing was checked: run pytest -p dataorder", False
+            )
+
+
+def _guarded_mark() -> pytest.MarkDecorator:
+    config = pytest.mark._config  # None outside pytest, and so in a rank
+    plugins = config and config.pluginmanager
+    if (
+        config
+        and plugins
+        and not plugins.is_registered(sys.modules[__package__])
+        and not plugins.has_plugin("dataorder-off")
+    ):
+        config.addinivalue_line("markers", MARK_HELP)
+        plugins.register(_Disabled(), "dataorder-off")
+    return pytest.mark.resume_matrix
+
+
+resume_matrix: pytest.MarkDecorator
+
+
+def __getattr__(name: str) -> pytest.MarkDecorator:
+    # Looked up at each use, since one process can run pytest several times.
+    if name != MARK:
+        raise AttributeError(name)
+    return _guarded_mark()

@@ -1,0 +1,99 @@
+"""Tests that would pass without having checked, or check something other than they seem to."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import warnings
+from typing import Any, NoReturn
+
+import pytest
+
+from . import CELLS, MARK, selection_of
+
+_OUTPUT = "what ranks print shows up as the test's captured output"
+_STAYS_BEHIND = {
+    "monkeypatch": "patch inside the body, with unittest.mock.patch or os.environ",
+    "mocker": "patch inside the body, with unittest.mock.patch",
+    **dict.fromkeys(("capsys", "capsysbinary", "capfd", "capfdbinary", "capteesys", "caplog", "recwarn"), _OUTPUT),
+    **dict.fromkeys(
+        ("request", "pytestconfig", "cache", "record_property", "subtests", "pytester", "tmp_path_factory"),
+        "take what you need from it in a fixture of your own, and ask for that",
+    ),
+    "check_resume": "ask for only one of the two",
+}
+
+
+def before_call(item: pytest.Item) -> None:
+    __tracebackhide__ = True
+    function = getattr(item, "obj", None)
+    uses_hypothesis = getattr(function, "is_hypothesis_test", False)
+    if uses_hypothesis:
+        _relax_hypothesis(function)
+    if not item.get_closest_marker(MARK):
+        return
+    if not isinstance(item, pytest.Function) or selection_of(item) is None:
+        _fail(f"{MARK} works on plain pytest tests only; in a unittest.TestCase call dataorder.run(factory)")
+    asked = item._fixtureinfo.argnames
+    if "job" not in asked:
+        if "check_resume" not in item.fixturenames:
+            _fail(f"a test marked {MARK} has to ask for `job` or `check_resume`; as it is, nothing would be checked")
+        return
+    if uses_hypothesis or inspect.iscoroutinefunction(function):
+        _fail("a body that asks for `job` is a plain function that runs in the ranks; use check_resume(factory) here")
+    for name in asked:
+        if name in _STAYS_BEHIND:
+            _fail(
+                f"`{name}` acts on the pytest process, and a body that asks for `job` runs in the ranks: "
+                f"{_STAYS_BEHIND[name]}; or run the body in pytest and hand a factory to check_resume"
+            )
+
+
+def after_call(item: pytest.Item) -> None:
+    __tracebackhide__ = True
+    if item.get_closest_marker(MARK) and CELLS not in item.stash:
+        _fail("the test never called check_resume(factory), so nothing was checked")
+
+
+def warn_of_patches(item: pytest.Function) -> None:
+    patched = [name for _, name, _ in getattr(item.funcargs.get("monkeypatch"), "_setattr", ())]
+    if mock := sys.modules.get("unittest.mock"):
+        patched += [getattr(patch, "attribute", "a dict") for patch in mock._patch._active_patches]
+    if patched:
+        message = (
+            f"{', '.join(f'`{name}`' for name in dict.fromkeys(patched))} is patched in the pytest process only; "
+            "the ranks are new processes and see the original, so patch inside the factory"
+        )
+        warnings.warn_explicit(message, pytest.PytestWarning, str(item.path), (item.location[1] or 0) + 1)
+
+
+def absent_job(item: pytest.Item) -> object:
+    __tracebackhide__ = True
+    if not item.get_closest_marker(MARK):
+        _fail(f"`job` exists only in a test marked with @dataorder.{MARK}")
+    return _AbsentJob()
+
+
+class _AbsentJob:
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        _fail(
+            f"a fixture read job.{name}, but fixtures run in pytest and `job` exists in the ranks: use a plain function"
+        )
+
+
+def _relax_hypothesis(test: Any) -> None:
+    """Starting processes takes longer than any deadline, and check_resume keeps no state between examples."""
+    from hypothesis import HealthCheck, settings
+
+    test = getattr(test, "__func__", test)
+    before = test._hypothesis_internal_use_settings
+    relaxed = {HealthCheck.function_scoped_fixture, HealthCheck.too_slow, HealthCheck.filter_too_much}
+    test._hypothesis_internal_use_settings = settings(
+        before, deadline=None, suppress_health_check=list(relaxed.union(before.suppress_health_check))
+    )
+
+
+def _fail(message: str) -> NoReturn:
+    pytest.fail(message, pytrace=False)

@@ -1,0 +1,63 @@
+"""The end of a session: the grid and the report files."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from .flags import Flags
+
+_MOST_PASSING_ROWS = 40
+
+
+class Summary:
+    def __init__(self, flags: Flags) -> None:
+        self._flags = flags
+        self._cells: list[dict[str, Any]] = []
+        self._said: list[str] = []
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._cells += getattr(report, "dataorder_cells", ())
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if session.config.pluginmanager.has_plugin("dsession"):
+            self._cells.sort(key=lambda cell: cell["nodeid"])
+        if self._flags.settings.update_lock and not any("lock" in cell["results"] for cell in self._cells):
+            self._said.append('no lock was written: a test asks for one with checks=["default", "lock"]')
+        if self._flags.reports and not session.config.getoption("collectonly"):
+            self._write_reports(session)
+
+    def pytest_terminal_summary(self, terminalreporter: Any, config: pytest.Config) -> None:
+        if not self._cells and not self._said:
+            return
+        from ..render import grid
+
+        terminalreporter.section("dataorder")
+        shown = self._cells
+        if len(shown) > _MOST_PASSING_ROWS and config.get_verbosity() < 1:
+            shown = [
+                cell
+                for cell in shown
+                if any(r["status"] not in ("passed", "skipped") for r in cell["results"].values())
+            ]
+            self._said.insert(0, f"{len(self._cells) - len(shown)} cells that passed are left out; -v lists them")
+        for line in (*(grid.grid(shown) if shown else ()), *grid.notes(self._cells), *self._said):
+            terminalreporter.line(line)
+
+    def _write_reports(self, session: pytest.Session) -> None:
+        from ..files import write_atomically
+        from ..libraries import versions
+        from ..render.documents import as_html, as_json
+
+        for path in self._flags.reports:
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(
+                    path, (as_json if path.suffix.lower() == ".json" else as_html)(self._cells, versions())
+                )
+                self._said.append(f"wrote {path}")
+            except OSError as error:
+                self._said.append(f"ERROR: cannot write the report {path}: {error.strerror}")
+                session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR

@@ -1,0 +1,240 @@
+"""Fingerprints of batches. Contents, shape and dtype count; key order and memory layout do not.
+
+Order locks store these digests, so what is fed to the hashes is part of the lock format.
+"""
+
+from __future__ import annotations
+
+import enum
+import numbers
+import struct
+import sys
+import types
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from pathlib import PurePath
+from typing import Any
+
+import numpy
+import torch
+from xxhash import xxh3_64, xxh3_64_intdigest
+
+from ..errors import UsageError
+from ..history import Field
+from ..words import clipped
+
+DEEPEST = 100
+_MOST_FIELDS = 64
+_HEAD = 8
+_SCALARS = (type(None), bool, int, float, complex, str, bytes)
+_SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_NUMPY_HAS = {
+    getattr(torch, name): name
+    for name in "bool uint8 int8 int16 int32 int64 float16 float32 float64 complex64 complex128".split()  # noqa: SIM905
+}
+
+Watcher = Callable[[str, Any, int], None]  # told of each leaf: its field, its value and its digest
+
+
+def digest_of(batch: Any, watch: Watcher | None = None) -> tuple[int, dict[str, Field]]:
+    walk = _Walk(watch)
+    walk.visit(batch, "")
+    return walk.whole.intdigest() >> 1, walk.fields  # 63 bits fit a signed column
+
+
+class _Walk:
+    def __init__(self, watch: Watcher | None = None, parents: list[int] | None = None) -> None:
+        self.whole = xxh3_64()
+        self.fields: dict[str, Field] = {}
+        self._watch = watch
+        self._parents = [] if parents is None else parents
+
+    def visit(self, value: Any, path: str) -> None:
+        if type(value) in _SCALARS:
+            self._scalar(value, path)
+        elif isinstance(value, torch.Tensor):
+            self._tensor(value, path)
+        elif isinstance(value, numpy.ndarray | numpy.generic) and _is_plain_memory(value):
+            self._array(numpy.asarray(value), str(value.dtype), path)
+        else:
+            if id(value) in self._parents:
+                raise _incomparable(path, "it contains itself (the batch is cyclic)")
+            if len(self._parents) >= DEEPEST:
+                raise _incomparable(path, f"it is nested more than {DEEPEST} levels deep")
+            self._parents.append(id(value))
+            self._container(value, path)
+            self._parents.pop()
+
+    def _container(self, value: Any, path: str) -> None:
+        if isinstance(value, enum.Enum):
+            self._scalar(f"{type(value).__name__}.{value.name}", path)
+        elif (plain := _as_builtin(value)) is not None:
+            self._scalar(plain, path)
+        elif isinstance(value, Mapping):
+            self._mapping(value, path)
+        elif isinstance(value, Set):
+            self._tag("set", sorted(self._apart(item, path) for item in value))
+        elif isinstance(value, tuple) and hasattr(value, "_asdict"):
+            self._mapping(value._asdict(), path)
+        elif isinstance(value, Sequence):
+            self._sequence(value, path)
+        elif isinstance(value, numpy.ndarray | numpy.generic):
+            self._odd_array(value, path)
+        else:
+            self._object(value, path)
+
+    def _mapping(self, mapping: Mapping[Any, Any], path: str) -> None:
+        keys = sorted(((self._apart(key, path), key) for key in mapping), key=lambda pair: pair[0])
+        self._tag("mapping", [digest for digest, _ in keys])
+        for _, key in keys:
+            if isinstance(key, str) and key.isidentifier():
+                self.visit(mapping[key], f"{path}.{key}")
+            else:
+                self.visit(mapping[key], f"{path}[{clipped(repr(key), 40) if type(key) in _SCALARS else '*'}]")
+
+    def _sequence(self, items: Sequence[Any], path: str) -> None:
+        self._tag("sequence", len(items))
+        if all(type(item) in _SCALARS for item in items):
+            values = list(items)
+            self._leaf(path, values, f"list[{len(values)}]", ascii(values).encode(), values[:_HEAD])
+            return
+        # A short tuple is a record; anything else is a list of samples, whose fields belong together.
+        is_record = len(items) <= 8 and not isinstance(items[0], Mapping)
+        for index, item in enumerate(items):
+            self.visit(item, f"{path}[{index if is_record else '*'}]")
+
+    def _scalar(self, value: Any, path: str) -> None:
+        if isinstance(value, str):
+            data = value.encode(errors="surrogatepass")
+        elif isinstance(value, float):
+            data = struct.pack("<d", value)
+        else:
+            data = value if isinstance(value, bytes) else (hex(value) if type(value) is int else repr(value)).encode()
+        self._leaf(path, value, type(value).__name__, data, [value])
+
+    def _tensor(self, tensor: torch.Tensor, path: str) -> None:
+        if hasattr(tensor, "to_local"):
+            tensor = tensor.to_local()
+        if tensor.is_meta:
+            raise _incomparable(path, "a tensor on the meta device holds no data")
+        if tensor.is_nested:
+            self._tag("nested", str(tensor.dtype))
+            self.visit(tensor.unbind(), path)
+        elif tensor.is_quantized or tensor.is_mkldnn:
+            self._tag("packed", str(tensor.dtype))
+            self._tensor(tensor.dequantize() if tensor.is_quantized else tensor.to_dense(), path)
+        elif tensor.layout != torch.strided:
+            entries = tensor.detach().to_sparse_coo().coalesce()  # type: ignore[no-untyped-call]
+            self._tag("sparse", tuple(tensor.shape))
+            self.visit({"indices": entries.indices(), "values": entries.values()}, path)
+        elif tensor.dtype in _NUMPY_HAS:
+            self._array(tensor.numpy(force=True), _NUMPY_HAS[tensor.dtype], path)
+        else:
+            dense = tensor.detach().cpu().resolve_conj().resolve_neg()
+            bits = dense.view(_SAME_WIDTH[dense.element_size()]).numpy()
+            shown = dense.float().numpy() if dense.is_floating_point() and self._watch else bits
+            head = dense.flatten()[:_HEAD].tolist() if dense.is_floating_point() else None
+            self._array(bits, str(dense.dtype).removeprefix("torch."), path, shown, head)
+
+    def _array(self, array: Any, dtype: str, path: str, shown: Any = None, head: list[Any] | None = None) -> None:
+        flat = numpy.ascontiguousarray(array).reshape(-1)
+        data = flat.view(numpy.uint8) if flat.nbytes else b""
+        head = flat[:_HEAD].tolist() if head is None else head
+        self._leaf(path, array if shown is None else shown, f"{dtype}{list(array.shape)}", data, head)
+
+    def _odd_array(self, array: Any, path: str) -> None:
+        """Arrays whose memory holds pointers, padding or masked leftovers."""
+        self._tag("array", str(array.dtype), array.shape)
+        if isinstance(array, numpy.ma.MaskedArray):
+            self.visit({"mask": numpy.ma.getmaskarray(array), "values": numpy.asarray(array.compressed())}, path)
+        elif array.dtype.names:
+            self.visit({name: array[name] for name in array.dtype.names}, path)
+        else:
+            self.visit([str(item) if array.dtype.char in "gG" else item for item in numpy.ravel(array)], path)
+
+    def _object(self, value: Any, path: str) -> None:
+        library = type(value).__module__.partition(".")[0]
+        if "PIL.Image" in sys.modules and isinstance(value, sys.modules["PIL.Image"].Image):
+            self._tag("palette", value.getpalette())
+            pixels = value.tobytes()
+            self._leaf(path, pixels, f"image {value.mode}{list(value.size)}", pixels, list(pixels[:_HEAD]))
+        elif library == "pyarrow" and hasattr(value, "to_pylist"):  # a slice would pickle its whole buffer
+            self._tag("arrow", str(value.schema.types if hasattr(value, "schema") else value.type))
+            self.visit(value.to_pylist(), path)
+        elif library == "pandas" and hasattr(value, "iloc"):  # its pickle depends on how it was put together
+            columns = value.items() if value.ndim == 2 else [(value.name, value)]
+            self.visit([value.index.to_numpy(), [{name: column.to_numpy()} for name, column in columns]], path)
+        elif isinstance(value, type | types.FunctionType | types.BuiltinFunctionType) and _is_named(value):
+            self._scalar(value.__qualname__, path)
+        else:
+            self._tag("object", type(value).__name__)
+            for part in _state_of(value, path):
+                self.visit(part, path)
+
+    def _leaf(self, path: str, value: Any, kind: str, data: Any, head: list[Any]) -> None:
+        digest = xxh3_64_intdigest(data, seed=xxh3_64_intdigest(kind.encode()))
+        self.whole.update(digest.to_bytes(8, "little"))
+        name = _name(path)
+        if name not in self.fields and len(self.fields) >= _MOST_FIELDS:
+            name = "(other fields)"
+        if self._watch:
+            self._watch(name, value, digest)
+        head = [item[:60] if isinstance(item, str | bytes) else item for item in head]
+        if earlier := self.fields.get(name):
+            digest = xxh3_64_intdigest(digest.to_bytes(8, "little"), seed=earlier.digest)
+            kind, head = earlier.kind, [*earlier.head, *head][:_HEAD]
+        self.fields[name] = Field(digest, kind, tuple(head))
+
+    def _tag(self, *structure: object) -> None:
+        self.whole.update(ascii(structure).encode())
+
+    def _apart(self, value: Any, path: str) -> int:
+        """The digest of a key or a member of a set."""
+        if type(value) is str:
+            return xxh3_64_intdigest(value.encode(errors="surrogatepass"))
+        walk = _Walk(parents=self._parents)
+        walk.visit(value, path)
+        return walk.whole.intdigest()
+
+
+def _is_plain_memory(array: Any) -> bool:
+    odd = array.dtype.hasobject or array.dtype.names or array.dtype.char in "gGT"
+    return not odd and not isinstance(array, numpy.ma.MaskedArray)
+
+
+def _as_builtin(value: Any) -> object:
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, str | PurePath | torch.dtype | torch.device) or type(value).__name__ == "UserString":
+        return "".join(str(value))
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    return float(value) if isinstance(value, float) else None
+
+
+def _is_named(value: Any) -> bool:
+    return isinstance(value, type) or ("<" not in value.__qualname__ and not getattr(value, "__closure__", None))
+
+
+def _state_of(value: Any, path: str) -> list[Any]:
+    """What pickle would store: that covers slots and native state, and refuses what is opaque."""
+    try:
+        if type(value) is object or isinstance(value, Iterator):
+            raise TypeError
+        reduced = value.__reduce_ex__(2)
+    except Exception:
+        raise _incomparable(path, f"a {type(value).__name__} has no contents to compare") from None
+    if isinstance(reduced, str):
+        return [reduced]
+    arguments = [argument for argument in reduced[1] if not isinstance(argument, type)]
+    parts = [list(part) if isinstance(part, Iterator) else part for part in reduced[2:5]]
+    return [part for part in (arguments or None, *parts) if part is not None]
+
+
+def _name(path: str) -> str:
+    return path[1:] if path.startswith(".") else f"batch{path}"
+
+
+def _incomparable(path: str, reason: str) -> UsageError:
+    return UsageError(
+        f"field `{clipped(_name(path), 80)}` cannot be compared: {reason}; leave it out of the batch that is recorded"
+    )

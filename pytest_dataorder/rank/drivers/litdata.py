@@ -1,0 +1,22 @@
+"""litdata."""
+
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from ...errors import UsageError
+from .base import Driver, Stateful
+
+
+def driver_for(loader: Any) -> Driver:
+    if not isinstance(loader, DataLoader):
+        raise UsageError("a litdata dataset keeps no position of its own: return it inside a StreamingDataLoader")
+    return Streaming(loader)
+
+
+class Streaming(Stateful):
+    name = "litdata"
+    after_last_batch = "next"
+
+    def set_epoch(self, epoch: int) -> None:
+        """The loader counts epochs itself, from 1, and passes them to its dataset."""

@@ -1,0 +1,20 @@
+"""torchdata.nodes."""
+
+from typing import Any
+
+from torchdata.nodes import Loader
+
+from .base import Driver, Stateful
+
+
+def driver_for(loader: Any) -> Driver:
+    return Nodes(loader if isinstance(loader, Loader) else Loader(loader))
+
+
+class Nodes(Stateful):
+    name = "torchdata.nodes"
+
+    def __init__(self, loader: Any) -> None:
+        super().__init__(loader)
+        # Such a loader starts over by itself when it is handed an exhausted state.
+        self.after_last_batch = "next" if loader.restart_on_stop_iteration else "same"

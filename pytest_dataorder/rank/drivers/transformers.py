@@ -1,0 +1,67 @@
+"""The `Trainer` of transformers, through its real `train()` and its real checkpoints."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch.distributed as dist
+from transformers import TrainerCallback
+
+if TYPE_CHECKING:
+    from ..job import Job
+    from ..recorder import Recorder
+
+
+def train(trainer: Any, recorder: Recorder, job: Job) -> None:
+    recorder.facts.driver = "transformers"
+    recorder.facts.step_bound = trainer.args.max_steps > 0 or job.steps is not None
+    trainer.args.output_dir = str(job.dir)  # its own checkpoints would pile up, and runs would share them
+    offers = _Offers(recorder, job)
+    trainer.add_callback(offers)
+    training_step = trainer.training_step
+
+    def record_and_step(model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        recorder.record(inputs, offers.epoch)  # callbacks never see the batch
+        return training_step(model, inputs, *args, **kwargs)
+
+    trainer.training_step = record_and_step
+    recorder.noise.start_up()
+    trainer.train(resume_from_checkpoint=job.resume_from and str(job.resume_from))
+
+
+class _Offers(TrainerCallback):  # type: ignore[misc]
+    """Offers a checkpoint wherever `save_strategy` could write one."""
+
+    def __init__(self, recorder: Recorder, job: Job) -> None:
+        self.epoch = 0
+        self._recorder, self._job = recorder, job
+        self._folder: Path | None = None
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **more: Any) -> None:
+        self.epoch = int(state.epoch or 0)
+        self._recorder.describe(more.get("train_dataloader"))
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **more: Any) -> None:
+        self._offer(args, control)
+        if self._job.steps and self._recorder.earlier + self._recorder.position >= self._job.steps:
+            control.should_training_stop = True
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **more: Any) -> None:
+        self.epoch += 1
+        self._offer(args, control)
+
+    def on_save(self, args: Any, state: Any, control: Any, **more: Any) -> None:
+        if self._folder is None:
+            return
+        dist.barrier()
+        if self._job.rank == 0:  # so that job.resume_from is the checkpoint itself
+            for written in list(self._folder.glob("checkpoint-*/*")):
+                written.rename(self._folder / written.name)
+        self._recorder.saved()
+        self._folder, args.output_dir = None, str(self._job.dir)
+
+    def _offer(self, args: Any, control: Any) -> None:
+        self._folder = self._recorder.offer()
+        args.output_dir = str(self._folder or self._job.dir)
+        control.should_save = control.should_save or self._folder is not None

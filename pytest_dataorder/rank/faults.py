@@ -1,0 +1,45 @@
+"""Turns what a rank raised into a `Fault`."""
+
+import errno
+import traceback
+import unittest
+from pathlib import Path
+
+from ..errors import UsageError
+from ..history import Fault
+from ..words import clipped
+from .recorder import Recorder, Stop
+
+PLUGIN_FOLDER = str(Path(__file__).parent.parent)
+_MOST_LINES = 24
+
+
+def fault_of(error: BaseException, recorder: Recorder) -> Fault:
+    rank = recorder.rank
+    if misuse := recorder.misuse or (error if isinstance(error, UsageError) else None):
+        return Fault("misuse", rank, str(misuse), _traceback(misuse)[:-1])
+    if isinstance(error, Stop):
+        return Fault("overran", rank, f"rank {rank} {error}")
+    if isinstance(error, unittest.SkipTest) or (type(error).__module__, type(error).__name__) == (
+        "builtins",
+        "Skipped",
+    ):
+        return Fault("skip", rank, str(error))
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return Fault("misuse", rank, f"the disk is full: rank {rank} could not write ({error})", _traceback(error))
+    summary = clipped(": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]]), 200)
+    if recorder.saving is not None:
+        return Fault("unsaveable", rank, f"rank {rank} could not save: {summary}", _traceback(error), recorder.saving)
+    return Fault("crash", rank, f"rank {rank} raised {summary}", _traceback(error))
+
+
+def _traceback(error: BaseException) -> tuple[str, ...]:
+    whole = traceback.TracebackException.from_exception(error)
+    link: traceback.TracebackException | None = whole
+    while link:
+        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith((PLUGIN_FOLDER, "<frozen"))]
+        link = link.__cause__ or link.__context__
+    lines = [clipped(line, 200) for line in "".join(whole.format()).splitlines() if line.strip(" ^~")]
+    if len(lines) > _MOST_LINES:  # the user's own frames come first, and the error last
+        lines[7 : 8 - _MOST_LINES] = ["  ..."]
+    return tuple(lines)

@@ -1,0 +1,72 @@
+"""The process group that every rank joins before the user's code runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from datetime import timedelta
+from itertools import count
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch.distributed as dist
+
+from ..errors import UsageError
+
+_PATIENCE = timedelta(days=1)  # the launcher judges what is a hang
+_SILENT = "dataordersilent"
+_COLLECTIVES = (
+    *("allreduce", "allreduce_coalesced", "reduce", "broadcast", "barrier", "monitored_barrier", "gather", "scatter"),
+    *("allgather", "allgather_coalesced", "_allgather_base", "allgather_into_tensor_coalesced", "all_gather_single"),
+    *("reduce_scatter", "_reduce_scatter_base", "reduce_scatter_tensor_coalesced", "reduce_scatter_single"),
+    *("alltoall", "alltoall_base", "all_to_all_single", "send", "recv", "recv_anysource"),
+)
+
+_init_process_group = dist.init_process_group
+_join: Callable[[], None] | None = None
+
+
+def intercept() -> None:
+    """Makes the user's own `init_process_group` join our group. Must precede any `from ... import` of it."""
+
+    def init_process_group(*args: Any, **kwargs: Any) -> None:
+        if _join and not dist.is_initialized():
+            _join()
+
+    dist.init_process_group = dist.distributed_c10d.init_process_group = init_process_group
+
+
+def join(folder: Path, rank: int, world_size: int) -> None:
+    # A file store, because env:// would listen on every interface.
+    attempts = count()
+
+    def join_gloo() -> None:
+        store = dist.FileStore(str(folder / f"store-{next(attempts)}"), world_size)
+        store.set_timeout(_PATIENCE)
+        _init_process_group("gloo", store=store, rank=rank, world_size=world_size, timeout=_PATIENCE)
+        if world_size > 1:
+            dist.barrier()  # or a quick rank could be gone while a slow one still connects to it
+
+    _join_with(join_gloo)
+
+
+def join_silently(rank: int, world_size: int, tell: Callable[[UsageError], None]) -> None:
+    """A group that knows its rank and size, and refuses to communicate. torch's `fake` would invent answers."""
+
+    def refusal(name: str) -> Callable[..., NoReturn]:
+        def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+            error = UsageError(f"the job tried to communicate ({name}), which collectives=False rules out")
+            tell(error)
+            raise error
+
+        return refuse
+
+    methods: dict[str, Any] = {name: refusal(name) for name in _COLLECTIVES}
+    silent = type("SilentGroup", (dist.ProcessGroup,), {**methods, "getBackendName": lambda self: _SILENT})
+    dist.Backend.register_backend(_SILENT, lambda store, rank, size, timeout: silent(rank, size), devices=["cpu"])
+    _join_with(lambda: _init_process_group(_SILENT, store=dist.HashStore(), rank=rank, world_size=world_size))
+
+
+def _join_with(join: Callable[[], None]) -> None:
+    global _join
+    _join = join
+    join()

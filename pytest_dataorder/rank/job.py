@@ -1,0 +1,79 @@
+"""`job`: the user's view of a run. Training scripts import this, so it stays light."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..errors import UsageError
+
+if TYPE_CHECKING:
+    from ..journal import RunFolder
+    from ..plan import Plan
+    from .recorder import Recorder
+
+_current: Job | None = None
+
+
+def current_job() -> Job | None:
+    """The job inside a rank, and None everywhere else."""
+    return _current
+
+
+def make_current(job: Job) -> None:
+    global _current
+    _current = job
+
+
+class Job:
+    """What this run is to use, and how it tells the plugin what happened."""
+
+    def __init__(self, plan: Plan, rank: int, folder: RunFolder, recorder: Recorder) -> None:
+        self.rank = rank
+        self.world_size = plan.ranks
+        self.steps = plan.steps
+        self.dir = folder.output
+        self.resume_from = folder.resume_from if plan.origin else None
+        self._plan = plan
+        self._folder = folder
+        self._recorder: Recorder | None = recorder
+        self._read: set[str] = set()
+
+    @property
+    def seed(self) -> int:
+        return self._noted("seed", self._plan.seed)
+
+    @property
+    def epochs(self) -> int:
+        return self._noted("epochs", self._plan.epochs)
+
+    @property
+    def workers(self) -> int:
+        return self._noted("workers", self._plan.workers)
+
+    def record(self, batch: Any, *, epoch: int) -> None:
+        """Says that `batch` reached the model."""
+        self._in_rank("record").record(batch, epoch)
+
+    def checkpoint(self, save: Callable[[Path], object]) -> None:
+        """Offers a checkpoint. If the plugin wants one here, it calls `save(folder)` on every rank."""
+        self._in_rank("checkpoint").checkpoint(save)
+
+    def _noted(self, attribute: str, value: int) -> int:
+        # A file, because the reader may be a loader worker.
+        if attribute not in self._read:
+            self._read.add(attribute)
+            self._folder.read_mark(attribute).touch()
+        return value
+
+    def _in_rank(self, method: str) -> Recorder:
+        if self._recorder is None or not self._recorder.in_own_process():
+            raise UsageError(f"job.{method} belongs in the training loop, not in a loader worker")
+        return self._recorder
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_recorder": None}
+
+    def __repr__(self) -> str:
+        return f"<job: rank {self.rank} of {self.world_size}, {self._plan.name}>"

@@ -1,0 +1,144 @@
+"""One rank of one run, from start to exit."""
+
+from __future__ import annotations
+
+import atexit
+import faulthandler
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+
+import psutil
+import torch
+
+from .. import subject
+from ..errors import UsageError
+from ..history import Fault
+from ..journal import DISK_FULL_EXIT, Ending, Journal, Orders, RunFolder
+from ..libraries import is_library
+from . import drivers, group, probes
+from .calling import needs_argument
+from .faults import fault_of
+from .job import Job, make_current
+from .noise import start_generators
+from .recorder import Recorder
+
+group.intercept()
+
+
+def main(path: Path, rank: int) -> NoReturn:
+    code = 1
+    try:
+        code = _live(RunFolder(path), rank)
+    except OSError:  # the journal itself could not be written
+        code = DISK_FULL_EXIT
+        traceback.print_exc(limit=0)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)  # tearing torch down would take longer than most runs
+
+
+def _live(folder: RunFolder, rank: int) -> int:
+    orders: Orders = pickle.loads(folder.orders.read_bytes())
+    stacks = os.open(folder.of_rank(rank, "stacks"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    faulthandler.enable(stacks, all_threads=False)
+    faulthandler.register(signal.SIGURG, stacks)  # a signal that processes without this handler ignore
+    journal = Journal(folder, rank)
+    imports = _ImportWatch(journal.beat)
+    recorder = Recorder(orders, rank, folder, journal)
+    pid = os.getpid()
+    fault: Fault | None = None
+    try:
+        _work(orders, folder, recorder)
+    except BaseException as error:
+        if os.getpid() != pid:  # a child that the user forked is leaving
+            return int(not (isinstance(error, SystemExit) and not error.code))
+        fault = fault_of(error, recorder)
+        if orders.debug == rank and fault.kind != "skip":
+            import pdb
+
+            pdb.post_mortem(error.__traceback__)
+    memory = psutil.Process().memory_info().rss
+    journal.end(Ending(recorder.finish(), fault, time.time(), imports.loaded(), memory))
+    if fault is None:
+        threading._shutdown()  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
+    return int(fault is not None)
+
+
+def _work(orders: Orders, folder: RunFolder, recorder: Recorder) -> None:
+    plan, rank = orders.plan, recorder.rank
+    torch.set_num_threads(1)
+    if orders.debug != rank:
+        sys.breakpointhook = _refuse_breakpoint if orders.debug is None else lambda *args, **kwargs: None
+    if plan.collectives or plan.ranks == 1:
+        group.join(folder.path, rank, plan.ranks)
+    else:
+        group.join_silently(rank, plan.ranks, partial(setattr, recorder, "misuse"))
+    recorder.journal.beat()
+    job = Job(plan, rank, folder, recorder)
+    make_current(job)
+    parcel = subject.receive()
+    if parcel.coverage:
+        _measure_coverage(parcel.coverage)
+    start_generators(plan, rank, orders.noise_seed)
+    parts, arguments = parcel.open()
+    recorder.ids = parts["ids"]
+    if callable(beside := parts["noise"]):
+        recorder.noise.beside = partial(beside, job) if needs_argument(beside) else beside
+    if plan.probe.epoch_starts:
+        probes.deliver_epochs(recorder)
+    factory = partial(parts["factory"], **arguments)
+    try:
+        made = factory(job=job) if parcel.job_by_name else factory(job)
+    except SystemExit as ending:
+        if ending.code:
+            raise
+        made = None
+    if made is not None:
+        if recorder.position:
+            raise UsageError("the factory both recorded batches and returned something: an own loop returns nothing")
+        drivers.drive(made, recorder, job)
+    if recorder.misuse:
+        raise recorder.misuse
+
+
+def _measure_coverage(options: Any) -> None:
+    import coverage
+
+    measurement = coverage.Coverage(data_suffix=True, **options)
+    measurement.set_option("run:disable_warnings", ["no-data-collected", "module-not-imported", "module-not-measured"])
+    measurement.start()
+    atexit.register(measurement.save)
+
+
+def _refuse_breakpoint(*args: object, **kwargs: object) -> NoReturn:
+    raise UsageError("a rank has no terminal for breakpoint(): run pytest -s --dataorder-debug=RANK")
+
+
+class _ImportWatch:
+    """Importing counts as progress, and what was imported is worth preloading next time."""
+
+    def __init__(self, beat: Callable[[], None]) -> None:
+        self._beat = beat
+        self._names: dict[str, None] = {}
+        sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name not in self._names:
+            self._names[name] = None
+            self._beat()
+
+    def loaded(self) -> tuple[str, ...]:
+        return tuple(name for name in list(self._names) if is_library(name))

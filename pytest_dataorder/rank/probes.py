@@ -1,0 +1,99 @@
+"""What a diagnosis may do to a loader, and an ordinary run never does: reach inside its wrappers."""
+
+from __future__ import annotations
+
+import random
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy
+import torch
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+from ..history import Facts
+
+if TYPE_CHECKING:
+    from .recorder import Recorder
+
+_MOST_PARTS = 500
+_loop_epoch: int | None = None  # the standard loop knows its epoch; another loop's is inferred
+
+_GENERATORS: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], object]]] = {
+    torch.Generator: (torch.Generator.get_state, torch.Generator.set_state),
+    random.Random: (random.Random.getstate, random.Random.setstate),
+    numpy.random.RandomState: (lambda rng: rng.get_state(), lambda rng, state: rng.set_state(state)),
+    numpy.random.Generator: (
+        lambda rng: rng.bit_generator.state,
+        lambda rng, state: setattr(rng.bit_generator, "state", state),
+    ),
+}
+
+
+def deliver_epochs(recorder: Recorder) -> None:
+    """From now on, every torch loader that starts an iterator first has the epoch set all the way down."""
+    start_iterator = _BaseDataLoaderIter.__init__
+
+    def set_epoch_and_start(iterator: Any, loader: Any) -> None:
+        position = recorder.earlier + recorder.position
+        expected = [label for start, label in recorder.plan.probe.epoch_starts if start <= position][-1]
+        _set_epoch_inside(loader, expected if _loop_epoch is None else _loop_epoch, recorder.facts)
+        start_iterator(iterator, loader)
+
+    _BaseDataLoaderIter.__init__ = set_epoch_and_start  # type: ignore[method-assign, assignment]
+
+
+def enter_epoch(loader: Any, epoch: int, facts: Facts) -> None:
+    global _loop_epoch
+    _loop_epoch = epoch
+    _set_epoch_inside(loader, epoch, facts)
+
+
+def own_generator_states(loader: Any) -> dict[str, Any]:
+    return {path: _GENERATORS[type(part)][0](part) for path, part, _ in _parts(loader) if type(part) in _GENERATORS}
+
+
+def restore_own_generators(loader: Any, states: dict[str, Any], facts: Facts) -> None:
+    for path, part, _ in _parts(loader):
+        if path in states:
+            _GENERATORS[type(part)][1](part, states[path])
+            facts.probed.append((path, ()))
+
+
+def _set_epoch_inside(loader: Any, epoch: int, facts: Facts) -> None:
+    for path, part, wrappers in _parts(loader):
+        if part is not loader and callable(getattr(type(part), "set_epoch", None)):
+            part.set_epoch(epoch)
+            if (path, wrappers) not in facts.probed:
+                facts.probed.append((path, wrappers))
+
+
+def _parts(loader: Any) -> Iterator[tuple[str, Any, tuple[str, ...]]]:
+    """Each object inside a loader, nearest first: its path, itself, and the wrappers that lack `set_epoch`."""
+    queue: deque[tuple[str, Any, tuple[str, ...]]] = deque([("loader", loader, ())])
+    seen = {id(loader)}
+    while queue and len(seen) < _MOST_PARTS:
+        path, part, wrappers = queue.popleft()
+        yield path, part, wrappers
+        if isinstance(part, list | tuple):
+            inside = [(f"{path}[{index}]", item) for index, item in enumerate(part[:16])]
+        else:
+            # accelerate forwards attributes to its base_dataloader, so users never spell that step out.
+            inside = [
+                (path if name == "base_dataloader" else f"{path}.{name}", item)
+                for name, item in getattr(part, "__dict__", {}).items()
+                if not isinstance(item, _BaseDataLoaderIter)
+            ]
+            if path != "loader" and not hasattr(part, "set_epoch"):
+                wrappers = (*wrappers, type(part).__name__)
+        for inner_path, item in inside:
+            if id(item) not in seen and _can_hold_state(item):
+                seen.add(id(item))
+                queue.append((inner_path, item, wrappers))
+
+
+def _can_hold_state(item: Any) -> bool:
+    if type(item) in _GENERATORS or isinstance(item, list | tuple):
+        return True
+    ours = type(item).__module__.startswith("pytest_dataorder.")
+    return hasattr(item, "__dict__") and not (ours or type(item).__module__ == "builtins" or torch.is_tensor(item))

@@ -1,0 +1,180 @@
+"""Writes down a rank's batches and offers."""
+
+from __future__ import annotations
+
+import multiprocessing
+import operator
+import os
+import pickle
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy
+from xxhash import xxh3_64_intdigest
+
+from ..errors import UsageError
+from ..history import Batch, Facts, plain_ids
+from ..journal import Journal, Orders, RunFolder
+from .digest import digest_of
+from .noise import Noise
+from .sketch import Sketcher
+
+LONGEST_EPOCH = 1_000_000
+
+
+class Stop(BaseException):
+    """Ends a run that would not end. No `except Exception` in the user's loop swallows it."""
+
+
+class Recorder:
+    def __init__(self, orders: Orders, rank: int, folder: RunFolder, journal: Journal) -> None:
+        self.plan, self.rank, self.journal = orders.plan, rank, journal
+        self.noise = Noise(orders.plan, rank, orders.noise_seed)
+        self.facts = Facts(workers=0)
+        self.ids: Callable[[Any], Any] | None = None
+        self.position = 0
+        self.saving: int | None = None
+        self.misuse: UsageError | None = None  # kept, in case the user's loop swallows it
+        self._folder = folder
+        self._loader: Any = None
+        self._epoch_timeout = orders.epoch_timeout
+        self._offers = 0
+        self._label: int | None = None
+        self._epochs = self._epoch_start = 0
+        self._epoch_clock = 0.0
+        self._sketchers: list[Sketcher] = []
+        self._pid, self._threads = os.getpid(), threading.active_count()
+        self._forked = False
+        os.register_at_fork(after_in_parent=lambda: setattr(self, "_forked", True))
+
+    @property
+    def earlier(self) -> int:
+        """Batches that this rank saw in the runs before this one."""
+        origin = self.plan.origin
+        return origin.positions[self.rank % len(origin.positions)] if origin else 0
+
+    def in_own_process(self) -> bool:
+        return os.getpid() == self._pid
+
+    def record(self, batch: Any, epoch: int) -> None:
+        try:
+            self._write(batch, epoch)
+        except UsageError as error:
+            self.misuse = error
+            raise
+        self._refuse_endless()
+        self.noise.step()
+
+    def checkpoint(self, save: Callable[[Path], object]) -> Path | None:
+        if not callable(save):
+            raise UsageError("job.checkpoint takes a function, which it may call with a folder to save in")
+        if folder := self.offer():
+            save(folder)
+            self.saved()
+        return folder
+
+    def offer(self) -> Path | None:
+        """The folder to save in, if this offer is a chosen one. Call `saved` when that is done."""
+        if self.position:
+            self._offers += 1
+            self.journal.offer(self.position)
+        elif self.facts.offered_at_start:
+            return None
+        else:
+            self.facts.offered_at_start = True
+        if self._offers not in self.plan.saves:
+            return None
+        self.saving = self._offers
+        folder = self._folder.checkpoint(self._offers)
+        folder.mkdir(exist_ok=True)
+        return folder
+
+    def saved(self) -> None:
+        if self.saving is not None:
+            self.facts.saved.add(self.saving)
+        self.saving = None
+        self.journal.beat()
+
+    def describe(self, loader: Any) -> None:
+        """Takes the loader's word for its length and its workers, where it gives one."""
+        if isinstance(workers := getattr(loader, "num_workers", None), int):
+            self.facts.workers = workers
+            self._forked = False
+        self._loader = loader
+
+    def finish(self) -> Facts:
+        self.facts.sketches = [sketcher.sketches() for sketcher in self._sketchers]
+        return self.facts
+
+    def _write(self, batch: Any, epoch: int) -> None:
+        if epoch != self._label:
+            self._enter(epoch)
+        if self.position < 4:
+            self._look_for_workers()
+        if self.plan.probe.capture == (self.rank, self.position):
+            self._capture(batch)
+        digest, fields = digest_of(batch, self._sketchers[-1].see if self._sketchers else None)
+        ids = None if self.ids is None else self._ids_of(self.ids, batch)
+        key = digest if ids is None else xxh3_64_intdigest(ascii(ids).encode()) >> 1
+        self.journal.batch(epoch, digest, key, Batch(ids, fields))
+        self.position += 1
+
+    def _enter(self, epoch: int) -> None:
+        try:
+            self._label = operator.index(epoch)
+        except TypeError:
+            raise UsageError(f"job.record takes a whole number for epoch=, not {epoch!r}") from None
+        self._epochs += 1
+        self._epoch_start = self.position
+        if self._epochs <= self.plan.epochs:  # endless epochs are as endless as one that never ends
+            self._epoch_clock = time.monotonic()
+        if self.plan.sketch:
+            self._sketchers.append(Sketcher())
+
+    @staticmethod
+    def _ids_of(ids: Callable[[Any], Any], batch: Any) -> tuple[Any, ...]:
+        try:
+            return plain_ids(ids(batch))
+        except Exception as error:
+            raise UsageError(f"ids= failed on a batch: {type(error).__name__}: {error}") from None
+
+    def _look_for_workers(self) -> None:
+        # Threads count only if the factory asked how many to start: a progress bar is a thread too.
+        threads = threading.active_count() > self._threads and self._folder.read_mark("workers").exists()
+        if self.facts.workers == 0 and (self._forked or threads or multiprocessing.active_children()):
+            self.facts.workers = None
+
+    def _capture(self, batch: Any) -> None:
+        numbers: dict[str, list[Any]] = {}
+
+        def keep(field: str, value: Any, digest: int) -> None:
+            if (array := numpy.asarray(value)).dtype.kind in "biuf":
+                numbers.setdefault(field, []).append(array.ravel())
+
+        digest_of(batch, keep)
+        self._folder.captured.write_bytes(pickle.dumps({name: numpy.concatenate(n) for name, n in numbers.items()}))
+
+    def _refuse_endless(self) -> None:
+        if self.plan.most_batches is not None:
+            if self.position > self.plan.most_batches:
+                raise Stop(f"was stopped after {self.position:,} batches, far more than the whole reference has")
+            return
+        if self.position <= (self.plan.steps or 0) or self._epoch_timeout is None:
+            return
+        if time.monotonic() - self._epoch_clock > self._epoch_timeout and not self._end_is_promised():
+            advice = "stop your loop at job.steps" if self.plan.steps else "for an endless or huge loader set steps="
+            self.misuse = UsageError(
+                f"the stream looks endless: no end after {self.position:,} batches and {self._epoch_timeout:g} s; "
+                f"{advice}, or raise --dataorder-epoch-timeout"
+            )
+            raise Stop
+
+    def _end_is_promised(self) -> bool:
+        try:
+            length = len(self._loader)
+        except (TypeError, NotImplementedError, OverflowError):
+            return False
+        return self._epochs <= self.plan.epochs and self.position - self._epoch_start <= length <= LONGEST_EPOCH

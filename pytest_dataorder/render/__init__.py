@@ -1,0 +1,1 @@
+"""Results as text: the terminal, JSON and HTML."""

@@ -1,0 +1,23 @@
+"""The report files."""
+
+import json
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+
+from . import grid, plot
+
+FORMAT = 1
+
+
+def as_json(cells: Sequence[grid.CellDict], versions: Mapping[str, str]) -> str:
+    return json.dumps({"format": FORMAT, "versions": versions, "cells": cells}, indent=1) + "\n"
+
+
+def as_html(cells: Sequence[grid.CellDict], versions: Mapping[str, str]) -> str:
+    import jinja2
+
+    source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
+    page = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string(source)
+    return page.render(
+        cells=cells, versions=versions, checks=grid.columns(cells), words=grid.WORDS, label=grid.label, plot=plot
+    )

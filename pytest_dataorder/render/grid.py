@@ -1,0 +1,46 @@
+"""The summary of a session: cells by checks."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..options import CHECKS
+
+WORDS = {"passed": "ok", "failed": "FAIL", "known": "known", "skipped": "-", "inconclusive": "UNSURE"}
+_LONGEST_NAME = 70
+
+CellDict = Mapping[str, Any]
+
+
+def columns(cells: Sequence[CellDict]) -> list[str]:
+    return [name for name in (*CHECKS, "search") if any(name in cell["results"] for cell in cells)]
+
+
+def label(cell: CellDict) -> str:
+    """One test can check several cells, and then its id names none of them."""
+    layout = f"ranks{cell['ranks']}-workers{cell['workers']}"
+    return str(cell["nodeid"]) + ("" if layout in cell["nodeid"] or "search" in cell["results"] else f" ({layout})")
+
+
+def grid(cells: Sequence[CellDict]) -> list[str]:
+    checks = columns(cells)
+    rows = [["", *checks]]
+    for cell in cells:
+        name = label(cell).partition("::")[2]
+        name = name if len(name) <= _LONGEST_NAME else "..." + name[3 - _LONGEST_NAME :]
+        rows.append(
+            [name, *(WORDS[cell["results"][check]["status"]] if check in cell["results"] else "" for check in checks)]
+        )
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [" ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def notes(cells: Sequence[CellDict]) -> list[str]:
+    """What a pass did not cover, and where files were kept."""
+    lines = []
+    for cell in cells:
+        for name in ("sweep", "search", "lock"):
+            if (result := cell["results"].get(name)) and result["status"] == "passed" and result["message"]:
+                lines.append(f"{label(cell)}: {name}: {result['message']}")
+        if cell["kept"]:
+            lines.append(f"{label(cell)}: kept in {cell['kept']}")
+    return lines

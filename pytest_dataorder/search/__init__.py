@@ -1,0 +1,1 @@
+"""Drawing scenarios with Hypothesis."""
