@@ -12,7 +12,8 @@ from .checks.describe import differing_fields
 from .checks.resume import differing_ranks
 from .engine.judge import judge
 from .engine.runner import OutOfBudget
-from .engine.trial import Reference, Trial
+from .engine.trial import Trial
+from .history import Touch
 from .options import POINTS, Cell
 from .plan import GENERATORS, Plan, Probe
 from .report import Result, alike
@@ -88,32 +89,33 @@ def _hidden_set_epoch(case: _Case) -> Iterator[str]:
     trial = case.changed(Probe(epoch_starts=tuple((span.start, stream.labels[span.start]) for span in stream.epochs)))
     if not case.passes(trial):
         return
-    usual = (
-        trial.runner.run(trial.reference.plan).streams[0].facts.probed if isinstance(trial.reference, Reference) else []
-    )
-    reached = _probed(trial) or usual
-    # A wrapper that only the resumed run has is the one that made the difference.
-    known_wrappers = {wrapper for _, wrappers in usual for wrapper in wrappers}
-    suspects = [entry for entry in reached if entry not in usual] or reached
-    if not suspects:
-        return
-    path, wrappers = max(suspects, key=lambda entry: entry[0].count("."))
-    if hiders := [wrapper for wrapper in wrappers if wrapper not in known_wrappers] or wrappers:
-        yield f"passes when set_epoch reaches {path}; {hiders[0]} hides it ({_DOCS}#set_epoch-stops-at-a-wrapper)"
+    touched = _probed(trial)
+    missed = next((touch for touch in touched if not touch.knew_epoch), None)
+    if missed is None:
+        if touched:
+            yield f"passes when set_epoch is called on {touched[0].path} once more as each iterator starts"
+    elif not case.trial.options.set_epoch:
+        yield f"passes when set_epoch reaches {missed.path}; under set_epoch=False the loop never calls it"
+    elif missed.told is not None:
+        yield f"passes when set_epoch reaches {missed.path}, which was last told that the epoch is {missed.told}"
+    elif missed.wrappers:
+        link = f"{_DOCS}#set_epoch-stops-at-a-wrapper"
+        yield f"passes when set_epoch reaches {missed.path}; {missed.wrappers[0]} hides it ({link})"
     else:
-        yield f"passes when set_epoch is called on {listed(path for path, _ in suspects)} as each iterator starts"
+        yield f"passes when set_epoch reaches {missed.path}; nothing calls it there"
 
 
 def _unsaved_generator(case: _Case) -> Iterator[str]:
     if case.in_standard_loop and case.result.symptom in _ABOUT_ORDER and not case.trial.options.steps:
         trial = case.changed(Probe(keep_generators=True))
-        if case.passes(trial) and (paths := [path for path, _ in _probed(trial)]):
+        if case.passes(trial) and (paths := [touch.path for touch in _probed(trial)]):
             yield (
                 f"passes when {listed(paths, 3)} is put back to its state at the start of the epoch: "
                 "the checkpoint restores the position, and not the generator behind the permutation"
             )
             if case.driver.startswith("accelerate"):
-                yield f"the cure is use_seedable_sampler=True with set_epoch ({_DOCS}#the-permutation-is-not-saved)"
+                link = f"{_DOCS}#the-permutation-is-not-saved"
+                yield f"with use_seedable_sampler=True and set_epoch, it follows from seed and epoch instead ({link})"
 
 
 def _other_reentry(case: _Case) -> Iterator[str]:
@@ -186,9 +188,9 @@ _EXPERIMENTS: tuple[Callable[[_Case], Iterator[str]], ...] = (
 )
 
 
-def _probed(trial: Trial) -> list[tuple[str, tuple[str, ...]]]:
-    """What the probe touched in the trial's latest resumed run."""
-    return trial.runner.run(trial.last_resumed).streams[0].facts.probed if trial.last_resumed else []
+def _probed(trial: Trial) -> list[Touch]:
+    """What the probe reached in the run that the trial judged last."""
+    return trial.runner.run(trial.last_resumed or trial.plain).streams[0].facts.probed
 
 
 def _largest_gaps(case: _Case) -> Iterator[str]:

@@ -45,6 +45,15 @@ class Sketch(NamedTuple):
     smallest: frozenset[int]
 
 
+class Touch(NamedTuple):
+    """A part of a loader that a diagnosis reached."""
+
+    path: str
+    wrappers: tuple[str, ...] = ()  # the classes on the way to it that have no set_epoch
+    knew_epoch: bool = False
+    told: str | None = None  # the epoch that it had last been given
+
+
 @dataclass(frozen=True)
 class Fault:
     """Why a run did not finish."""
@@ -68,7 +77,7 @@ class Facts:
     offered_at_start: bool = False
     saved: set[int] = field(default_factory=set)
     sketches: list[dict[str, Sketch]] = field(default_factory=list)
-    probed: list[tuple[str, tuple[str, ...]]] = field(default_factory=list)  # (path, wrappers on the way)
+    probed: list[Touch] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

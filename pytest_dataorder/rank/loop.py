@@ -6,14 +6,16 @@ import pickle
 from dataclasses import dataclass, field, replace
 from itertools import count, islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
 from . import probes
-from .drivers.base import Driver
 from .noise import generator_states, restore_generators
 from .recorder import Recorder
+
+if TYPE_CHECKING:
+    from .drivers.base import Driver
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,8 @@ class Place:
 
 
 class StandardLoop:
-    def __init__(self, driver: Driver, recorder: Recorder) -> None:
+    def __init__(self, driver: Driver, recorder: Recorder, delivery: probes.EpochDelivery | None) -> None:
+        self._delivery = delivery
         self._driver, self._recorder, self._plan = driver, recorder, recorder.plan
         self._own_generators: dict[int, Any] = {}
 
@@ -60,8 +63,8 @@ class StandardLoop:
         self._note_own_generators(epoch)
         if self._plan.set_epoch:
             self._driver.set_epoch(epoch)
-        if self._plan.probe.epoch_starts:
-            probes.enter_epoch(self._driver.loader, epoch, self._recorder.facts)
+        if self._delivery:
+            self._delivery.enter(self._driver.loader, epoch)
         step, saved_in = done, None
         for batch in self._driver.batches(done, self._recorder.journal.beat):
             step += 1

@@ -24,11 +24,12 @@ from ..errors import UsageError
 from ..history import Fault
 from ..journal import DISK_FULL_EXIT, Ending, Journal, Orders, RunFolder
 from ..libraries import is_library
-from . import drivers, group, probes
+from . import drivers, group
 from .calling import needs_argument
 from .faults import fault_of
 from .job import Job, make_current
 from .noise import start_generators
+from .probes import EpochDelivery
 from .recorder import Recorder
 
 group.intercept()
@@ -97,8 +98,7 @@ def _work(orders: Orders, folder: RunFolder, recorder: Recorder) -> None:
     recorder.ids = parts["ids"]
     if callable(beside := parts["noise"]):
         recorder.noise.beside = partial(beside, job) if needs_argument(beside) else beside
-    if plan.probe.epoch_starts:
-        probes.deliver_epochs(recorder)
+    delivery = EpochDelivery(recorder) if plan.probe.epoch_starts else None
     factory = partial(parts["factory"], **arguments)
     try:
         made = factory(job=job) if parcel.job_by_name else factory(job)
@@ -109,7 +109,7 @@ def _work(orders: Orders, folder: RunFolder, recorder: Recorder) -> None:
     if made is not None:
         if recorder.position:
             raise UsageError("the factory both recorded batches and returned something: an own loop returns nothing")
-        drivers.drive(made, recorder, job)
+        drivers.drive(made, recorder, job, delivery)
     if recorder.misuse:
         raise recorder.misuse
 

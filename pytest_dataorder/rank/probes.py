@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import random
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import numpy
 import torch
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from ..history import Facts
+from ..history import Facts, Touch
 
 if TYPE_CHECKING:
     from .recorder import Recorder
 
 _MOST_PARTS = 500
-_loop_epoch: int | None = None  # the standard loop knows its epoch; another loop's is inferred
 
 _GENERATORS: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], object]]] = {
     torch.Generator: (torch.Generator.get_state, torch.Generator.set_state),
@@ -30,23 +31,47 @@ _GENERATORS: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], object]
 }
 
 
-def deliver_epochs(recorder: Recorder) -> None:
-    """From now on, every torch loader that starts an iterator first has the epoch set all the way down."""
-    start_iterator = _BaseDataLoaderIter.__init__
+class EpochDelivery:
+    """Sets the epoch all the way down as each iterator starts, and notes what each part had been told."""
 
-    def set_epoch_and_start(iterator: Any, loader: Any) -> None:
-        position = recorder.earlier + recorder.position
-        expected = [label for start, label in recorder.plan.probe.epoch_starts if start <= position][-1]
-        _set_epoch_inside(loader, expected if _loop_epoch is None else _loop_epoch, recorder.facts)
-        start_iterator(iterator, loader)
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._loop_epoch: int | None = None  # the standard loop knows its epoch; another loop's is inferred
+        self._told: dict[int, tuple[object, object]] = {}  # by id: the part, which keeps the id taken, and its epoch
+        self._delivering = False
+        start_iterator = _BaseDataLoaderIter.__init__
 
-    _BaseDataLoaderIter.__init__ = set_epoch_and_start  # type: ignore[method-assign, assignment]
+        def deliver_and_start(iterator: Any, loader: Any) -> None:
+            self._deliver(loader)
+            start_iterator(iterator, loader)
 
+        _BaseDataLoaderIter.__init__ = deliver_and_start  # type: ignore[method-assign, assignment]
+        sys.setprofile(self._overhear)
 
-def enter_epoch(loader: Any, epoch: int, facts: Facts) -> None:
-    global _loop_epoch
-    _loop_epoch = epoch
-    _set_epoch_inside(loader, epoch, facts)
+    def enter(self, loader: Any, epoch: int) -> None:
+        self._loop_epoch = epoch
+        self._deliver(loader)
+
+    def _overhear(self, frame: FrameType, event: str, argument: object) -> None:
+        code = frame.f_code
+        if event == "call" and code.co_name == "set_epoch" and code.co_argcount > 1 and not self._delivering:
+            part, epoch = (frame.f_locals[name] for name in code.co_varnames[:2])
+            self._told[id(part)] = part, epoch
+
+    def _deliver(self, loader: Any) -> None:
+        recorder, epoch = self._recorder, self._loop_epoch
+        if epoch is None:
+            position = recorder.earlier + recorder.position
+            epoch = [label for start, label in recorder.plan.probe.epoch_starts if start <= position][-1]
+        self._delivering = True
+        for path, part, wrappers in _parts(loader):
+            if part is not loader and callable(getattr(type(part), "set_epoch", None)):
+                part.set_epoch(epoch)
+                told = self._told.get(id(part), (part, None))[1]
+                touch = Touch(path, wrappers, told == epoch, None if told is None else str(told))
+                if touch not in recorder.facts.probed:
+                    recorder.facts.probed.append(touch)
+        self._delivering = False
 
 
 def own_generator_states(loader: Any) -> dict[str, Any]:
@@ -57,15 +82,7 @@ def restore_own_generators(loader: Any, states: dict[str, Any], facts: Facts) ->
     for path, part, _ in _parts(loader):
         if path in states:
             _GENERATORS[type(part)][1](part, states[path])
-            facts.probed.append((path, ()))
-
-
-def _set_epoch_inside(loader: Any, epoch: int, facts: Facts) -> None:
-    for path, part, wrappers in _parts(loader):
-        if part is not loader and callable(getattr(type(part), "set_epoch", None)):
-            part.set_epoch(epoch)
-            if (path, wrappers) not in facts.probed:
-                facts.probed.append((path, wrappers))
+            facts.probed.append(Touch(path))
 
 
 def _parts(loader: Any) -> Iterator[tuple[str, Any, tuple[str, ...]]]:

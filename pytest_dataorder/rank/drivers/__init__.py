@@ -7,19 +7,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ...errors import UsageError
+from ..loop import StandardLoop
 from ..resumable import Resumable
 from .base import Driver, Replay, Stateful, UserDriven
 
 if TYPE_CHECKING:
     from ..job import Job
+    from ..probes import EpochDelivery
     from ..recorder import Recorder
 
 _LOADERS = {"accelerate.data_loader": "accelerate", "torchdata.nodes": "nodes", "litdata": "litdata", "grain": "grain"}
 
 
-def drive(made: Any, recorder: Recorder, job: Job) -> None:
-    from ..loop import StandardLoop
-
+def drive(made: Any, recorder: Recorder, job: Job, delivery: EpochDelivery | None) -> None:
     if _comes_from(made, "transformers.trainer"):
         import_module(".transformers", __name__).train(made, recorder, job)
     elif package := _lightning_package(made):
@@ -27,7 +27,7 @@ def drive(made: Any, recorder: Recorder, job: Job) -> None:
     else:
         driver = _driver_for(made)
         recorder.facts.driver, recorder.facts.after_last_batch = driver.name, driver.after_last_batch
-        StandardLoop(driver, recorder).run(job.resume_from)
+        StandardLoop(driver, recorder, delivery).run(job.resume_from)
 
 
 def _driver_for(loader: Any) -> Driver:
