@@ -63,7 +63,7 @@ def subject_of(factory: Callable[..., Any]) -> Subject:
     module = inspect.getmodule(function)
     file = getattr(module, "__file__", None)
     name = getattr(function, "__qualname__", type(function).__name__)
-    return Subject(factory, module and module.__name__, Path(file) if file else None, name)
+    return Subject(factory, module.__name__ if module else None, Path(file) if file else None, name)
 
 
 def why_skipped(cell: CellReport) -> str:

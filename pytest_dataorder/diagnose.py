@@ -42,7 +42,7 @@ def diagnose(trial: Trial, results: dict[str, Result]) -> dict[str, Result]:
                 )
             else:
                 case = _Case(trial, name, result)
-            causes, notes = [], []
+            causes, notes = list[str](), list[str]()
             try:
                 notes += _largest_gaps(case)
                 for experiment in _EXPERIMENTS:

@@ -47,7 +47,7 @@ class Parcel:
     coverage: Mapping[str, Any] | None
 
     def open(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        if self.module in self.sources:
+        if self.module and self.module in self.sources:
             importlib.import_module(self.module)
         return _unpickled(self.parts), _unpickled(self.arguments)
 

@@ -24,7 +24,7 @@ def check(trial: Trial, reference: Reference) -> Result:
         return skipped("the layout to resume on is the cell's own")
     if reference.history.streams[0].facts.step_bound:
         return inconclusive("a step count ends this job, so no epoch has a fixed rest: run whole epochs for elastic")
-    notes = []
+    notes: list[str] = []
     for ranks, workers in layouts:
         for name in POINTS[:2]:
             result = _resume_on(trial, reference, name, ranks, workers)

@@ -6,6 +6,7 @@ import os
 import random
 import sys
 import tempfile
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -28,7 +29,8 @@ class Preloader:
 
     def start(self) -> None:
         with self._watching():
-            importlib.import_module("pytest_dataorder.rank.main")
+            importlib.import_module("pytest_dataorder.plugin.mark")
+            importlib.import_module("pytest_dataorder.rank.main").warm_up()
 
     def load(self, modules: Iterable[str]) -> set[str]:
         """Returns the packages that must not be preloaded. If there are any, this template is spoiled."""
@@ -42,6 +44,9 @@ class Preloader:
                     if (after := self._traces()) != before or self._rank_was_read:
                         unsafe.add(name.partition(".")[0])
                     before, self._rank_was_read = after, False
+        # These are the template's to run. torch's alone would double the length of a short run.
+        for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+            finalizer.atexit = False
         gc.freeze()  # a collection in a rank would copy every page
         return unsafe
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 import sys
 from collections.abc import Callable
@@ -117,7 +118,8 @@ def _in_hypothesis_example() -> bool:
 
 def _rerun(item: pytest.Function, check: str) -> str:
     flags, usual = item.config.stash[FLAGS], Settings()
-    words = ["pytest", item.config.cwd_relative_nodeid(item.nodeid)]
+    file = os.path.relpath(item.path, item.config.invocation_params.dir)
+    words = ["pytest", f"{file}::{item.nodeid.partition('::')[2]}"]
     if check != "search":
         words.append(f"{flag('checks')}={check}")
     elif flags.search:

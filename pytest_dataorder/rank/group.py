@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import FileStore, HashStore
 
 from ..errors import UsageError
 
@@ -40,7 +41,7 @@ def join(folder: Path, rank: int, world_size: int) -> None:
     attempts = count()
 
     def join_gloo() -> None:
-        store = dist.FileStore(str(folder / f"store-{next(attempts)}"), world_size)
+        store = FileStore(str(folder / f"store-{next(attempts)}"), world_size)
         store.set_timeout(_PATIENCE)
         _init_process_group("gloo", store=store, rank=rank, world_size=world_size, timeout=_PATIENCE)
         if world_size > 1:
@@ -63,7 +64,7 @@ def join_silently(rank: int, world_size: int, tell: Callable[[UsageError], None]
     methods: dict[str, Any] = {name: refusal(name) for name in _COLLECTIVES}
     silent = type("SilentGroup", (dist.ProcessGroup,), {**methods, "getBackendName": lambda self: _SILENT})
     dist.Backend.register_backend(_SILENT, lambda store, rank, size, timeout: silent(rank, size), devices=["cpu"])
-    _join_with(lambda: _init_process_group(_SILENT, store=dist.HashStore(), rank=rank, world_size=world_size))
+    _join_with(lambda: _init_process_group(_SILENT, store=HashStore(), rank=rank, world_size=world_size))
 
 
 def _join_with(join: Callable[[], None]) -> None:

@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 
 import psutil
 import torch
+from torch.utils.data import DataLoader, TensorDataset
 
 from .. import subject
 from ..errors import UsageError
@@ -26,6 +27,7 @@ from ..journal import DISK_FULL_EXIT, Ending, Journal, Orders, RunFolder
 from ..libraries import is_library
 from . import drivers, group
 from .calling import needs_argument
+from .digest import digest_of
 from .faults import fault_of
 from .job import Job, make_current
 from .noise import start_generators
@@ -33,6 +35,12 @@ from .probes import EpochDelivery
 from .recorder import Recorder
 
 group.intercept()
+
+
+def warm_up() -> None:
+    """Pays in the template for what torch sets up on first use."""
+    for batch in DataLoader(TensorDataset(torch.randn(4)), batch_size=2, shuffle=True):
+        digest_of(batch)
 
 
 def main(path: Path, rank: int) -> NoReturn:
