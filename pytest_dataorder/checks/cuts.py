@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 
 from ..history import Cut, Stream
 from ..options import POINTS
@@ -45,6 +46,18 @@ def wrapped(stream: Stream, cut: Cut) -> Cut | None:
     span = stream.epochs[epoch]
     steps = [step for step in range(len(span) + 1) if offer_at(stream, Cut(epoch, step)) is not None]
     return Cut(epoch, steps[cut.step % len(steps)]) if steps else None
+
+
+def fit_chain(stream: Stream, drawn: Sequence[Cut]) -> list[Cut]:
+    """Real cuts in order, with a batch between each two: a job trains a little before it saves again."""
+    chain, earliest = [], 0
+    for cut in sorted(filter(None, (wrapped(stream, cut) for cut in drawn))):
+        offer = max(earliest, offer_at(stream, cut) or 0)
+        if offer > len(stream.offers) or stream.position_of(offer) >= len(stream):
+            break
+        chain.append(cut_of(stream, offer))
+        earliest = offers_at(stream, stream.position_of(offer)).stop
+    return chain
 
 
 def point_of(stream: Stream, cut: Cut) -> str | None:

@@ -122,20 +122,21 @@ class _Order:
         position, key = self.cut + at, self.got[at]
         shifts = [source - position for source, other in enumerate(self.keys) if other == key]
         shifts.sort(key=lambda shift: (shift != -surplus, shift * surplus > 0, abs(shift)))
-        fixed_length = len(self.reference.epochs) == 1
-        return next(
-            (
-                shift
-                for shift in shifts
-                if self._follows(at, position + shift, self.reference, self.keys)
-                and (surplus or fixed_length or self._evidence(at, position + shift, self.reference) > 2)
-            ),
-            None,
-        )
+        # A loop that counts its steps goes on with the next epoch in time, wherever the loader is.
+        room = max(3, self.reference.epochs[self.reference.locate(position)[0]].stop - position)
+        for shift in shifts:
+            length = min(room, self._evidence(at, position + shift, self.reference))
+            if (length > 2 or shift == -surplus or at + length == len(self.got)) and self._match(
+                at, position + shift, length, self.keys
+            ):
+                return shift
+        return None
 
     def _evidence(self, at: int, source: int, stream: Stream) -> int:
         return min(_EVIDENCE, len(self.got) - at, stream.epochs[stream.locate(source)[0]].stop - source)
 
     def _follows(self, at: int, source: int, stream: Stream, keys: Sequence[int | None]) -> bool:
-        length = self._evidence(at, source, stream)
+        return self._match(at, source, self._evidence(at, source, stream), keys)
+
+    def _match(self, at: int, source: int, length: int, keys: Sequence[int | None]) -> bool:
         return length > 0 and list(self.got[at : at + length]) == list(keys[source : source + length])

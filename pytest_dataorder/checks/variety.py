@@ -138,7 +138,7 @@ def _cloned_rng(rank: int, stream: Stream, workers: int) -> Result | None:
             if _looks_random(heads):
                 return failed(
                     "cloned-rng",
-                    f"all {workers} workers draw the same numbers: field `{name}` is equal across them for different samples",
+                    f"the workers draw the same numbers: field `{name}` is equal across them for different samples",
                     f"steps 0 and 1 both have {name} = {some(heads[0])}",
                     "seed the dataset's generator in each worker, from torch.utils.data.get_worker_info().seed",
                     rank=rank,

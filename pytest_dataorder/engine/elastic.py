@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..checks import cuts, elastic, sanity
+from ..checks.partition import leaders
 from ..options import POINTS
 from ..report import Result, inconclusive, passed, skipped
 from ..words import count
@@ -56,9 +57,10 @@ def _resume_on(trial: Trial, reference: Reference, point: str, ranks: int, worke
             headline = f"{when}, the job refuses the new layout, so no sample is lost unnoticed: {fault.headline}"
             result = replace(result, symptom="refused", headline=headline)
     else:
-        groups, new_groups = options.groups(plan.ranks), options.groups(ranks)
-        positions = plan.origin.positions
-        result = elastic.judge(
-            reference.history, groups, positions, history, new_groups, options.allow, options.resume_order, when
+        groups = options.groups(plan.ranks)
+        positions = [plan.origin.positions[group[0]] for group in groups]
+        layouts = elastic.Layouts(
+            leaders(reference.history, groups), positions, leaders(history, options.groups(ranks))
         )
+        result = elastic.judge(layouts, options.allow, options.resume_order, when)
     return replace(result, cut=cut)

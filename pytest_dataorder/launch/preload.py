@@ -7,6 +7,7 @@ import random
 import sys
 import tempfile
 import weakref
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -68,12 +69,21 @@ class Preloader:
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
-        read, seed = type(os.environ).__getitem__, random.Random.seed
+        kind = type(os.environ)
+        read, iterate, seed = kind.__getitem__, kind.__iter__, random.Random.seed
+        copying: deque[str] = deque()  # a copy of the whole environment says nothing about what matters
+
+        def note_copy(environment: Any) -> Iterator[str]:
+            copying.clear()
+            copying.extend(names := list(iterate(environment)))
+            return iter(names)
 
         def note_read(environment: Any, name: str) -> Any:
-            self.variables_read.add(name)
-            if name in RANK_VARIABLES and _calling_package() not in _RANK_READERS:
-                self._rank_was_read = True
+            if copying and copying[0] == name:
+                copying.popleft()
+            else:
+                self.variables_read.add(name)
+                self._rank_was_read |= name in RANK_VARIABLES and _calling_package() not in _RANK_READERS
             return read(environment, name)
 
         def note_seed(generator: random.Random, a: Any = None, version: int = 2) -> None:
@@ -81,9 +91,11 @@ class Preloader:
                 self._unseeded.append(generator)
             seed(generator, a, version)
 
-        with mock.patch.object(type(os.environ), "__getitem__", note_read):  # noqa: SIM117
-            with mock.patch.object(random.Random, "seed", note_seed):
-                yield
+        with (
+            mock.patch.multiple(kind, __getitem__=note_read, __iter__=note_copy),
+            mock.patch.object(random.Random, "seed", note_seed),
+        ):
+            yield
 
 
 def _calling_package() -> str:

@@ -33,7 +33,9 @@ def before_call(item: pytest.Item) -> None:
     if not item.get_closest_marker(MARK):
         return
     if not isinstance(item, pytest.Function) or selection_of(item) is None:
-        _fail(f"{MARK} works on plain pytest tests only; in a unittest.TestCase call dataorder.run(factory)")
+        _fail(
+            f"{MARK} goes on a plain test function, class or module, not in pytest.param; in a unittest.TestCase call dataorder.run(factory)"
+        )
     asked = item._fixtureinfo.argnames
     if "job" not in asked:
         if "check_resume" not in item.fixturenames:

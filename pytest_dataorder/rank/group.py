@@ -22,7 +22,7 @@ _COLLECTIVES = (
     *("alltoall", "alltoall_base", "all_to_all_single", "send", "recv", "recv_anysource"),
 )
 
-_init_process_group = dist.init_process_group
+_init_process_group, _new_group = dist.init_process_group, dist.new_group
 _join: Callable[[], None] | None = None
 
 
@@ -33,6 +33,12 @@ def intercept() -> None:
         if _join and not dist.is_initialized():
             _join()
 
+    def new_group(
+        ranks: Any = None, timeout: Any = None, backend: Any = None, pg_options: Any = None, *rest: Any, **more: Any
+    ) -> Any:
+        return _new_group(ranks, timeout, None, None, *rest, **more)  # of our backend, whichever was asked for
+
+    dist.new_group = dist.distributed_c10d.new_group = new_group
     dist.init_process_group = dist.distributed_c10d.init_process_group = init_process_group
 
 

@@ -49,6 +49,7 @@ def hunt(options: Options, nodeid: str, verify: Callable[[Cell, bool], CellRepor
         deadline=None,
         suppress_health_check=list(hypothesis.HealthCheck),
         report_multiple_bugs=False,
+        phases=[phase for phase in hypothesis.settings().phases if phase != hypothesis.Phase.explain],
         verbosity=hypothesis.Verbosity.quiet,
     )(test)
     # As Hypothesis's own plugin does for parametrized tests: each gets its own entry in the database.

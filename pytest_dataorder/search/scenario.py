@@ -26,12 +26,12 @@ def judge_scenario(trial: Trial) -> tuple[Trial, dict[str, Result]]:
     # What the user has excused would be found again at once, and hide everything else.
     fitted = [
         cut
-        for drawn in options.scenario.cuts
-        if (cut := cuts.wrapped(stream, drawn)) and cuts.point_of(stream, cut) not in options.excused
+        for cut in cuts.fit_chain(stream, options.scenario.cuts)
+        if cuts.point_of(stream, cut) not in options.excused
     ]
     if not fitted:
         return trial, {"chain": skipped("no drawn cut has an offer with a batch after it")}
-    fitted = sorted(fitted[: 1 if "twice" in options.excused else None])
+    fitted = fitted[: 1 if "twice" in options.excused else None]
     trial = Trial(replace(trial.cell, options=replace(options, cuts=tuple(fitted))), trial.runner)
     results = {}
     for name in ("chain", *(name for name in options.wanted if name not in (*options.excused, "chain"))):

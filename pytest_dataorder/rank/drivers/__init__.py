@@ -38,7 +38,7 @@ def _driver_for(loader: Any) -> Driver:
             return import_module(f".{module}", __name__).driver_for(loader)  # type: ignore[no-any-return]
     if isinstance(loader, str | bytes) or not (isinstance(loader, Iterable) or hasattr(loader, "__getitem__")):
         raise UsageError(
-            f"the factory returned a {type(loader).__name__}, which is not a loader; "
+            f"the factory returned {type(loader).__name__!r}, which is not a loader; "
             "return a loader or a trainer, or run your own loop and return nothing"
         )
     return Stateful(loader) if hasattr(loader, "state_dict") and hasattr(loader, "load_state_dict") else Replay(loader)

@@ -1,0 +1,33 @@
+import pytest
+from hypothesis import settings
+
+import pytest_dataorder as dataorder
+
+# The same examples on every run, so that no verdict of this suite depends on luck.
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def results(check_resume):
+    """Checks one cell on real ranks, and returns its results whether or not they pass."""
+
+    def check(factory, **options):
+        try:
+            report = check_resume(factory, **{"ranks": 1, **options})
+        except dataorder.ResumeFailure as failure:
+            report = failure.report
+        return {name: result for cell in report.cells for name, result in cell.results.items()}
+
+    return check
+
+
+@pytest.fixture
+def faults(results):
+    """The same, cut down to {check: symptom or status} for the checks that did not pass."""
+
+    def check(factory, **options):
+        found = results(factory, **options)
+        return {name: result.symptom or result.status for name, result in found.items() if not result.ok}
+
+    return check

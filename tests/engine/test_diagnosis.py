@@ -1,0 +1,84 @@
+import random
+
+import numpy
+import pytest
+import torch
+from loaders import Loader, Restarting, own_ids, shuffled
+from torch.utils.data import DataLoader, DistributedSampler, get_worker_info
+
+
+@pytest.fixture
+def explained(results):
+    return lambda factory, check="mid-epoch-n", **options: results(factory, checks=check, **options)[check]
+
+
+DRAWS = {
+    "torch": lambda: torch.rand(1).item(),
+    "numpy": lambda: numpy.random.random(),
+    "Python's `random`": lambda: random.random(),
+}
+
+
+@pytest.mark.parametrize("name", DRAWS)
+@pytest.mark.parametrize("check", ["mid-epoch-0", "repeat"])
+def test_the_global_generator_is_named(explained, name, check):
+    result = explained(lambda job: Loader(job, order=lambda: shuffled(range(32), DRAWS[name]())), check)
+    assert f"the order depends on the global generator of {name}," in result.message
+
+
+def test_where_nothing_was_shown_nothing_is_claimed(explained):
+    result = explained(Restarting, ranks=2)
+    assert (result.symptom, result.causes) == ("restarted", ())
+
+
+def test_values_give_the_largest_gap_and_pass_with_restore_rng(explained):
+    def build(job):
+        random.seed(job.seed)
+        return Loader(job, collate=lambda ids: {"id": ids, "x": random.random()})
+
+    assert "passes with restore_rng=True" in explained(build, ids=own_ids).message
+
+    def far(job):
+        return Loader(
+            job, collate=lambda ids: {"id": ids, "x": torch.tensor([0.0] * 999 + [0.83 * bool(job.resume_from)])}
+        )
+
+    assert "field `x` differs, largest gap 0.83" in explained(far).message
+
+
+def test_a_wrapper_that_hides_set_epoch_is_named(explained):
+    class Prefetcher:
+        def __init__(self, inner):
+            self.inner = inner
+
+        def __iter__(self):
+            return iter(self.inner)
+
+    def build(job):
+        return Prefetcher(DataLoader(range(32), 4, sampler=DistributedSampler(range(32), seed=job.seed)))
+
+    assert "set_epoch reaches loader.inner.sampler; DataLoader hides it" in explained(build, "variety").causes[0]
+
+
+def test_it_needs_several_ranks(explained):
+    result = explained(lambda job: (Restarting if job.rank else Loader)(job), ranks=2)
+    assert result.causes == ("it needs several ranks: passes with ranks=1",)
+
+
+def test_it_needs_workers(explained):
+    def build(job):
+        def collate(ids):
+            return ids[::-1] if job.resume_from and get_worker_info() else ids
+
+        return DataLoader(range(16), 4, collate_fn=collate, num_workers=job.workers)
+
+    assert explained(build, "epoch-end", workers=1).causes == ("it needs workers: passes with workers=0",)
+
+
+def test_the_hash_seed(explained):
+    result = explained(lambda job: Loader(job, order=lambda: shuffled(range(32), hash("text"))))
+    assert ["same hash seed" in cause for cause in result.causes] == [True]
+
+
+def test_an_order_that_comes_from_the_seed_and_not_the_checkpoint(explained):
+    assert "gets the same job.seed" in explained(Loader, reseed=False).causes[0]

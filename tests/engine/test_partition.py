@@ -1,0 +1,71 @@
+import random
+
+import pytest
+from loaders import Loader, own_ids, shuffled
+from torch.utils.data import DataLoader, DistributedSampler
+
+
+@pytest.fixture
+def partition(results):
+    return lambda factory, **options: results(
+        factory, **{"ranks": 2, "ids": own_ids, "checks": "partition", **options}
+    )["partition"]
+
+
+@pytest.mark.parametrize(("size", "ranks", "drop_last"), [(37, 2, False), (37, 3, True), (36, 2, True), (32, 3, False)])
+def test_padded_and_dropped_tails_are_correct(partition, size, ranks, drop_last):
+    def build(job):
+        sampler = DistributedSampler(range(size), job.world_size, job.rank, seed=job.seed)
+        return DataLoader(range(size), 4, sampler=sampler, drop_last=drop_last)
+
+    assert partition(build, ranks=ranks).status == "passed"
+
+
+def test_sampling_with_replacement_is_correct_and_the_result_says_what_was_left_out(partition):
+    result = partition(lambda job: Loader(job, mine=lambda: random.Random(job.rank).choices(range(32), k=16)))
+    assert (result.status, result.message) == (
+        "passed",
+        "ids were not compared: a run with one rank repeats ids itself",
+    )
+
+
+def test_one_lost_sample_fails_when_the_data_divides_evenly(partition):
+    result = partition(lambda job: Loader(job, size=32 - (job.world_size > 1)))
+    assert result.symptom == "overlap"
+    assert "missing: [31]" in result.message
+
+
+def test_a_one_process_loader_is_told_which_option_to_set(partition):
+    result = partition(lambda job: DataLoader(range(16), 4), ids=None)
+    assert result.symptom == "overlap"
+    assert "ranks=1" in result.message
+
+
+@pytest.mark.parametrize(
+    ("samples", "symptom"), [(32, None), (range(32), None), (40, "missing"), (range(1, 33), "missing")]
+)
+def test_samples_states_what_an_epoch_covers(partition, samples, symptom):
+    assert partition(Loader, samples=samples).symptom == symptom
+
+
+def test_a_job_that_cannot_run_on_one_rank_is_inconclusive(partition):
+    result = partition(lambda job: Loader(job, size=32 // (job.world_size - 1)))
+    assert result.status == "inconclusive"
+    assert "samples=" in result.message
+
+
+@pytest.mark.parametrize(
+    ("replicas", "share", "symptom"),
+    [
+        (2, lambda rank, size: slice(rank // 2, None, size // 2), None),
+        (lambda rank: rank % 2, lambda rank, size: slice(rank % 2, None, min(size, 2)), None),
+        (2, lambda rank, size: slice(rank % 2, None, size // 2), "diverged"),
+        (2, lambda rank, size: slice(None), "overlap"),
+        (2, lambda rank, size: slice(rank // 2, None, size * size // 4), "missing"),
+    ],
+)
+def test_replicas_agree_and_their_groups_share_the_data(partition, replicas, share, symptom):
+    def build(job):
+        return Loader(job, mine=lambda: shuffled(range(32))[share(job.rank, job.world_size)])
+
+    assert partition(build, ranks=4, replicas=replicas).symptom == symptom

@@ -1,0 +1,73 @@
+import pytest
+import torch
+from loaders import Loader, own_ids, shuffled
+from torch.utils.data import DataLoader, IterableDataset
+
+
+def following(*keys, size=32, augment=False):
+    class Made(Loader):
+        def order(self):
+            key = [{"seed": self.job.seed, "epoch": self.epoch}[name] for name in keys]
+            return shuffled(range(size), *key) if keys else list(range(size))
+
+        def collate(self, ids):
+            noise = torch.Generator().manual_seed(hash((self.job.seed, self.epoch, self.step)) % 2**32)
+            return {"id": torch.tensor(ids), "x": torch.rand(len(ids), 2, generator=noise) if augment else 0}
+
+    return Made
+
+
+@pytest.mark.parametrize("ids", [own_ids, None], ids=["ids", "no-ids"])
+@pytest.mark.parametrize(
+    ("factory", "shuffled", "symptom"),
+    [
+        (following("seed", "epoch"), True, None),
+        (following("seed", "epoch"), False, "shuffled"),
+        (following(), None, None),
+        (following(augment=True), False, None),
+        (following(), True, "same-every-epoch"),
+        (following(augment=True), True, "same-every-epoch"),
+        (following("seed", augment=True), None, "same-every-epoch"),
+        (following("seed", size=2000), None, "same-every-epoch"),
+        (following("epoch"), None, "seed-ignored"),
+    ],
+)
+def test_the_order_follows_what_it_should(results, factory, shuffled, symptom, ids):
+    assert results(factory, shuffled=shuffled, ids=ids, checks="variety")["variety"].symptom == symptom
+
+
+def test_a_fixed_seed_is_fine_if_the_code_never_reads_job_seed(faults):
+    class Fixed(Loader):
+        def order(self):
+            return shuffled(range(32), 42, self.epoch)
+
+    assert faults(Fixed, checks="variety") == {}
+    assert faults(Fixed, checks="variety", shuffled=True) == {"variety": "seed-ignored"}
+
+
+def test_unshuffled_data_made_from_the_seed_is_no_shuffle(faults):
+    def build(job):
+        torch.manual_seed(job.seed)
+        return DataLoader(list(zip(torch.randn(32, 2), torch.randint(2, (32,)), strict=True)), 4)
+
+    assert faults(build, checks="variety") == {}
+
+
+def test_two_shards_that_keep_their_order_by_chance_raise_no_alarm(faults):
+    class TwoShards(Loader):
+        def order(self):
+            swapped = self.epoch > 3 or self.job.seed
+            return [*range(16, 32), *range(16)] if swapped else list(range(32))
+
+    assert faults(TwoShards, checks="variety", ids=own_ids) == {}
+
+
+def test_counters_and_constants_that_workers_share_are_no_cloned_generator(faults):
+    class Shards(IterableDataset):
+        def __iter__(self):
+            worker = torch.utils.data.get_worker_info().id
+            return (
+                {"id": 16 * worker + row, "row": row, "label": row // 4 * 7 % 5, "weight": 1.0} for row in range(16)
+            )
+
+    assert faults(lambda job: DataLoader(Shards(), 4, num_workers=job.workers), workers=2, checks="variety") == {}

@@ -1,0 +1,98 @@
+"""Runs pytest as a user would, in a process of its own, and notices what it leaves behind."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree import ElementTree
+
+import psutil
+
+TESTS = Path(__file__).parent
+PRELUDE = "import os, time, pytest\nimport pytest_dataorder as dataorder\nfrom loaders import *\n"
+
+
+@dataclass
+class Outcome:
+    code: int
+    output: str
+    report: dict
+    tests: dict  # name: (passed, failure, error or skipped; its text)
+
+    @property
+    def cells(self):
+        return {cell["nodeid"].partition("::")[2]: cell["results"] for cell in self.report["cells"]}
+
+    def failure(self, name):
+        ((kind, text),) = [value for key, value in self.tests.items() if key.partition("[")[0] == name]
+        assert kind in ("failure", "error"), f"{name}: {kind}"
+        return text
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        self.tag = uuid.uuid4().hex
+        self.temporary = None
+
+    def write(self, name, source, prelude=PRELUDE):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(prelude + textwrap.dedent(source), encoding="utf-8")
+        return path
+
+    def start(self, *arguments, command=("-m", "pytest", "-p", "no:randomly"), **variables):
+        self.temporary = Path(tempfile.mkdtemp(prefix="t"))  # short, or the plugin would look elsewhere
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+        environment |= {"PYTHONPATH": str(TESTS), "TMPDIR": str(self.temporary), "TEST_TAG": self.tag, "COLUMNS": "200"}
+        environment |= {"TORCHINDUCTOR_CACHE_DIR": str(self.folder / "inductor"), **variables}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        return subprocess.Popen(
+            [sys.executable, *command, *map(str, arguments)], cwd=self.folder, env=environment, **pipes
+        )
+
+    def run(self, *arguments, typed=None, **variables):
+        report, junit = self.folder / "report.json", self.folder / "junit.xml"
+        for path in (report, junit):
+            path.unlink(missing_ok=True)
+        files = [f"--junitxml={junit}", f"--basetemp={self.folder / 'basetemp'}"]
+        if "no:dataorder" not in arguments:
+            files.append(f"--dataorder-report={report}")
+        process = self.start(*files, *arguments, **variables)
+        output = process.communicate(typed, timeout=1200)[0]
+        self.assert_nothing_left(keep="--dataorder-keep" in arguments)
+        cases = ElementTree.parse(junit).iter("testcase") if junit.exists() else ()
+        tests = {
+            case.get("name"): next(((part.tag, part.text or part.get("message")) for part in case), ("passed", ""))
+            for case in cases
+        }
+        return Outcome(process.returncode, output, json.loads(report.read_text()) if report.exists() else {}, tests)
+
+    def processes(self):
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("TEST_TAG") == self.tag:
+                    found.append(process)
+        return found
+
+    def assert_nothing_left(self, keep=False, within=0):
+        wait_for(lambda: not self.processes(), within)
+        assert [process.cmdline() for process in self.processes()] == []
+        if not keep:
+            assert list(self.temporary.iterdir()) == []
+            self.temporary.rmdir()
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return condition()

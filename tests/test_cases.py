@@ -1,0 +1,75 @@
+"""Loaders whose verdicts come from a separate implementation. See cases/README.md."""
+
+import json
+import re
+import shutil
+from importlib.metadata import version
+
+import pytest
+from sessions import TESTS, Project
+
+CASES = TESTS / "cases"
+
+
+def table(name):
+    return json.loads((CASES / f"{name}.json").read_text())
+
+
+VERDICTS = table("test_faults") | table("test_libraries")
+
+
+def run_cases(folder, *arguments):
+    for name in ("test_faults.py", "test_libraries.py"):
+        shutil.copy(CASES / name, folder)
+    return Project(folder).run(*arguments)
+
+
+def assert_verdicts(cells, expected):
+    assert {
+        name: {check: cells[name][check]["status"] for check in checks} for name, checks in expected.items()
+    } == expected
+
+
+@pytest.fixture(scope="module")
+def forked(tmp_path_factory):
+    return run_cases(tmp_path_factory.mktemp("cases"), "--dataorder-diagnose=0").cells
+
+
+def test_verdicts_with_forked_ranks(forked):
+    assert_verdicts(forked, VERDICTS)
+
+
+def test_symptoms(forked):
+    expected = table("diagnoses")
+    assert {
+        name: {check: forked[name][check]["symptom"] for check in checks} for name, checks in expected.items()
+    } == expected
+
+
+def test_variety_fails_only_where_it_should(forked):
+    failing = {name for name, results in forked.items() if results["variety"]["status"] != "passed"}
+    assert failing == {name for name, checks in table("diagnoses").items() if "variety" in checks}
+
+
+def test_a_sample_with_spawned_ranks(tmp_path):
+    checks = {"mid-epoch-0": "passed", "repeat": "failed"}
+    arguments = ["--dataorder-launch=spawn", "--dataorder-diagnose=0", f"--dataorder-checks={','.join(checks)}"]
+    cells = run_cases(tmp_path, *arguments, "-k", "test_torchdata_unseeded").cells
+    assert_verdicts(cells, {"test_torchdata_unseeded[ranks1-workers0]": checks})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", VERDICTS)
+def test_verdicts_with_spawned_ranks(tmp_path, name):
+    file = "test_faults.py" if name in table("test_faults") else "test_libraries.py"
+    cells = run_cases(tmp_path, "--dataorder-launch=spawn", "--dataorder-diagnose=0", f"{file}::{name}").cells
+    assert_verdicts(cells, {name: VERDICTS[name]})
+
+
+@pytest.mark.per_accelerate
+def test_verdicts_of_this_accelerate(tmp_path):
+    """A release that is not in the table is held to the newest verdicts, so that a change shows."""
+    newest = {name: checks for name, checks in VERDICTS.items() if re.match("test_accelerate_", name)}
+    expected = table("accelerate_versions").get(version("accelerate"), newest)
+    outcome = run_cases(tmp_path, "--dataorder-diagnose=0", *(f"test_libraries.py::{name}" for name in expected))
+    assert_verdicts(outcome.cells, expected)

@@ -1,0 +1,28 @@
+import shutil
+import subprocess
+import sys
+from importlib.metadata import version
+
+import pytest
+from sessions import TESTS
+
+ROOT = TESTS.parent
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installs_into_a_new_environment_and_runs_example_2(tmp_path, source):
+    def python(*arguments):
+        command = [tmp_path / "venv/bin/python", "-m", *arguments]
+        return subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    package = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        python("pip", "wheel", "--no-deps", "--wheel-dir=.", ROOT)
+        package = next(tmp_path.glob("*.whl")).as_uri()
+    torch = f"torch=={version('torch').partition('+')[0]}"
+    python("pip", "install", "--no-compile", torch, f"pytest-dataorder[accelerate,torchdata] @ {package}")
+    shutil.copy(ROOT / "docs/examples/test_2_accelerate_stateful.py", tmp_path)
+    assert "2 passed, 1 xfailed" in python("pytest", "-p", "dataorder", "test_2_accelerate_stateful.py")
+    assert list(tmp_path.glob("venv/lib/*/site-packages/pytest_dataorder/py.typed"))

@@ -1,0 +1,100 @@
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+from histories import distinct_epochs, history, stream
+from PIL import Image
+
+from pytest_dataorder.checks.resume import continues
+from pytest_dataorder.history import Batch, Stream
+from pytest_dataorder.options import Allow
+from pytest_dataorder.render.documents import as_html
+from pytest_dataorder.render.terminal import explain
+from pytest_dataorder.report import CellReport, failed
+
+EPOCHS = distinct_epochs(3, 8)
+FLAT = [batch for epoch in EPOCHS for batch in epoch]
+FAULTS = {"repeat": FLAT[10:], "skip": FLAT[15:], "epoch": FLAT[5:8] + FLAT[16:]}
+HOSTILE = "<script>document.title = 'run'</script><img src=x>"
+
+
+def resumed_with(batches):
+    return continues(history(stream(EPOCHS)), [13], history(stream([batches])), Allow(), "after resuming")
+
+
+def cell(results, nodeid="test_data.py::test[ranks1-workers0]"):
+    return CellReport(nodeid, 1, 0, 0.1, results)
+
+
+def test_the_timeline_shows_which_epoch_the_batches_are_from():
+    text = explain(cell({"mid-epoch-n": resumed_with(FAULTS["epoch"])}), lambda check: f"again {check}")
+    assert "  reference   ........  .....|...  ........\n  rank 0                     |000  ........\n" in text
+    assert text.endswith("rerun  again mid-epoch-n")
+
+
+def test_checks_that_fail_the_same_way_are_told_once():
+    results = {"mid-epoch-0": FAULTS["skip"], "mid-epoch-n": FAULTS["repeat"], "last-batch": FLAT[16:]}
+    text = explain(cell({name: resumed_with(batches) for name, batches in results.items()}))
+    assert (text.count("[skipped]"), text.count("[repeated]")) == (1, 1)
+    assert "last-batch fails the same way" in text
+
+
+def test_a_failure_at_64_ranks_and_100_000_steps_fits_one_screen():
+    def numbers(start):
+        column = range(start, 100_000)
+        return Stream([at // 5000 for at in column], column, column, [Batch(None, {})] * len(column), ())
+
+    result = continues(
+        history(*[numbers(0)] * 64), [52_501] * 64, history(*[numbers(52_499)] * 64), Allow(), "after resuming"
+    )
+    text = explain(cell({"mid-epoch-n": result}))
+    assert "all ranks go back: 2 batches came twice" in text
+    assert text.isascii()
+    assert len(text.splitlines()) <= 24
+    assert max(map(len, text.splitlines())) <= 120
+
+
+def test_control_characters_do_not_reach_the_terminal():
+    assert "\\x1b[2J" in explain(cell({"repeat": failed("crash", "raised \x1b[2J")}))
+
+
+@pytest.fixture
+def browse(tmp_path):
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not chromium:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("this test needs Chromium on PATH")
+
+    def run(cells, action):
+        page = tmp_path / "report.html"
+        page.write_text(as_html([each.to_dict() for each in cells], {"torch": HOSTILE}), encoding="utf-8")
+        flags = ["headless", "disable-gpu", "disable-quic", "no-first-run", "disable-background-networking"]
+        flags += [
+            "disable-component-update",
+            "disable-sync",
+            f"user-data-dir={tmp_path / 'profile'}",
+            "window-size=900,900",
+        ]
+        flags += ["no-sandbox"] * (os.geteuid() == 0)
+        command = [chromium, *(f"--{flag}" for flag in flags), action, page.as_uri()]
+        return subprocess.run(command, check=True, capture_output=True, text=True, timeout=120).stdout
+
+    return run
+
+
+def test_users_text_stays_text_in_a_browser(browse):
+    result = resumed_with([(HOSTILE,), *FLAT[14:]])
+    page = browse([cell({"mid-epoch-n": result}, f"test_data.py::test[{HOSTILE}]")], "--dump-dom")
+    assert "<title>pytest-dataorder report</title>" in page
+    assert page.count("&lt;script&gt;") >= 4
+    assert not re.search(r"<(script|img|link)\b", page)
+
+
+def test_a_repeat_a_skip_and_a_wrong_epoch_are_drawn_in_their_own_colours(browse, tmp_path):
+    colours = {"repeat": (0xD5, 0x5E, 0x00), "skip": (0x00, 0x72, 0xB2), "epoch": (0x9B, 0x3F, 0xB5)}
+    for name, batches in FAULTS.items():
+        browse([cell({"mid-epoch-n": resumed_with(batches)})], f"--screenshot={tmp_path / 'shot.png'}")
+        with Image.open(tmp_path / "shot.png") as shot:
+            pixels = {colour: number for number, colour in shot.convert("RGB").getcolors(1 << 24)}
+        assert max(colours, key=lambda kind: pixels.get(colours[kind], 0)) == name
