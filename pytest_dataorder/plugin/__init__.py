@@ -46,7 +46,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     __tracebackhide__ = True
-    if not (item.get_closest_marker(MARK) or "check_resume" in getattr(item, "fixturenames", ())):
+    if not item.get_closest_marker(MARK):
         return (yield)
     from . import misuse
 

@@ -45,6 +45,8 @@ def check_body(item: pytest.Function) -> None:
 class CheckResume:
     def __init__(self, item: pytest.Function) -> None:
         self._item, self._calls = item, 0
+        if hasattr(item.obj, "is_hypothesis_test"):
+            _relax_hypothesis(item.obj)
 
     def __call__(self, factory: Callable[[Job], Any], **options: Any) -> Report:
         __tracebackhide__ = True
@@ -110,6 +112,18 @@ def _narrowed(options: Options, checks: tuple[str, ...] | None) -> Options:
         return options
     needs_own_options = {"chain", "elastic"}.difference(options.checks)
     return replace(options, checks=tuple(name for name in checks if name not in needs_own_options))
+
+
+def _relax_hypothesis(test: Any) -> None:
+    """Starting processes takes longer than any deadline, and check_resume keeps no state between examples."""
+    from hypothesis import HealthCheck, settings
+
+    test = getattr(test, "__func__", test)
+    before = test._hypothesis_internal_use_settings
+    relaxed = {HealthCheck.function_scoped_fixture, HealthCheck.too_slow, HealthCheck.filter_too_much}
+    test._hypothesis_internal_use_settings = settings(
+        before, deadline=None, suppress_health_check=list(relaxed.union(before.suppress_health_check))
+    )
 
 
 def _in_hypothesis_example() -> bool:

@@ -27,11 +27,6 @@ _STAYS_BEHIND = {
 def before_call(item: pytest.Item) -> None:
     __tracebackhide__ = True
     function = getattr(item, "obj", None)
-    uses_hypothesis = getattr(function, "is_hypothesis_test", False)
-    if uses_hypothesis:
-        _relax_hypothesis(function)
-    if not item.get_closest_marker(MARK):
-        return
     if not isinstance(item, pytest.Function) or selection_of(item) is None:
         _fail(
             f"{MARK} goes on a plain test function, class or module, not in pytest.param; in a unittest.TestCase call dataorder.run(factory)"
@@ -41,7 +36,7 @@ def before_call(item: pytest.Item) -> None:
         if "check_resume" not in item.fixturenames:
             _fail(f"a test marked {MARK} has to ask for `job` or `check_resume`; as it is, nothing would be checked")
         return
-    if uses_hypothesis or inspect.iscoroutinefunction(function):
+    if hasattr(function, "is_hypothesis_test") or inspect.iscoroutinefunction(function):
         _fail("a body that asks for `job` is a plain function that runs in the ranks; use check_resume(factory) here")
     for name in asked:
         if name in _STAYS_BEHIND:
@@ -53,7 +48,7 @@ def before_call(item: pytest.Item) -> None:
 
 def after_call(item: pytest.Item) -> None:
     __tracebackhide__ = True
-    if item.get_closest_marker(MARK) and CELLS not in item.stash:
+    if CELLS not in item.stash:
         _fail("the test never called check_resume(factory), so nothing was checked")
 
 
@@ -83,18 +78,6 @@ class _AbsentJob:
         _fail(
             f"a fixture read job.{name}, but fixtures run in pytest and `job` exists in the ranks: use a plain function"
         )
-
-
-def _relax_hypothesis(test: Any) -> None:
-    """Starting processes takes longer than any deadline, and check_resume keeps no state between examples."""
-    from hypothesis import HealthCheck, settings
-
-    test = getattr(test, "__func__", test)
-    before = test._hypothesis_internal_use_settings
-    relaxed = {HealthCheck.function_scoped_fixture, HealthCheck.too_slow, HealthCheck.filter_too_much}
-    test._hypothesis_internal_use_settings = settings(
-        before, deadline=None, suppress_health_check=list(relaxed.union(before.suppress_health_check))
-    )
 
 
 def _fail(message: str) -> NoReturn:

@@ -80,8 +80,7 @@ ABUSES = {
     "prints": prints_a_gigabyte,
 }
 
-@pytest.mark.parametrize("name", ABUSES)
-@pytest.mark.parametrize("abused", [True, False])
+@pytest.mark.parametrize("abused, name", [(abused, name) for name in ABUSES for abused in (True, False)])
 @dataorder.resume_matrix(ranks=2, checks="repeat")
 def test(job, name, abused):
     return ABUSES[name](job) if abused else Loader(job)

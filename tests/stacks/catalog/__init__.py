@@ -15,10 +15,6 @@ class Setup:
     options: dict
 
     @property
-    def name(self):
-        return self.build.__name__
-
-    @property
     def description(self):
         return self.build.__doc__
 
@@ -27,13 +23,18 @@ def setup(**options):
     return lambda build: Setup(build, {"ranks": 2, "workers": 0, "ids": sample_ids, **options})
 
 
+def finding(of, cuts):
+    """A chain of cuts that fails on a set-up which passes the default checks."""
+    return Setup(of.build, {**of.options, "cuts": cuts, "checks": "chain"})
+
+
 def sample_ids(batch):
     return batch["id"] if hasattr(batch, "keys") else batch
 
 
 def setups_of(stack):
     return {
-        value.name: value for value in vars(import_module(f"catalog.of_{stack}")).values() if isinstance(value, Setup)
+        name: value for name, value in vars(import_module(f"catalog.of_{stack}")).items() if isinstance(value, Setup)
     }
 
 

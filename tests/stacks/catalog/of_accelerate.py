@@ -2,7 +2,7 @@ import torch
 from accelerate import Accelerator, DataLoaderConfiguration
 from torch.utils.data import DataLoader
 
-from . import BATCH, DATA, setup
+from . import BATCH, DATA, finding, setup
 
 
 def prepared(job, **configuration):
@@ -63,3 +63,6 @@ def stateful_split(job):
 def stateful_dispatch(job):
     """stateful, seedable sampler, `dispatch_batches`"""
     return prepared(job, use_stateful_dataloader=True, use_seedable_sampler=True, dispatch_batches=True)
+
+
+save_straight_after_a_load = finding(stateful_seedable, [(0, 2), (0, 2)])

@@ -4,7 +4,7 @@ from torchdata import nodes
 from torchdata.stateful_dataloader import StatefulDataLoader
 from torchdata.stateful_dataloader.sampler import StatefulDistributedSampler
 
-from . import BATCH, DATA, setup
+from . import BATCH, DATA, finding, setup
 
 
 class Augmented(list):
@@ -71,3 +71,7 @@ def nodes_parallel(job):
     """`nodes.Loader`, `ParallelMapper` on threads"""
     batches = nodes.Batcher(nodes.SamplerWrapper(sampler_of(job)), BATCH)
     return nodes.Loader(nodes.ParallelMapper(batches, torch.tensor, num_workers=job.workers))
+
+
+nodes_last_batch_then_next_epoch = finding(nodes_loader, [(0, 6), (1, 1)])
+save_straight_after_a_load = finding(distributed_sampler, [(1, 1), (1, 1)])

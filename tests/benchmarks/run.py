@@ -1,0 +1,159 @@
+"""Measures the figures of docs/performance.md, each beside its baseline: `tox -e benchmark [-- NAME ...]`."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+HERE = Path(__file__).parent
+ONE_THREAD = {**os.environ, "OMP_NUM_THREADS": "1"}
+
+
+def python(*arguments, **variables):
+    started = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)], env=ONE_THREAD | variables, check=True, capture_output=True, cwd=HERE
+    )
+    return time.perf_counter() - started, done.stdout.decode()
+
+
+def session(selection, *flags, file="cells.py", memory=None):
+    """The report's cells, and the peak of `memory(pytest's process)`."""
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "report.json")
+        command = [
+            "-m",
+            "pytest",
+            "-p",
+            "no:cacheprovider",
+            file,
+            "-k",
+            selection,
+            f"--dataorder-report={report}",
+            *flags,
+        ]
+        process, peak = psutil.Popen([sys.executable, *command], cwd=HERE, stdout=subprocess.DEVNULL), 0
+        while memory and process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, memory(process))
+            time.sleep(0.5)
+        assert process.wait() == 0, f"{selection} failed"
+        return json.loads(report.read_text())["cells"], peak
+
+
+def seconds(selection, *flags, **more):
+    return [cell["seconds"] for cell in session(selection, *flags, **more)[0]]
+
+
+def further(selection, *flags, **more):
+    return statistics.median(seconds(selection, *flags, **more)[1:])
+
+
+def of_all(process):
+    """Proportional set size: shared pages count once."""
+    total = 0
+    for each in (process, *process.children(recursive=True)):
+        with suppress(psutil.Error):
+            total += each.memory_full_info().pss
+    return total
+
+
+def show(what, value, baseline, against, unit="s"):
+    print(f"{what}: {value:.3g} {unit}; {against}: {baseline:.3g} {unit}; ratio {value / baseline:.3g}", flush=True)
+
+
+def launchers():
+    forked = further("test_small")
+    for launcher in ("spawn", "torchrun"):
+        (cell,) = seconds("test_small and again0", f"--dataorder-launch={launcher}")
+        show(f"a 2-rank cell with {launcher}", cell, forked, "a further one forked")
+    show(
+        "a further forked cell",
+        forked,
+        float(python("bare_forks.py")[1].split()[-1]),
+        "a bare script that forks its runs",
+    )
+
+
+def cold_start():
+    imports = statistics.median(python("-c", "import torchdata.stateful_dataloader")[0] for _ in range(3))
+    show(
+        "a first cell",
+        statistics.median(seconds("test_small and again0")[0] for _ in range(3)),
+        imports,
+        "importing its libraries",
+    )
+
+
+def start_up():
+    load = """
+import sys, time, pytest
+started = time.perf_counter()
+import pytest_dataorder.plugin, pytest_dataorder.plugin.summary
+print(time.perf_counter() - started, "torch" in sys.modules)
+"""
+    runs = [python("-c", load)[1].split() for _ in range(9)]
+    print(f"loading the plugin: {1000 * min(float(run[0]) for run in runs):.1f} ms; imports torch: {runs[0][1]}")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "test_it.py").write_text("".join(f"def test_{number}(): pass\n" for number in range(100)))
+
+        def suite(*flags):
+            return python("-m", "pytest", folder, "--rootdir", folder, *flags, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")[0]
+
+        on, off = map(min, zip(*((suite("-p", "dataorder"), suite()) for _ in range(15)), strict=True))
+    show("100 unmarked tests", 1000 * on, 1000 * off, "without the plugin", "ms")
+
+
+def recording():
+    record, copy = map(float, python("recording.py")[1].split())
+    show("recording 64x3x224x224 floats", record, copy, "hashing them and no more", "GB/s")
+    small, large = (
+        session(f"test_batch_size and rows{rows}_", memory=lambda p: p.memory_info().rss)[1] for rows in (1, 64)
+    )
+    show("pytest's memory with batches of 64 images", large / 1e6, small / 1e6, "of 1 image", "MB")
+
+
+def length():
+    for name in ("passing", "failing"):
+        (short,), (long,) = (
+            seconds(f"test_warm or (test_long and {name} and steps{steps}_)")[1:] for steps in (10_000, 100_000)
+        )
+        show(f"100,000 steps, {name}", long, short, "10,000 steps")
+    for what, memory in (("pytest", lambda process: process.memory_info().rss), ("all processes", of_all)):
+        short, long = (
+            session(f"test_long and failing and steps{steps}_", memory=memory)[1] for steps in (10_000, 100_000)
+        )
+        print(f"memory of {what}: {(long - short) / 90_000 / 2:.0f} bytes more per step and rank")
+
+
+def sweep():
+    _, whole = seconds("test_warm or test_sweep")
+    with_resume, without = further("test_one_resume"), further("test_no_resume")
+    show("a sweep of 50 cuts, per cut", whole / 50, with_resume - without, "one resumed run")
+
+
+def scale():
+    (cell,), peak = session("test_real_ranks", memory=of_all)
+    print(f"64 real ranks: {cell['seconds']:.3g} s in {peak / 1e9:.2f} GB")
+    ((few,), little), ((many,), much) = (session(f"test_waves and ranks{n}-", memory=of_all) for n in (128, 1024))
+    show("1,024 ranks in waves", many["seconds"], few["seconds"], "128 ranks")
+    show("their memory", much / 1e9, little / 1e9, "128 ranks", "GB")
+
+
+def trainer():
+    (spawned,) = seconds("again0", "--dataorder-launch=spawn", file="trainer_cells.py")
+    show("a 2-rank Trainer cell with spawn", spawned, further("again", file="trainer_cells.py"), "a further one forked")
+
+
+BENCHMARKS = {run.__name__: run for run in (launchers, cold_start, start_up, recording, length, sweep, scale, trainer)}
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or BENCHMARKS:
+        BENCHMARKS[name]()

@@ -1,0 +1,13 @@
+from catalog import setups_of
+
+
+def pytest_addoption(parser):
+    parser.addoption("--stacks", default="", help="the stacks of the catalog to run, with commas between")
+    parser.addoption("--record", action="store_true", help="confirm the verdicts without the plugin, and store them")
+
+
+def pytest_generate_tests(metafunc):
+    stacks = metafunc.config.getoption("stacks").split(",")
+    assert all(map(setups_of, stacks))  # a missing library is an error, not a skip
+    if "stack" in metafunc.fixturenames:
+        metafunc.parametrize("stack", stacks)
