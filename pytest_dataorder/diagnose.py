@@ -131,12 +131,12 @@ def _other_reentry(case: _Case) -> Iterator[str]:
 
 def _order_from_seed(case: _Case) -> Iterator[str]:
     if case.resumes and not case.trial.options.reseed and case.passes(case.changed(reseed=True)):
-        yield "passes when the resumed run gets the same job.seed: the order comes from the seed, not from the checkpoint"
+        yield "passes when the resumed run gets the same job.seed: the order comes from the seed, not the checkpoint"
 
 
 def _restored_generators(case: _Case) -> Iterator[str]:
     if case.in_standard_loop and not case.trial.options.restore_rng and case.passes(case.changed(restore_rng=True)):
-        yield f"passes with restore_rng=True, that is, if the checkpoint restores the global generators ({_DOCS}#values)"
+        yield f"passes with restore_rng=True, where the checkpoint restores the global generators ({_DOCS}#values)"
 
 
 def _hash_seed(case: _Case) -> Iterator[str]:

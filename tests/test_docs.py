@@ -1,4 +1,5 @@
 import re
+import runpy
 from dataclasses import fields
 
 import pytest
@@ -39,3 +40,8 @@ def test_the_reference_names_all_that_is_public():
     names = [*dataorder.__all__, *CHECKS, *(field.name for field in fields(Options) if field.name != "given")]
     names += ["--dataorder-" + name.replace("_", "-") for name in Settings._fields]
     assert [name for name in names if not re.search(f"[`.]{name}\\b", reference)] == []
+
+
+def test_the_compatibility_page_shows_the_recorded_verdicts():
+    generator = runpy.run_path(str(TESTS / "stacks/page.py"))
+    assert generator["PAGE"].read_text() == generator["page"]()

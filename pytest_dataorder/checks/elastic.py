@@ -65,6 +65,10 @@ class Layouts:
 
 
 def judge(layouts: Layouts, allow: Allow, in_order: bool, when: str) -> Result:
+    if layouts.padding >= global_batch(layouts.old):
+        return inconclusive(
+            "ids repeat within an epoch of the reference, so there is no telling which are still to come"
+        )
     rest = _rest_of_epoch(layouts, allow)
     result = (
         (None if rest.ok else rest)

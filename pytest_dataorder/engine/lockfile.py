@@ -38,7 +38,8 @@ def read(path: Path) -> dict[str, Lock]:
         return {}
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise Unreadable(
-            f"{path} is damaged ({type(error).__name__}: {error}): restore it from version control, or delete it and lock anew"
+            f"{path} is damaged ({type(error).__name__}: {error}): "
+            "restore it from version control, or delete it and lock anew"
         ) from None
 
 

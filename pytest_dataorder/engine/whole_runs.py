@@ -60,7 +60,7 @@ def partitions(trial: Trial, reference: Reference) -> Result:
     single = trial.runner.run(plan)
     if single.fault or not len(single.streams[0]):
         return inconclusive(
-            f"the run with one rank and no workers, whose ids are the standard, {'failed' if single.fault else 'is empty'}",
+            f"the run to compare with, on one rank without workers, {'failed' if single.fault else 'is empty'}",
             *((single.fault.headline, *single.fault.lines) if single.fault else ()),
             "if the job cannot run that way, state what an epoch should cover with samples=",
         )

@@ -13,7 +13,7 @@ import pytest
 from ..engine.session import Session
 from .flags import FLAGS
 
-_QUIET_SECONDS = 5
+_QUIET_SECONDS = 8
 _LOG_SECONDS = 30
 BENCH = pytest.StashKey["Bench"]()
 

@@ -45,7 +45,8 @@ def add(parser: pytest.Parser) -> None:
     group = parser.getgroup("dataorder", "data order after a resume")
     for name, (metavar, _, text) in _VALUES.items():
         group.addoption(flag(name), metavar=metavar, help=text)
-        parser.addini(f"dataorder_{name}", text, default="")
+        kind: Any = "args" if name == "checks" else "string"
+        parser.addini(f"dataorder_{name}", text, type=kind, default="")
     for name, text in _SWITCHES.items():
         group.addoption(flag(name), action="store_true", help=text)
         parser.addini(f"dataorder_{name}", text, type="bool", default=False)
@@ -84,8 +85,10 @@ def _read(config: pytest.Config) -> Flags:
 
 def _value(config: pytest.Config, name: str) -> Any:
     text = config.getoption(flag(name))
-    if text is None and (text := str(config.getini(f"dataorder_{name}"))) == "":
-        return None
+    if text is None:
+        written = config.getini(f"dataorder_{name}")
+        if not (text := ",".join(written) if isinstance(written, list) else str(written)):
+            return None
     metavar, convert, _ = _VALUES[name]
     try:
         value = convert(text)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 import sys
 import warnings
-from typing import Any, NoReturn
+from collections.abc import Iterator
+from typing import NoReturn
 
 import pytest
 
@@ -29,7 +31,8 @@ def before_call(item: pytest.Item) -> None:
     function = getattr(item, "obj", None)
     if not isinstance(item, pytest.Function) or selection_of(item) is None:
         _fail(
-            f"{MARK} goes on a plain test function, class or module, not in pytest.param; in a unittest.TestCase call dataorder.run(factory)"
+            f"{MARK} goes on a plain test function, class or module, not in pytest.param; "
+            "in a unittest.TestCase call dataorder.run(factory)"
         )
     asked = item._fixtureinfo.argnames
     if "job" not in asked:
@@ -53,15 +56,26 @@ def after_call(item: pytest.Item) -> None:
 
 
 def warn_of_patches(item: pytest.Function) -> None:
-    patched = [name for _, name, _ in getattr(item.funcargs.get("monkeypatch"), "_setattr", ())]
-    if mock := sys.modules.get("unittest.mock"):
-        patched += [getattr(patch, "attribute", "a dict") for patch in mock._patch._active_patches]
+    patched = list(_patched_names())
     if patched:
         message = (
-            f"{', '.join(f'`{name}`' for name in dict.fromkeys(patched))} is patched in the pytest process only; "
+            f"{', '.join(f'`{name}`' for name in dict.fromkeys(patched))}: patched in the pytest process only; "
             "the ranks are new processes and see the original, so patch inside the factory"
         )
         warnings.warn_explicit(message, pytest.PytestWarning, str(item.path), (item.location[1] or 0) + 1)
+
+
+def _patched_names() -> Iterator[str]:
+    """Patches in force, whichever fixture made them. No registry lists those of a `with` block."""
+    mock_patch = getattr(sys.modules.get("unittest.mock"), "_patch", pytest.MonkeyPatch)
+    for patch in gc.get_referrers(pytest.MonkeyPatch, mock_patch):
+        if type(patch) is pytest.MonkeyPatch:
+            for target, name, _ in patch._setattr:
+                home = target.__name__ if inspect.ismodule(target) else getattr(target, "__module__", "")
+                if not str(home).startswith(("_pytest", "pytest", "sys")):
+                    yield name
+        elif type(patch) is mock_patch and hasattr(patch, "temp_original"):
+            yield vars(patch)["attribute"]
 
 
 def absent_job(item: pytest.Item) -> object:

@@ -11,6 +11,7 @@ import struct
 import sys
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from operator import itemgetter
 from pathlib import PurePath
 from typing import Any
 
@@ -83,13 +84,13 @@ class _Walk:
             self._object(value, path)
 
     def _mapping(self, mapping: Mapping[Any, Any], path: str) -> None:
-        keys = sorted(((self._apart(key, path), key) for key in mapping), key=lambda pair: pair[0])
-        self._tag("mapping", [digest for digest, _ in keys])
-        for _, key in keys:
+        entries = sorted(((self._apart(key, path), key, value) for key, value in mapping.items()), key=itemgetter(0))
+        self._tag("mapping", [digest for digest, _, _ in entries])
+        for _, key, value in entries:
             if isinstance(key, str) and key.isidentifier():
-                self.visit(mapping[key], f"{path}.{key}")
+                self.visit(value, f"{path}.{key}")
             else:
-                self.visit(mapping[key], f"{path}[{clipped(repr(key), 40) if type(key) in _SCALARS else '*'}]")
+                self.visit(value, f"{path}[{clipped(repr(key), 40) if type(key) in _SCALARS else '*'}]")
 
     def _sequence(self, items: Sequence[Any], path: str) -> None:
         self._tag("sequence", len(items))

@@ -175,6 +175,6 @@ class Recorder:
     def _end_is_promised(self) -> bool:
         try:
             length = len(self._loader)
-        except (TypeError, NotImplementedError, OverflowError):
+        except Exception:  # loaders have many ways to say that they do not know
             return False
         return self._epochs <= self.plan.epochs and self.position - self._epoch_start <= length <= LONGEST_EPOCH

@@ -15,8 +15,8 @@ _MOST_LABELS = 6
 
 MEANINGS = {
     "same": "as in the reference",
-    "earlier": "came before",
-    "later": "belongs later",
+    "earlier": "behind the reference",
+    "later": "ahead of the reference",
     "epoch": "another epoch's batch",
     "values": "other values",
     "foreign": "not in the reference",

@@ -12,8 +12,8 @@ _GLYPHS = {"same": ".", "values": "~", "earlier": "<", "later": ">", "foreign": 
 _LEGEND = {
     "|": "the cut",
     "0": "from that epoch",
-    "<": "came before",
-    ">": "belongs later",
+    "<": "behind",
+    ">": "ahead",
     "~": "other values",
     "?": "not in the reference",
     "-": "never came",

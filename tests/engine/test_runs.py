@@ -1,7 +1,6 @@
 """What a run promises the code inside it."""
 
 import atexit
-import itertools
 import os
 import random
 import sys
@@ -90,7 +89,8 @@ def test_runs_that_disturb_each_other_side_by_side_are_confirmed_alone(faults, t
 
 class Endless(Loader):
     def __iter__(self):
-        for self.step in itertools.count(self.step + 1):
+        while True:
+            self.step += 1
             yield [self.step * self.job.world_size + self.job.rank]
 
 

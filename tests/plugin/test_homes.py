@@ -49,7 +49,13 @@ def test_importlib_mode_src_layout_odd_paths_and_workers_that_are_not_forked(tmp
 def test_helpers_come_from_the_conftest_beside_each_test(project):
     for folder, kind in (("a", "Loader"), ("b", "Restarting")):
         project.write(f"{folder}/conftest.py", f"make = {kind}")
-        source = "from conftest import make\n@dataorder.resume_matrix(ranks=1, checks='mid-epoch-0')\ndef test(job): return make(job)"
+        source = """
+            from conftest import make
+
+            @dataorder.resume_matrix(ranks=1, checks="mid-epoch-0")
+            def test(job):
+                return make(job)
+        """
         project.write(f"{folder}/test_{folder}.py", source)
     cells = project.run("--dataorder-diagnose=0").report["cells"]
     assert [cell["results"]["mid-epoch-0"]["status"] for cell in cells] == ["passed", "failed"]

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 SOURCE = """
-import unittest
+import unittest.mock
 from hypothesis import given, strategies as st
 
 quick = dataorder.resume_matrix(ranks=1, checks="mid-epoch-0")
@@ -85,6 +85,8 @@ class Case(unittest.TestCase):
 @pytest.fixture
 def patched(monkeypatch):
     monkeypatch.setattr(Loader, "size", 8)
+    with unittest.mock.patch.object(Loader, "batch_size", 1):
+        yield
 
 @quick
 def test_patched(job, patched):
@@ -153,7 +155,9 @@ def test_misuse_fails_and_says_what_to_do(outcome, name, message):
 
 
 def test_a_patch_that_cannot_reach_the_ranks_is_warned_of(outcome):
-    assert "`size` is patched in the pytest process only" in outcome.output
+    (warning,) = [line for line in outcome.output.splitlines() if "patched in the pytest process only" in line]
+    assert "`size`" in warning
+    assert "`batch_size`" in warning
 
 
 def test_given_fails_for_the_fault_and_not_for_a_deadline_or_health_check(outcome):

@@ -73,7 +73,7 @@ def fit(made, job, source, cut, see, saved):
     trainer.fit(module, ckpt_path=source)
 
 
-def rank_main(setup, folder, rank, source, cut):
+def rank_main(setup, folder, rank, source, cut, seed):
     ranks, log = setup.options["ranks"], {"batches": []}
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     os.environ.update(GLOO_SOCKET_IFNAME="lo", ACCELERATE_USE_CPU="true")
@@ -89,7 +89,9 @@ def rank_main(setup, folder, rank, source, cut):
     def saved(path, position=None):
         log["saved"] = path, len(log["batches"]) if position is None else position
 
-    job = SimpleNamespace(rank=rank, world_size=ranks, workers=setup.options["workers"], seed=0, epochs=3, dir=folder)
+    job = SimpleNamespace(
+        rank=rank, world_size=ranks, workers=setup.options["workers"], seed=seed, epochs=3, dir=folder
+    )
     job.set_epoch = setup.options.get("set_epoch", True)
     made = setup.build(job)
     (fit if isinstance(made, tuple) else train if hasattr(made, "train") else loop)(made, job, source, cut, see, saved)
@@ -97,11 +99,11 @@ def rank_main(setup, folder, rank, source, cut):
     dist.barrier()
 
 
-def run(setup, source=None, cut=None):
+def run(setup, source=None, cut=None, seed=0):
     """Each rank's log. Raises FileNotFoundError if one crashed."""
     folder, ranks = Path(tempfile.mkdtemp()), range(setup.options["ranks"])
     processes = [
-        multiprocessing.get_context("fork").Process(target=rank_main, args=(setup, folder, r, source, cut))
+        multiprocessing.get_context("fork").Process(target=rank_main, args=(setup, folder, r, source, cut, seed))
         for r in ranks
     ]
     for process in processes:
@@ -118,6 +120,8 @@ def observe(setup, check, cuts):
         expected = [log["batches"] for log in logs]
         if check == "repeat":
             return "passed" if [log["batches"] for log in run(setup)] == expected else "failed"
+        if check == "variety" and [log["batches"] for log in run(setup, seed=12345)] == expected:
+            return "failed"
         if check == "variety":
             return "failed" if expected[0] == 3 * expected[0][: len(expected[0]) // 3] else "passed"
         for next_cut in [*cuts[1:], None][: len(cuts)]:

@@ -18,27 +18,25 @@ def pl(request):
 
 
 class CountingLoader:
-    """Keeps its own epoch and step, since Lightning restores neither for a plain DataLoader."""
+    """Counts its batches for the checkpoint, and replays up to that count."""
 
-    def __init__(self, loader, epoch):
-        self.loader, self.epoch, self.step = loader, epoch, 0
+    def __init__(self, loader):
+        self.loader, self.step = loader, 0
+        self.sampler = loader.sampler  # where Lightning looks for set_epoch
 
     def __len__(self):
         return len(self.loader)
 
-    def __iter__(self):
-        if self.step == len(self):
-            self.epoch, self.step = self.epoch + 1, 0
-        self.loader.sampler.set_epoch(self.epoch)
+    def __iter__(self):  # a generator, so the loader starts only after the epoch is set
         for batch in islice(self.loader, self.step, None):
-            self.step += 1
+            self.step = (self.step + 1) % len(self)
             yield batch
 
     def state_dict(self):
-        return {"epoch": self.epoch, "step": self.step}
+        return {"step": self.step}
 
     def load_state_dict(self, state):
-        self.epoch, self.step = state["epoch"], state["step"]
+        self.step = state["step"]
 
 
 def fitting(job, pl, counting):
@@ -58,8 +56,7 @@ def fitting(job, pl, counting):
             loader = DataLoader(
                 range(64), batch_size=4, sampler=DistributedSampler(range(64), job.world_size, job.rank, seed=job.seed)
             )
-            # From a checkpoint at an epoch's end Lightning loads no loader state, so start at its epoch.
-            return CountingLoader(loader, self.trainer.current_epoch) if counting else loader
+            return CountingLoader(loader) if counting else loader
 
     return pl.Trainer(accelerator="cpu", devices=job.world_size, max_epochs=job.epochs), Module(), Data()
 

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from accelerate.data_loader import skip_first_batches
+from accelerate.data_loader import DataLoaderAdapter, skip_first_batches
 
-from .base import Driver, Stateful
+from .base import Driver, Replay, Stateful
 
 
 def driver_for(loader: Any) -> Driver:
-    return Restoring(loader) if getattr(loader, "use_stateful_dataloader", False) else Skipping(loader)
+    if not isinstance(loader, DataLoaderAdapter):  # one of its samplers or datasets
+        return Replay(loader)
+    return Restoring(loader) if loader.use_stateful_dataloader else Skipping(loader)
 
 
 class Restoring(Stateful):

@@ -22,7 +22,7 @@ class Module(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0)
 
     def train_dataloader(self):
-        return self.make_loader(self.current_epoch)
+        return self.make_loader()
 
 
 def fitting(job, make_loader, **arguments):
@@ -33,7 +33,7 @@ def fitting(job, make_loader, **arguments):
 
 
 def loader_of(job, kind, sampler):
-    return lambda epoch: kind(
+    return lambda: kind(
         DATA, BATCH, sampler=sampler(DATA, job.world_size, job.rank, seed=job.seed), num_workers=job.workers
     )
 
@@ -41,7 +41,7 @@ def loader_of(job, kind, sampler):
 @setup(ranks=1)
 def shuffle(job):
     """`DataLoader(shuffle=True)`"""
-    return fitting(job, lambda epoch: DataLoader(DATA, BATCH, shuffle=True))
+    return fitting(job, lambda: DataLoader(DATA, BATCH, shuffle=True))
 
 
 @setup()
@@ -69,30 +69,28 @@ def stateful_sampler(job):
 
 
 class CountingLoader:
-    """Keeps its own epoch and step, and replays up to the step."""
+    """Counts its batches for the checkpoint, and replays up to that count."""
 
-    def __init__(self, loader, epoch):
-        self.loader, self.epoch, self.step = loader, epoch, 0
+    def __init__(self, loader):
+        self.loader, self.step = loader, 0
+        self.sampler = loader.sampler  # where Lightning looks for set_epoch
 
     def __len__(self):
         return len(self.loader)
 
-    def __iter__(self):
-        if self.step == len(self):
-            self.epoch, self.step = self.epoch + 1, 0
-        self.loader.sampler.set_epoch(self.epoch)
+    def __iter__(self):  # a generator, so the loader starts only after the epoch is set
         for batch in islice(self.loader, self.step, None):
-            self.step += 1
+            self.step = (self.step + 1) % len(self)
             yield batch
 
     def state_dict(self):
-        return {"epoch": self.epoch, "step": self.step}
+        return {"step": self.step}
 
     def load_state_dict(self, state):
-        self.epoch, self.step = state["epoch"], state["step"]
+        self.step = state["step"]
 
 
 @setup(workers=1)
 def counting_loader(job):
-    """a wrapper that keeps its own epoch and step"""
-    return fitting(job, lambda epoch: CountingLoader(loader_of(job, DataLoader, DistributedSampler)(epoch), epoch))
+    """`DataLoader`, `DistributedSampler`, in a wrapper that counts its batches"""
+    return fitting(job, lambda: CountingLoader(loader_of(job, DataLoader, DistributedSampler)()))
