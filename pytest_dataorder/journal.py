@@ -40,7 +40,7 @@ class Ending:
     facts: Facts
     fault: Fault | None
     time: float
-    imports: tuple[str, ...]
+    imports: dict[str, bool]
     memory: int
 
 

@@ -38,16 +38,18 @@ def judge(trial: Trial, name: str) -> Result:
 
 
 def _run_ahead(trial: Trial, reference: Reference) -> None:
-    """Starts together the runs that do not wait for one another."""
+    """Starts together the runs that do not wait for one another. The second wave keeps `twice` company."""
     wanted = trial.options.wanted
-    plans: list[Plan | Result | None] = [
-        resuming.point_plan(trial, reference, name) for name in POINTS if name in wanted
-    ]
-    if "partition" in wanted:
-        plans.append(whole_runs.single_plan(trial, reference))
-    if "variety" in wanted:
-        plans.append(whole_runs.reseeded_plan(trial))
-    trial.runner.run_all(plan for plan in plans if isinstance(plan, Plan))
+
+    def run(*plans: Plan | Result | None) -> None:
+        trial.runner.run_all(plan for plan in plans if isinstance(plan, Plan))
+
+    run(*(resuming.point_plan(trial, reference, name) for name in POINTS if name in wanted))
+    run(
+        resuming.twice_plan(trial, reference) if "twice" in wanted else None,
+        whole_runs.reseeded_plan(trial) if "variety" in wanted else None,
+        whole_runs.single_plan(trial, reference) if "partition" in wanted else None,
+    )
 
 
 def against_known(name: str, result: Result, known: Mapping[str, str]) -> Result:

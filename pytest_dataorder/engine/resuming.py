@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..checks import cuts
+from ..checks.resume import differing_ranks
 from ..history import Cut
 from ..plan import Plan
 from ..report import Result, inconclusive, skipped
@@ -22,6 +23,14 @@ def point(trial: Trial, reference: Reference, name: str) -> Leg:
     if isinstance(offer, Result):
         return replace(start, result=offer)
     return trial.resume(start, offer, cuts.cut_of(reference.history.streams[0], offer), _saves(trial, name))
+
+
+def twice_plan(trial: Trial, reference: Reference) -> Plan | Result | None:
+    """The second resume, if the first has plainly passed."""
+    first = point_plan(trial, reference, "mid-epoch-0")
+    if isinstance(first, Result) or not first.origin or (history := trial.runner.run(first)).fault:
+        return None
+    return None if differing_ranks(reference.history, first.origin.positions, history) else trial.resuming(first, 1)
 
 
 def twice(trial: Trial, reference: Reference) -> Result:

@@ -63,7 +63,7 @@ class Runner:
             self._folder = Path(tempfile.mkdtemp(prefix="cell-", dir=launcher.shared))
             self._temporary = Path(tempfile.mkdtemp(prefix="", dir=launcher.scratch))
             (self._folder / "subject").write_bytes(pickle.dumps(self._parcel))
-        self._learn(["pytest", *libraries.used_by(self.subject.module)])
+        self._learn(dict.fromkeys(["pytest", *libraries.used_by(self.subject.module)], True))
         return self
 
     def __exit__(self, *raised: object) -> None:
@@ -144,9 +144,11 @@ class Runner:
             checkpoint = self._done[origin.run].folder.checkpoint(origin.offer)
             shutil.copytree(checkpoint, request.folder.resume_from, ignore_dangling_symlinks=True)
 
-    def _learn(self, modules: Iterable[str]) -> None:
+    def _learn(self, modules: dict[str, bool]) -> None:
         own_package = (self.subject.module or "").partition(".")[0]
-        self.session.launcher.pool.learn(name for name in modules if name.partition(".")[0] != own_package)
+        self.session.launcher.pool.learn(
+            {name: early for name, early in modules.items() if name.partition(".")[0] != own_package}
+        )
 
     def _tell_progress(self) -> None:
         self.session.progress(f"run {self.launched}")

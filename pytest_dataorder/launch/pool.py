@@ -6,7 +6,7 @@ import os
 import signal
 import socket
 import subprocess
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -98,16 +98,16 @@ class Pool:
     def __init__(self, scratch: Path, guarded: list[str], *, forks: bool, terminal: bool) -> None:
         self.templates: list[Template] = []
         self._scratch, self._guarded, self._forks, self._terminal = scratch, guarded, forks, terminal
-        self._wanted: dict[str, None] = {}
-        self._loaded: list[str] | None = None
-        self._unsafe: set[str] = set()
+        self._wanted: dict[str, bool] = {}  # whether it is imported before any seeding
+        self._loaded: dict[str, bool] | None = None
+        self._unsafe: set[tuple[str, bool]] = set()
         self._environment: dict[str, str] = {}
         self._variables_read: set[str] = set()
         self._path: list[str] = []
         self._importing = False
 
-    def learn(self, modules: Iterable[str]) -> None:
-        self._wanted.update(dict.fromkeys(modules))
+    def learn(self, modules: dict[str, bool]) -> None:
+        self._wanted.update(modules)
 
     def prepare(self, environment: dict[str, str], tick: Callable[[], None]) -> None:
         """Call this only while no rank is alive."""
@@ -141,9 +141,11 @@ class Pool:
             own = {**environment, "PYTHONHASHSEED": str(seed), "TMPDIR": str(self._scratch)}
             self.templates.append(Template(own, self._scratch / f"log{seed}", self._guarded, terminal=self._terminal))
 
-    def _preload(self, tick: Callable[[], None]) -> set[str]:
-        modules = [name for name in self._wanted if name.partition(".")[0] not in self._unsafe]
-        unsafe: set[str] = set()
+    def _preload(self, tick: Callable[[], None]) -> set[tuple[str, bool]]:
+        modules = {
+            name: early for name, early in self._wanted.items() if (name.partition(".")[0], early) not in self._unsafe
+        }
+        unsafe: set[tuple[str, bool]] = set()
         if modules != self._loaded:
             self._importing = True
             for template in self.templates:

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 from unittest import mock
@@ -33,18 +33,21 @@ class Preloader:
             importlib.import_module("pytest_dataorder.plugin.mark")
             importlib.import_module("pytest_dataorder.rank.main").warm_up()
 
-    def load(self, modules: Iterable[str]) -> set[str]:
-        """Returns the packages that must not be preloaded. If there are any, this template is spoiled."""
+    def load(self, modules: dict[str, bool]) -> set[tuple[str, bool]]:
+        """Returns the packages that must not be preloaded. If there are any, this template is spoiled.
+
+        A rank that finds an import done does not repeat what it did. Draws from the global generators are
+        missed only by an import that comes after the user's seeding; the others are marked as early.
+        """
         unsafe = set()
         with self._watching():
-            before = self._traces()
-            for name in modules:
+            for name, early in modules.items():
                 if name not in sys.modules:
+                    threads, generators, self._rank_was_read = _threads(), _generators(), False
                     with suppress(Exception, SystemExit):  # a rank that needs it will show the error
                         importlib.import_module(name)
-                    if (after := self._traces()) != before or self._rank_was_read:
-                        unsafe.add(name.partition(".")[0])
-                    before, self._rank_was_read = after, False
+                    if self._rank_was_read or _threads() > threads or (not early and _generators() != generators):
+                        unsafe.add((name.partition(".")[0], early))
         # These are the template's to run. torch's alone would double the length of a short run.
         for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
             finalizer.atexit = False
@@ -59,13 +62,6 @@ class Preloader:
         for name in _RANK_KEEPERS:
             if name in sys.modules:
                 sys.modules[name].rank_zero_only.rank = rank
-
-    @staticmethod
-    def _traces() -> tuple[object, ...]:
-        """What an import must leave alone, since a rank that finds it done would not repeat it."""
-        torch_state = sys.modules["torch"].get_rng_state().numpy().tobytes()
-        _, keys, *position = sys.modules["numpy"].random.get_state()
-        return psutil.Process().num_threads(), torch_state, keys.tobytes(), position, random.getstate()
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
@@ -103,3 +99,12 @@ def _calling_package() -> str:
     while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc", "_collections_abc"):
         frame = frame.f_back
     return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _threads() -> int:
+    return psutil.Process().num_threads()
+
+
+def _generators() -> tuple[object, ...]:
+    _, keys, *position = sys.modules["numpy"].random.get_state()
+    return sys.modules["torch"].get_rng_state().numpy().tobytes(), keys.tobytes(), position, random.getstate()

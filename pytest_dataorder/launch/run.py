@@ -32,7 +32,7 @@ class Request:
 class Outcome:
     history: History
     printed: dict[int, str]
-    imports: tuple[str, ...]
+    imports: dict[str, bool]
     memory: int  # of the largest rank
 
 
@@ -113,7 +113,7 @@ class Run:
         return Outcome(
             History(streams, self._fault(endings), read),
             self._printed,
-            tuple(dict.fromkeys(name for ending in endings.values() for name in ending.imports)),
+            {name: early for ending in endings.values() for name, early in ending.imports.items()},
             max((ending.memory for ending in endings.values()), default=0),
         )
 

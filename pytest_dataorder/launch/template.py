@@ -74,7 +74,7 @@ class _Template:
                 if self._reap():
                     reaping.end_own_descendants()
                 self._client.send(("done", None, None))
-            case "preload", list() as modules:
+            case "preload", dict() as modules:
                 self._preloader.start()
                 unsafe = self._preloader.load(modules)
                 self._client.send(("done", unsafe, self._preloader.variables_read))

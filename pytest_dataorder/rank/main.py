@@ -11,7 +11,6 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -24,11 +23,11 @@ from .. import subject
 from ..errors import UsageError
 from ..history import Fault
 from ..journal import DISK_FULL_EXIT, Ending, Journal, Orders, RunFolder
-from ..libraries import is_library
 from . import drivers, group
 from .calling import needs_argument
 from .digest import digest_of
 from .faults import fault_of
+from .imports import ImportWatch
 from .job import Job, make_current
 from .noise import start_generators
 from .probes import EpochDelivery
@@ -64,12 +63,12 @@ def _live(folder: RunFolder, rank: int) -> int:
     faulthandler.enable(stacks, all_threads=False)
     faulthandler.register(signal.SIGURG, stacks)  # a signal that processes without this handler ignore
     journal = Journal(folder, rank)
-    imports = _ImportWatch(journal.beat)
+    imports = ImportWatch(journal.beat)
     recorder = Recorder(orders, rank, folder, journal)
     pid = os.getpid()
     fault: Fault | None = None
     try:
-        _work(orders, folder, recorder)
+        _work(orders, folder, recorder, imports)
     except BaseException as error:
         if os.getpid() != pid:  # a child that the user forked is leaving
             return int(not (isinstance(error, SystemExit) and not error.code))
@@ -86,7 +85,7 @@ def _live(folder: RunFolder, rank: int) -> int:
     return int(fault is not None)
 
 
-def _work(orders: Orders, folder: RunFolder, recorder: Recorder) -> None:
+def _work(orders: Orders, folder: RunFolder, recorder: Recorder, imports: ImportWatch) -> None:
     plan, rank = orders.plan, recorder.rank
     torch.set_num_threads(1)
     if orders.debug != rank:
@@ -102,6 +101,7 @@ def _work(orders: Orders, folder: RunFolder, recorder: Recorder) -> None:
     if parcel.coverage:
         _measure_coverage(parcel.coverage)
     start_generators(plan, rank, orders.noise_seed)
+    imports.note_seeds()
     parts, arguments = parcel.open()
     recorder.ids = parts["ids"]
     if callable(beside := parts["noise"]):
@@ -133,20 +133,3 @@ def _measure_coverage(options: Any) -> None:
 
 def _refuse_breakpoint(*args: object, **kwargs: object) -> NoReturn:
     raise UsageError("a rank has no terminal for breakpoint(): run pytest -s --dataorder-debug=RANK")
-
-
-class _ImportWatch:
-    """Importing counts as progress, and what was imported is worth preloading next time."""
-
-    def __init__(self, beat: Callable[[], None]) -> None:
-        self._beat = beat
-        self._names: dict[str, None] = {}
-        sys.meta_path.insert(0, self)
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name not in self._names:
-            self._names[name] = None
-            self._beat()
-
-    def loaded(self) -> tuple[str, ...]:
-        return tuple(name for name in list(self._names) if is_library(name))

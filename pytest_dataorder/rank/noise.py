@@ -22,6 +22,12 @@ def start_generators(plan: Plan, rank: int, noise_seed: int) -> None:
     """Stands in for a new process's entropy, so that it differs by run and rank and still replays."""
     for name, seed in _SEEDERS.items():
         seed(_number(noise_seed, plan.name, rank, name, name == plan.probe.other_start))
+        _draw_from(name, 1)  # makes a Mersenne Twister fill its table; see seed_marks
+
+
+def seed_marks() -> tuple[int, int, int]:
+    """Seeding a global generator changes these, and a few draws from it do not."""
+    return torch.initial_seed(), int(numpy.random.get_state()[1][0]), random.getstate()[1][0]  # type: ignore[index]
 
 
 def generator_states() -> tuple[Any, Any, Any]:
