@@ -46,6 +46,7 @@ class Result:
     epoch: int | None = None
     step: int | None = None
     cut: Cut | None = None
+    chain: tuple[Cut, ...] = ()  # all cuts of a failing scenario
     details: tuple[str, ...] = ()
     causes: tuple[str, ...] = ()
     traces: tuple[Trace, ...] = ()

@@ -42,6 +42,8 @@ def offer_at(stream: Stream, cut: Cut) -> int | None:
 
 def wrapped(stream: Stream, cut: Cut) -> Cut | None:
     """The real cut that a drawn one stands for."""
+    if min(cut) >= 0 and offer_at(stream, cut) is not None:
+        return cut
     epoch = cut.epoch % len(stream.epochs)
     span = stream.epochs[epoch]
     steps = [step for step in range(len(span) + 1) if offer_at(stream, Cut(epoch, step)) is not None]

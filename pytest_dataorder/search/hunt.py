@@ -29,49 +29,75 @@ def hunt(options: Options, nodeid: str, verify: Callable[[Cell, bool], CellRepor
     for name, strategy in options.strategies.items():
         if not isinstance(strategy, st.SearchStrategy):
             raise UsageError(f"strategies[{name!r}] is not a Hypothesis strategy")
-    tried: dict[str, CellReport] = {}  # the shrinker comes back to a scenario many times
-    smallest: list[tuple[Cell, CellReport]] = []
-
-    def attempt(scenario: Scenario, arguments: dict[str, Any]) -> None:
-        (cell,) = replace(options, arguments={**options.arguments, **arguments}).under(scenario).cells()
-        key = repr((scenario, arguments))
-        if key not in tried:
-            tried[key] = verify(cell, True)
-        if not tried[key].ok:
-            smallest[:] = [(cell, tried[key])]
-            raise _Found
-
-    test = hypothesis.given(scenarios(options.ranks, options.workers), st.fixed_dictionaries(dict(options.strategies)))(
-        attempt
-    )
-    hypothesis.settings(
-        max_examples=options.search,
-        deadline=None,
-        suppress_health_check=list(hypothesis.HealthCheck),
-        report_multiple_bugs=False,
-        phases=[phase for phase in hypothesis.settings().phases if phase != hypothesis.Phase.explain],
-        verbosity=hypothesis.Verbosity.quiet,
-    )(test)
-    # As Hypothesis's own plugin does for parametrized tests: each gets its own entry in the database.
-    attempt._hypothesis_internal_add_digest = nodeid.encode()  # type: ignore[attr-defined]
-    with suppress(_Found, hypothesis.errors.Unsatisfiable):
-        test()
-
-    if smallest:
-        cell, found = smallest[0]
+    search = _Search(options, verify)
+    search.run(nodeid)
+    if search.smallest:
+        cell, found = search.smallest
         explained = verify(cell, False)
         report = found if explained.ok else explained  # a fault that comes and goes is still a fault
-        result = next(result for result in report.results.values() if not result.ok)
-        first = 1 + [each.ok for each in tried.values()].index(False)
-        note = (
-            f"found in scenario {first}, and shrunk to {count(cell.ranks, 'rank')} and {count(cell.workers, 'worker')}"
-        )
-        result = replace(result, details=(*result.details, note))
+        first = 1 + [each.ok for each in search.tried.values()].index(False)
+        result = _failure(report)
+        result = replace(result, details=(*result.details, f"found in scenario {first}, and shrunk"))
     else:
         report = CellReport(nodeid, max(options.ranks), max(options.workers), 0, {})
-        result = _nothing_found(list(tried.values()))
+        result = _nothing_found(list(search.tried.values()))
     results = {"search": against_known("search", result, options.known)}
     return replace(report, seconds=round(time.monotonic() - started, 3), results=results)
+
+
+class _Search:
+    def __init__(self, options: Options, verify: Callable[[Cell, bool], CellReport]) -> None:
+        self._options, self._verify = options, verify
+        self.tried: dict[str, CellReport] = {}  # the shrinker comes back to a scenario many times
+        self.smallest: tuple[Cell, CellReport] | None = None
+
+    def run(self, nodeid: str) -> None:
+        drawn = scenarios(self._options.ranks, self._options.workers)
+        self._explore(drawn, nodeid)
+        if not self.smallest:
+            return
+        # A drawn cut moves when the cuts before it or the size of an epoch change, which stalls the
+        # shrinker. So the real cuts are thinned out, and then held while all else shrinks once more.
+        cell, report = self.smallest
+        scenario, cuts = cell.options.scenario, _failure(report).chain
+        assert scenario is not None
+        for cut in cuts:
+            fewer = tuple(other for other in cuts if other != cut)
+            if fewer and self._fails(replace(scenario, cuts=fewer), dict(cell.options.arguments)):
+                cuts = fewer
+        if cuts and cuts != scenario.cuts:
+            self._explore(drawn.map(lambda other: replace(other, cuts=cuts)), f"{nodeid} {cuts}")
+
+    def _explore(self, drawn: st.SearchStrategy[Scenario], key: str) -> None:
+        def attempt(scenario: Scenario, arguments: dict[str, Any]) -> None:
+            if self._fails(scenario, arguments):
+                raise _Found
+
+        # As Hypothesis's own plugin does for parametrized tests: each gets its own entry in the database.
+        attempt._hypothesis_internal_add_digest = key.encode()  # type: ignore[attr-defined]
+        configured = hypothesis.settings(
+            max_examples=self._options.search,
+            deadline=None,
+            suppress_health_check=list(hypothesis.HealthCheck),
+            report_multiple_bugs=False,
+            phases=[phase for phase in hypothesis.settings().phases if phase != hypothesis.Phase.explain],
+            verbosity=hypothesis.Verbosity.quiet,
+        )
+        with suppress(_Found, hypothesis.errors.Unsatisfiable):
+            configured(hypothesis.given(drawn, st.fixed_dictionaries(dict(self._options.strategies)))(attempt))()
+
+    def _fails(self, scenario: Scenario, arguments: dict[str, Any]) -> bool:
+        options = replace(self._options, arguments={**self._options.arguments, **arguments})
+        (cell,), key = options.under(scenario).cells(), repr((scenario, options.arguments))
+        if key not in self.tried:
+            self.tried[key] = self._verify(cell, True)
+        if not self.tried[key].ok:
+            self.smallest = cell, self.tried[key]
+        return not self.tried[key].ok
+
+
+def _failure(report: CellReport) -> Result:
+    return next(result for result in report.results.values() if not result.ok)
 
 
 def _nothing_found(reports: list[CellReport]) -> Result:

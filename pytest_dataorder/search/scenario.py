@@ -46,7 +46,8 @@ def _concluded(trial: Trial, name: str, result: Result) -> Result:
         return skipped(result.headline)
     if result.ok:
         return result
-    return replace(result, details=(*result.details, "pin it by adding:", f"  {_marker(trial.cell, name)}"))
+    details = (*result.details, "pin it by adding:", f"  {_marker(trial.cell, name)}")
+    return replace(result, details=details, chain=trial.options.cuts)
 
 
 def _marker(cell: Cell, check: str) -> str:

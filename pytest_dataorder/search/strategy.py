@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 from hypothesis import strategies as st
 
@@ -26,5 +27,10 @@ def scenarios(ranks: int | Sequence[int] = (1, 2), workers: int | Sequence[int] 
         workers=st.sampled_from(sorted(layouts.workers)),
         seed=st.integers(0, 2**16),
         noise=st.integers(0, 3),
-        cuts=st.lists(cuts, min_size=1, max_size=4).map(tuple),
+        cuts=st.lists(cuts, min_size=1, max_size=4).map(_summed),
     )
+
+
+def _summed(offsets: list[Cut]) -> tuple[Cut, ...]:
+    """Hypothesis likes to repeat a value within an example. As offsets, equal values still make new cuts."""
+    return tuple(accumulate(offsets, lambda cut, offset: Cut(cut.epoch + offset.epoch, cut.step + offset.step)))

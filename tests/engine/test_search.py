@@ -80,7 +80,8 @@ def test_the_search_finds_it_shrinks_it_and_pins_it(search, faults, name, seed):
 
 @pytest.mark.parametrize("scenarios", [15, pytest.param(200, marks=pytest.mark.slow)])
 def test_the_correct_twin_survives(search, scenarios):
-    assert search(lambda it: False, scenarios, 0).message == f"{scenarios} scenarios, of which 0 were discarded"
+    tried = re.fullmatch(r"(\d+) scenarios, of which 0 were discarded", search(lambda it: False, scenarios, 0).message)
+    assert 0.9 * scenarios <= int(tried[1]) <= scenarios  # a scenario that is drawn twice runs once
 
 
 def test_a_search_in_which_every_scenario_is_too_small_is_inconclusive(results):
