@@ -73,6 +73,7 @@ class Facts:
     after_last_batch: str = "same"
     epochs_entered: int = 0  # by the standard loop, which alone can see an empty epoch
     workers: int | None = None  # None: some, but the loader does not say how many
+    drops_last: bool = False
     step_bound: bool = False  # a step count ends the run, perhaps inside an epoch
     offered_at_start: bool = False
     saved: set[int] = field(default_factory=set)

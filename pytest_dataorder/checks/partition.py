@@ -94,9 +94,9 @@ def covers_as_one_rank(history: History, groups: Groups, single: Stream) -> Resu
     exact = same_every_epoch and len(first) % batch == 0 and _is_regular([single])
     for epoch in range(epochs):
         gap = Gap.between(epoch_ids([single], epoch), epoch_ids(streams, epoch))
-        if result := gap.beyond(
-            0 if exact else batch - 1, epoch, history, groups, "a run with one rank and no workers"
-        ):
+        # A sample that the one-rank run lacks shows that it divides evenly only because it dropped its own tail.
+        slack = 0 if exact and not (single.facts.drops_last and gap.foreign_ids and not gap.repeated_ids) else batch - 1
+        if result := gap.beyond(slack, epoch, history, groups, "a run with one rank and no workers"):
             return result
     return passed()
 

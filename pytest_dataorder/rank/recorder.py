@@ -103,6 +103,7 @@ class Recorder:
         if isinstance(workers := getattr(loader, "num_workers", None), int):
             self.facts.workers = workers
             self._forked = False
+        self.facts.drops_last = getattr(loader, "drop_last", None) is True
         self._loader = loader
 
     def finish(self) -> Facts:

@@ -126,11 +126,14 @@ def length():
             seconds(f"test_warm or (test_long and {name} and steps{steps}_)")[1:] for steps in (10_000, 100_000)
         )
         show(f"100,000 steps, {name}", long, short, "10,000 steps")
-    for what, memory in (("pytest", lambda process: process.memory_info().rss), ("all processes", of_all)):
-        short, long = (
-            session(f"test_long and failing and steps{steps}_", memory=memory)[1] for steps in (10_000, 100_000)
-        )
-        print(f"memory of {what}: {(long - short) / 90_000 / 2:.0f} bytes more per step and rank")
+
+
+def memory_per_step():
+    selection = "test_long and failing and steps{}_".format
+    short, long = (
+        session(selection(steps), memory=lambda process: process.memory_info().rss)[1] for steps in (10_000, 100_000)
+    )
+    print(f"pytest's memory, diagnosis included: {(long - short) / 90_000 / 2:.0f} bytes more per step and rank")
 
 
 def sweep():
@@ -139,9 +142,12 @@ def sweep():
     show("a sweep of 50 cuts, per cut", whole / 50, with_resume - without, "one resumed run")
 
 
-def scale():
+def real_ranks():
     (cell,), peak = session("test_real_ranks", memory=of_all)
     print(f"64 real ranks: {cell['seconds']:.3g} s in {peak / 1e9:.2f} GB")
+
+
+def waves():
     ((few,), little), ((many,), much) = (session(f"test_waves and ranks{n}-", memory=of_all) for n in (128, 1024))
     show("1,024 ranks in waves", many["seconds"], few["seconds"], "128 ranks")
     show("their memory", much / 1e9, little / 1e9, "128 ranks", "GB")
@@ -152,7 +158,10 @@ def trainer():
     show("a 2-rank Trainer cell with spawn", spawned, further("again", file="trainer_cells.py"), "a further one forked")
 
 
-BENCHMARKS = {run.__name__: run for run in (launchers, cold_start, start_up, recording, length, sweep, scale, trainer)}
+BENCHMARKS = {
+    run.__name__: run
+    for run in (launchers, cold_start, start_up, recording, length, memory_per_step, sweep, real_ranks, waves, trainer)
+}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or BENCHMARKS:

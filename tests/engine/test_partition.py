@@ -21,6 +21,14 @@ def test_padded_and_dropped_tails_are_correct(partition, size, ranks, drop_last)
     assert partition(build, ranks=ranks).status == "passed"
 
 
+@pytest.mark.parametrize(("drop_last", "size", "status"), [(True, 66, "passed"), (False, 64, "failed")])
+def test_ranks_may_drop_other_samples_than_one_rank_does(partition, drop_last, size, status):
+    def build(job):
+        return DataLoader(range(33 * job.rank, 33 * job.rank + size // job.world_size), 4, drop_last=drop_last)
+
+    assert partition(build).status == status
+
+
 def test_sampling_with_replacement_is_correct_and_the_result_says_what_was_left_out(partition):
     result = partition(lambda job: Loader(job, mine=lambda: random.Random(job.rank).choices(range(32), k=16)))
     assert (result.status, result.message) == (

@@ -249,3 +249,18 @@ def test_run_from_a_script(project):
     project.assert_nothing_left()
     assert "False restarted\n" in output
     assert "ResumeFailure: make[ranks1-workers0]\nlast-batch:" in output
+
+
+def test_ini_twins_progress_on_a_long_cell_and_the_budget_for_causes(project):
+    project.write("pytest.ini", "[pytest]\ndataorder_checks = mid-epoch-0, repeat\ndataorder_diagnose = 1\n", prelude="")
+    source = """
+        @dataorder.resume_matrix(ranks=1)
+        def test(job):
+            time.sleep(2)
+            return Restarting(job)
+    """
+    project.write("test_it.py", source)
+    outcome = project.run()
+    assert list(outcome.cells["test[ranks1-workers0]"]) == ["mid-epoch-0", "repeat"]
+    assert "dataorder: test[ranks1-workers0]: run " in outcome.output
+    assert "stopped at its budget" in outcome.failure("test")
