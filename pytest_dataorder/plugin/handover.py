@@ -84,6 +84,8 @@ def _check(item: pytest.Function, subject: Subject, keywords: dict[str, Any]) ->
     matrix = [] if searching else _narrowed(options, flags.checks).cells()
     cells: list[CellReport] = []
     recorded = item.stash.setdefault(CELLS, [])
+    if in_example:  # of the many examples of a @given test, the report holds the latest
+        recorded.clear()
     with bench_of(item.config).session_for(item.name) as session:
         steps = [partial(verify_cell, subject, cell) for cell in matrix if cell.options.wanted]
         for step in steps + [partial(api.search, subject, options)] * bool(options.search):
@@ -91,8 +93,7 @@ def _check(item: pytest.Function, subject: Subject, keywords: dict[str, Any]) ->
                 cells.append(step(session, item.nodeid))
             except Skip as skip:
                 pytest.skip(str(skip))
-            # Of the many examples of a @given test, the report holds the latest.
-            recorded[0 if in_example else len(recorded) :] = [cells[-1].to_dict()]
+            recorded.append(cells[-1].to_dict())
 
     report = Report(tuple(cells))
     if not report.ok:

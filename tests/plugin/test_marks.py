@@ -252,7 +252,9 @@ def test_run_from_a_script(project):
 
 
 def test_ini_twins_progress_on_a_long_cell_and_the_budget_for_causes(project):
-    project.write("pytest.ini", "[pytest]\ndataorder_checks = mid-epoch-0, repeat\ndataorder_diagnose = 1\n", prelude="")
+    project.write(
+        "pytest.ini", "[pytest]\ndataorder_checks = mid-epoch-0, repeat\ndataorder_diagnose = 1\n", prelude=""
+    )
     source = """
         @dataorder.resume_matrix(ranks=1)
         def test(job):

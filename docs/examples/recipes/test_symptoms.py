@@ -2,12 +2,15 @@
 
 import random
 import threading
+import time
 from functools import partial
 
 import numpy
 import pytest
 import torch
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, get_worker_info
+
+import pytest_dataorder as dataorder
 
 SIZE, BATCH = 32, 4
 
@@ -61,6 +64,26 @@ def test_crash(cure):
             super().load_state_dict(state)
 
     cure(Case, "last-batch:crash")
+
+
+def test_hang(check_resume):
+    def build(job, fixed):
+        loader = Loader(job, fixed)
+
+        def save(folder):
+            if fixed or job.rank == 0:
+                torch.save(loader.state_dict(), folder / f"{job.rank}.pt")
+            while len(list(folder.glob("*.pt"))) < job.world_size:
+                time.sleep(0.01)
+
+        return dataorder.Resumable(
+            loader, save=save, load=lambda folder: loader.load_state_dict(torch.load(folder / f"{job.rank}.pt"))
+        )
+
+    dataorder.run(
+        partial(build, fixed=False), ranks=2, checks="last-batch", known={"last-batch:hang": "shown"}, timeout=3
+    )
+    check_resume(partial(build, fixed=True), ranks=2)
 
 
 def test_unsaveable(cure):
