@@ -22,7 +22,7 @@ def test_installs_into_a_new_environment_and_runs_example_2(tmp_path, source):
         python("pip", "wheel", "--no-deps", "--wheel-dir=.", ROOT)
         package = next(tmp_path.glob("*.whl")).as_uri()
     torch = f"torch=={version('torch').partition('+')[0]}"
-    python("pip", "install", "--no-compile", torch, f"pytest-dataorder[accelerate,torchdata] @ {package}")
+    python("pip", "install", "--no-compile", torch, "accelerate", "torchdata", package)
     shutil.copy(ROOT / "docs/examples/test_2_accelerate_stateful.py", tmp_path)
     assert "2 passed, 1 xfailed" in python("pytest", "-p", "dataorder", "test_2_accelerate_stateful.py")
     assert list(tmp_path.glob("venv/lib/*/site-packages/pytest_dataorder/py.typed"))
