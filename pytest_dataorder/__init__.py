@@ -17,24 +17,24 @@ __all__ = [
 
 if TYPE_CHECKING:
     from .api import run
-    from .errors import ResumeFailure, UsageError
+    from .engine.search.strategy import scenarios
+    from .errors import UsageError
+    from .model.report import Report, ResumeFailure
     from .plugin.mark import resume_matrix
     from .rank.job import Job, current_job
     from .rank.resumable import Resumable
-    from .report import Report
-    from .search.strategy import scenarios
 else:
     # Names load on first use: every pytest run imports this package, and so do training scripts.
     _HOMES = {
         "Job": ".rank.job",
-        "Report": ".report",
+        "Report": ".model.report",
         "Resumable": ".rank.resumable",
-        "ResumeFailure": ".errors",
+        "ResumeFailure": ".model.report",
         "UsageError": ".errors",
         "current_job": ".rank.job",
         "resume_matrix": ".plugin.mark",
         "run": ".api",
-        "scenarios": ".search.strategy",
+        "scenarios": ".engine.search.strategy",
     }
 
     def __getattr__(name: str) -> Any:

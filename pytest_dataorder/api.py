@@ -11,16 +11,16 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from .engine.parsing import parse_options
 from .engine.session import Session
-from .errors import ResumeFailure, Skip, UsageError
-from .options import Options
-from .parsing import parse_options
+from .engine.verify import screen_cell, verify_cell
+from .errors import Skip, UsageError
+from .model.options import Options
+from .model.report import CellReport, Report, ResumeFailure
+from .model.settings import Settings
+from .model.subject import Subject
 from .rank.job import Job, current_job
 from .render.terminal import explain
-from .report import CellReport, Report
-from .settings import Settings
-from .subject import Subject
-from .verify import verify_cell
 
 
 def run(factory: Callable[[Job], Any], *, check: bool = True, **options: Any) -> Report:
@@ -48,10 +48,11 @@ def run(factory: Callable[[Job], Any], *, check: bool = True, **options: Any) ->
 def search(subject: Subject, options: Options, session: Session, nodeid: str) -> CellReport:
     if find_spec("hypothesis") is None:
         raise UsageError("search needs Hypothesis: pip install hypothesis")
-    from .search.hunt import hunt
+    from .engine.search.hunt import hunt
 
     options.cells()  # refuses an empty matrix
-    return hunt(options, nodeid, lambda cell, quiet: verify_cell(subject, cell, session, nodeid, quiet=quiet))
+    screen, verify = (partial(each, subject, session=session, nodeid=nodeid) for each in (screen_cell, verify_cell))
+    return hunt(options, nodeid, screen, verify)
 
 
 def subject_of(factory: Callable[..., Any]) -> Subject:

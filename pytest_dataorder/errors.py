@@ -1,11 +1,4 @@
-"""What the plugin raises."""
-
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from .report import Report
+"""What the plugin raises when it cannot give a verdict."""
 
 
 class UsageError(ValueError):
@@ -18,11 +11,3 @@ class LaunchError(RuntimeError):
 
 class Skip(Exception):
     """The factory skipped the test from inside a rank."""
-
-
-class ResumeFailure(AssertionError):
-    """A check failed or could not tell. `report` holds every result."""
-
-    def __init__(self, message: str, report: Report | None = None) -> None:
-        super().__init__(message)
-        self.report = report

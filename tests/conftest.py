@@ -24,10 +24,14 @@ def results(check_resume):
 
 @pytest.fixture
 def faults(results):
-    """The same, cut down to {check: symptom or status} for the checks that did not pass."""
+    """The same, cut down to {check: symptom or status} for the checks that did not pass. Skipped ones count."""
 
     def check(factory, **options):
         found = results(factory, **options)
-        return {name: result.symptom or result.status for name, result in found.items() if not result.ok}
+        return {
+            name: "not run" if result.status == "skipped" else result.symptom or result.status
+            for name, result in found.items()
+            if result.status != "passed"
+        }
 
     return check

@@ -1,9 +1,9 @@
 """Histories made by hand, for the checks, which are pure functions of them."""
 
-from pytest_dataorder.history import Batch, Facts, Field, History, Stream
+from pytest_dataorder.model.history import Batch, Facts, Field, History, Stream
 
 
-def stream(epochs, *, ids=True, salt=lambda position: 0, offers=None):
+def stream(epochs, *, ids=True, salt=lambda position: 0, offers=None, **facts):
     """`epochs` is a list of lists of batches, each a tuple of sample ids. `salt` changes a batch's contents."""
     flat = [(label, batch) for label, epoch in enumerate(epochs) for batch in epoch]
     batches = [
@@ -17,7 +17,9 @@ def stream(epochs, *, ids=True, salt=lambda position: 0, offers=None):
     if offers is None:
         ends = [sum(map(len, epochs[: index + 1])) for index in range(len(epochs))]
         offers = sorted([*range(1, len(flat) + 1), *ends])
-    return Stream([label for label, _ in flat], digests, keys, batches, offers, Facts(offered_at_start=True))
+    return Stream(
+        [label for label, _ in flat], digests, keys, batches, offers, Facts(**{"offered_at_start": True, **facts})
+    )
 
 
 def distinct_epochs(count, size):
@@ -25,6 +27,15 @@ def distinct_epochs(count, size):
         [(100 * (epoch * size + step), 100 * (epoch * size + step) + 1) for step in range(size)]
         for epoch in range(count)
     ]
+
+
+def dealt(orders, ranks, size=4, **more):
+    """One stream per rank, with each epoch's order dealt out in turns."""
+    return [stream([batched(order[rank::ranks], size) for order in orders], **more) for rank in range(ranks)]
+
+
+def batched(samples, size=4):
+    return [tuple(samples[at : at + size]) for at in range(0, len(samples), size)]
 
 
 def history(*streams):

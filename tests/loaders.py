@@ -3,6 +3,10 @@
 import json
 import random
 
+# What `faults` gives for a sound job on one rank without ids, and for one that has a single epoch.
+NOTHING_TO_SHARE = {"partition": "not run"}
+NO_BOUNDARY = {"last-batch": "not run", "epoch-end": "not run"}
+
 
 def own_ids(batch):
     return batch["id"] if isinstance(batch, dict) else batch

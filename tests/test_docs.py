@@ -1,14 +1,15 @@
 import re
 import runpy
-from dataclasses import fields
 
 import pytest
 from sessions import TESTS
 
 import pytest_dataorder as dataorder
-from pytest_dataorder.options import CHECKS, Options
-from pytest_dataorder.report import SYMPTOMS
-from pytest_dataorder.settings import Settings
+from pytest_dataorder.checks import CHECKS
+from pytest_dataorder.model.options import Options
+from pytest_dataorder.model.parsers import parsers_of
+from pytest_dataorder.model.results import SYMPTOMS
+from pytest_dataorder.model.settings import Settings
 
 ROOT = TESTS.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -30,14 +31,14 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_symptom_and_every_link_in_a_message_has_its_section():
-    linked = re.findall(r"\{_DOCS\}#([\w-]+)", (ROOT / "pytest_dataorder/diagnose.py").read_text())
+    linked = re.findall(r"\{_DOCS\}#([\w-]+)", (ROOT / "pytest_dataorder/engine/experiments.py").read_text())
     assert linked
     assert {*SYMPTOMS, *linked} <= anchors(ROOT / "docs/symptoms.md")
 
 
 def test_the_reference_names_all_that_is_public():
     reference = (ROOT / "docs/reference.md").read_text()
-    names = [*dataorder.__all__, *CHECKS, *(field.name for field in fields(Options) if field.name != "given")]
+    names = [*dataorder.__all__, *CHECKS, *(name for kind in (Options, *CHECKS.values()) for name in parsers_of(kind))]
     names += ["--dataorder-" + name.replace("_", "-") for name in Settings._fields]
     assert [name for name in names if not re.search(f"[`.]{name}\\b", reference)] == []
 

@@ -1,164 +1,94 @@
-"""After a resume on another layout, the epoch must hold exactly the samples that were still to come."""
+"""Saved on one layout and resumed on another, the job must neither lose nor repeat samples."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import zip_longest
 
-from ..history import Stream
-from ..options import Allow
-from ..report import Result, failed, inconclusive, passed
-from ..words import count, some
-from .partition import Gap, epoch_ids, global_batch, uneven
-from .symptoms import first_difference
+from ..compare import cuts, elastic, sanity
+from ..compare.partition import leaders
+from ..errors import UsageError
+from ..model.options import MOST_LONE_RANKS, MOST_WORKERS, Options
+from ..model.parsers import flag, numbers, option
+from ..model.results import Result, inconclusive, passed, skipped
+from ..planning.points import Point
+from ..planning.resuming import point_plan
+from ..planning.trial import Needs, Trial
+from ..words import count
+from .base import Check
 
-Steps = list[list[tuple[Hashable, ...]]]  # ids, by rank and step
+_POINTS = (Point.MID_EPOCH_0, Point.MID_EPOCH_N)
 
 
 @dataclass(frozen=True)
-class Layouts:
-    """One stream per group of replicas, before and after the change."""
+class Elastic(Check):
+    name = "elastic"
+    needs = Needs(offers=True, points=frozenset(_POINTS))
 
-    old: Sequence[Stream]
-    cuts: Sequence[int]
-    new: Sequence[Stream]
+    resume_ranks: tuple[int, ...] = option((), numbers(1, MOST_LONE_RANKS))
+    resume_workers: tuple[int, ...] = option((), numbers(0, MOST_WORKERS))
+    resume_order: bool = option(False, flag)
 
-    @cached_property
-    def epoch(self) -> int:
-        return self.old[0].locate(self.cuts[0])[0]
+    def is_implied(self, options: Options) -> bool:
+        return bool(self.resume_ranks or self.resume_workers)
 
-    @cached_property
-    def reenters(self) -> bool:
-        """Whether the resumed run has any batch of the epoch that was cut."""
-        return any(stream.labels[0] == self.old[0].labels[self.cuts[0]] for stream in self.new if len(stream))
-
-    @cached_property
-    def owed(self) -> Steps:
-        return [
-            _steps(stream, cut, stream.epochs[self.epoch].stop) for stream, cut in zip(self.old, self.cuts, strict=True)
-        ]
-
-    @cached_property
-    def got(self) -> Steps:
-        return _epoch_steps(self.new, 0) if self.reenters else [[]]
-
-    @cached_property
-    def whole(self) -> Counter[Hashable]:
-        return epoch_ids(self.old, self.epoch)
-
-    @property
-    def padding(self) -> int:
-        return self.whole.total() - len(self.whole)
-
-    @cached_property
-    def batch(self) -> int:
-        """The new global batch. The rest of an epoch can be too short to show it."""
-        return max(1, sum(max((len(batch.ids or ()) for batch in stream.batches), default=0) for stream in self.new))
-
-    @property
-    def later(self) -> list[tuple[int, int]]:
-        """Each following epoch, as the reference and as the resumed run count it."""
-        return [(old, new) for new, old in enumerate(range(self.epoch + 1, len(self.old[0].epochs)), self.reenters)]
-
-
-def judge(layouts: Layouts, allow: Allow, in_order: bool, when: str) -> Result:
-    if layouts.padding >= global_batch(layouts.old):
-        return inconclusive(
-            "ids repeat within an epoch of the reference, so there is no telling which are still to come"
-        )
-    rest = _rest_of_epoch(layouts, allow)
-    result = (
-        (None if rest.ok else rest)
-        or uneven(layouts.new)
-        or _later_epochs(layouts)
-        or (_global_order(layouts) if in_order else None)
-    )
-    return replace(result, headline=f"{when}, {result.headline}") if result else rest
-
-
-def _rest_of_epoch(layouts: Layouts, allow: Allow) -> Result:
-    owed, came, batch, padding = _counted(layouts.owed), _counted(layouts.got), layouts.batch, layouts.padding
-    seen = layouts.whole - owed
-    unseen = Counter(sample for sample in owed if sample not in seen)
-    # A reference that drops its tail never had those samples; they may stand in for others.
-    strangers = [sample for sample in came if sample not in layouts.whole]
-    left = len(unseen) + len(strangers)
-    lost, again = list(unseen - came), came - unseen - Counter(strangers)
-
-    last_steps = -(-len(lost) // global_batch(layouts.old))
-    from_the_tail = set(lost) <= set(_counted([steps[len(steps) - last_steps :] for steps in layouts.owed]))
-    dropped = from_the_tail and not padding and not again and len(lost) in (left % len(layouts.new), left % batch)
-    padded = not lost and again.total() < (batch if left % batch or padding else 1) + padding
-    excused = len(lost) <= allow.lost and again.total() <= allow.repeated
-    if dropped and not came and not excused:
-        return inconclusive(
-            f"the rest of epoch {layouts.epoch} is under one global batch, which may be dropped: use more samples"
-        )
-    if len(strangers) < max(batch, global_batch(layouts.old)) and (dropped or padded or excused):
-        return passed(f"{count(len(lost), 'sample')} dropped, {again.total():,} padded" if lost or again else "")
-    examples = {"lost": lost, "seen twice": list(again), "unexpected": strangers}
-    return failed(
-        "skipped" if lost else "repeated",
-        f"the rest of epoch {layouts.epoch} silently loses {count(len(lost), 'sample')} and repeats {again.total():,}",
-        *(f"{what}: {some(ids)}" for what, ids in examples.items() if ids),
-        epoch=layouts.epoch,
-        step=layouts.old[0].locate(layouts.cuts[0])[1],
-    )
-
-
-def _later_epochs(layouts: Layouts) -> Result | None:
-    for old, new in layouts.later:
-        expected = epoch_ids(layouts.old, old)
-        gap = Gap.between(expected, epoch_ids(layouts.new, new))
-        exact = not layouts.padding and expected == layouts.whole and expected.total() % layouts.batch == 0
-        if max(gap.missing, gap.surplus) >= (1 if exact else max(layouts.batch, global_batch(layouts.old))):
-            headline = f"epoch {old} has {count(gap.missing, 'sample')} missing and {gap.surplus:,} too many"
-            return failed("skipped" if gap.missing else "repeated", headline, epoch=old, step=0)
-    if len(layouts.new[0].epochs) > len(layouts.later) + layouts.reenters:
-        return failed("overran", "the job goes on past its last epoch")
-    return None
-
-
-def _global_order(layouts: Layouts) -> Result | None:
-    epochs = [(layouts.epoch, layouts.owed, layouts.got)]
-    epochs += [(old, _epoch_steps(layouts.old, old), _epoch_steps(layouts.new, new)) for old, new in layouts.later]
-    for epoch, expected, got in epochs:
-        if differs := _order_differs(expected, got, max(0, _counted(expected).total() - layouts.padding)):
-            return failed(
-                "reshuffled", f"epoch {epoch} has the right samples in another global order", differs, epoch=epoch
-            )
-    return None
-
-
-def _order_differs(expected: Steps, got: Steps, length: int) -> str | None:
-    """Ranks take a step's samples either in turns or in blocks; it has to hold under one of the two."""
-    for flatten in (_in_turns, _in_blocks):
-        before, after = flatten(expected)[:length], flatten(got)[:length]
-        at = first_difference(before[: len(after)], after)
-        if at is None:
+    def lacks(self, options: Options) -> str | None:
+        if self.is_implied(options):
             return None
-    return f"from sample {at} on, expected {some(before[at:])}, got {some(after[at:])}"
+        return "elastic needs a layout to resume on: set resume_ranks= or resume_workers="
 
+    def validate(self, options: Options) -> None:
+        if self.name in options.wanted:
+            options.require_ids(self.name)
+        if self.resume_order and not self.is_implied(options):
+            raise UsageError("resume_order= needs resume_ranks= or resume_workers=")
+        for ranks in self.resume_ranks:
+            options.validate_ranks(ranks)
 
-def _in_turns(steps: Steps) -> list[Hashable]:
-    by_rank = ([sample for ids in rank for sample in ids] for rank in steps)
-    return [sample for turn in zip_longest(*by_rank) for sample in turn if sample is not None]
+    def judge(self, trial: Trial) -> Result:
+        cell = trial.cell
+        layouts = [
+            (ranks, workers)
+            for ranks in self.resume_ranks or [cell.ranks]
+            for workers in self.resume_workers or [cell.workers]
+            if (ranks, workers) != (cell.ranks, cell.workers)
+        ]
+        if not layouts:
+            return skipped("the layout to resume on is the cell's own")
+        if trial.reference.history.streams[0].facts.step_bound:
+            return inconclusive(
+                "a step count ends this job, so no epoch has a fixed rest: run whole epochs for elastic"
+            )
+        results = []
+        for ranks, workers in layouts:
+            for point in _POINTS:
+                results.append(self._resume_on(trial, point, ranks, workers))
+                if not results[-1].ok:
+                    return results[-1]
+        return passed("; ".join(dict.fromkeys(result.headline for result in results if result.headline)))
 
+    def for_experiments(self, failure: Result) -> Check | None:
+        return None
 
-def _in_blocks(steps: Steps) -> list[Hashable]:
-    return [sample for step in zip_longest(*steps, fillvalue=()) for ids in step for sample in ids]
-
-
-def _steps(stream: Stream, start: int, stop: int) -> list[tuple[Hashable, ...]]:
-    return [batch.ids or () for batch in stream.between(start, stop)]
-
-
-def _epoch_steps(streams: Sequence[Stream], epoch: int) -> Steps:
-    return [_steps(stream, span.start, span.stop) for stream in streams for span in stream.epochs[epoch : epoch + 1]]
-
-
-def _counted(steps: Steps) -> Counter[Hashable]:
-    return Counter(sample for rank in steps for ids in rank for sample in ids)
+    def _resume_on(self, trial: Trial, point: Point, ranks: int, workers: int) -> Result:
+        options, reference, plan = trial.options, trial.reference, point_plan(trial, point)
+        assert plan.most_batches is not None
+        cut = cuts.cut_of(reference.history.streams[0], reference.offer_for(point))
+        when = f"after resuming {cut} on {count(ranks, 'rank')} with {count(workers, 'worker')}"
+        changed = replace(
+            plan, ranks=ranks, workers=workers, saves=frozenset(), most_batches=plan.most_batches * plan.ranks
+        )
+        history = trial.runs.run(changed)
+        if fault := history.fault:
+            result = sanity.of_fault(fault, history, when)
+            at_once = fault.kind == "crash" and " raised " in fault.headline and not len(history.streams[fault.rank])
+            if at_once and not trial.runs.run(plan).fault:
+                headline = f"{when}, the job refuses the new layout, so no sample is lost unnoticed: {fault.headline}"
+                result = replace(result, symptom="refused", headline=headline)
+        else:
+            groups = trial.cell.groups
+            starts = [plan.start[group[0]] for group in groups]
+            layouts = elastic.Layouts(
+                leaders(reference.history, groups), starts, leaders(history, options.groups(ranks))
+            )
+            result = elastic.judge(layouts, options.allow, self.resume_order, when)
+        return replace(result, cut=cut, plan=changed)

@@ -1,71 +1,54 @@
-"""An order's fingerprints, and where two sets of them part."""
+"""The order must be the one that was committed."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from itertools import zip_longest
+from pathlib import Path
 
-from xxhash import xxh32_hexdigest
+from ..compare import fingerprints
+from ..model import libraries, lockfile
+from ..model.results import Result, inconclusive, passed
+from ..planning.trial import Trial
+from .base import Check
 
-from ..history import History
-from ..report import Result, failed, passed
-from ..words import count
-
-_MOST_MARKS = 128  # per epoch; in a longer one each mark covers several steps
+_UPDATE = "run pytest --dataorder-update-lock and commit the file"
 
 
-@dataclass(frozen=True)
-class LockedEpoch:
-    batches: int
-    steps_per_mark: int
-    marks: tuple[str, ...]
+class Lock(Check):
+    name = "lock"
+    announces_pass = True
+
+    def judge(self, trial: Trial) -> Result:
+        if trial.subject.path is None:
+            return inconclusive("the factory has no source file for a lock to lie beside")
+        path = lockfile.path_beside(trial.subject.path)
+        try:
+            return _judge(trial, path)
+        except lockfile.Unreadable as error:
+            return inconclusive(str(error))
+        except OSError as error:
+            return inconclusive(f"cannot use {path}: {error.strerror}")
+
+    def for_experiments(self, failure: Result) -> Check | None:
+        return None
 
 
-@dataclass(frozen=True)
-class Lock:
-    by: str  # "ids" or "batches"
-    epochs: tuple[LockedEpoch, ...]
-    versions: Mapping[str, str]
-
-
-def fingerprint(history: History, versions: Mapping[str, str], like: Lock | None = None) -> Lock:
-    """With `like`, marks cover the same steps as there, so that they can be compared."""
-    epochs = []
-    for epoch in range(max(len(stream.epochs) for stream in history.streams)):
-        keys = [s.keys[span.start : span.stop] for s in history.streams for span in s.epochs[epoch : epoch + 1]]
-        batches = max(map(len, keys))
-        size = like.epochs[epoch].steps_per_mark if like and epoch < len(like.epochs) else -(-batches // _MOST_MARKS)
-        blocks = ([list(rank[start : start + size]) for rank in keys] for start in range(0, batches, size))
-        epochs.append(LockedEpoch(batches, size, tuple(xxh32_hexdigest(repr(block).encode()) for block in blocks)))
-    return Lock("ids" if history.streams[0].has_ids else "batches", tuple(epochs), versions)
-
-
-def compare(locked: Lock, now: Lock) -> Result:
-    for epoch, (old, new) in enumerate(zip_longest(locked.epochs, now.epochs, fillvalue=LockedEpoch(0, 1, ()))):
-        if (old.batches, old.marks) == (new.batches, new.marks):
-            continue
-        mark = next((at for at, pair in enumerate(zip_longest(old.marks, new.marks)) if pair[0] != pair[1]), 0)
-        step = mark * old.steps_per_mark
-        where = f"step {step}" if old.steps_per_mark == 1 else f"a step from {step} to {step + old.steps_per_mark - 1}"
-        details = [_versions(locked.versions, now.versions)]
-        if old.batches != new.batches:
-            details.insert(0, f"epoch {epoch} had {count(old.batches, 'batch')} and now has {new.batches:,}")
-        details.append("if the change is meant, run pytest --dataorder-update-lock and commit the lock")
-        return failed(
-            "changed", f"the order differs from its lock from epoch {epoch}, {where}", *details, epoch=epoch, step=step
+def _judge(trial: Trial, path: Path) -> Result:
+    subject = trial.subject
+    name = subject.name if trial.cell.id in subject.name else f"{subject.name}[{trial.cell.id}]"
+    versions = libraries.versions(module.partition(".")[0] for module in libraries.used_by(subject.module))
+    # The scout never saves, so choosing other checks cannot change its fingerprints.
+    now, locked = fingerprints.of(trial.scout, versions), lockfile.read(path).get(name)
+    if trial.settings.update_lock:
+        if fingerprints.of(trial.reference.history, versions) != now:
+            return inconclusive("the order differs from run to run, so it cannot be locked; see the repeat check")
+        if locked and (locked.by, locked.epochs) == (now.by, now.epochs):
+            return passed()
+        lockfile.store(path, name, now)
+        return passed(f"wrote {path.name}")
+    if locked is None:
+        return inconclusive(f"{path} has no lock for {name}" if path.exists() else f"{path} is missing", _UPDATE)
+    if locked.by != now.by:
+        return inconclusive(
+            f"the lock holds {locked.by} and the test now gives {now.by}, as ids= was added or removed", _UPDATE
         )
-    return passed()
-
-
-def _versions(then: Mapping[str, str], now: Mapping[str, str]) -> str:
-    changes = [
-        f"{name} {then.get(name, 'absent')} -> {now.get(name, 'absent')}"
-        for name in sorted({*then, *now})
-        if then.get(name) != now.get(name)
-    ]
-    return (
-        f"versions that differ: {', '.join(changes)}"
-        if changes
-        else "no package version differs: look at the code and the data"
-    )
+    return fingerprints.compare(locked, fingerprints.of(trial.scout, versions, like=locked))

@@ -1,44 +1,24 @@
-"""Two uninterrupted runs must see the same data."""
+"""A run that never saves, under another hash seed, must equal the reference."""
 
-from dataclasses import replace
-
-from ..history import History
-from ..options import Allow
-from ..report import Result, failed
-from ..words import ranks_among
-from . import allowance, describe
-from .resume import differing_ranks, traces
-
-_HEADLINES = {
-    "unseeded": "two runs with the same job.seed differ on {}",
-    "hash-seed": "the data depends on PYTHONHASHSEED on {}, as the order of a set or hash() of a string does",
-    "save-disturbs": "saving a checkpoint changes the data that follows it on {}",
-}
+from ..compare import repeat
+from ..model.results import Result, failed, passed
+from ..planning.trial import Trial
+from .base import Check
 
 
-def same(one: History, other: History, allow: Allow) -> bool:
-    starts = [0] * len(one.streams)
-    if not differing_ranks(one, starts, other):
-        return True
-    allow = replace(allow, lost=0, repeated=0)  # these are about resuming
-    return allow != Allow() and allowance.measure(allow, one.streams, starts, other.streams).within
+class Repeat(Check):
+    name = "repeat"
+    default = True
+    in_search = True
 
+    def judge(self, trial: Trial) -> Result:
+        if repeat.same(trial.reference.history, trial.finished(trial.scout_plan), trial.options.allow):
+            return passed()
+        return failed("unseeded", "two uninterrupted runs differ")
 
-def explain(reference: History, plain: History, plain_again: History, rehashed: History, allow: Allow) -> Result:
-    """`plain` differs from the reference in three ways; the last two runs leave only one of them each."""
-    if not same(plain, plain_again, allow):
-        symptom = "unseeded"
-    else:
-        symptom = "save-disturbs" if same(plain, rehashed, allow) else "hash-seed"
-    hit = differing_ranks(reference, [0] * len(plain.streams), plain)
-    rank, at = next(iter(hit.items()))
-    epoch, step = reference.streams[rank].locate(at)
-    return failed(
-        symptom,
-        _HEADLINES[symptom].format(ranks_among(sorted(hit), len(plain.streams))),
-        *describe.first_mismatch(rank, reference.streams[rank], at, plain.streams[rank], at),
-        rank=rank,
-        epoch=epoch,
-        step=step,
-        traces=traces(reference, None, plain, list(hit)),
-    )
+    def explain(self, trial: Trial, failure: Result) -> Result:
+        if failure.symptom != "unseeded":
+            return failure
+        again = trial.finished(trial.fresh("repeat again", other_hash_seed=True))
+        rehashed = trial.finished(trial.fresh("repeat under the first hash seed"))
+        return repeat.explain(trial.reference.history, trial.scout, again, rehashed, trial.options.allow)

@@ -1,1 +1,1 @@
-"""Plans a cell, launches its runs, and hands the histories to the checks."""
+"""Verifies a cell, finds causes and searches. It asks the checks what to run, and names none of them."""

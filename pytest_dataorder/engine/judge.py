@@ -1,68 +1,58 @@
-"""Judges a trial, check by check."""
+"""Has each check judge a trial."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
+from itertools import chain, zip_longest
+from operator import or_
 
-from ..options import POINTS
-from ..plan import Plan
-from ..report import Result, failed
-from . import elastic, lock, resuming, sweep, whole_runs
-from .trial import Reference, Trial
-
-
-def judge_all(trial: Trial) -> dict[str, Result]:
-    if not trial.obstacle and isinstance(trial.reference, Reference):
-        _run_ahead(trial, trial.reference)
-    return {name: against_known(name, judge(trial, name), trial.options.known) for name in trial.options.wanted}
+from ..checks.base import Check
+from ..model.plan import Plan
+from ..model.results import Result
+from ..planning.runs import Blocked
+from ..planning.trial import Needs, Trial
+from .runs import CellRuns
 
 
-def judge(trial: Trial, name: str) -> Result:
-    if trial.obstacle:
-        return trial.obstacle
-    if isinstance(reference := trial.reference, Result):
-        return reference
-    if name == "sweep":  # confirms each failing cut in its own way
-        return sweep.sweep(trial, reference)
-    procedures = {
-        "twice": lambda: resuming.twice(trial, reference),
-        "chain": lambda: resuming.chain(trial),
-        "repeat": lambda: whole_runs.repeats(trial, reference),
-        "partition": lambda: whole_runs.partitions(trial, reference),
-        "variety": lambda: whole_runs.varies(trial),
-        "elastic": lambda: elastic.check(trial, reference),
-        "lock": lambda: lock.check(trial, reference),
-    }
-    return trial.runner.confirmed(procedures.get(name) or (lambda: resuming.point(trial, reference, name).result))
+def needs_of(checks: Sequence[Check]) -> Needs:
+    return reduce(or_, (check.needs for check in checks), Needs())
 
 
-def _run_ahead(trial: Trial, reference: Reference) -> None:
-    """Starts together the runs that do not wait for one another. The second wave keeps `twice` company."""
-    wanted = trial.options.wanted
-
-    def run(*plans: Plan | Result | None) -> None:
-        trial.runner.run_all(plan for plan in plans if isinstance(plan, Plan))
-
-    run(*(resuming.point_plan(trial, reference, name) for name in POINTS if name in wanted))
-    run(
-        resuming.twice_plan(trial, reference) if "twice" in wanted else None,
-        whole_runs.reseeded_plan(trial) if "variety" in wanted else None,
-        whole_runs.single_plan(trial, reference) if "partition" in wanted else None,
-    )
+def judge(check: Check, trial: Trial) -> Result:
+    try:
+        _ = trial.reference  # without one, no check means anything
+        return check.judge(trial)
+    except Blocked as blocked:
+        return blocked.result
 
 
-def against_known(name: str, result: Result, known: Mapping[str, str]) -> Result:
-    entries = {key.partition(":")[2]: reason for key, reason in known.items() if key.partition(":")[0] == name}
-    if not entries or result.status in ("skipped", "inconclusive"):
-        return result
-    if result.status == "passed":
-        reason = next(iter(entries.values()))
-        return failed(
-            None, f"this check passes, but known= expects it to fail ({reason}): remove the entry", cut=result.cut
-        )
-    covering = entries.get(result.symptom or "", None if result.symptom in ("crash", "hang") else entries.get(""))
-    if covering is None:
-        note = f"known= does not cover this symptom; the key for it is '{name}:{result.symptom}'"
-        return replace(result, details=(*result.details, note))
-    return replace(result, status="known", details=(*result.details, f"known: {covering}"))
+def judge_all(checks: Sequence[Check], trial: Trial, runs: CellRuns) -> tuple[dict[str, Result], CellRuns]:
+    """The results, and the runs that went alone, on which every failure rests."""
+    for wave in zip_longest(*(_waves(check, trial) for check in checks), fillvalue=()):
+        runs.run_all(chain.from_iterable(wave))
+    results = {check.name: judge(check, trial) for check in checks}
+    # Runs that go side by side can disturb each other, so a failure has to show with each run alone.
+    alone = runs.alone()
+    calm = replace(trial, runs=alone)
+    for check in checks:
+        result = results[check.name]
+        if not result.ok and result.plan not in alone.finished:
+            result = judge(check, calm)
+        results[check.name] = explained(check, calm, result)
+    return results, alone
+
+
+def explained(check: Check, trial: Trial, result: Result) -> Result:
+    try:
+        return check.explain(trial, result) if result.status == "failed" else result
+    except Blocked as blocked:
+        return blocked.result
+
+
+def _waves(check: Check, trial: Trial) -> Iterator[Sequence[Plan]]:
+    with suppress(Blocked):  # judging will report it
+        _ = trial.reference
+        yield from check.waves(trial)

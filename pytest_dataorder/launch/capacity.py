@@ -4,7 +4,7 @@ import os
 
 import psutil
 
-from ..plan import Plan
+from ..model.plan import Plan
 
 _PER_CORE = 2  # a short run spends much of its time waiting for its peers
 

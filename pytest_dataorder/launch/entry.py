@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 if __name__ == "__mp_main__":  # a loader worker that was not forked has to find the test module too
-    from ..subject import receive
+    from ..model.subject import receive
 
     receive()
 elif __name__ == "__main__":

@@ -5,8 +5,8 @@ import os
 import sys
 from pathlib import Path
 
-from ..plan import Plan
-from ..subject import SUBJECT_VARIABLE
+from ..model.plan import Plan
+from ..model.subject import SUBJECT_VARIABLE
 
 RANK_VARIABLES = frozenset(
     {"RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_RANK", "NODE_RANK", "MASTER_ADDR", "MASTER_PORT"}

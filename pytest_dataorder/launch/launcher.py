@@ -14,8 +14,8 @@ from multiprocessing.connection import wait
 from pathlib import Path
 
 from ..errors import LaunchError
-from ..journal import Orders
-from ..settings import Settings
+from ..model.journal import RunConfig
+from ..model.settings import Settings
 from . import capacity, torchrun
 from .environment import cell_environment, entry_command, rank_environment, shared_environment
 from .output import Output
@@ -43,12 +43,16 @@ class Launcher:
                 self.scratch.rmdir()
                 raise LaunchError(f"cannot use the shared folder {settings.shared_dir}: {error.strerror}") from None
         guarded = [str(self.scratch), str(self.shared)]
-        self.pool = Pool(self.scratch, guarded, forks=settings.launch == "fork", terminal=settings.debug is not None)
+        self._pool = Pool(self.scratch, guarded, forks=settings.launch == "fork", terminal=settings.debug is not None)
 
     def close(self) -> None:
-        self.pool.close()
+        self._pool.close()
         for folder in {self.scratch, self.shared}:
             shutil.rmtree(folder, ignore_errors=True)
+
+    def learn(self, modules: dict[str, bool]) -> None:
+        """Modules that ranks import, each with whether that comes before any seeding."""
+        self._pool.learn(modules)
 
     def has_room_for_two(self, requests: Sequence[Request]) -> bool:
         if self._settings.debug is not None or self._settings.launch == "torchrun":  # one terminal, one set of GPUs
@@ -63,7 +67,7 @@ class Launcher:
         environment = shared_environment(local=self._settings.launch != "torchrun")
         queue, running = deque(requests), list[Run]()
         try:
-            self.pool.prepare(environment, tick)
+            self._pool.prepare(environment, tick)
             slots = capacity.slots(self._memory_per_rank) if self.has_room_for_two(requests) else 0
             watched_at = time.monotonic()
             while queue or running:
@@ -83,12 +87,12 @@ class Launcher:
                 for run in [run for run in running if run.over]:
                     running.remove(run)
                     if not running:
-                        self.pool.sweep()
+                        self._pool.end_leftovers()
                     outcome = run.outcome()
                     self._memory_per_rank = outcome.memory or self._memory_per_rank
                     yield run.request, outcome
         except BaseException:  # also Ctrl-C and pytest-timeout; the next test gets new templates
-            self.pool.close()
+            self._pool.close()
             for process in [process for run in running for process in run.live.values() if process.output]:
                 with suppress(OSError):
                     process.output.close()  # type: ignore[union-attr]
@@ -97,8 +101,8 @@ class Launcher:
     def _open(self, request: Request) -> Run:
         settings = self._settings
         epoch_timeout = settings.epoch_timeout * capacity.slowdown(request.plan) if settings.debug is None else None
-        orders = Orders(request.plan, settings.noise_seed, epoch_timeout, settings.debug)
-        request.folder.orders.write_bytes(pickle.dumps(orders))
+        config = RunConfig(request.plan, settings.noise_seed, epoch_timeout, settings.debug)
+        request.folder.config.write_bytes(pickle.dumps(config))
         return Run(request, whole=settings.launch == "torchrun")
 
     def _start_ranks(self, run: Run, environment: dict[str, str], running: list[Run]) -> None:
@@ -120,24 +124,24 @@ class Launcher:
             start = Start(
                 token, request.folder.path, rank, command, environment | variables | added, str(Path.cwd()), pipe
             )
-            self.pool.templates[0 if command else plan.hash_seed(rank)].send("start", start)
+            self._pool.templates[0 if command else plan.hash_seed(rank)].send("start", start)
             self._listen(running, 0)  # or, with many ranks, both sides could block on a full socket
 
     def _listen(self, running: list[Run], seconds: float) -> None:
         processes = {token: process for run in running for token, process in run.live.items()}
         outputs = {process.output.descriptor: process.output for process in processes.values() if process.output}
-        ready = wait([*(template.connection for template in self.pool.templates), *outputs], seconds * bool(processes))
+        ready = wait([*(template.connection for template in self._pool.templates), *outputs], seconds * bool(processes))
         for descriptor, output in outputs.items():
             if descriptor in ready:
                 output.drain()
-        for template in self.pool.templates:
+        for template in self._pool.templates:
             if template.connection in ready:
                 _hear(template, processes)
 
     def _watch(self, run: Run) -> None:
         if run.must_stop(self._settings.timeout if self._settings.debug is None else None):
             run.stop()
-            for template in self.pool.templates:
+            for template in self._pool.templates:
                 template.send("stop", set(run.live))
 
 

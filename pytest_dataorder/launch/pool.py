@@ -55,9 +55,9 @@ class Template:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def send(self, order: str, detail: object = None) -> None:
+    def send(self, request: str, detail: object = None) -> None:
         try:
-            self.connection.send((order, detail))
+            self.connection.send((request, detail))
         except OSError:
             raise self._died() from None
 
@@ -122,10 +122,10 @@ class Pool:
             self._unsafe |= unsafe
             self.close()
 
-    def sweep(self) -> None:
+    def end_leftovers(self) -> None:
         """Ends whatever the ranks left running."""
         for template in self.templates:
-            template.send("sweep")
+            template.send("end leftovers")
         for template in self.templates:
             template.answer()
 

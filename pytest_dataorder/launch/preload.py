@@ -3,6 +3,7 @@
 import gc
 import importlib
 import os
+import pickle
 import random
 import sys
 import tempfile
@@ -26,12 +27,7 @@ class Preloader:
     def __init__(self) -> None:
         self.variables_read: set[str] = set()
         self._unseeded: list[random.Random] = []
-        self._rank_was_read = False
-
-    def start(self) -> None:
-        with self._watching():
-            importlib.import_module("pytest_dataorder.plugin.mark")
-            importlib.import_module("pytest_dataorder.rank.main").warm_up()
+        self._rank_was_read = self._warm = False
 
     def load(self, modules: dict[str, bool]) -> set[tuple[str, bool]]:
         """Returns the packages that must not be preloaded. If there are any, this template is spoiled.
@@ -41,12 +37,17 @@ class Preloader:
         """
         unsafe = set()
         with self._watching():
+            if not self._warm:
+                from ..rank.main import warm_up  # only here, so that the watch sees what torch reads
+
+                warm_up()
+                self._warm = True
             for name, early in modules.items():
                 if name not in sys.modules:
-                    threads, generators, self._rank_was_read = _threads(), _generators(), False
+                    threads, generators, self._rank_was_read = _threads(), None if early else _generators(), False
                     with suppress(Exception, SystemExit):  # a rank that needs it will show the error
                         importlib.import_module(name)
-                    if self._rank_was_read or _threads() > threads or (not early and _generators() != generators):
+                    if self._rank_was_read or _threads() > threads or (generators and _generators() != generators):
                         unsafe.add((name.partition(".")[0], early))
         # These are the template's to run. torch's alone would double the length of a short run.
         for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
@@ -105,6 +106,8 @@ def _threads() -> int:
     return psutil.Process().num_threads()
 
 
-def _generators() -> tuple[object, ...]:
-    _, keys, *position = sys.modules["numpy"].random.get_state()
-    return sys.modules["torch"].get_rng_state().numpy().tobytes(), keys.tobytes(), position, random.getstate()
+def _generators() -> bytes:
+    from ..rank.noise import generator_states
+
+    of_torch, *others = generator_states()
+    return pickle.dumps((of_torch.numpy(), others))

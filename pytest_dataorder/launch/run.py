@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import LaunchError
-from ..history import Facts, Fault, History
-from ..journal import DISK_FULL_EXIT, Ending, RunFolder
-from ..plan import Plan
+from ..model.history import Facts, Fault, History
+from ..model.journal import DISK_FULL_EXIT, Ending, RunFolder
+from ..model.plan import Plan
 from ..words import clipped, ranks_among
-from . import stacks
+from . import stack_traces
 from .output import Output
 
 _STARTUP_SECONDS = 120  # an interpreter cannot report progress until it has imported torch
@@ -109,7 +109,7 @@ class Run:
             self._folder.stream(rank, endings[rank].facts if rank in endings else Facts())
             for rank in range(self._plan.ranks)
         ]
-        read = frozenset(name for name in ("seed", "epochs") if self._folder.read_mark(name).exists())
+        read = frozenset(name for name in ("seed", "epochs") if self._folder.read_flag(name).exists())
         return Outcome(
             History(streams, self._fault(endings), read),
             self._printed,
@@ -137,7 +137,9 @@ class Run:
             raise LaunchError(
                 f"the torchrun command ended (exit code {code}) without starting every rank:\n{said[-3000:]}"
             )
-        rank = next((rank for rank in silent if stacks.written_stack(self._folder, rank)), silent[0] if silent else 0)
+        rank = next(
+            (rank for rank in silent if stack_traces.written_stack(self._folder, rank)), silent[0] if silent else 0
+        )
         return Fault("crash", rank, f"a rank died, and torchrun ended with exit code {code}", _last_lines(said, 20))
 
     def _death(self, rank: int, code: int) -> Fault:
@@ -150,21 +152,21 @@ class Run:
             else f"exited with code {code}"
         )
         when = "while shutting down" if self._folder.has_ended(rank) else "before its work was done"
-        return Fault("crash", rank, f"rank {rank} {how} {when}", stacks.written_stack(self._folder, rank) or said)
+        return Fault("crash", rank, f"rank {rank} {how} {when}", stack_traces.written_stack(self._folder, rank) or said)
 
     def _describe_hang(self, timeout: float) -> Fault:
         if self.whole:
             self._folder.stop.touch()
             time.sleep(1)
-            found = {rank: stacks.written_stack(self._folder, rank) for rank in range(self._plan.ranks)}
+            found = {rank: stack_traces.written_stack(self._folder, rank) for rank in range(self._plan.ranks)}
             found = {rank: stack for rank, stack in found.items() if stack} or found
         else:
             pids = {process.rank: process.pid for process in self.live.values() if process.pid}
-            found = stacks.ask_for_stacks(self._folder, pids)
+            found = stack_traces.ask_for_stacks(self._folder, pids)
         ranks = sorted(found)
         at_exit = " while exiting" if all(map(self._folder.has_ended, ranks)) else ""
         headline = f"{ranks_among(ranks, self._plan.ranks)} made no progress for {timeout:g} s{at_exit}"
-        return Fault("hang", min(ranks, default=0), f"{headline} (--dataorder-timeout)", stacks.told_once(found))
+        return Fault("hang", min(ranks, default=0), f"{headline} (--dataorder-timeout)", stack_traces.told_once(found))
 
 
 def _last_lines(text: str, count: int) -> tuple[str, ...]:

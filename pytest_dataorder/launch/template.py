@@ -41,7 +41,7 @@ class _Template:
         self._environment = dict(os.environ)
         self._preloader = Preloader()
         self._tokens: dict[int, int] = {}  # by process id
-        self._leftovers: list[str] = []
+        self._guarded: list[str] = []
         self._woken, self._waker = os.pipe()
 
     def serve(self) -> tuple[Path, int]:
@@ -58,10 +58,10 @@ class _Template:
                 self._reap()
                 if self._client in ready and (forked := self._obey(*self._client.recv())):
                     return forked.folder, forked.rank
-        return self._quit(self._leftovers)
+        return self._quit(self._guarded)
 
-    def _obey(self, order: str, detail: object = None) -> Start | None:
-        match order, detail:
+    def _obey(self, request: str, detail: object = None) -> Start | None:
+        match request, detail:
             case "start", Start() as start:
                 if not (pid := os.fork()):
                     self._become(start)
@@ -70,16 +70,15 @@ class _Template:
                 self._client.send(("started", start.token, pid))
             case "stop", set() as tokens:
                 reaping.kill_trees(psutil.Process(pid) for pid, token in self._tokens.items() if token in tokens)
-            case "sweep", _:
+            case "end leftovers", _:
                 if self._reap():
                     reaping.end_own_descendants()
                 self._client.send(("done", None, None))
             case "preload", dict() as modules:
-                self._preloader.start()
                 unsafe = self._preloader.load(modules)
                 self._client.send(("done", unsafe, self._preloader.variables_read))
             case "guard", list() as folders:
-                self._leftovers = folders
+                self._guarded = folders
             case "quit", _:
                 self._quit([])
         return None

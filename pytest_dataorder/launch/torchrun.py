@@ -9,8 +9,8 @@ import threading
 import time
 from pathlib import Path
 
-from ..journal import RunFolder
-from ..plan import Plan
+from ..model.journal import RunFolder
+from ..model.plan import Plan
 from .environment import LOOPBACK, entry_command
 
 # A hash seed cannot be set in a running interpreter, so the script starts another.
@@ -60,7 +60,7 @@ def obey_stop(path: Path, rank: int) -> None:
     folder = RunFolder(path)
 
     def watch() -> None:
-        while folder.orders.exists() and not folder.stop.exists():
+        while folder.config.exists() and not folder.stop.exists():
             time.sleep(0.2)
         try:
             with open(folder.of_rank(rank, "stacks"), "a") as stacks:

@@ -3,24 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pytest
 
 from . import flags
+from .marking import CELLS, MARK, MARK_HELP, selection_of
+from .pytest_internals import parameters_of
 
 if TYPE_CHECKING:
-    from .collection import Selection
     from .handover import CheckResume
-
-MARK = "resume_matrix"
-MARK_HELP = f"{MARK}(**options): check that the loader gives the same data after a checkpoint and resume"
-CELL = "_dataorder_cell"
-CELLS = pytest.StashKey[list[dict[str, Any]]]()
-
-
-def selection_of(item: pytest.Item) -> Selection | None:
-    return item.callspec.params.get(CELL) if hasattr(item, "callspec") else None
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -59,7 +51,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
     __tracebackhide__ = True
-    if selection_of(pyfuncitem) is None or "job" not in pyfuncitem._fixtureinfo.argnames:
+    if selection_of(pyfuncitem) is None or "job" not in parameters_of(pyfuncitem):
         return None
     from .handover import check_body
 

@@ -2,23 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
-
 import pytest
 
+from ..engine.parsing import parse_options
 from ..errors import UsageError
-from ..parsing import parse_options
-from . import CELL, MARK
 from .flags import FLAGS
-
-
-@dataclass(frozen=True, repr=False)
-class Selection:
-    """The part of a mark that one item checks."""
-
-    keywords: dict[str, Any]
-    search: int = 0  # an item is either a cell or a search
+from .marking import CELL, MARK, Selection
 
 
 def add_cells(metafunc: pytest.Metafunc) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import pytest
 
 from ..errors import UsageError
-from ..settings import Settings
+from ..model.settings import Settings
 
 
 class Flags(NamedTuple):
@@ -70,7 +70,7 @@ def _read(config: pytest.Config) -> Flags:
     switches = {name: config.getoption(flag(name)) or config.getini(f"dataorder_{name}") for name in _SWITCHES}
     checks, search = values.pop("checks", None), values.pop("search", None)
     if checks is not None:
-        from ..parsing import parse_checks
+        from ..engine.parsing import parse_checks
 
         checks = parse_checks(flag("checks"), checks.replace(",", " ").split() or [""])
     settings = Settings(**values, **switches).validated()

@@ -13,24 +13,25 @@ from typing import Any
 import pytest
 
 from .. import api
-from ..errors import LaunchError, ResumeFailure, Skip, UsageError
-from ..options import Options
-from ..parsing import parse_options
+from ..engine.parsing import SEARCH, narrowed, parse_options
+from ..engine.verify import verify_cell
+from ..errors import LaunchError, Skip, UsageError
+from ..model.report import CellReport, Report, ResumeFailure
+from ..model.settings import Settings
+from ..model.subject import Subject
 from ..rank.job import Job
 from ..render.grid import label
 from ..render.terminal import explain
-from ..report import CellReport, Report
-from ..settings import Settings
-from ..subject import Subject
-from ..verify import verify_cell
-from . import CELLS, misuse, selection_of
-from .bench import bench_of
+from . import misuse
 from .flags import FLAGS, flag
+from .marking import CELLS, selection_of
+from .pytest_internals import parameters_of
+from .session import session_for
 
 
 def check_body(item: pytest.Function) -> None:
     """The test's own body is the factory."""
-    arguments = {name: item.funcargs[name] for name in item._fixtureinfo.argnames if name != "job"}
+    arguments = {name: item.funcargs[name] for name in parameters_of(item) if name != "job"}
     subject = replace(
         _located(api.subject_of(item.obj), item), module=item.module.__name__, arguments=arguments, job_by_name=True
     )
@@ -46,7 +47,9 @@ class CheckResume:
     def __init__(self, item: pytest.Function) -> None:
         self._item, self._calls = item, 0
         if hasattr(item.obj, "is_hypothesis_test"):
-            _relax_hypothesis(item.obj)
+            from ..engine.search.hypothesis_internals import relax
+
+            relax(item.obj)
 
     def __call__(self, factory: Callable[[Job], Any], **options: Any) -> Report:
         __tracebackhide__ = True
@@ -81,12 +84,12 @@ def _check(item: pytest.Function, subject: Subject, keywords: dict[str, Any]) ->
         options = replace(options, search=flags.search)
     misuse.warn_of_patches(item)
 
-    matrix = [] if searching else _narrowed(options, flags.checks).cells()
+    matrix = [] if searching else narrowed(options, flags.checks).cells()
     cells: list[CellReport] = []
     recorded = item.stash.setdefault(CELLS, [])
     if in_example:  # of the many examples of a @given test, the report holds the latest
         recorded.clear()
-    with bench_of(item.config).session_for(item.name) as session:
+    with session_for(item) as session:
         steps = [partial(verify_cell, subject, cell) for cell in matrix if cell.options.wanted]
         for step in steps + [partial(api.search, subject, options)] * bool(options.search):
             try:
@@ -108,25 +111,6 @@ def _check(item: pytest.Function, subject: Subject, keywords: dict[str, Any]) ->
     return report
 
 
-def _narrowed(options: Options, checks: tuple[str, ...] | None) -> Options:
-    if checks is None or options.scenario:
-        return options
-    needs_own_options = {"chain", "elastic"}.difference(options.checks)
-    return replace(options, checks=tuple(name for name in checks if name not in needs_own_options))
-
-
-def _relax_hypothesis(test: Any) -> None:
-    """Starting processes takes longer than any deadline, and check_resume keeps no state between examples."""
-    from hypothesis import HealthCheck, settings
-
-    test = getattr(test, "__func__", test)
-    before = test._hypothesis_internal_use_settings
-    relaxed = {HealthCheck.function_scoped_fixture, HealthCheck.too_slow, HealthCheck.filter_too_much}
-    test._hypothesis_internal_use_settings = settings(
-        before, deadline=None, suppress_health_check=list(relaxed.union(before.suppress_health_check))
-    )
-
-
 def _in_hypothesis_example() -> bool:
     return "hypothesis" in sys.modules and bool(sys.modules["hypothesis"].currently_in_test_context())
 
@@ -135,7 +119,7 @@ def _rerun(item: pytest.Function, check: str) -> str:
     flags, usual = item.config.stash[FLAGS], Settings()
     file = os.path.relpath(item.path, item.config.invocation_params.dir)
     words = ["pytest", f"{file}::{item.nodeid.partition('::')[2]}"]
-    if check != "search":
+    if check != SEARCH:
         words.append(f"{flag('checks')}={check}")
     elif flags.search:
         words.append(f"{flag('search')}={flags.search}")

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from . import MARK, MARK_HELP
+from .marking import MARK, MARK_HELP
+from .pytest_internals import running_config
 
 
 class _Disabled:
@@ -17,7 +18,7 @@ class _Disabled:
 
 
 def _guarded_mark() -> pytest.MarkDecorator:
-    config = pytest.mark._config  # None outside pytest, and so in a rank
+    config = running_config()
     plugins = config and config.pluginmanager
     if (
         config

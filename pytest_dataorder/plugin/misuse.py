@@ -11,7 +11,8 @@ from typing import NoReturn
 
 import pytest
 
-from . import CELLS, MARK, selection_of
+from .marking import CELLS, MARK, selection_of
+from .pytest_internals import parameters_of, patched_attributes
 
 _OUTPUT = "what ranks print shows up as the test's captured output"
 _STAYS_BEHIND = {
@@ -34,7 +35,7 @@ def before_call(item: pytest.Item) -> None:
             f"{MARK} goes on a plain test function, class or module, not in pytest.param; "
             "in a unittest.TestCase call dataorder.run(factory)"
         )
-    asked = item._fixtureinfo.argnames
+    asked = parameters_of(item)
     if "job" not in asked:
         if "check_resume" not in item.fixturenames:
             _fail(f"a test marked {MARK} has to ask for `job` or `check_resume`; as it is, nothing would be checked")
@@ -70,7 +71,7 @@ def _patched_names() -> Iterator[str]:
     mock_patch = getattr(sys.modules.get("unittest.mock"), "_patch", pytest.MonkeyPatch)
     for patch in gc.get_referrers(pytest.MonkeyPatch, mock_patch):
         if type(patch) is pytest.MonkeyPatch:
-            for target, name, _ in patch._setattr:
+            for target, name in patched_attributes(patch):
                 home = target.__name__ if inspect.ismodule(target) else getattr(target, "__module__", "")
                 if not str(home).startswith(("_pytest", "pytest", "sys")):
                     yield name

@@ -47,8 +47,8 @@ class Summary:
             terminalreporter.line(line)
 
     def _write_reports(self, session: pytest.Session) -> None:
-        from ..files import write_atomically
-        from ..libraries import versions
+        from ..model.files import write_atomically
+        from ..model.libraries import versions
         from ..render.documents import as_html, as_json
 
         for path in self._flags.reports:

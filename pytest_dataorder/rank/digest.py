@@ -20,7 +20,7 @@ import torch
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 from ..errors import UsageError
-from ..history import Field
+from ..model.history import Field
 from ..words import clipped
 
 DEEPEST = 100

@@ -6,7 +6,7 @@ import unittest
 from pathlib import Path
 
 from ..errors import UsageError
-from ..history import Fault
+from ..model.history import Fault
 from ..words import clipped
 from .recorder import Recorder, Stop
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import torch.distributed as dist
-from torch._C._distributed_c10d import FileStore, HashStore
 
 from ..errors import UsageError
+from .torch_internals import FileStore, HashStore
 
 _PATIENCE = timedelta(days=1)  # the launcher judges what is a hang
 _SILENT = "dataordersilent"

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from ..errors import UsageError
 
 if TYPE_CHECKING:
-    from ..journal import RunFolder
-    from ..plan import Plan
+    from ..model.journal import RunFolder
+    from ..model.plan import Plan
     from .recorder import Recorder
 
 _current: Job | None = None
@@ -64,7 +64,7 @@ class Job:
         # A file, because the reader may be a loader worker.
         if attribute not in self._read:
             self._read.add(attribute)
-            self._folder.read_mark(attribute).touch()
+            self._folder.read_flag(attribute).touch()
         return value
 
     def _in_rank(self, method: str) -> Recorder:

@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 import traceback
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -19,13 +20,15 @@ import psutil
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
-from .. import subject
 from ..errors import UsageError
-from ..history import Fault
-from ..journal import DISK_FULL_EXIT, Ending, Journal, Orders, RunFolder
+from ..model import subject
+from ..model.history import Fault
+from ..model.journal import DISK_FULL_EXIT, Ending, Journal, RunConfig, RunFolder
 from . import drivers, group
 from .calling import needs_argument
+from .containment.transformers import contain_trainers
 from .digest import digest_of
+from .drivers.base import Rank
 from .faults import fault_of
 from .imports import ImportWatch
 from .job import Job, make_current
@@ -58,22 +61,22 @@ def main(path: Path, rank: int) -> NoReturn:
 
 
 def _live(folder: RunFolder, rank: int) -> int:
-    orders: Orders = pickle.loads(folder.orders.read_bytes())
+    config: RunConfig = pickle.loads(folder.config.read_bytes())
     stacks = os.open(folder.of_rank(rank, "stacks"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     faulthandler.enable(stacks, all_threads=False)
     faulthandler.register(signal.SIGURG, stacks)  # a signal that processes without this handler ignore
     journal = Journal(folder, rank)
     imports = ImportWatch(journal.beat)
-    recorder = Recorder(orders, rank, folder, journal)
+    recorder = Recorder(config, rank, folder, journal)
     pid = os.getpid()
     fault: Fault | None = None
     try:
-        _work(orders, folder, recorder, imports)
+        _work(config, folder, recorder, imports)
     except BaseException as error:
         if os.getpid() != pid:  # a child that the user forked is leaving
             return int(not (isinstance(error, SystemExit) and not error.code))
         fault = fault_of(error, recorder)
-        if orders.debug == rank and fault.kind != "skip":
+        if config.debug == rank and fault.kind != "skip":
             import pdb
 
             pdb.post_mortem(error.__traceback__)
@@ -85,11 +88,11 @@ def _live(folder: RunFolder, rank: int) -> int:
     return int(fault is not None)
 
 
-def _work(orders: Orders, folder: RunFolder, recorder: Recorder, imports: ImportWatch) -> None:
-    plan, rank = orders.plan, recorder.rank
+def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: ImportWatch) -> None:
+    plan, rank = config.plan, recorder.rank
     torch.set_num_threads(1)
-    if orders.debug != rank:
-        sys.breakpointhook = _refuse_breakpoint if orders.debug is None else lambda *args, **kwargs: None
+    if config.debug != rank:
+        sys.breakpointhook = _refuse_breakpoint if config.debug is None else lambda *args, **kwargs: None
     if plan.collectives or plan.ranks == 1:
         group.join(folder.path, rank, plan.ranks)
     else:
@@ -97,19 +100,20 @@ def _work(orders: Orders, folder: RunFolder, recorder: Recorder, imports: Import
     recorder.journal.beat()
     job = Job(plan, rank, folder, recorder)
     make_current(job)
-    parcel = subject.receive()
-    if parcel.coverage:
-        _measure_coverage(parcel.coverage)
-    start_generators(plan, rank, orders.noise_seed)
+    packed = subject.receive()
+    if packed.coverage:
+        _measure_coverage(packed.coverage)
+    start_generators(plan, rank, config.noise_seed)
     imports.note_seeds()
-    parts, arguments = parcel.open()
-    recorder.ids = parts["ids"]
-    if callable(beside := parts["noise"]):
+    contain_trainers(folder)
+    functions, arguments = packed.open()
+    factory = partial(functions.pop("factory"), **arguments)
+    recorder.plan = replace(plan, **functions)
+    if callable(beside := recorder.plan.noise):
         recorder.noise.beside = partial(beside, job) if needs_argument(beside) else beside
     delivery = EpochDelivery(recorder) if plan.probe.epoch_starts else None
-    factory = partial(parts["factory"], **arguments)
     try:
-        made = factory(job=job) if parcel.job_by_name else factory(job)
+        made = factory(job=job) if packed.job_by_name else factory(job)
     except SystemExit as ending:
         if ending.code:
             raise
@@ -117,7 +121,9 @@ def _work(orders: Orders, folder: RunFolder, recorder: Recorder, imports: Import
     if made is not None:
         if recorder.position:
             raise UsageError("the factory both recorded batches and returned something: an own loop returns nothing")
-        drivers.drive(made, recorder, job, delivery)
+        driver = drivers.driver_for(made)
+        recorder.facts.driver = driver.name
+        driver.run(Rank(job, recorder, delivery))
     if recorder.misuse:
         raise recorder.misuse
 

@@ -9,7 +9,7 @@ import torch
 import xxhash
 from torch.utils.data import DataLoader, TensorDataset
 
-from ..plan import GENERATORS, Plan
+from ..model.plan import GENERATORS, Plan
 
 _SEEDERS: dict[str, Callable[[int], object]] = {
     "torch": torch.default_generator.manual_seed,
@@ -22,10 +22,10 @@ def start_generators(plan: Plan, rank: int, noise_seed: int) -> None:
     """Stands in for a new process's entropy, so that it differs by run and rank and still replays."""
     for name, seed in _SEEDERS.items():
         seed(_number(noise_seed, plan.name, rank, name, name == plan.probe.other_start))
-        _draw_from(name, 1)  # makes a Mersenne Twister fill its table; see seed_marks
+        _draw_from(name, 1)  # makes a Mersenne Twister fill its table; see seed_signature
 
 
-def seed_marks() -> tuple[int, int, int]:
+def seed_signature() -> tuple[int, int, int]:
     """Seeding a global generator changes these, and a few draws from it do not."""
     return torch.initial_seed(), int(numpy.random.get_state()[1][0]), random.getstate()[1][0]  # type: ignore[index]
 
@@ -43,10 +43,11 @@ def restore_generators(states: tuple[Any, Any, Any]) -> None:
 class Noise:
     def __init__(self, plan: Plan, rank: int, noise_seed: int) -> None:
         self.beside: Callable[[], object] | None = None
-        self._amount, self._stirred = plan.noise, plan.probe.other_draws
-        self._per_step = plan.noise * (2 + rank + _number(noise_seed, "step") % 4)
+        self._amount = 1 if callable(plan.noise) else plan.noise
+        self._stirred = plan.probe.other_draws
+        self._per_step = self._amount * (2 + rank + _number(noise_seed, "step") % 4)
         # Each resume draws less than the run before it, so none can land on its state by luck.
-        self._at_start = plan.noise * max(1, 64 + _number(noise_seed, "start") % 16 - 7 * plan.resumes)
+        self._at_start = self._amount * max(1, 64 + _number(noise_seed, "start") % 16 - 7 * plan.resumes)
 
     def start_up(self) -> None:
         self._draw(self._at_start)

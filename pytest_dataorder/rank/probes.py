@@ -7,16 +7,14 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy
 import torch
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from ..history import Facts, Touch
-
-if TYPE_CHECKING:
-    from .recorder import Recorder
+from ..model.history import Facts, ProbedPart
+from .recorder import Recorder
+from .torch_internals import LoaderIterator, before_each_iterator
 
 _MOST_PARTS = 500
 
@@ -39,13 +37,7 @@ class EpochDelivery:
         self._loop_epoch: int | None = None  # the standard loop knows its epoch; another loop's is inferred
         self._told: dict[int, tuple[object, object]] = {}  # by id: the part, which keeps the id taken, and its epoch
         self._delivering = False
-        start_iterator = _BaseDataLoaderIter.__init__
-
-        def deliver_and_start(iterator: Any, loader: Any) -> None:
-            self._deliver(loader)
-            start_iterator(iterator, loader)
-
-        _BaseDataLoaderIter.__init__ = deliver_and_start  # type: ignore[method-assign, assignment]
+        before_each_iterator(self._deliver)
         sys.setprofile(self._overhear)
 
     def enter(self, loader: Any, epoch: int) -> None:
@@ -68,9 +60,9 @@ class EpochDelivery:
             if part is not loader and callable(getattr(type(part), "set_epoch", None)):
                 part.set_epoch(epoch)
                 told = self._told.get(id(part), (part, None))[1]
-                touch = Touch(path, wrappers, told == epoch, None if told is None else str(told))
-                if touch not in recorder.facts.probed:
-                    recorder.facts.probed.append(touch)
+                probed = ProbedPart(path, wrappers, told == epoch, None if told is None else str(told))
+                if probed not in recorder.facts.probed:
+                    recorder.facts.probed.append(probed)
         self._delivering = False
 
 
@@ -82,7 +74,7 @@ def restore_own_generators(loader: Any, states: dict[str, Any], facts: Facts) ->
     for path, part, _ in _parts(loader):
         if path in states:
             _GENERATORS[type(part)][1](part, states[path])
-            facts.probed.append(Touch(path))
+            facts.probed.append(ProbedPart(path))
 
 
 def _parts(loader: Any) -> Iterator[tuple[str, Any, tuple[str, ...]]]:
@@ -99,7 +91,7 @@ def _parts(loader: Any) -> Iterator[tuple[str, Any, tuple[str, ...]]]:
             inside = [
                 (path if name == "base_dataloader" else f"{path}.{name}", item)
                 for name, item in getattr(part, "__dict__", {}).items()
-                if not isinstance(item, _BaseDataLoaderIter)
+                if not isinstance(item, LoaderIterator)
             ]
             if path != "loader" and not hasattr(part, "set_epoch"):
                 wrappers = (*wrappers, type(part).__name__)

@@ -16,8 +16,8 @@ import numpy
 from xxhash import xxh3_64_intdigest
 
 from ..errors import UsageError
-from ..history import Batch, Facts, plain_ids
-from ..journal import Journal, Orders, RunFolder
+from ..model.history import Batch, Facts, plain_ids
+from ..model.journal import Journal, RunConfig, RunFolder
 from .digest import digest_of
 from .noise import Noise
 from .sketch import Sketcher
@@ -30,17 +30,16 @@ class Stop(BaseException):
 
 
 class Recorder:
-    def __init__(self, orders: Orders, rank: int, folder: RunFolder, journal: Journal) -> None:
-        self.plan, self.rank, self.journal = orders.plan, rank, journal
-        self.noise = Noise(orders.plan, rank, orders.noise_seed)
+    def __init__(self, config: RunConfig, rank: int, folder: RunFolder, journal: Journal) -> None:
+        self.plan, self.rank, self.journal = config.plan, rank, journal
+        self.noise = Noise(config.plan, rank, config.noise_seed)
         self.facts = Facts(workers=0)
-        self.ids: Callable[[Any], Any] | None = None
         self.position = 0
         self.saving: int | None = None
         self.misuse: UsageError | None = None  # kept, in case the user's loop swallows it
-        self._folder = folder
+        self.folder = folder
         self._loader: Any = None
-        self._epoch_timeout = orders.epoch_timeout
+        self._epoch_timeout = config.epoch_timeout
         self._offers = 0
         self._label: int | None = None
         self._epochs = self._epoch_start = 0
@@ -53,8 +52,7 @@ class Recorder:
     @property
     def earlier(self) -> int:
         """Batches that this rank saw in the runs before this one."""
-        origin = self.plan.origin
-        return origin.positions[self.rank % len(origin.positions)] if origin else 0
+        return self.plan.start[self.rank % len(self.plan.start)]
 
     def in_own_process(self) -> bool:
         return os.getpid() == self._pid
@@ -88,7 +86,7 @@ class Recorder:
         if self._offers not in self.plan.saves:
             return None
         self.saving = self._offers
-        folder = self._folder.checkpoint(self._offers)
+        folder = self.folder.checkpoint(self._offers)
         folder.mkdir(exist_ok=True)
         return folder
 
@@ -118,7 +116,7 @@ class Recorder:
         if self.plan.probe.capture == (self.rank, self.position):
             self._capture(batch)
         digest, fields = digest_of(batch, self._sketchers[-1].see if self._sketchers else None)
-        ids = None if self.ids is None else self._ids_of(self.ids, batch)
+        ids = None if self.plan.ids is None else self._ids_of(self.plan.ids, batch)
         key = digest if ids is None else xxh3_64_intdigest(ascii(ids).encode()) >> 1
         self.journal.batch(epoch, digest, key, Batch(ids, fields))
         self.position += 1
@@ -144,7 +142,7 @@ class Recorder:
 
     def _look_for_workers(self) -> None:
         # Threads count only if the factory asked how many to start: a progress bar is a thread too.
-        threads = threading.active_count() > self._threads and self._folder.read_mark("workers").exists()
+        threads = threading.active_count() > self._threads and self.folder.read_flag("workers").exists()
         if self.facts.workers == 0 and (self._forked or threads or multiprocessing.active_children()):
             self.facts.workers = None
 
@@ -156,7 +154,7 @@ class Recorder:
                 numbers.setdefault(field, []).append(array.ravel())
 
         digest_of(batch, keep)
-        self._folder.captured.write_bytes(pickle.dumps({name: numpy.concatenate(n) for name, n in numbers.items()}))
+        self.folder.captured.write_bytes(pickle.dumps({name: numpy.concatenate(n) for name, n in numbers.items()}))
 
     def _refuse_endless(self) -> None:
         if self.plan.most_batches is not None:

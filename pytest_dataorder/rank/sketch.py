@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 from xxhash import xxh3_64_intdigest
 
-from ..history import SKETCH_SIZE, Sketch
+from ..model.history import SKETCH_SIZE, Sketch
 
 _ROW_BYTES = 1024  # of a longer row only the middle is read, which keeps recording fast
 _MOST_ROWS = 4096

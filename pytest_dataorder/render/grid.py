@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..options import CHECKS
+from ..checks import CHECKS
+from ..engine.parsing import SEARCH
 
 WORDS = {"passed": "ok", "failed": "FAIL", "known": "known", "skipped": "-", "inconclusive": "UNSURE"}
 _LONGEST_NAME = 70
@@ -12,13 +13,13 @@ CellDict = Mapping[str, Any]
 
 
 def columns(cells: Sequence[CellDict]) -> list[str]:
-    return [name for name in (*CHECKS, "search") if any(name in cell["results"] for cell in cells)]
+    return [name for name in (*CHECKS, SEARCH) if any(name in cell["results"] for cell in cells)]
 
 
 def label(cell: CellDict) -> str:
     """One test can check several cells, and then its id names none of them."""
     layout = f"ranks{cell['ranks']}-workers{cell['workers']}"
-    return str(cell["nodeid"]) + ("" if layout in cell["nodeid"] or "search" in cell["results"] else f" ({layout})")
+    return str(cell["nodeid"]) + ("" if layout in cell["nodeid"] or SEARCH in cell["results"] else f" ({layout})")
 
 
 def grid(cells: Sequence[CellDict]) -> list[str]:
@@ -38,7 +39,7 @@ def notes(cells: Sequence[CellDict]) -> list[str]:
     """What a pass did not cover, and where files were kept."""
     lines = []
     for cell in cells:
-        for name in ("sweep", "search", "lock"):
+        for name in (*(name for name, kind in CHECKS.items() if kind.announces_pass), SEARCH):
             if (result := cell["results"].get(name)) and result["status"] == "passed" and result["message"]:
                 lines.append(f"{label(cell)}: {name}: {result['message']}")
         if cell["kept"]:

@@ -3,7 +3,8 @@
 import textwrap
 from collections.abc import Callable
 
-from ..report import CellReport, Result, alike
+from ..model.report import CellReport, alike
+from ..model.results import Result
 from ..words import listed
 from .timeline import timeline
 

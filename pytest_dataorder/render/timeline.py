@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
 
-from ..report import Span, Trace
+from ..model.results import Span, Trace
 
 _WIDTH = 72
 _MOST_EPOCHS = 6

@@ -2,7 +2,7 @@
 
 import random
 
-from loaders import Loader, own_ids
+from loaders import NO_BOUNDARY, Loader, own_ids
 
 
 class DropsItsBuffer(Loader):
@@ -36,5 +36,5 @@ def test_the_order_may_differ_and_no_sample_may_be_lost(faults):
 
 def test_a_loss_under_a_step_count(faults):
     options = {"ids": own_ids, "steps": 20, "arguments": {"size": 400}}
-    assert faults(DropsItsBuffer, allow={"lost": 4}, **options) == {}
+    assert faults(DropsItsBuffer, allow={"lost": 4}, **options) == NO_BOUNDARY
     assert faults(DropsItsBuffer, allow={"repeated": 4}, checks="mid-epoch-0", **options) == {"mid-epoch-0": "skipped"}

@@ -4,7 +4,7 @@ import itertools
 import threading
 
 import pytest
-from loaders import Loader, Restarting, own_loop
+from loaders import NOTHING_TO_SHARE, Loader, Restarting, own_loop
 from torch.utils.data import DataLoader
 
 import pytest_dataorder as dataorder
@@ -69,8 +69,9 @@ def test_a_point_without_an_offer_is_inconclusive_unless_skipped(faults):
     def train(job):
         own_loop(job, offers=lambda epoch, step: step == 0)
 
-    assert faults(train) == {"mid-epoch-0": "inconclusive", "mid-epoch-n": "inconclusive"}
-    assert faults(train, skip=["mid-epoch-0", "mid-epoch-n"]) == {}
+    not_run = {**NOTHING_TO_SHARE, "twice": "not run"}
+    assert faults(train) == {"mid-epoch-0": "inconclusive", "mid-epoch-n": "inconclusive", **not_run}
+    assert faults(train, skip=["mid-epoch-0", "mid-epoch-n"]) == not_run
 
 
 def test_a_rank_that_never_reaches_the_offer(results):
@@ -102,7 +103,7 @@ def test_a_save_that_fails_at_one_point_fails_only_that_check(faults):
         def state_dict(self):
             return {**super().state_dict(), "ratio": 1 / (8 - self.step)}
 
-    assert faults(Broken) == {"last-batch": "unsaveable"}
+    assert faults(Broken) == {"last-batch": "unsaveable", **NOTHING_TO_SHARE}
 
 
 def test_a_save_that_fails_only_after_a_resume_fails_twice(faults):
@@ -110,7 +111,7 @@ def test_a_save_that_fails_only_after_a_resume_fails_twice(faults):
         def state_dict(self):
             return threading.Lock() if self.job.resume_from else super().state_dict()
 
-    assert faults(Broken) == {"twice": "unsaveable"}
+    assert faults(Broken) == {"twice": "unsaveable", **NOTHING_TO_SHARE}
 
 
 def test_what_cannot_be_pickled_is_named(check_resume):

@@ -12,7 +12,7 @@ import psutil
 import pytest
 import torch
 import torch.distributed as dist
-from loaders import Loader, Restarting, own_ids, own_loop, shuffled
+from loaders import NO_BOUNDARY, NOTHING_TO_SHARE, Loader, Restarting, own_ids, own_loop, shuffled
 
 import pytest_dataorder as dataorder
 
@@ -73,7 +73,7 @@ def test_a_batch_is_hashed_before_the_loader_reuses_its_buffer(faults):
         buffer = torch.zeros(4)
         return lambda job: kind(job, collate=lambda ids: buffer.copy_(torch.tensor(ids)))
 
-    assert faults(reusing(Loader)) == {}
+    assert faults(reusing(Loader)) == NOTHING_TO_SHARE
     assert faults(reusing(Restarting), checks="mid-epoch-0") == {"mid-epoch-0": "restarted"}
 
 
@@ -84,7 +84,7 @@ def test_runs_that_disturb_each_other_side_by_side_are_confirmed_alone(faults, t
         time.sleep(0.1)
         return Loader(job)
 
-    assert faults(train) == {}
+    assert faults(train) == NOTHING_TO_SHARE
 
 
 class Endless(Loader):
@@ -100,7 +100,8 @@ def test_an_endless_loader_under_steps(results, faults):
     assert {name for name, result in found.items() if result.status != "passed"} == {"last-batch", "epoch-end"}
     assert "ids were not compared" in found["partition"].message
     broken = faults(lambda job: Endless(job, load_state_dict=lambda state: None), steps=20)
-    assert broken == {"mid-epoch-0": "restarted", "mid-epoch-n": "restarted"}
+    not_run = {**NO_BOUNDARY, **NOTHING_TO_SHARE, "twice": "not run"}
+    assert broken == {"mid-epoch-0": "restarted", "mid-epoch-n": "restarted", **not_run}
 
 
 @pytest.mark.parametrize(("convention", "passes"), [("next", True), ("same", False)])

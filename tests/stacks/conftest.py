@@ -6,6 +6,10 @@ def pytest_addoption(parser):
     parser.addoption("--record", action="store_true", help="confirm the verdicts without the plugin, and store them")
 
 
+def pytest_ignore_collect(collection_path, config):
+    return (collection_path.name == "test_containment.py" and "lightning" not in config.getoption("stacks")) or None
+
+
 def pytest_generate_tests(metafunc):
     stacks = metafunc.config.getoption("stacks").split(",")
     assert all(map(setups_of, stacks))  # a missing library is an error, not a skip

@@ -1,8 +1,8 @@
 import pytest
 from histories import stream
 
-from pytest_dataorder.checks.allowance import measure
-from pytest_dataorder.options import Allow
+from pytest_dataorder.compare.allowance import measure
+from pytest_dataorder.model.options import Allow
 
 REFERENCE = stream([[(sample,) for sample in range(10)]])
 

@@ -1,16 +1,21 @@
 import pytest
 from histories import distinct_epochs, stream
 
-from pytest_dataorder.checks import cuts
-from pytest_dataorder.engine.sweep import in_ranges
-from pytest_dataorder.history import Cut
+from pytest_dataorder.checks.sweep import in_ranges
+from pytest_dataorder.compare import cuts
+from pytest_dataorder.model.history import Cut
+from pytest_dataorder.planning.points import Point
+from pytest_dataorder.planning.runs import Blocked
 
 
 def points(made):
-    return [
-        cuts.cut_of(made, offer) if isinstance(offer, int) else offer.status
-        for offer in cuts.choose_points(made).values()
-    ]
+    def place(point):
+        try:
+            return cuts.cut_of(made, point.offer_in(made))
+        except Blocked as blocked:
+            return blocked.result.status
+
+    return [place(point) for point in Point]
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,12 @@ import re
 import numpy
 import pytest
 
+from pytest_dataorder.checks import selected
+from pytest_dataorder.engine.parsing import parse_options
+from pytest_dataorder.engine.search.scenario import pin
 from pytest_dataorder.errors import UsageError
-from pytest_dataorder.parsing import parse_options
+from pytest_dataorder.model.options import RankOptions
+from pytest_dataorder.model.parsers import parsers_of, pinned_in
 
 
 @pytest.mark.parametrize(
@@ -40,5 +44,15 @@ def test_the_matrix_is_the_product():
 
 
 def test_default_stands_for_the_default_checks():
-    wanted = parse_options({"checks": ["default", "lock"], "skip": "variety"}).wanted
+    wanted = tuple(check.name for check in selected(parse_options({"checks": ["default", "lock"], "skip": "variety"})))
     assert wanted == ("mid-epoch-0", "mid-epoch-n", "last-batch", "epoch-end", "twice", "repeat", "partition", "lock")
+
+
+def test_a_pin_repeats_what_describes_the_job_and_not_what_selects_checks():
+    assert set(pinned_in(RankOptions)) == set(parsers_of(RankOptions))
+    given = {"ranks": 2, "epochs": 4, "ids": len, "reseed": False, "samples": 9, "skip": "twice", "max_cuts": 5}
+    options = parse_options({**given, "checks": "partition", "cuts": [(0, 1)]})
+    assert pin(options.cells()[0], selected(options)[0]) == (
+        "@dataorder.resume_matrix(ranks=2, workers=0, seed=0, noise=1, cuts=[(0, 1)], checks=['partition'], "
+        "epochs=4, ids=len, reseed=False, samples=9)"
+    )

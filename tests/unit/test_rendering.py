@@ -7,12 +7,13 @@ import pytest
 from histories import distinct_epochs, history, stream
 from PIL import Image
 
-from pytest_dataorder.checks.resume import continues
-from pytest_dataorder.history import Batch, Stream
-from pytest_dataorder.options import Allow
+from pytest_dataorder.compare.resume import continues
+from pytest_dataorder.model.history import Batch, Stream
+from pytest_dataorder.model.options import Allow
+from pytest_dataorder.model.report import CellReport
+from pytest_dataorder.model.results import failed
 from pytest_dataorder.render.documents import as_html
 from pytest_dataorder.render.terminal import explain
-from pytest_dataorder.report import CellReport, failed
 
 EPOCHS = distinct_epochs(3, 8)
 FLAT = [batch for epoch in EPOCHS for batch in epoch]

@@ -4,9 +4,9 @@ from histories import history, stream
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_dataorder.checks.resume import continues
-from pytest_dataorder.checks.symptoms import classify
-from pytest_dataorder.options import Allow
+from pytest_dataorder.compare.resume import continues
+from pytest_dataorder.compare.symptoms import classify
+from pytest_dataorder.model.options import Allow
 
 
 @st.composite

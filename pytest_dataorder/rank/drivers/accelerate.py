@@ -5,12 +5,13 @@ from typing import Any
 
 from accelerate.data_loader import DataLoaderAdapter, skip_first_batches
 
-from .base import Driver, Replay, Stateful
+from .iterables import Stateful
+from .loop import LoaderDriver
 
 
-def driver_for(loader: Any) -> Driver:
+def driver_for(loader: Any) -> LoaderDriver | None:
     if not isinstance(loader, DataLoaderAdapter):  # one of its samplers or datasets
-        return Replay(loader)
+        return None
     return Restoring(loader) if loader.use_stateful_dataloader else Skipping(loader)
 
 
@@ -19,7 +20,7 @@ class Restoring(Stateful):
     after_last_batch = "next"
 
 
-class Skipping(Driver):
+class Skipping(LoaderDriver):
     name = "accelerate skip_first_batches"
     after_last_batch = "next"
 

@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from .base import Driver
+from .base import comes_from
+from .loop import LoaderDriver
 
 
-def driver_for(loader: Any) -> Driver:
-    return Grain(loader)
+def driver_for(loader: Any) -> LoaderDriver | None:
+    return Grain(loader) if comes_from(loader, "grain") else None
 
 
-class Grain(Driver):
+class Grain(LoaderDriver):
     name = "grain"
     _iterator: Any = None  # None between epochs
 

@@ -2,43 +2,83 @@
 
 from __future__ import annotations
 
+import os
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...errors import UsageError
-
-if TYPE_CHECKING:
-    from ..job import Job
-    from ..recorder import Recorder
+from ..containment.files import Diversion
+from ..containment.services import is_from_tracker, no_uploads
+from ..job import Job
+from ..recorder import Recorder
+from .base import Driver, Rank, comes_from
 
 _FILE = "lightning.ckpt"
 
 
-def fit(package: str, made: Any, recorder: Recorder, job: Job) -> None:
+def driver_for(made: Any) -> Driver:
     if not isinstance(made, tuple | list) or len(made) not in (2, 3):
         raise UsageError("for Lightning, return (trainer, module) or (trainer, module, datamodule)")
-    trainer, *fitted = made
-    if trainer.world_size != job.world_size:
-        raise UsageError(
-            f"the cell has {job.world_size} rank(s) and the Lightning trainer {trainer.world_size}: "
-            "pass accelerator='cpu', devices=job.world_size, or set ranks="
-        )
-    if type(trainer.strategy.launcher).__name__ == "_MultiProcessingLauncher" or (
-        getattr(trainer.strategy, "_start_method", "popen") != "popen"
-    ):
-        raise UsageError("this Lightning strategy starts its own processes, and the ranks exist already: use 'ddp'")
-    recorder.facts.driver = "lightning"
-    recorder.facts.step_bound = trainer.max_steps > 0 or job.steps is not None
-    if trainer.max_epochs is None and not recorder.facts.step_bound:
-        trainer.fit_loop.max_epochs = recorder.plan.epochs  # Lightning would run a thousand
-    # Logs and the trainer's own checkpoints would pile up in the project, or be uploaded.
-    trainer._default_root_dir = str(job.dir)
-    trainer.loggers = [import_module(f"{package}.loggers.logger").DummyLogger() for _ in trainer.loggers[:1]]
-    # A Checkpoint callback is called when ModelCheckpoint is: after all the others.
-    callback = type("DataOrderCheckpoint", (_Offers, import_module(f"{package}.callbacks").Checkpoint), {})
-    trainer.callbacks.append(callback(recorder, job))
-    recorder.noise.start_up()
-    trainer.fit(*fitted, ckpt_path=job.resume_from and job.resume_from / _FILE)
+    return Lightning(*made)
+
+
+class Lightning(Driver):
+    name = "lightning"
+
+    def __init__(self, trainer: Any, *fitted: Any) -> None:
+        self._trainer, self._fitted = trainer, fitted
+        self._package = "lightning.pytorch" if comes_from(trainer, "lightning.pytorch") else "pytorch_lightning"
+
+    def run(self, rank: Rank) -> None:
+        trainer, job, recorder = self._trainer, rank.job, rank.recorder
+        self._refuse_other_ranks(job)
+        recorder.facts.step_bound = trainer.max_steps > 0 or job.steps is not None
+        if trainer.max_epochs is None and not recorder.facts.step_bound:
+            trainer.fit_loop.max_epochs = recorder.plan.epochs  # Lightning would run a thousand
+        diversion = Diversion(recorder.folder)
+        self._replace_loggers(job)
+        self._divert_checkpoints(job, diversion)
+        # A Checkpoint callback is called when ModelCheckpoint is: after all the others.
+        checkpoint = import_module(f"{self._package}.callbacks").Checkpoint
+        trainer.callbacks.append(type("DataOrderCheckpoint", (_Offers, checkpoint), {})(recorder, job))
+        recorder.noise.start_up()
+        with diversion.in_force(), no_uploads():
+            trainer.fit(*self._fitted, ckpt_path=job.resume_from and job.resume_from / _FILE)
+
+    def _refuse_other_ranks(self, job: Job) -> None:
+        trainer = self._trainer
+        if trainer.world_size != job.world_size:
+            raise UsageError(
+                f"the cell has {job.world_size} rank(s) and the Lightning trainer {trainer.world_size}: "
+                "pass accelerator='cpu', devices=job.world_size, or set ranks="
+            )
+        if type(trainer.strategy.launcher).__name__ == "_MultiProcessingLauncher" or (
+            getattr(trainer.strategy, "_start_method", "popen") != "popen"
+        ):
+            raise UsageError("this Lightning strategy starts its own processes, and the ranks exist already: use 'ddp'")
+
+    def _replace_loggers(self, job: Job) -> None:
+        dummy = import_module(f"{self._package}.loggers.logger").DummyLogger
+        silent = type("SilentLogger", (dummy,), {"save_dir": str(job.dir), "log_dir": str(job.dir)})
+        self._trainer.loggers = [silent() for _ in self._trainer.loggers]
+
+    def _divert_checkpoints(self, job: Job, diversion: Diversion) -> None:
+        """By their paths, since a diversion does not see what goes to an object store."""
+        trainer, connector = self._trainer, self._trainer._callback_connector
+        attach, save = connector._attach_model_callbacks, trainer.save_checkpoint
+
+        def attach_and_divert() -> None:
+            attach()  # only now are the module's own callbacks there
+            trainer.callbacks = [each for each in trainer.callbacks if not is_from_tracker(type(each))]
+            for writer in (*trainer.callbacks, trainer.profiler):
+                if isinstance(folder := vars(writer).get("dirpath"), str | os.PathLike):
+                    writer.dirpath = type(folder)(diversion.place_for(folder))  # type: ignore[call-arg]
+
+        def save_diverted(filepath: Any, *args: Any, **kwargs: Any) -> None:
+            save(diversion.place_for(filepath), *args, **kwargs)
+
+        trainer._default_root_dir = str(job.dir)
+        connector._attach_model_callbacks, trainer.save_checkpoint = attach_and_divert, save_diverted
 
 
 class _Offers:

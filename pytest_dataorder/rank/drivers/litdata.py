@@ -5,10 +5,11 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from ...errors import UsageError
-from .base import Driver, Stateful
+from .iterables import Stateful
+from .loop import LoaderDriver
 
 
-def driver_for(loader: Any) -> Driver:
+def driver_for(loader: Any) -> LoaderDriver:
     if not isinstance(loader, DataLoader):
         raise UsageError("a litdata dataset keeps no position of its own: return it inside a StreamingDataLoader")
     return Streaming(loader)

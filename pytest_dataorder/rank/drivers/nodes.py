@@ -4,10 +4,13 @@ from typing import Any
 
 from torchdata.nodes import Loader
 
-from .base import Driver, Stateful
+from .iterables import Stateful
+from .loop import LoaderDriver
 
 
-def driver_for(loader: Any) -> Driver:
+def driver_for(loader: Any) -> LoaderDriver | None:
+    if isinstance(loader, tuple | list):
+        return None
     return Nodes(loader if isinstance(loader, Loader) else Loader(loader))
 
 

@@ -3,31 +3,44 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch.distributed as dist
-from transformers import TrainerCallback
+from transformers import Trainer, TrainerCallback
 
-if TYPE_CHECKING:
-    from ..job import Job
-    from ..recorder import Recorder
+from ..containment.files import Diversion
+from ..containment.services import no_uploads
+from ..job import Job
+from ..recorder import Recorder
+from .base import Driver, Rank
 
 
-def train(trainer: Any, recorder: Recorder, job: Job) -> None:
-    recorder.facts.driver = "transformers"
-    recorder.facts.step_bound = trainer.args.max_steps > 0 or job.steps is not None
-    trainer.args.output_dir = str(job.dir)  # its own checkpoints would pile up, and runs would share them
-    offers = _Offers(recorder, job)
-    trainer.add_callback(offers)
-    training_step = trainer.training_step
+def driver_for(made: Any) -> Driver | None:
+    return Transformers(made) if isinstance(made, Trainer) else None
 
-    def record_and_step(model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        recorder.record(inputs, offers.epoch)  # callbacks never see the batch
-        return training_step(model, inputs, *args, **kwargs)
 
-    trainer.training_step = record_and_step
-    recorder.noise.start_up()
-    trainer.train(resume_from_checkpoint=job.resume_from and str(job.resume_from))
+class Transformers(Driver):
+    name = "transformers"
+
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = trainer
+
+    def run(self, rank: Rank) -> None:
+        trainer, job, recorder = self._trainer, rank.job, rank.recorder
+        recorder.facts.step_bound = trainer.args.max_steps > 0 or job.steps is not None
+        trainer.args.output_dir, trainer.args.push_to_hub, trainer.args.report_to = str(job.dir), False, []
+        offers = _Offers(recorder, job)
+        trainer.add_callback(offers)
+        training_step = trainer.training_step
+
+        def record_and_step(model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+            recorder.record(inputs, offers.epoch)  # callbacks never see the batch
+            return training_step(model, inputs, *args, **kwargs)
+
+        trainer.training_step = record_and_step
+        recorder.noise.start_up()
+        with Diversion(recorder.folder).in_force(), no_uploads():
+            trainer.train(resume_from_checkpoint=job.resume_from and str(job.resume_from))
 
 
 class _Offers(TrainerCallback):  # type: ignore[misc]

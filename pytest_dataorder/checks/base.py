@@ -1,0 +1,66 @@
+"""What a check is."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ..model.history import Cut, Stream
+from ..model.options import Options
+from ..model.plan import Plan
+from ..model.results import Result
+from ..planning.resuming import look_one_epoch_further
+from ..planning.trial import Needs, Trial
+
+
+@dataclass(frozen=True)
+class Check(ABC):
+    """A subclass needs a `name` and `judge`. Its dataclass fields, declared with `option`, are its options."""
+
+    name: ClassVar[str]
+    default: ClassVar[bool] = False
+    in_search: ClassVar[bool] = False  # each scenario of a search runs it, if it is selected
+    announces_pass: ClassVar[bool] = False  # the headline of a pass is printed below the grid
+    needs: ClassVar[Needs] = Needs()
+
+    @abstractmethod
+    def judge(self, trial: Trial) -> Result:
+        """Asks `trial.runs` for the runs that it needs, and compares their histories."""
+
+    def waves(self, trial: Trial) -> Iterator[Sequence[Plan]]:
+        """Runs that `judge` will ask for, to be started beside those of other checks, one wave after another."""
+        return iter(())
+
+    def explain(self, trial: Trial, failure: Result) -> Result:
+        """Spends more runs on naming a failure. Experiments do without."""
+        return failure
+
+    def for_experiments(self, failure: Result) -> Check | None:
+        """The check that the search for causes reruns."""
+        return self
+
+    def avoid(self, stream: Stream, chain: list[Cut]) -> list[Cut]:
+        """If the user has excused this check: the cuts of a drawn chain that would not find its failure again."""
+        return chain
+
+    def is_implied(self, options: Options) -> bool:
+        """Whether the options turn it on without its being named."""
+        return False
+
+    def lacks(self, options: Options) -> str | None:
+        """Why it cannot run under these options."""
+        return None
+
+    def validate(self, options: Options) -> None:  # noqa: B027 (most checks have nothing to refuse)
+        """Raises `UsageError` for options that contradict each other."""
+
+
+class ResumeCheck(Check):
+    """A check whose failures are those of one resumed run."""
+
+    needs = Needs(offers=True)
+
+    def explain(self, trial: Trial, failure: Result) -> Result:
+        return look_one_epoch_further(trial, failure)

@@ -1,0 +1,45 @@
+"""One resume at each of the four points must continue the reference."""
+
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
+
+from ..model.history import Cut, Stream
+from ..model.plan import Plan
+from ..model.results import Result
+from ..planning.points import Point, point_of
+from ..planning.resuming import point_plan, resume_at
+from ..planning.trial import Needs, Trial
+from .base import ResumeCheck
+
+
+class _AtPoint(ResumeCheck):
+    default = True
+    point: ClassVar[Point]
+
+    def __init_subclass__(cls) -> None:
+        cls.name, cls.needs = cls.point.value, Needs(offers=True, points=frozenset({cls.point}))
+
+    def waves(self, trial: Trial) -> Iterator[Sequence[Plan]]:
+        yield [point_plan(trial, self.point)]
+
+    def judge(self, trial: Trial) -> Result:
+        return resume_at(trial, self.point).result
+
+    def avoid(self, stream: Stream, chain: list[Cut]) -> list[Cut]:
+        return [cut for cut in chain if point_of(stream, cut) is not self.point]
+
+
+class MidEpoch0(_AtPoint):
+    point = Point.MID_EPOCH_0
+
+
+class MidEpochN(_AtPoint):
+    point = Point.MID_EPOCH_N
+
+
+class LastBatch(_AtPoint):
+    point = Point.LAST_BATCH
+
+
+class EpochEnd(_AtPoint):
+    point = Point.EPOCH_END

@@ -1,0 +1,119 @@
+"""A resume from every offer must continue the reference."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from ..compare import cuts, resume
+from ..model.history import Cut, Stream
+from ..model.parsers import number, option
+from ..model.plan import Plan
+from ..model.results import Result, inconclusive, passed
+from ..planning.resuming import follow_chain, look_one_epoch_further, resume_from, resume_plan, uninterrupted
+from ..planning.runs import Blocked
+from ..planning.trial import Needs, Trial
+from ..words import count, listed, numbered
+from .base import Check
+
+
+@dataclass(frozen=True)
+class Sweep(Check):
+    name = "sweep"
+    announces_pass = True
+    needs = Needs(offers=True)
+
+    max_cuts: int = option(200, number(1, 100_000))
+
+    def judge(self, trial: Trial) -> Result:
+        stream = trial.reference.history.streams[0]
+        offers = cuts.every_offer(stream)
+        chosen = cuts.boundaries_first(stream, offers, self.max_cuts)
+        if not chosen:
+            return inconclusive("no checkpoint is offered that has a batch after it")
+        scope = count(len(chosen), "cut")
+        if len(chosen) < len(offers):
+            scope += f", sampled from {len(offers):,} with the boundaries first (max_cuts={self.max_cuts})"
+
+        failures: dict[Cut, Result] = {}
+        for offer in _suspects(trial, chosen):
+            cut = cuts.cut_of(stream, offer)
+            if not (result := _with_one_save(trial, offer, cut)).ok:
+                failures[cut] = result
+                if result.symptom == "hang":
+                    scope += ", as far as the first hang"
+                    break
+        if not failures:
+            return passed(scope)
+        first = next((result for result in failures.values() if result.status == "failed"), None)
+        if first is None:
+            return next(iter(failures.values()))
+        first = look_one_epoch_further(trial, first)
+        ranges = in_ranges(stream, [cuts.cut_of(stream, offer) for offer in chosen], set(failures))
+        details = (f"{len(failures):,} of {scope}; the first:", first.headline, *first.details)
+        return replace(first, headline=f"resuming fails from {ranges}", details=details, summary=True)
+
+    def for_experiments(self, failure: Result) -> Check | None:
+        return _OneCut(failure.cut) if failure.cut else None
+
+
+@dataclass(frozen=True)
+class _OneCut(Check):
+    name = Sweep.name
+    needs = Sweep.needs
+
+    cut: Cut
+
+    def judge(self, trial: Trial) -> Result:
+        return follow_chain(trial, [self.cut])
+
+
+def _suspects(trial: Trial, offers: list[int]) -> list[int]:
+    """One reference serves all cuts but the one before the first batch, where saving often starts the loader early."""
+    shared = trial.saving(offer for offer in offers if offer)
+    history = trial.runs.run(shared)
+    if history.fault:
+        return offers
+    plans = {}
+    for offer in filter(None, offers):
+        with suppress(Blocked):
+            plans[offer] = resume_plan(trial, shared, offer)
+    trial.runs.run_all(plans.values())
+
+    def continues(plan: Plan) -> bool:
+        return resume.continues(history, plan.start, trial.runs.run(plan), trial.options.allow, "").ok
+
+    return [offer for offer in offers if offer not in plans or not continues(plans[offer])]
+
+
+def _with_one_save(trial: Trial, offer: int, cut: Cut) -> Result:
+    """From a reference that saves only here: another save may have disturbed the stream."""
+    try:
+        return resume_from(trial, uninterrupted(trial, trial.saving([offer])), offer, cut).result
+    except Blocked as blocked:
+        return replace(blocked.result, cut=cut)
+
+
+def in_ranges(stream: Stream, tried: list[Cut], failing: set[Cut]) -> str:
+    """Such as "steps 7 to 8 of every epoch"."""
+    if failing == set(tried) and len(tried) > 1:
+        return "every cut"
+    parts = ["a save before the first batch"] if (0, 0) in failing else []
+    steps = {cut.step for cut in failing if cut.step}
+    inside = [cut for cut in tried if cut.step]
+    everywhere = {
+        step
+        for step in steps
+        if len(alike := [cut for cut in inside if cut.step == step]) > 1 and failing.issuperset(alike)
+    }
+    if everywhere:
+        parts.append(f"{numbered('step', sorted(everywhere))} of every epoch")
+    for epoch in range(len(stream.epochs)):
+        if rest := sorted({cut.step for cut in failing if cut.epoch == epoch and cut.step} - everywhere):
+            parts.append(f"{numbered('step', rest)} of epoch {epoch}")
+    ends = [cut.epoch - 1 for cut in tried if cut.epoch and not cut.step]
+    if failed_ends := [epoch for epoch in ends if (epoch + 1, 0) in failing]:
+        parts.append(
+            f"the end of {'every epoch' if failed_ends == ends and len(ends) > 1 else numbered('epoch', failed_ends)}"
+        )
+    return listed(parts)

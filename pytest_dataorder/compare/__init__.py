@@ -1,0 +1,1 @@
+"""Pure functions of histories, which the checks share."""

@@ -1,0 +1,85 @@
+"""Says what differs between a stream and its reference."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from itertools import islice
+
+from ..model.history import Batch, Stream
+from ..words import clipped, count, listed, some
+
+
+def first_mismatch(rank: int, reference: Stream, position: int, other: Stream, at: int) -> list[str]:
+    epoch, step = reference.locate(position)
+    expected = reference.batches[position] if position < len(reference) else None
+    got = other.batches[at] if at < len(other) else None
+    where = f"first at rank {rank}, epoch {epoch}, step {step}:"
+    if expected is None or got is None:
+        return [f"{where}  expected {_batch(expected)}, got {_batch(got)}"]
+    if expected.ids != got.ids:
+        return [f"{where}  expected samples {some(expected.ids or ())}, got {some(got.ids or ())}"]
+    names = differing_fields(expected, got)
+    if not names:
+        return [f"{where}  the same values are arranged in another structure"]
+    same = [name for name in expected.fields if name not in names]
+    verdict = f"{_fields(names)} differ{'s' * (len(names) == 1)}"
+    lines = [f"{where}  {verdict}" + (f", and not {_fields(same)}" if same else "")]
+    for name in names[:2]:
+        lines += [f"  expected {_field(expected, name)}", f"  got      {_field(got, name)}"]
+    return lines
+
+
+def differing_fields(expected: Batch, got: Batch) -> list[str]:
+    digests = [{name: field.digest for name, field in batch.fields.items()} for batch in (expected, got)]
+    return [name for name in {**expected.fields, **got.fields} if digests[0].get(name) != digests[1].get(name)]
+
+
+def tally(references: Sequence[Stream], starts: Sequence[int], others: Sequence[Stream]) -> str | None:
+    """What was lost or came twice, over all ranks."""
+    with_ids = references[0].has_ids
+    balance: Counter[Hashable] = Counter()
+    for reference, cut, other in zip(references, starts, others, strict=True):
+        balance.update(other.ids() if with_ids else other.digests)
+        balance.subtract(reference.ids(cut) if with_ids else reference.digests[cut:])
+    lost, surplus = (-balance).total(), (+balance).total()
+    if with_ids:
+        if not lost and not surplus:
+            return "no sample is lost or seen twice"
+        return f"{count(lost, 'sample')} lost and {surplus:,} seen twice"
+    known = {digest for reference in references for digest in reference.digests}
+    foreign = sum(times for digest, times in (+balance).items() if digest not in known)
+    parts = {"never came": lost, "came twice": surplus - foreign, "unknown to the reference": foreign}
+    return ", ".join(f"{count(number, 'batch')} {what}" for what, number in parts.items() if number) or None
+
+
+def recovery(reference: Stream, position: int, other: Stream) -> str | None:
+    """Whether the epochs after the first wrong batch are right again. None if there are none."""
+    first = reference.locate(position)[0] + 1
+    if first >= len(reference.epochs):
+        return None
+    right = 0
+    for expected, got in zip(reversed(reference.digests), reversed(other.digests), strict=False):
+        if expected != got:
+            break
+        right += 1
+    for epoch, span in islice(enumerate(reference.epochs), first, None):
+        if len(reference) - span.start <= right:
+            return f"it recovers from epoch {epoch} on"
+    return "later epochs do not recover"
+
+
+def _batch(batch: Batch | None) -> str:
+    if batch is None:
+        return "the end of the run"
+    if batch.ids is not None:
+        return f"samples {some(batch.ids)}"
+    return _field(batch, next(iter(batch.fields))) if batch.fields else "an empty batch"
+
+
+def _fields(names: list[str]) -> str:
+    return f"field{'s' * (len(names) > 1)} " + listed((f"`{clipped(name, 40)}`" for name in names), 3)
+
+
+def _field(batch: Batch, name: str) -> str:
+    if name not in batch.fields:
+        return f"no `{name}`"
+    return f"{clipped(name, 40)} = {batch.fields[name].kind} {some(batch.fields[name].head)}"

@@ -1,0 +1,81 @@
+"""A resumed run must give the rest of the reference, on every rank."""
+
+from collections.abc import Sequence
+
+from ..model.history import History, Stream
+from ..model.options import Allow
+from ..model.results import Result, Trace, failed, passed
+from ..words import ranks_among
+from . import allowance, describe
+from .sanity import of_fault
+from .symptoms import classify, first_difference
+from .traces import trace
+
+_MOST_TRACES = 4
+
+
+def continues(
+    reference: History, starts: Sequence[int], resumed: History, allow: Allow, when: str, beyond: History | None = None
+) -> Result:
+    if fault := resumed.fault:
+        return of_fault(fault, resumed, when, starts[fault.rank], reference.streams[fault.rank])
+    hit = differing_ranks(reference, starts, resumed)
+    if not hit:
+        return passed()
+    notes = []
+    if allow != Allow():
+        use = allowance.measure(allow, reference.streams, starts, resumed.streams)
+        if use.within:
+            return passed(use.text)
+        notes.append(use.text)
+
+    rank = next(iter(hit))
+    expected, cut, got = reference.streams[rank], starts[rank], resumed.streams[rank]
+    departure = classify(expected, cut, got, beyond.streams[rank] if beyond else None)
+    assert departure is not None
+    position = cut + departure.at
+    epoch, step = expected.locate(position)
+    lost = None if departure.name == "values" else describe.tally(reference.streams, starts, resumed.streams)
+    if extent := "; ".join(filter(None, [lost, describe.recovery(expected, position, got)])):
+        notes.insert(0, extent)
+    verb, _, rest = departure.phrase.partition(" ")
+    phrase = departure.phrase if len(hit) > 1 else f"{verb}{'es' if verb == 'go' else 's'} {rest}"
+    return failed(
+        departure.name,
+        f"{when}, {ranks_among(sorted(hit), len(starts))} {phrase}",
+        *describe.first_mismatch(rank, expected, position, got, departure.at),
+        *notes,
+        rank=rank,
+        epoch=epoch,
+        step=step,
+        traces=traces(reference, starts, resumed, list(hit)),
+    )
+
+
+def differing_ranks(reference: History, starts: Sequence[int], other: History) -> dict[int, int]:
+    """Each rank that differs, with its first wrong batch. The earliest comes first."""
+    found = {
+        rank: first_difference(expected.digests[cut:], got.digests)
+        for rank, (expected, cut, got) in enumerate(zip(reference.streams, starts, other.streams, strict=True))
+    }
+    return dict(sorted(((rank, at) for rank, at in found.items() if at is not None), key=lambda pair: pair[1]))
+
+
+def traces(reference: History, starts: Sequence[int] | None, other: History, hit: list[int]) -> tuple[Trace, ...]:
+    """The first few ranks that are hit, and then others for contrast."""
+    shown = list(dict.fromkeys([*hit, *range(len(other.streams))]))[:_MOST_TRACES]
+    return tuple(
+        trace(rank, reference.streams[rank], starts[rank] if starts else None, other.streams[rank])
+        for rank in sorted(shown)
+    )
+
+
+def spliced(reference: History, starts: Sequence[int], resumed: History) -> History:
+    """What the job as a whole saw. After an inexact resume, the next one has to continue this."""
+    if not differing_ranks(reference, starts, resumed):
+        return reference
+    streams = []
+    for before, cut, after in zip(reference.streams, starts, resumed.streams, strict=True):
+        labels, digests, keys = ([*getattr(before, n)[:cut], *getattr(after, n)] for n in ("labels", "digests", "keys"))
+        streams.append(Stream(labels, digests, keys, [*before.batches[:cut], *after.batches], (), before.facts))
+    return History(streams)

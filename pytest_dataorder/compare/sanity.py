@@ -1,0 +1,57 @@
+"""Reasons why an uninterrupted run cannot support a verdict."""
+
+from ..model.history import OWN_LOOP, Fault, History, Stream
+from ..model.results import Result, failed, inconclusive
+from ..words import count
+
+
+def of_fault(fault: Fault, history: History, when: str, offset: int = 0, reference: Stream | None = None) -> Result:
+    """The result of a run that did not finish."""
+    if fault.kind == "misuse" or fault.kind == "skip":
+        return inconclusive(fault.headline, *fault.lines, rank=fault.rank)
+    stream = history.streams[fault.rank]
+    epoch, step = (stream if reference is None else reference).locate(offset + len(stream))
+    return failed(fault.kind, f"{when}, {fault.headline}", *fault.lines, rank=fault.rank, epoch=epoch, step=step)
+
+
+def nothing_to_check(history: History, *, workers: int, epochs: int, needs_offers: bool) -> Result | None:
+    streams, first = history.streams, history.streams[0]
+    own_loop = first.facts.driver == OWN_LOOP
+    if not len(first):
+        advice = (
+            "return the loader, or call job.record(batch, epoch=...) for each batch"
+            if own_loop
+            else "the loader is empty"
+        )
+        return inconclusive(f"nothing was recorded on rank 0: {advice}")
+    if short := _short_epoch(history, epochs):
+        return inconclusive(short)
+    if all(len(set(stream.digests)) <= 1 for stream in streams):
+        return inconclusive("all batches are equal, so any order would pass: use data whose samples differ")
+    if needs_offers and not first.offers and not first.facts.offered_at_start:
+        return inconclusive("no checkpoint was offered: call job.checkpoint(save) wherever the job could save")
+    if workers and all(stream.facts.workers == 0 for stream in streams):
+        return inconclusive(
+            f"the cell asks for {count(workers, 'worker')} and the loader has none: "
+            "pass job.workers to it, or set workers=0"
+        )
+    return None
+
+
+def _short_epoch(history: History, epochs: int) -> str | None:
+    first = history.streams[0]
+    sizes = [len(span) for span in first.epochs]
+    standard = first.facts.epochs_entered
+    if len(sizes) > 1 and not standard:
+        sizes.pop()  # a step count may end another loop anywhere
+    if 1 in sizes:
+        return f"epoch {sizes.index(1)} has one batch, so it cannot be cut: use more samples or smaller batches"
+    # An own loop shows its empty epochs only by going on offering after its last batch.
+    idle_offers = len(first.offers) > 2 and first.offers[-3] == len(first)
+    ran_dry = first.facts.driver == OWN_LOOP and "epochs" in history.read and idle_offers
+    if len(first.epochs) < (epochs if ran_dry else standard):
+        return (
+            f"only {len(first.epochs)} of {epochs} epochs had any batch: a generator or iterator is used up after one "
+            "pass; return a loader that starts over, or set steps= or epochs=1"
+        )
+    return None

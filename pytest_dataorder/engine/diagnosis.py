@@ -1,0 +1,66 @@
+"""Adds causes to failures, within a budget."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from ..checks.base import Check
+from ..compare.describe import differing_fields
+from ..model.plan import Plan, Probe
+from ..model.report import alike
+from ..model.results import Result
+from ..planning.trial import Trial
+from .experiments import EXPERIMENTS, Failure
+from .runs import CellRuns, OutOfBudget
+
+SECONDS = 30
+
+
+def diagnose(
+    checks: Sequence[Check], trial: Trial, runs: CellRuns, results: dict[str, Result], budget: int
+) -> dict[str, Result]:
+    """Of each group of checks that fail the same way, the first is diagnosed."""
+    runs = runs.within(budget, SECONDS)
+    trial, results = replace(trial, runs=runs), dict(results)
+    firsts = {name for name, *_ in alike(results)}
+    for check in [check for check in checks if check.name in firsts]:
+        result = results[check.name]
+        rerun = check.for_experiments(result)
+        if rerun is None or result.symptom in (None, "hang", "unsaveable"):
+            continue
+        causes, details = list[str](), list[str]()
+        try:
+            details += _largest_gaps(runs, result)
+            for experiment in EXPERIMENTS:
+                causes += experiment(Failure(trial, rerun, result))
+        except OutOfBudget:
+            details.append(f"(the search for causes stopped at its budget of {budget} runs or {SECONDS} s)")
+        results[check.name] = replace(result.with_details(*details), causes=tuple(causes))
+    return results
+
+
+def _largest_gaps(runs: CellRuns, result: Result) -> Iterator[str]:
+    """Histories hold no whole batches, so both runs are repeated to write out the first that differs."""
+    resumed, rank = result.plan, result.rank
+    if result.symptom != "values" or resumed is None or rank is None or result.epoch is None or result.step is None:
+        return
+    position = runs.run(resumed.first).streams[rank].epochs[result.epoch].start + result.step
+    expected = _captured(runs, resumed.first, rank, position)
+    got = _captured(runs, resumed, rank, position - resumed.start[rank])
+    for name in differing_fields(expected[0], got[0])[:2] if expected and got else ():
+        with suppress(KeyError, ValueError):  # no numbers, or another shape
+            gaps = abs(expected[1][name].astype(float) - got[1][name].reshape(expected[1][name].shape))
+            yield f"field `{name}` differs, largest gap {gaps[gaps == gaps].max():.3g}"
+
+
+def _captured(runs: CellRuns, plan: Plan, rank: int, position: int) -> Any:
+    """A batch and its numbers, provided that the repeated run had the very same batch."""
+    again = replace(plan, probe=Probe(capture=(rank, position)))
+    original, repeated = (runs.run(each).streams[rank] for each in (plan, again))
+    if original.digests[position : position + 1] != repeated.digests[position : position + 1]:
+        return None
+    return original.batches[position], pickle.loads(runs.finished[again].folder.captured.read_bytes())

@@ -1,0 +1,66 @@
+"""Fits a drawn scenario to the job at hand, and judges it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ...checks import configured
+from ...checks.base import Check
+from ...compare import cuts
+from ...model.options import Cell, Options
+from ...model.parsers import pinned_in
+from ...model.results import Result, skipped
+from ...planning.trial import Trial
+from ..judge import explained, judge
+from .source import source_of
+
+
+def judge_scenario(checks: Sequence[Check], trial: Trial) -> tuple[Trial, dict[str, Result]]:
+    """Stops at the first failure, which says how to pin it. A scenario that cannot be judged is skipped.
+
+    The first result is that of the check which follows the scenario's cuts.
+    """
+    options = trial.options
+    assert options.scenario is not None
+    leader = next(check for check in configured(options) if check.in_search and check.is_implied(options))
+    if trial.obstacle:
+        return trial, {leader.name: _concluded(trial, leader, trial.obstacle)}
+    stream = trial.scout.streams[0]
+    chain = cuts.fit_chain(stream, options.scenario.cuts)
+    # What the user has excused would be found again at once, and hide everything else.
+    for check in configured(options):
+        if check.name in options.excused:
+            chain = check.avoid(stream, chain)
+    if not chain:
+        return trial, {leader.name: skipped("no drawn cut has an offer with a batch after it")}
+    trial = replace(trial, cell=replace(trial.cell, options=replace(options, cuts=tuple(chain))))
+    results = {}
+    for check in (leader, *(check for check in checks if check.name not in (*options.excused, leader.name))):
+        results[check.name] = _concluded(trial, check, explained(check, trial, judge(check, trial)))
+        if results[check.name].status == "failed" or results[leader.name].status == "skipped":
+            break
+    return trial, results
+
+
+def _concluded(trial: Trial, check: Check, result: Result) -> Result:
+    if result.status == "inconclusive" and not trial.scout.fault:
+        return skipped(result.headline)
+    if result.ok:
+        return result
+    return replace(result.with_details("pin it by adding:", f"  {pin(trial.cell, check)}"), chain=trial.options.cuts)
+
+
+def pin(cell: Cell, check: Check) -> str:
+    """The marker that makes an ordinary cell of a scenario."""
+    options = cell.options
+    keywords: dict[str, object] = {"ranks": cell.ranks, "workers": cell.workers, "seed": options.seed}
+    if not callable(options.noise):
+        keywords["noise"] = options.noise
+    if options.cuts:
+        keywords |= {"cuts": [tuple(cut) for cut in options.cuts], "checks": [check.name]}
+    if options.arguments:
+        keywords["arguments"] = dict(options.arguments)
+    pinned = {*pinned_in(Options), *pinned_in(check)} - keywords.keys()
+    keywords |= {name: value for name, value in options.given.items() if name in pinned}
+    return f"@dataorder.resume_matrix({', '.join(f'{name}={source_of(value)}' for name, value in keywords.items())})"

@@ -1,0 +1,52 @@
+"""From a cell to its report: the one engine behind the marker, `check_resume` and `run`."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+
+from ..checks import selected
+from ..errors import Skip
+from ..model.options import Cell
+from ..model.report import CellReport
+from ..model.subject import Subject
+from ..planning.trial import Trial
+from .diagnosis import diagnose
+from .judge import judge_all, needs_of
+from .known import against_known
+from .runner import Runner
+from .runs import CellRuns
+from .search.scenario import judge_scenario
+from .session import Session
+
+
+def verify_cell(subject: Subject, cell: Cell, session: Session, nodeid: str) -> CellReport:
+    with Runner(subject, cell.options, session) as runner:
+        try:
+            report = _report(subject, cell, session, nodeid, runner, session.settings.diagnose)
+        finally:
+            session.show_output(runner.output)
+        return replace(report, kept=runner.keep()) if session.settings.keep else report
+
+
+def screen_cell(subject: Subject, cell: Cell, session: Session, nodeid: str) -> CellReport:
+    """For one of a search's many cells: finds no causes, and shows and keeps nothing."""
+    with Runner(subject, cell.options, session) as runner:
+        return _report(subject, cell, session, nodeid, runner, 0)
+
+
+def _report(subject: Subject, cell: Cell, session: Session, nodeid: str, runner: Runner, budget: int) -> CellReport:
+    started, runs, checks = time.monotonic(), CellRuns(runner.launch), selected(cell.options)
+    trial = Trial(subject, session.settings, cell, needs_of(checks), runs)
+    fault = trial.scout.fault
+    if fault and fault.kind == "skip":
+        raise Skip(fault.headline)
+    if cell.options.scenario:
+        trial, results = judge_scenario(checks, trial)
+    else:
+        results, runs = judge_all(checks, trial, runs)
+        results = {name: against_known(name, result, cell.options.known) for name, result in results.items()}
+    if budget and not trial.obstacle:
+        results = diagnose(checks, trial, runs, results, budget)
+    driver = None if fault else trial.scout.streams[0].facts.driver
+    return CellReport(nodeid, cell.ranks, cell.workers, round(time.monotonic() - started, 3), results, driver)

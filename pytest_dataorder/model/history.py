@@ -1,0 +1,158 @@
+"""What a run did: the only thing that the checks look at."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple
+
+from ..errors import UsageError
+
+SKETCH_SIZE = 256
+OWN_LOOP = "own loop"
+
+
+class Cut(NamedTuple):
+    """After `step` batches of `epoch`. Step 0 of a later epoch is the end of the one before it."""
+
+    epoch: int
+    step: int
+
+    def __str__(self) -> str:
+        if self.step:
+            return f"at step {self.step} of epoch {self.epoch}"
+        return f"at the end of epoch {self.epoch - 1}" if self.epoch else "before the first batch"
+
+
+class Field(NamedTuple):
+    digest: int
+    kind: str  # such as "int64[4]"
+    head: tuple[Any, ...]  # its first few values
+
+
+class Batch(NamedTuple):
+    ids: tuple[Hashable, ...] | None
+    fields: Mapping[str, Field]
+
+
+class Sketch(NamedTuple):
+    """The smallest hashes of a field's rows in one epoch: enough to tell whether two epochs share samples."""
+
+    rows: int
+    smallest: frozenset[int]
+
+
+class ProbedPart(NamedTuple):
+    """A part of a loader that a diagnosis reached."""
+
+    path: str
+    wrappers: tuple[str, ...] = ()  # the classes on the way to it that have no set_epoch
+    knew_epoch: bool = False
+    told: str | None = None  # the epoch that it had last been given
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why a run did not finish."""
+
+    kind: Literal["crash", "hang", "unsaveable", "overran", "misuse", "skip"]
+    rank: int
+    headline: str
+    lines: tuple[str, ...] = ()
+    offer: int | None = None
+
+
+@dataclass
+class Facts:
+    """What a rank learned about the job beside its batches."""
+
+    driver: str = OWN_LOOP
+    after_last_batch: str = "same"
+    epochs_entered: int = 0  # by the standard loop, which alone can see an empty epoch
+    workers: int | None = None  # None: some, but the loader does not say how many
+    drops_last: bool = False
+    step_bound: bool = False  # a step count ends the run, perhaps inside an epoch
+    offered_at_start: bool = False
+    saved: set[int] = field(default_factory=set)
+    sketches: list[dict[str, Sketch]] = field(default_factory=list)
+    probed: list[ProbedPart] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """One rank's batches, as columns. A position counts the batches before it."""
+
+    labels: Sequence[int]  # the epoch given to `record`
+    digests: Sequence[int]
+    keys: Sequence[int]  # a digest of the ids; without ids, of the batch
+    batches: Sequence[Batch]
+    offers: Sequence[int]  # the position of offer 1, 2, ...
+    facts: Facts = field(default_factory=Facts)
+
+    def __len__(self) -> int:
+        return len(self.digests)
+
+    @cached_property
+    def epochs(self) -> list[range]:
+        """The positions of each epoch. Epochs count from 0 in the order they came, whatever their labels."""
+        changes = [at for at, (before, label) in enumerate(pairwise(self.labels), 1) if before != label]
+        return [range(*ends) for ends in pairwise([0, *changes, len(self)])] if len(self) else []
+
+    @cached_property
+    def has_ids(self) -> bool:
+        return len(self) > 0 and self.batches[0].ids is not None
+
+    def locate(self, position: int) -> tuple[int, int]:
+        """The epoch and step of a batch. Positions past the end extend the last epoch."""
+        if not self.epochs:
+            return 0, position
+        epoch = bisect_right(self.epochs, position, key=lambda span: span.start) - 1
+        return epoch, position - self.epochs[epoch].start
+
+    def position_of(self, offer: int) -> int:
+        return self.offers[offer - 1] if offer else 0
+
+    def between(self, start: int = 0, stop: int | None = None) -> Iterable[Batch]:
+        return self.batches[start:stop]
+
+    def ids(self, start: int = 0, stop: int | None = None) -> Iterator[Hashable]:
+        return (sample for batch in self.between(start, stop) for sample in batch.ids or ())
+
+    @cached_property
+    def columns(self) -> dict[str, list[int | None]]:
+        """Each field's digest in every batch."""
+        columns: dict[str, list[int | None]] = {name: [] for name in (self.batches[0].fields if len(self) else ())}
+        for batch in self.batches:
+            for name, column in columns.items():
+                column.append(batch.fields[name].digest if name in batch.fields else None)
+        return columns
+
+
+@dataclass(frozen=True)
+class History:
+    streams: Sequence[Stream]
+    fault: Fault | None = None
+    read: frozenset[str] = frozenset()  # the attributes of `job` that the user's code looked at
+
+
+def plain_ids(ids: Any) -> tuple[Hashable, ...]:
+    """Sample ids as plain values, whatever container they came in."""
+    plain = _plain(sorted(ids) if isinstance(ids, set | frozenset) else ids)
+    return plain if isinstance(plain, tuple) else (plain,)
+
+
+def _plain(value: Any) -> Hashable:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if type(value) in (int, str, bytes, bool):
+        return value  # type: ignore[no-any-return]
+    if isinstance(value, float):
+        return float(value) if value == value else "nan"
+    if isinstance(value, Iterable) and not isinstance(value, Mapping | str | bytes):
+        return tuple(map(_plain, value))
+    if isinstance(value, str) or type(value).__module__.partition(".")[0] in ("pathlib", "uuid"):
+        return str(value)
+    raise UsageError(f"sample ids are numbers, strings, bytes or tuples of those, not {type(value).__name__}")

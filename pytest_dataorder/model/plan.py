@@ -1,0 +1,63 @@
+"""What one run is to do. Equal plans describe the same run, so they serve as cache keys."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .options import RankOptions
+
+GENERATORS = ("torch", "numpy", "random")
+
+
+@dataclass(frozen=True)
+class Probe:
+    """The one thing that a diagnosis changes inside the ranks."""
+
+    other_start: str | None = None  # this global generator starts from another seed
+    other_draws: str | None = None  # this global generator is drawn from more often
+    epoch_starts: tuple[tuple[int, int], ...] = ()  # (position, label): deliver set_epoch inside wrappers
+    keep_generators: bool = False
+    other_reentry: bool = False
+    one_hash_seed: bool = False
+    capture: tuple[int, int] | None = None  # (rank, position) of a batch to write out whole
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The checkpoint that a run resumes from."""
+
+    run: Plan
+    offer: int
+    positions: tuple[int, ...]  # batches that each rank had seen, over all earlier runs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan(RankOptions):
+    """Offers are numbered from 1 after a run's first batch; 0 is an offer before it."""
+
+    name: str  # also picks the state in which the global generators start
+    ranks: int
+    workers: int
+    other_hash_seed: bool = False
+    saves: frozenset[int] = frozenset()
+    origin: Origin | None = None
+    most_batches: int | None = None
+    sketch: bool = False
+    probe: Probe = Probe()
+
+    @property
+    def resumes(self) -> int:
+        return self.origin.run.resumes + 1 if self.origin else 0
+
+    @property
+    def first(self) -> Plan:
+        """The uninterrupted run that this one goes back to."""
+        return self.origin.run.first if self.origin else self
+
+    @property
+    def start(self) -> tuple[int, ...]:
+        """Batches that each rank of the run before had seen, over all earlier runs."""
+        return self.origin.positions if self.origin else (0,) * self.ranks
+
+    def hash_seed(self, rank: int) -> int:
+        return 0 if self.probe.one_hash_seed else (rank + self.other_hash_seed) % 2

@@ -1,0 +1,83 @@
+"""The verdict of one check."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, get_args
+
+from .history import Cut
+from .plan import Plan
+
+Status = Literal["passed", "failed", "known", "skipped", "inconclusive"]
+RunSymptom = Literal["crash", "hang", "unsaveable"]
+ResumeSymptom = Literal[
+    "values", "restarted", "wrong-epoch", "repeated", "skipped", "ended-early", "overran", "reshuffled"
+]
+RepeatSymptom = Literal["unseeded", "hash-seed", "save-disturbs"]
+SharingSymptom = Literal["uneven", "diverged", "overlap", "missing"]
+VarietySymptom = Literal["same-every-epoch", "seed-ignored", "cloned-rng", "shuffled"]
+Symptom = Literal[RunSymptom, ResumeSymptom, RepeatSymptom, SharingSymptom, VarietySymptom, "refused", "changed"]
+SYMPTOMS: tuple[Symptom, ...] = get_args(Symptom)
+Relation = Literal["same", "values", "epoch", "earlier", "later", "foreign", "missing"]
+
+
+class Span(NamedTuple):
+    """Consecutive batches of a stream that stand in one relation to the reference."""
+
+    start: int
+    length: int
+    relation: Relation
+    source: int | None  # where the reference has the first of them
+
+
+class Trace(NamedTuple):
+    """One rank's stream laid over its reference, for the timeline and the plot."""
+
+    rank: int
+    epoch_sizes: tuple[int, ...]
+    cut: int | None
+    spans: tuple[Span, ...]
+
+
+@dataclass(frozen=True)
+class Result:
+    status: Status
+    headline: str = ""
+    symptom: Symptom | None = None
+    rank: int | None = None
+    epoch: int | None = None
+    step: int | None = None
+    cut: Cut | None = None
+    chain: tuple[Cut, ...] = ()  # all cuts of a failing scenario
+    details: tuple[str, ...] = ()
+    causes: tuple[str, ...] = ()
+    traces: tuple[Trace, ...] = ()
+    plan: Plan | None = field(default=None, repr=False)  # of the run that was judged, if it is one run
+    summary: bool = False  # the headline covers several failures
+
+    @property
+    def ok(self) -> bool:
+        return self.status not in ("failed", "inconclusive")
+
+    @property
+    def message(self) -> str:
+        return "\n".join([self.headline, *self.details, *(f"cause  {cause}" for cause in self.causes)])
+
+    def with_details(self, *lines: str) -> Result:
+        return replace(self, details=(*self.details, *lines))
+
+
+def passed(headline: str = "", **more: Any) -> Result:
+    return Result("passed", headline, **more)
+
+
+def failed(symptom: Symptom | None, headline: str, *details: str, **more: Any) -> Result:
+    return Result("failed", headline, symptom, details=details, **more)
+
+
+def skipped(reason: str) -> Result:
+    return Result("skipped", reason)
+
+
+def inconclusive(reason: str, *details: str, **more: Any) -> Result:
+    return Result("inconclusive", reason, details=details, **more)

@@ -1,0 +1,61 @@
+"""The four kinds of place at which a stream is cut by default, and the offer that stands for each."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from enum import Enum
+
+from ..compare.cuts import offers_at
+from ..model.history import Cut, Stream
+from ..model.results import inconclusive, skipped
+from .runs import Blocked
+
+_OR_SKIP = "if the job never saves there, name this check in skip="
+
+
+class Point(Enum):
+    MID_EPOCH_0 = "mid-epoch-0"
+    MID_EPOCH_N = "mid-epoch-n"
+    LAST_BATCH = "last-batch"
+    EPOCH_END = "epoch-end"
+
+    def offer_in(self, stream: Stream) -> int:
+        if self in (Point.LAST_BATCH, Point.EPOCH_END):
+            return _after_epoch_1(stream)[0 if self is Point.LAST_BATCH else -1]
+        later = self is Point.MID_EPOCH_N
+        if len(stream.epochs) == 1:
+            return _nearest(stream, 0, max(1, (3 if later else 1) * len(stream) // 4))
+        return middle_of(stream, int(later))
+
+
+def point_of(stream: Stream, cut: Cut) -> Point | None:
+    """The point that is the same kind of place."""
+    if not cut.step:
+        return Point.EPOCH_END if cut.epoch else None
+    if cut.step == len(stream.epochs[cut.epoch]):
+        return Point.LAST_BATCH
+    return Point.MID_EPOCH_N if cut.epoch else Point.MID_EPOCH_0
+
+
+def middle_of(stream: Stream, epoch: int) -> int:
+    return _nearest(stream, epoch, (len(stream.epochs[epoch]) // 2) | 1)
+
+
+def _nearest(stream: Stream, epoch: int, step: int) -> int:
+    span = stream.epochs[epoch]
+    inside = range(bisect_right(stream.offers, span.start) + 1, bisect_left(stream.offers, span.stop) + 1)
+    if not inside:
+        advice = f"call job.checkpoint between two of its batches; {_OR_SKIP}"
+        raise Blocked(inconclusive(f"no checkpoint is offered inside epoch {epoch}", advice))
+    return min(inside, key=lambda offer: abs(stream.position_of(offer) - span.start - step))
+
+
+def _after_epoch_1(stream: Stream) -> range:
+    if len(stream.epochs) == 1:
+        raise Blocked(skipped("the stream has one epoch, so no boundary to cut at"))
+    if len(stream.epochs) == 2:
+        raise Blocked(inconclusive("no batch follows epoch 1, so a resume there shows nothing", "run 3 or more epochs"))
+    if offers := offers_at(stream, stream.epochs[1].stop):
+        return offers
+    advice = f"call job.checkpoint there; {_OR_SKIP}"
+    raise Blocked(inconclusive("no checkpoint is offered between epoch 1's last batch and epoch 2's first", advice))

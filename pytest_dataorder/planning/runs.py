@@ -1,0 +1,25 @@
+"""What a check may ask of the engine."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+from ..model.history import History
+from ..model.plan import Plan
+from ..model.results import Result
+
+
+class Runs(Protocol):
+    """Carries out plans, each at most once."""
+
+    def run(self, plan: Plan) -> History: ...
+
+    def run_all(self, plans: Iterable[Plan]) -> None:
+        """Side by side, as far as the machine has room."""
+
+
+class Blocked(Exception):
+    """A run that a check needs cannot be had. `result` says why, and becomes the check's result."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result.headline)
+        self.result = result

@@ -1,0 +1,152 @@
+"""A cell under test, and the two uninterrupted runs that all its checks share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from ..compare import cuts, sanity
+from ..model.history import History, Stream
+from ..model.options import Cell, Options
+from ..model.plan import Plan, Probe
+from ..model.results import Result, inconclusive
+from ..model.settings import Settings
+from ..model.subject import Subject
+from .points import Point, point_of
+from .runs import Blocked, Runs
+
+_REPLANS = 2
+UNINTERRUPTED = "in an uninterrupted run"
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What checks ask of the shared runs."""
+
+    offers: bool = False  # the job has to offer checkpoints
+    points: frozenset[Point] = frozenset()  # the reference has to save at these
+    samples: bool = False  # the scout has to tell samples apart, even without ids
+
+    def __or__(self, other: Needs) -> Needs:
+        return Needs(self.offers or other.offers, self.points | other.points, self.samples or other.samples)
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The uninterrupted run that saves."""
+
+    plan: Plan
+    history: History
+    unsaveable: Mapping[int, Result] = field(default_factory=dict)  # by offer
+    aimed: Mapping[Point, int] = field(default_factory=dict)
+
+    def offer_for(self, point: Point) -> int:
+        stream = self.history.streams[0]
+        offer = self.aimed.get(point) or point.offer_in(stream)
+        if offer in self.unsaveable:
+            raise Blocked(self.unsaveable[offer])
+        # An offer that is no longer the best for its point will do if it is still the same kind of cut.
+        fits = offer <= len(stream.offers) and point_of(stream, cuts.cut_of(stream, offer)) is point
+        if point in self.aimed and (fits or offer == _aim([point], stream).get(point)):
+            return offer
+        reason = "the number of batches changes from run to run, so this point cannot be aimed at: seed the loader"
+        raise Blocked(inconclusive(reason))
+
+
+@dataclass(frozen=True)
+class Trial:
+    subject: Subject
+    settings: Settings
+    cell: Cell
+    needs: Needs
+    runs: Runs
+    probe: Probe = field(default_factory=Probe)
+    guide: History | None = None  # shows where the offers are, in place of a scout of this trial's own
+
+    @property
+    def options(self) -> Options:
+        return self.cell.options
+
+    def fresh(self, name: str, **changes: Any) -> Plan:
+        """An uninterrupted run. What only acts on a resume is left out, so that experiments on it share this run."""
+        values = {**self.options.for_ranks(functions=False), "restore_rng": False}
+        probe = replace(self.probe, other_reentry=False)
+        plan = Plan(name=name, ranks=self.cell.ranks, workers=self.cell.workers, probe=probe, **values)
+        return replace(plan, **changes)
+
+    def saving(self, offers: Iterable[int]) -> Plan:
+        return self.fresh("reference", saves=frozenset(offers))
+
+    def finished(self, plan: Plan, when: str = UNINTERRUPTED) -> History:
+        """The history of a run that has to reach its end."""
+        history = self.runs.run(plan)
+        if history.fault:
+            raise Blocked(replace(sanity.of_fault(history.fault, history, when), plan=plan))
+        return history
+
+    @property
+    def scout_plan(self) -> Plan:
+        """The run that never saves. It goes first, and shows where the offers are. Users know it by its check."""
+        return self.fresh("repeat", other_hash_seed=True, sketch=self.options.ids is None and self.needs.samples)
+
+    @property
+    def scout(self) -> History:
+        return self.guide or self.runs.run(self.scout_plan)
+
+    @cached_property
+    def obstacle(self) -> Result | None:
+        """What keeps every check from being judged."""
+        return self._unfit(self.scout)
+
+    @cached_property
+    def reference(self) -> Reference:
+        if self.obstacle:
+            raise Blocked(self.obstacle)
+        scouted = self.scout.streams[0]
+        aimed, unsaveable, replans = _aim(self._points, scouted), dict[int, Result](), 0
+        while True:
+            plan = self.saving({*aimed.values(), *self._first_pinned_offer(scouted)} - unsaveable.keys())
+            history = self.runs.run(plan)
+            if (fault := history.fault) and fault.offer is not None and fault.kind == "unsaveable":
+                # Only the checks that need this checkpoint fail for it.
+                cut = cuts.cut_of(scouted, min(fault.offer, len(scouted.offers)))
+                unsaveable[fault.offer] = replace(sanity.of_fault(fault, history, str(cut)), cut=cut)
+                continue
+            if unfit := self._unfit(history):
+                raise Blocked(unfit)
+            actual = _aim(self._points, history.streams[0])
+            if actual == aimed or replans == _REPLANS:
+                return Reference(plan, history, unsaveable, aimed)
+            aimed, replans = actual, replans + 1  # epochs of varying length moved the offers
+
+    @property
+    def _only_pinned(self) -> bool:
+        return bool(self.options.cuts) and not self.needs.points
+
+    @property
+    def _points(self) -> frozenset[Point]:
+        """The same whichever checks are selected, so that one check alone replays its failure."""
+        usual = [point for point in Point if point.value not in self.options.skip]
+        return frozenset() if self._only_pinned else self.needs.points.union(usual)
+
+    def _first_pinned_offer(self, stream: Stream) -> list[int]:
+        offer = cuts.offer_at(stream, self.options.cuts[0]) if self._only_pinned else None
+        return [] if offer is None else [offer]
+
+    def _unfit(self, history: History) -> Result | None:
+        if history.fault:
+            return sanity.of_fault(history.fault, history, UNINTERRUPTED)
+        return sanity.nothing_to_check(
+            history, workers=self.cell.workers, epochs=self.options.epochs, needs_offers=self.needs.offers
+        )
+
+
+def _aim(points: Iterable[Point], stream: Stream) -> dict[Point, int]:
+    offers = {}
+    for point in points:
+        with suppress(Blocked):  # the check that needs this point will say so
+            offers[point] = point.offer_in(stream)
+    return offers

@@ -1,0 +1,26 @@
+"""The mark's name, and what a marked item carries."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import pytest
+
+MARK = "resume_matrix"
+MARK_HELP = f"{MARK}(**options): check that the loader gives the same data after a checkpoint and resume"
+CELL = "_dataorder_cell"
+CELLS = pytest.StashKey[list[dict[str, Any]]]()
+
+
+class Selection(NamedTuple):
+    """The part of a mark that one item checks."""
+
+    keywords: dict[str, Any]
+    search: int = 0  # an item is either a cell or a search
+
+    def __repr__(self) -> str:
+        return "<cell>"
+
+
+def selection_of(item: pytest.Item) -> Selection | None:
+    return item.callspec.params.get(CELL) if hasattr(item, "callspec") else None

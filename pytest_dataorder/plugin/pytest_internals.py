@@ -1,0 +1,19 @@
+"""Every use of pytest's private names."""
+
+from __future__ import annotations
+
+import pytest
+
+
+def parameters_of(item: pytest.Function) -> tuple[str, ...]:
+    """The fixtures that the test function itself asks for."""
+    return tuple(item._fixtureinfo.argnames)
+
+
+def running_config() -> pytest.Config | None:
+    """None outside pytest, and so in a rank."""
+    return pytest.mark._config
+
+
+def patched_attributes(patch: pytest.MonkeyPatch) -> list[tuple[object, str]]:
+    return [(target, name) for target, name, _ in patch._setattr]

@@ -1,0 +1,143 @@
+"""The standard loop. It is never cleverer than a real one."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from itertools import count, islice
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from .. import probes
+from ..noise import generator_states, restore_generators
+from .base import Driver, Rank
+
+
+class LoaderDriver(Driver):
+    """Runs a loader in the standard loop. A subclass says how its kind saves and resumes."""
+
+    after_last_batch = "same"
+
+    def __init__(self, loader: Any) -> None:
+        self.loader = loader
+
+    def run(self, rank: Rank) -> None:
+        rank.recorder.facts.after_last_batch = self.after_last_batch
+        _StandardLoop(self, rank).run(rank.job.resume_from)
+
+    def save(self, folder: Path) -> Any:
+        """Returns this rank's state, which goes through a file and comes back to `load`."""
+
+    def load(self, folder: Path, state: Any) -> None:
+        pass
+
+    def batches(self, done: int, beat: Callable[[], None]) -> Iterable[Any]:
+        """The rest of an epoch of which `done` batches were seen. `beat` reports progress that yields none."""
+        return self.loader  # type: ignore[no-any-return]
+
+    def set_epoch(self, epoch: int) -> None:
+        if hasattr(self.loader, "set_epoch"):
+            self.loader.set_epoch(epoch)
+            return
+        sampler, batch_sampler, dataset = (
+            getattr(self.loader, n, None) for n in ("sampler", "batch_sampler", "dataset")
+        )
+        parts = (sampler, batch_sampler, getattr(batch_sampler, "sampler", None), dataset)
+        for part in {id(part): part for part in parts}.values():
+            if part is not None and hasattr(part, "set_epoch"):
+                part.set_epoch(epoch)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where the loop is, as its checkpoints store it."""
+
+    epoch: int = 0
+    step: int = 0
+    on_last_batch: bool = False
+    own_generators: dict[int, Any] = field(default_factory=dict)  # by epoch; only a diagnosis fills it
+
+
+class _StandardLoop:
+    def __init__(self, driver: LoaderDriver, rank: Rank) -> None:
+        self._delivery = rank.delivery
+        self._driver, self._recorder, self._plan = driver, rank.recorder, rank.recorder.plan
+        self._own_generators: dict[int, Any] = {}
+
+    def run(self, resume_from: Path | None) -> None:
+        self._recorder.describe(self._driver.loader)
+        self._recorder.noise.start_up()
+        place = self._load(resume_from) if resume_from else Place()
+        self._offer(place)
+        epoch, step = place.epoch, place.step
+        if self._plan.steps:
+            self._run_steps(step, self._plan.steps)
+            return
+        if place.on_last_batch and (self._driver.after_last_batch == "next") != self._plan.probe.other_reentry:
+            epoch, step = epoch + 1, 0
+        if epoch in place.own_generators:
+            probes.restore_own_generators(self._driver.loader, place.own_generators[epoch], self._recorder.facts)
+        for current in range(epoch, self._plan.epochs):
+            self._run_epoch(current, step if current == epoch else 0)
+
+    def _run_steps(self, done: int, steps: int) -> None:
+        self._recorder.facts.epochs_entered = 1
+        batches = islice(self._driver.batches(done, self._recorder.journal.beat), max(0, steps - done))
+        for step, batch in zip(count(done + 1), batches):
+            self._recorder.record(batch, 0)
+            self._offer(Place(0, step))
+            self._recorder.facts.step_bound = step == steps
+
+    def _run_epoch(self, epoch: int, done: int) -> None:
+        self._recorder.facts.epochs_entered += 1
+        self._note_own_generators(epoch)
+        if self._plan.set_epoch:
+            self._driver.set_epoch(epoch)
+        if self._delivery:
+            self._delivery.enter(self._driver.loader, epoch)
+        step, saved_in = done, None
+        for batch in self._driver.batches(done, self._recorder.journal.beat):
+            step += 1
+            self._recorder.record(batch, epoch)
+            saved_in = self._offer(Place(epoch, step))
+        self._note_own_generators(epoch + 1)
+        if saved_in:
+            # Only now is it known that this was the last batch; peeking ahead would move the loader.
+            self._write_place(saved_in, Place(epoch, step, on_last_batch=True))
+        self._recorder.noise.evaluate()
+        self._offer(Place(epoch + 1, 0))
+
+    def _offer(self, place: Place) -> Path | None:
+        return self._recorder.checkpoint(lambda folder: self._save(folder, place))
+
+    def _save(self, folder: Path, place: Place) -> None:
+        state = cloudpickle.dumps(self._driver.save(folder))
+        _file(folder, self._recorder.rank, "state").write_bytes(state)
+        _file(folder, self._recorder.rank, "generators").write_bytes(pickle.dumps(generator_states()))
+        self._write_place(folder, place)
+
+    def _write_place(self, folder: Path, place: Place) -> None:
+        place = replace(place, own_generators=self._own_generators)
+        _file(folder, self._recorder.rank, "place").write_bytes(pickle.dumps(place))
+
+    def _load(self, folder: Path) -> Place:
+        origin = self._plan.origin
+        rank = self._recorder.rank % origin.run.ranks if origin else 0  # a larger layout shares the states out
+        state, generators, place = (
+            pickle.loads(_file(folder, rank, kind).read_bytes()) for kind in ("state", "generators", "place")
+        )
+        self._driver.load(folder, state)
+        if self._plan.restore_rng:
+            restore_generators(generators)
+        return place  # type: ignore[no-any-return]
+
+    def _note_own_generators(self, epoch: int) -> None:
+        if self._plan.probe.keep_generators:
+            self._own_generators[epoch] = probes.own_generator_states(self._driver.loader)
+
+
+def _file(folder: Path, rank: int, kind: str) -> Path:
+    return folder / f".dataorder-rank{rank}.{kind}"

@@ -1,0 +1,58 @@
+"""The check and the driver of docs/how-it-works.md work, each with one new file and one changed line."""
+
+import re
+import shutil
+from pathlib import Path
+
+from sessions import TESTS, Project
+
+import pytest_dataorder
+
+SOURCE = """
+from tapes import Tape
+
+@pytest.mark.parametrize("size", [8, 3])
+@dataorder.resume_matrix(ranks=1, checks=["mid-epoch-0", "long-enough"], least_batches=4)
+def test(job, size):
+    return Tape(size)
+"""
+TAPES = """
+class Tape:
+    def __init__(self, size):
+        self.size, self.at = size, 0
+
+    def tell(self):
+        return self.at
+
+    def seek(self, at):
+        self.at = at
+
+    def __iter__(self):
+        while self.at < self.size:
+            self.at += 1
+            yield self.at
+        self.at = 0
+"""
+
+
+def test_a_new_check_and_a_new_driver(tmp_path):
+    package = tmp_path / "pytest_dataorder"
+    shutil.copytree(Path(pytest_dataorder.__file__).parent, package)
+    page = (TESTS.parent / "docs/how-it-works.md").read_text()
+    files = re.findall(r"```python\n# pytest_dataorder/(\S+)\n(.*?)```", page, re.S)
+    lines = re.findall(r"Then add `(.+?)` to `_LISTED` in `(\S+)`", page)
+    assert len(files) == len(lines) == 2
+    for (name, source), (line, listing) in zip(files, lines, strict=True):
+        (package / name).write_text(source)
+        listed = package / listing
+        listed.write_text(re.sub(r"(_LISTED = .\n)", rf"\1    {line}\n", listed.read_text()))
+
+    project = Project(tmp_path)
+    project.write("tapes.py", TAPES, prelude="")
+    project.write("test_it.py", SOURCE)
+    cells = project.run().report["cells"]
+    assert [cell["driver"] for cell in cells] == ["tapes"] * 2
+    assert [{name: result["status"] for name, result in cell["results"].items()} for cell in cells] == [
+        {"mid-epoch-0": "passed", "long-enough": "passed"},
+        {"mid-epoch-0": "passed", "long-enough": "failed"},
+    ]
