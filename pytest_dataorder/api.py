@@ -6,21 +6,26 @@ import inspect
 import unittest
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 from .engine.parsing import parse_options
 from .engine.session import Session
 from .engine.verify import screen_cell, verify_cell
 from .errors import Skip, UsageError
-from .model.options import Options
+from .model.options import Cell, Options
 from .model.report import CellReport, Report, ResumeFailure
+from .model.script import Script
 from .model.settings import Settings
 from .model.subject import Subject
 from .rank.job import Job, current_job
 from .render.terminal import explain
+
+_locked: dict[object, list[object]] = {}  # by lock entry: the factories that have asked for it
 
 
 def run(factory: Callable[[Job], Any], *, check: bool = True, **options: Any) -> Report:
@@ -29,15 +34,24 @@ def run(factory: Callable[[Job], Any], *, check: bool = True, **options: Any) ->
     if current_job():
         raise UsageError('dataorder.run was called inside a rank: put the call under `if __name__ == "__main__":`')
     settings = Settings(**{name: options.pop(name) for name in Settings._fields if name in options}).validated()
-    parsed, subject = parse_options(options), subject_of(factory)
+    parsed, subject = parse_options(options), replace(subject_of(factory), script=Script.calling())
+    cells: list[CellReport] = []
+    skips: list[str] = []
     with closing(Session(settings)) as session:
-        try:
-            cells = [verify_cell(subject, cell, session, f"{subject.name}[{cell.id}]") for cell in parsed.cells()]
-            if parsed.search:
-                cells.append(search(subject, parsed, session, f"{subject.name}[search]"))
-        except Skip as skip:
-            raise unittest.SkipTest(str(skip)) from None
+        steps = [
+            partial(verify_cell, _numbered(subject, cell), cell, session, f"{subject.name}[{cell.id}]")
+            for cell in parsed.cells()
+        ]
+        if parsed.search and not parsed.cuts:
+            steps.append(partial(search, subject, parsed, session, f"{subject.name}[search]"))
+        for step in steps:
+            try:
+                cells.append(step())
+            except Skip as skip:
+                skips.append(str(skip))
     report = Report(tuple(cells))
+    if skips and report.ok:
+        raise unittest.SkipTest(skips[0])
     if check and not report.ok:
         raise ResumeFailure("\n\n".join(f"{cell.nodeid}\n{explain(cell)}" for cell in cells if not cell.ok), report)
     if check and not any(cell.checked for cell in cells):
@@ -65,6 +79,27 @@ def subject_of(factory: Callable[..., Any]) -> Subject:
     file = getattr(module, "__file__", None)
     name = getattr(function, "__qualname__", type(function).__name__)
     return Subject(factory, module.__name__ if module else None, Path(file) if file else None, name)
+
+
+def _numbered(subject: Subject, cell: Cell) -> Subject:
+    """Lambdas share a name, and so do the calls of one factory with other options. Each needs its own lock entry."""
+    if "lock" not in cell.options.wanted:
+        return subject
+    given = {name: value for name, value in cell.options.given.items() if name not in ("ranks", "workers", "checks")}
+    earlier = _locked.setdefault((subject.path, subject.name, cell.id), [])
+    if (identity := (_identity(subject.factory), _identity(given))) not in earlier:
+        earlier.append(identity)
+    return replace(subject, namesakes=earlier.index(identity))
+
+
+def _identity(value: Any) -> object:
+    """Equal for two functions that are written alike and close over the same plain values."""
+    if isinstance(value, partial):
+        return _identity(value.func), _identity(value.keywords), [*map(_identity, value.args)]
+    if isinstance(value, FunctionType):
+        code, held = value.__code__, (*(value.__defaults__ or ()), *inspect.getclosurevars(value).nonlocals.values())
+        return code.co_code, code.co_consts, code.co_names, [repr(each) for each in held]
+    return {name: _identity(each) for name, each in value.items()} if isinstance(value, dict) else repr(value)
 
 
 def why_skipped(cell: CellReport) -> str:

@@ -1,6 +1,6 @@
 """Histories made by hand, for the checks, which are pure functions of them."""
 
-from pytest_dataorder.model.history import Batch, Facts, Field, History, Stream
+from pytest_dataorder.model.history import Batch, Facts, Field, History, Source, Stream, View
 
 
 def stream(epochs, *, ids=True, salt=lambda position: 0, offers=None, **facts):
@@ -8,7 +8,9 @@ def stream(epochs, *, ids=True, salt=lambda position: 0, offers=None, **facts):
     flat = [(label, batch) for label, epoch in enumerate(epochs) for batch in epoch]
     batches = [
         Batch(
-            batch if ids else None, {"id": Field(hash(batch), "ids", batch), "x": Field(salt(at), "int", (salt(at),))}
+            batch if ids else None,
+            {"id": Field(hash(batch), "ids", batch), "x": Field(salt(at), "int", (salt(at),))},
+            {} if ids else {View(Source.NUMBERS, "id"): batch},
         )
         for at, (_, batch) in enumerate(flat)
     ]

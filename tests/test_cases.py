@@ -73,3 +73,19 @@ def test_verdicts_of_this_accelerate(tmp_path):
     expected = table("accelerate_versions").get(version("accelerate"), newest)
     outcome = run_cases(tmp_path, "--dataorder-diagnose=0", *(f"test_libraries.py::{name}" for name in expected))
     assert_verdicts(outcome.cells, expected)
+
+
+def test_each_small_job_has_the_outcome_in_its_name(tmp_path):
+    shutil.copy(CASES / "test_checks.py", tmp_path)
+    outcome = Project(tmp_path).run("--dataorder-diagnose=0")
+    assert len(outcome.tests) == 36
+    for cell in outcome.report["cells"]:
+        name = cell["nodeid"].partition("::")[2]
+        expected, symptoms = name.split("_")[1], {result["symptom"] for result in cell["results"].values()}
+        assert outcome.tests[name][0] == ("failure" if expected == "fails" else "passed"), name
+        assert not symptoms & {"crash", "hang"}, name
+        assert expected not in ("noted", "clean") or bool(cell["notes"]) == (expected == "noted"), name
+    assert len(outcome.report["cells"]) == 36
+    assert outcome.output.count("* resumed by replay") == 1
+    (row,) = [line for line in outcome.output.splitlines() if line.startswith("test_noted_when_resumed_by_replay")]
+    assert row.split()[1:] == ["ok*"] * 5 + ["ok", "-", "ok"]

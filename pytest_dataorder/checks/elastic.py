@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from ..compare import cuts, elastic, sanity
-from ..compare.partition import leaders
+from ..compare import cuts, elastic, samples, sanity
+from ..compare.sharing import leaders
 from ..errors import UsageError
 from ..model.options import MOST_LONE_RANKS, MOST_WORKERS, Options
 from ..model.parsers import flag, numbers, option
@@ -37,8 +37,6 @@ class Elastic(Check):
         return "elastic needs a layout to resume on: set resume_ranks= or resume_workers="
 
     def validate(self, options: Options) -> None:
-        if self.name in options.wanted:
-            options.require_ids(self.name)
         if self.resume_order and not self.is_implied(options):
             raise UsageError("resume_order= needs resume_ranks= or resume_workers=")
         for ranks in self.resume_ranks:
@@ -64,7 +62,8 @@ class Elastic(Check):
                 results.append(self._resume_on(trial, point, ranks, workers))
                 if not results[-1].ok:
                     return results[-1]
-        return passed("; ".join(dict.fromkeys(result.headline for result in results if result.headline)))
+        headline = "; ".join(dict.fromkeys(result.headline for result in results if result.headline))
+        return passed(headline).with_notes(*(note for result in results for note in result.notes))
 
     def for_experiments(self, failure: Result) -> Check | None:
         return None
@@ -87,8 +86,9 @@ class Elastic(Check):
         else:
             groups = trial.cell.groups
             starts = [plan.start[group[0]] for group in groups]
-            layouts = elastic.Layouts(
-                leaders(reference.history, groups), starts, leaders(history, options.groups(ranks))
-            )
+            if not (identified := samples.identified(reference.history, history)):
+                return inconclusive(samples.NOT_TOLD_APART, cut=cut, plan=changed)
+            before, after = identified
+            layouts = elastic.Layouts(leaders(before, groups), starts, leaders(after, options.groups(ranks)))
             result = elastic.judge(layouts, options.allow, self.resume_order, when)
         return replace(result, cut=cut, plan=changed)

@@ -37,7 +37,13 @@ def _judge(trial: Trial, path: Path) -> Result:
     name = subject.name if trial.cell.id in subject.name else f"{subject.name}[{trial.cell.id}]"
     versions = libraries.versions(module.partition(".")[0] for module in libraries.used_by(subject.module))
     # The scout never saves, so choosing other checks cannot change its fingerprints.
-    now, locked = fingerprints.of(trial.scout, versions), lockfile.read(path).get(name)
+    now, entries = fingerprints.of(trial.scout, versions), lockfile.read(path)
+    shared = name
+    if subject.namesakes:
+        name = f"{subject.name} #{subject.namesakes + 1}[{trial.cell.id}]"
+    locked = entries.get(name)
+    if not trial.settings.update_lock:  # a lock may have one entry for all namesakes
+        locked = locked or entries.get(shared)
     if trial.settings.update_lock:
         if fingerprints.of(trial.reference.history, versions) != now:
             return inconclusive("the order differs from run to run, so it cannot be locked; see the repeat check")

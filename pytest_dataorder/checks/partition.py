@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ..compare import partition
-from ..model.history import plain_ids
+from ..compare import coverage, sanity, sharing
+from ..errors import UsageError
+from ..model.history import History, plain_ids
 from ..model.options import Options
 from ..model.parsers import number, option, optional
 from ..model.plan import Plan
 from ..model.results import Result, inconclusive, passed, skipped
-from ..planning.trial import Trial
+from ..planning.trial import DISTANT_SEED, MORE_EPOCHS, Trial
 from .base import Check
+
+_MOST_STEPS = 500  # of a stream that are compared
 
 
 def _samples(name: str, value: Any) -> Any:
@@ -29,42 +32,85 @@ class Partition(Check):
     samples: int | tuple[Hashable, ...] | None = option(None, optional(_samples))
 
     def validate(self, options: Options) -> None:
-        if self.samples is not None:
-            options.require_ids("samples=")
+        if isinstance(self.samples, tuple) and options.ids is None:
+            raise UsageError("samples= has to know which samples a batch holds: add ids=lambda batch: ...")
 
     def waves(self, trial: Trial) -> Iterator[Sequence[Plan]]:
-        if trial.options.ids and self.samples is None:
-            yield [_one_rank_plan(trial)]
+        if not self._is_declared(trial):
+            yield [_on_one_rank(trial, trial.reference.plan)]
 
     def judge(self, trial: Trial) -> Result:
-        options, history, groups = trial.options, trial.reference.history, trial.cell.groups
-        if trial.cell.ranks == 1 and options.ids is None:
+        cell, history = trial.cell, trial.reference.history
+        if (cell.ranks, cell.workers, trial.options.ids, self.samples) == (1, 0, None, None):
             return skipped("one rank has nothing to share out; with ids= its samples are checked")
-        if result := partition.shares(history, groups, options.allow):
+        if result := sharing.shares(history, cell.groups, trial.options.allow):
             return result
-        if self.samples is not None:
-            return partition.covers_declared(history, groups, self.samples)
-        if options.ids is None:
-            return passed("samples were not compared: that takes ids=")
-        single = trial.runs.run(_one_rank_plan(trial))
-        if single.fault or not len(single.streams[0]):
-            return inconclusive(
-                f"the run to compare with, on one rank without workers, {'failed' if single.fault else 'is empty'}",
-                *((single.fault.headline, *single.fault.lines) if single.fault else ()),
-                "if the job cannot run that way, state what an epoch should cover with samples=",
+        if self.samples is not None and self._is_declared(trial):
+            return sharing.covers_declared(history, cell.groups, self.samples)
+        first = _compare(trial, trial.reference.plan)
+        if not first.by_chance:
+            return first.result
+        # Random draws repeat a few samples now and then. A fault does so with any seed, and more in a longer run.
+        options = trial.options
+        longer = (
+            {"steps": 2 * min(options.steps, _MOST_STEPS)}
+            if options.steps
+            else {"epochs": options.epochs + MORE_EPOCHS}
+        )
+        second = _compare(trial, trial.fresh("second opinion", seed=options.seed + DISTANT_SEED, **longer)).result
+        if second.status == "failed":
+            return (
+                second.with_details(f"this run had job.seed = {options.seed + DISTANT_SEED}")
+                if first.result.ok
+                else first.result
             )
-        return partition.covers_as_one_rank(history, groups, single.streams[0])
+        doubt = f"{first.result.headline}, but not with another seed, as happens in draws with replacement"
+        return first.result if first.result.ok else passed().with_notes(doubt)
+
+    def _is_declared(self, trial: Trial) -> bool:
+        stream = trial.reference.history.streams[0]
+        return self.samples is not None and sharing.whole_epochs(stream, stream.facts.step_bound) > 0
 
 
-def _one_rank_plan(trial: Trial) -> Plan:
+def _compare(trial: Trial, plan: Plan) -> coverage.Coverage:
+    history, alone = trial.runs.run(plan), _on_one_rank(trial, plan)
+    if history.fault:
+        return coverage.Coverage(passed())
+    single = trial.runs.run(alone)
+    if (
+        single.fault
+        and single.fault.kind == "crash"
+        and plan.workers
+        and (plan.ranks, plan.workers) != (alone.ranks, 1)
+    ):
+        single = trial.runs.run(replace(alone, workers=1))  # persistent_workers, for one, cannot do without
+    if single.fault or not len(single.streams[0]):
+        return coverage.Coverage(_without_a_standard(trial, single))
+    workers = history.streams[0].facts.workers
+    found = coverage.compare(history, trial.cell.groups, single.streams[0], workers or plan.workers)
+    if not trial.runs.run(alone).fault and single.streams[0].facts.workers:
+        return found._replace(result=found.result.with_notes(sanity.WORKERS_UNASKED))
+    return found
+
+
+def _without_a_standard(trial: Trial, single: History) -> Result:
+    fault = single.fault
+    reason = f"the run to compare with, on one rank without workers, {'failed' if fault else 'is empty'}"
+    advice = "if the job cannot run that way, state what an epoch should cover with samples="
+    stream = trial.reference.history.streams[0]
+    is_needed = trial.options.ids and sharing.whole_epochs(stream, stream.facts.step_bound)
+    if is_needed or (fault and fault.kind == "disk-full"):
+        return inconclusive(reason, *((fault.headline, *fault.lines) if fault else ()), advice, fault=fault)
+    note = f"samples were not compared: {reason}{f' ({fault.headline})' if fault else ''}; {advice}"
+    return passed(note).with_notes(note)
+
+
+def _on_one_rank(trial: Trial, plan: Plan) -> Plan:
     """The run whose samples are the standard: one rank, or one group of replicas."""
-    reference, cell = trial.reference, trial.cell
-    stream = reference.history.streams[0]
-    if stream.facts.step_bound and len(stream.epochs) == 1:
-        return reference.plan  # nothing could be compared anyway
-    ranks = len(cell.groups[0])
-    if len(trial.options.groups(ranks)) > 1:
-        ranks = 1
-    return (
-        reference.plan if (ranks, 0) == (cell.ranks, cell.workers) else trial.fresh("one rank", ranks=ranks, workers=0)
-    )
+    groups = trial.cell.groups
+    ranks = len(groups[0]) if len(trial.options.groups(len(groups[0]))) == 1 else 1
+    if (ranks, 0) == (plan.ranks, plan.workers):
+        return plan
+    # One rank has to get further in a stream than all ranks together.
+    steps = plan.steps and 2 * len(groups) * min(plan.steps, _MOST_STEPS)
+    return replace(plan, name="one rank", ranks=ranks, workers=0, steps=steps, saves=frozenset())

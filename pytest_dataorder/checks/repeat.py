@@ -1,6 +1,7 @@
 """A run that never saves, under another hash seed, must equal the reference."""
 
 from ..compare import repeat
+from ..model.options import Allow
 from ..model.results import Result, failed, passed
 from ..planning.trial import Trial
 from .base import Check
@@ -12,8 +13,11 @@ class Repeat(Check):
     in_search = True
 
     def judge(self, trial: Trial) -> Result:
-        if repeat.same(trial.reference.history, trial.finished(trial.scout_plan), trial.options.allow):
+        reference, scout = trial.reference.history, trial.finished(trial.scout_plan)
+        if repeat.same(reference, scout, Allow()):
             return passed()
+        if repeat.same(reference, scout, trial.options.allow):
+            return passed().with_notes("two uninterrupted runs differ, within what allow= grants")
         return failed("unseeded", "two uninterrupted runs differ")
 
     def explain(self, trial: Trial, failure: Result) -> Result:

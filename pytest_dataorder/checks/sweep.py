@@ -36,7 +36,8 @@ class Sweep(Check):
             scope += f", sampled from {len(offers):,} with the boundaries first (max_cuts={self.max_cuts})"
 
         failures: dict[Cut, Result] = {}
-        for offer in _suspects(trial, chosen):
+        suspects = _suspects(trial, chosen)
+        for offer in suspects:
             cut = cuts.cut_of(stream, offer)
             if not (result := _with_one_save(trial, offer, cut)).ok:
                 failures[cut] = result
@@ -44,7 +45,7 @@ class Sweep(Check):
                     scope += ", as far as the first hang"
                     break
         if not failures:
-            return passed(scope)
+            return _despite(trial, stream, suspects, passed(scope))
         first = next((result for result in failures.values() if result.status == "failed"), None)
         if first is None:
             return next(iter(failures.values()))
@@ -68,22 +69,36 @@ class _OneCut(Check):
         return follow_chain(trial, [self.cut])
 
 
-def _suspects(trial: Trial, offers: list[int]) -> list[int]:
+def _suspects(trial: Trial, offers: list[int]) -> dict[int, Plan | None]:
     """One reference serves all cuts but the one before the first batch, where saving often starts the loader early."""
     shared = trial.saving(offer for offer in offers if offer)
     history = trial.runs.run(shared)
     if history.fault:
-        return offers
+        return dict.fromkeys(offers)
     plans = {}
     for offer in filter(None, offers):
         with suppress(Blocked):
             plans[offer] = resume_plan(trial, shared, offer)
     trial.runs.run_all(plans.values())
+    results = {offer: _continues(trial, plan, cuts.cut_of(history.streams[0], offer)) for offer, plan in plans.items()}
+    return {offer: plans.get(offer) for offer in offers if offer not in plans or not results[offer].ok}
 
-    def continues(plan: Plan) -> bool:
-        return resume.continues(history, plan.start, trial.runs.run(plan), trial.options.allow, "").ok
 
-    return [offer for offer in offers if offer not in plans or not continues(plans[offer])]
+def _despite(trial: Trial, stream: Stream, suspects: dict[int, Plan | None], result: Result) -> Result:
+    """A cut that failed only from the shared reference has to do so again, or else it comes and goes."""
+    seen = {cuts.cut_of(stream, offer): plan for offer, plan in suspects.items() if plan}
+    for cut, plan in seen.items():
+        first, again = (_continues(trial, each, cut) for each in (plan, replace(plan, attempt=1)))
+        if again.ok:
+            return first
+    note = f"{count(len(seen), 'cut')} failed only after the job had saved at every offer, so saving may disturb it"
+    return result.with_notes(note) if seen else result
+
+
+def _continues(trial: Trial, plan: Plan, cut: Cut) -> Result:
+    reference, resumed = trial.runs.run(plan.first), trial.runs.run(plan)
+    result = resume.continues(reference, plan.start, resumed, trial.options.allow, f"after resuming {cut}")
+    return replace(result, cut=cut, plan=plan)
 
 
 def _with_one_save(trial: Trial, offer: int, cut: Cut) -> Result:

@@ -1,6 +1,7 @@
 """A resumed run saves again, and a resume from that must continue the reference too."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from ..model.history import Cut, Stream
 from ..model.plan import Plan
@@ -13,34 +14,75 @@ from .base import ResumeCheck
 
 
 class Twice(ResumeCheck):
+    """One second save comes straight after the resume, and one in a later epoch than the resume."""
+
     name = "twice"
     default = True
-    needs = Needs(offers=True, points=frozenset({Point.MID_EPOCH_0}))
+    needs = Needs(offers=True, points=frozenset({Point.MID_EPOCH_0, Point.MID_EPOCH_N}))
 
     def waves(self, trial: Trial) -> Iterator[Sequence[Plan]]:
-        yield [point_plan(trial, Point.MID_EPOCH_0)]
-        yield [resume_plan(trial, _first_resume(trial).plan, 1)]
+        firsts, seconds = [], []
+        for point in _starts(trial):
+            with suppress(Blocked):
+                firsts.append(point_plan(trial, point))
+        yield firsts
+        for point in _starts(trial):
+            with suppress(Blocked):
+                first = _first_resume(trial, point)
+                seconds += [resume_plan(trial, first.plan, offer) for offer in first.plan.saves]
+        yield seconds
 
     def judge(self, trial: Trial) -> Result:
-        first = _first_resume(trial)
-        if first.unsaveable:
-            return first.unsaveable
-        stream = trial.runs.run(first.plan).streams[0]
-        if not stream.offers:
-            return inconclusive("the resumed run offered no checkpoint after a batch: call job.checkpoint there too")
-        epoch, step = first.expected.streams[0].locate(first.plan.start[0] + stream.position_of(1) - 1)
-        return resume_from(trial, first, 1, Cut(epoch, step + 1)).result
+        soon, *later = (_resume_twice(trial, point) for point in _starts(trial))
+        # If the first resume fails, its own check says so, and this one would only repeat it.
+        if not later or not soon.ok or (soon.status == "skipped" and _is_offered(trial, Point.MID_EPOCH_0)):
+            return soon
+        (late,) = later
+        if late.status == "inconclusive" and not late.fault:
+            late = skipped(late.headline).with_notes(f"twice could not resume from a later epoch: {late.headline}")
+        return (late if not late.ok or soon.status == "skipped" else soon).with_notes(*soon.notes, *late.notes)
 
     def avoid(self, stream: Stream, chain: list[Cut]) -> list[Cut]:
         return chain[:1]
 
 
-def _first_resume(trial: Trial) -> JudgedRun:
-    unsound = Blocked(skipped("mid-epoch-0 did not pass, so there is no sound run to save again"))
+def _starts(trial: Trial) -> list[Point]:
+    if len(trial.reference.history.streams[0].epochs) < 3:
+        return [Point.MID_EPOCH_0]
+    return [Point.MID_EPOCH_0, Point.MID_EPOCH_N if _is_offered(trial, Point.MID_EPOCH_N) else Point.EPOCH_0_END]
+
+
+def _is_offered(trial: Trial, point: Point) -> bool:
+    return point in trial.reference.aimed
+
+
+def _resume_twice(trial: Trial, point: Point) -> Result:
     try:
-        first = resume_at(trial, Point.MID_EPOCH_0)
-    except Blocked:
-        raise unsound from None
-    if not first.result.ok:
-        raise unsound
-    return first
+        first = _first_resume(trial, point)
+        if first.unsaveable:
+            return first.unsaveable
+        stream, offer = trial.runs.run(first.plan).streams[0], min(first.plan.saves, default=0)
+        position = first.plan.start[0] + stream.position_of(offer) if 0 < offer <= len(stream.offers) else None
+        if point is not Point.MID_EPOCH_0 and (position is None or position >= len(first.expected.streams[0])):
+            return inconclusive("none offers a checkpoint with a batch after it")
+        if position is None:
+            return inconclusive("the resumed run offered no checkpoint after a batch: call job.checkpoint there too")
+        epoch, step = first.expected.streams[0].locate(position - 1)
+        return resume_from(trial, first, offer, Cut(epoch, step + 1)).result
+    except Blocked as blocked:
+        return blocked.result
+
+
+def _first_resume(trial: Trial, point: Point) -> JudgedRun:
+    try:
+        first = resume_at(trial, point)
+        if first.result.ok:
+            return first
+        failure = first.result
+    except Blocked as blocked:
+        failure = blocked.result
+    # Nobody would hear of it if the check at this point is not selected.
+    is_reported = point.value in trial.options.wanted | trial.options.excused
+    if is_reported or (point is not Point.MID_EPOCH_0 and not _is_offered(trial, point)):
+        raise Blocked(skipped(f"{point.value} did not pass, so there is no sound run to save again"))
+    raise Blocked(failure.with_details("this is the first of the two resumes"))

@@ -1,4 +1,4 @@
-"""A shuffle must follow the epoch and the seed, and workers must draw their own numbers."""
+"""A shuffle must follow the epoch and the seed, and workers and epochs must draw their own numbers."""
 
 from __future__ import annotations
 
@@ -6,23 +6,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from ..compare import variety
+from ..compare import clones, variety
 from ..model.parsers import flag, option, optional
 from ..model.plan import Plan
 from ..model.results import Result
 from ..planning.runs import Blocked
-from ..planning.trial import Needs, Trial
+from ..planning.trial import DISTANT_SEED, MORE_EPOCHS, Needs, Trial
 from .base import Check
-
-_DISTANT_SEED = 1_000_003  # samplers add the epoch to the seed, so a near one would only shift the epochs
-_MORE_EPOCHS = 13
 
 
 @dataclass(frozen=True)
 class Variety(Check):
     name = "variety"
     default = True
-    needs = Needs(samples=True)
+    needs = Needs(draws=True)
 
     shuffled: bool | None = option(None, optional(flag))
 
@@ -30,20 +27,41 @@ class Variety(Check):
         yield [_reseeded_plan(trial)]
 
     def judge(self, trial: Trial) -> Result:
-        result = self._judge(trial, trial.options.epochs)
+        result = self._shuffle(trial, trial.options.epochs)
         if result.symptom in ("same-every-epoch", "seed-ignored") and not trial.options.steps:
             # A shuffle of a few shards repeats by chance; over many epochs it does not.
             with suppress(Blocked):
-                if (longer := self._judge(trial, trial.options.epochs + _MORE_EPOCHS)).ok:
-                    return longer
+                if (longer := self._shuffle(trial, trial.options.epochs + MORE_EPOCHS)).ok:
+                    result = longer
+        return self._generators(trial, result) if result.ok else result
+
+    def _shuffle(self, trial: Trial, epochs: int) -> Result:
+        plan, other = (replace(each, epochs=epochs) for each in (trial.scout_plan, _reseeded_plan(trial)))
+        run, groups, allow = trial.finished(plan), trial.cell.groups, trial.options.allow
+        reseeded = trial.finished(other, f"with job.seed = {other.seed}")
+        result = variety.judge(run, reseeded, groups, self.shuffled, allow)
+        # With no seed of its own to tell by, a shuffle that is stuck shows only when it is given the epoch.
+        may_be_stuck = self.shuffled is None and not allow.order and not plan.probe.epoch_starts
+        if result.ok and may_be_stuck and variety.has_one_order(run, groups):
+            told = trial.runs.run(replace(plan, probe=replace(plan.probe, epoch_starts=run.streams[0].epoch_starts)))
+            return variety.stuck(told, groups) or result
         return result
 
-    def _judge(self, trial: Trial, epochs: int) -> Result:
-        other = replace(_reseeded_plan(trial), epochs=epochs)
-        run = trial.finished(replace(trial.scout_plan, epochs=epochs))
-        reseeded = trial.finished(other, f"with job.seed = {other.seed}")
-        return variety.judge(run, reseeded, trial.cell.groups, self.shuffled, trial.options.allow, trial.cell.workers)
+    def _generators(self, trial: Trial, result: Result) -> Result:
+        plan, run = trial.scout_plan, trial.finished(trial.scout_plan)
+        for rank, stream in enumerate(run.streams):
+            workers = trial.cell.workers if stream.facts.workers is None else stream.facts.workers
+            if cloned := clones.in_a_field(rank, stream, workers):
+                return cloned
+        for clone in clones.suspects({leader: run.streams[leader] for leader, *_ in trial.cell.groups}):
+            # A stream may make its own data from a seed, and a validation set should look the same each time.
+            if clone.between == "epochs" and clone.same_batches and (clone.iterable or self.shuffled is False):
+                continue
+            stirred = trial.runs.run(replace(plan, probe=replace(plan.probe, stirred=clone.generator)))
+            if clones.shapes_samples(clone, run, stirred):
+                return result.with_notes(clone.note()) if clone.between == "ranks" else clone.failure()
+        return result
 
 
 def _reseeded_plan(trial: Trial) -> Plan:
-    return replace(trial.scout_plan, name="another seed", seed=trial.options.seed + _DISTANT_SEED)
+    return replace(trial.scout_plan, name="another seed", seed=trial.options.seed + DISTANT_SEED, watch_draws=False)

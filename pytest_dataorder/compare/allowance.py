@@ -1,101 +1,186 @@
 """Whether a difference stays within what `allow=` grants."""
 
-from collections import Counter
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
+from typing import Literal, NamedTuple
 
 from ..model.history import Stream
 from ..model.options import Allow
 from ..words import count
-from .symptoms import is_subsequence
+from .samples import share_most
+from .symptoms import first_difference
 
 
 class Use(NamedTuple):
-    within: bool
+    verdict: Literal["within", "beyond", "unsure"]
     text: str
+
+    @property
+    def within(self) -> bool:
+        return self.verdict == "within"
+
+
+class _Tally(NamedTuple):
+    lost: int
+    repeated: int
+    foreign: int = 0
+
+
+@dataclass(frozen=True)
+class _Rank:
+    reference: Stream
+    start: int
+    other: Stream
+
+    @cached_property
+    def owed(self) -> list[Hashable]:
+        return list(self.reference.ids(self.start))
+
+    @cached_property
+    def came(self) -> list[Hashable]:
+        return list(self.other.ids())
 
 
 def measure(allow: Allow, references: Sequence[Stream], starts: Sequence[int], others: Sequence[Stream]) -> Use:
-    triples = list(zip(references, starts, others, strict=True))
-    expected = [list(reference.ids(cut)) for reference, cut, _ in triples]
-    got = [list(other.ids()) for other in others]
+    ranks = [_Rank(*each) for each in zip(references, starts, others, strict=True)]
     open_ended = references[0].facts.step_bound
-    lost, repeated, foreign = _count(allow, references, expected, got, open_ended)
-    used = f"{count(lost, 'sample')} lost and {repeated:,} repeated"
-    if lost > allow.lost or repeated > allow.repeated:
-        return Use(False, f"{used}, where allow= grants {allow.lost:,} and {allow.repeated:,}")
-    if foreign:
-        return Use(False, f"{count(foreign, 'sample')} that the reference never had, which allow= cannot grant")
-    if not (allow.lost or allow.repeated) and any(len(other) != len(ref) - cut for ref, cut, other in triples):
-        return Use(False, "the number of batches differs, which allow= does not grant")
-    if not allow.order and not _in_order(allow, triples, expected, got, open_ended):
-        return Use(False, "the order differs, which allow= does not grant")
-    if not allow.values and not all(_same_values(*triple) for triple in triples):
-        return Use(False, "values differ, which allow= does not grant")
-    return Use(True, f"inexact within allow= ({used})")
+    tally = _tally_to_a_step_count(ranks) if open_ended else _tally_to_the_end(ranks)
+    used = f"{count(tally.lost, 'sample')} lost and {tally.repeated:,} repeated"
+    if tally.lost > allow.lost or tally.repeated > allow.repeated:
+        return Use("beyond", f"{used}, where allow= grants {allow.lost:,} and {allow.repeated:,}")
+    if tally.foreign:
+        return Use(
+            "beyond", f"{count(tally.foreign, 'sample')} that the reference never had, which allow= cannot grant"
+        )
+    surpluses = {len(rank.other) - len(rank.reference) + rank.start for rank in ranks}
+    if surpluses != {0} and not (allow.lost or allow.repeated):
+        return Use("beyond", "the number of batches differs, which allow= does not grant")
+    if len(surpluses) > 1 or (_are_even(references, starts) and not _are_even(others, [0] * len(others))):
+        return Use("beyond", "the ranks get unequal numbers of batches, which allow= cannot grant")
+    if not allow.order and not _in_order(allow, ranks, tally, open_ended):
+        return Use("beyond", "the order differs, which allow= does not grant")
+    if not allow.values and not all(map(_same_values, ranks)):
+        return Use("beyond", "values differ, which allow= does not grant")
+    owed = sum(len(rank.owed) for rank in ranks)
+    if allow.lost >= owed and (tally.lost or any(rank.owed != rank.came for rank in ranks)):
+        reason = f"allow= grants {count(allow.lost, 'lost sample')}, and only {owed:,} were still to come"
+        return Use("unsure", f"{reason}, so losing all would pass: use more data, or a smaller allowance")
+    return Use("within", f"inexact within allow= ({used})")
 
 
-def _count(
-    allow: Allow,
-    references: Sequence[Stream],
-    expected: list[list[Hashable]],
-    got: list[list[Hashable]],
-    open_ended: bool,
-) -> tuple[int, int, int]:
-    known = {sample for reference in references for sample in reference.ids()}
-    owed, came = _pooled(expected), _pooled(got)
-    if not open_ended:
-        surplus = came - owed
-        foreign = sum(times for sample, times in surplus.items() if sample not in known)
-        return (owed - came).total(), surplus.total() - foreign, foreign
-    # Under a step count each repeat pushes a sample off the end, and each loss pulls a later one in.
-    lost = _pooled([ids[: max(0, len(ids) - allow.repeated)] for ids in expected]) - came
-    surplus = _pooled([ids[: max(0, len(ids) - allow.lost)] for ids in got]) - owed
-    return lost.total(), sum(times for sample, times in surplus.items() if sample in known), 0
+def _tally_to_the_end(ranks: Sequence[_Rank]) -> _Tally:
+    """Epoch by epoch where possible, or a sample that one repeats would make up for its loss in another."""
+    reference = [sample for rank in ranks for sample in _labelled(rank.reference, 0)]
+    owed = Counter(sample for rank in ranks for sample in _labelled(rank.reference, rank.start))
+    came = Counter(sample for rank in ranks for sample in _labelled(rank.other, 0))
+    epochs: defaultdict[int, set[Hashable]] = defaultdict(set)
+    for label, sample in reference:
+        epochs[label].add(sample)
+    first, *later = epochs.values()
+    same_labels = all(rank.other.labels[-1:] == rank.reference.labels[-1:] for rank in ranks)
+    if not (same_labels and all(share_most(first, epoch) for epoch in later)):
+        owed, came = (Counter((0, sample) for _, sample in each.elements()) for each in (owed, came))
+    known, surplus = first.union(*later), came - owed
+    foreign = sum(times for (_, sample), times in surplus.items() if sample not in known)
+    return _Tally((owed - came).total(), surplus.total() - foreign, foreign)
 
 
-def _pooled(streams: list[list[Hashable]]) -> Counter[Hashable]:
+def _tally_to_a_step_count(ranks: Sequence[_Rank]) -> _Tally:
+    """Each repeat pushes a sample off the end, and each loss pulls a later one in."""
+    known = Counter(sample for rank in ranks for sample in rank.reference.ids())
+    owed, came = _pooled(rank.owed for rank in ranks), _pooled(rank.came for rank in ranks)
+    absent = (owed - came).total()
+    if len(known) == known.total():
+        early = _pooled(_before_the_last_owed(rank, owed) for rank in ranks)
+        repeated = sum(times for sample, times in (early - owed).items() if sample in known)
+    else:  # the data wraps around, so what was pulled in looks like a repeat
+        share = -(-absent // len(ranks))
+        repeated = (_pooled(rank.came[: max(0, len(rank.came) - share)] for rank in ranks) - owed).total()
+        repeated = max(repeated if repeated >= absent else 0, sum(map(_replayed, ranks)))
+    return _Tally(max(0, absent - repeated), repeated)
+
+
+def _before_the_last_owed(rank: _Rank, owed: Counter[Hashable]) -> list[Hashable]:
+    """What follows it may be the data starting over just past the reference's end."""
+    last = rank.came.index(rank.owed[-1]) if rank.owed and rank.owed[-1] in rank.came else len(rank.came)
+    return rank.came[:last] + [sample for sample in rank.came[last:] if sample in owed]
+
+
+def _replayed(rank: _Rank) -> int:
+    """The samples in leading batches that the reference had before the cut, and not after it."""
+    past = set(rank.reference.keys[: rank.start]) - set(rank.reference.keys[rank.start :])
+    return sum(map(len, rank.other.samples(0, len(list(takewhile(past.__contains__, rank.other.keys))))))
+
+
+def _labelled(stream: Stream, start: int) -> Iterable[tuple[int, Hashable]]:
+    batches = zip(stream.labels[start:], stream.samples(start), strict=True)
+    return ((label, sample) for label, batch in batches for sample in batch)
+
+
+def _pooled(streams: Iterable[list[Hashable]]) -> Counter[Hashable]:
     return Counter(sample for stream in streams for sample in stream)
 
 
-def _in_order(
-    allow: Allow,
-    triples: list[tuple[Stream, int, Stream]],
-    expected: list[list[Hashable]],
-    got: list[list[Hashable]],
-    open_ended: bool,
-) -> bool:
+def _are_even(streams: Sequence[Stream], starts: Sequence[int]) -> bool:
+    return len({tuple(stream.labels[start:]) for stream, start in zip(streams, starts, strict=True)}) == 1
+
+
+def _in_order(allow: Allow, ranks: Sequence[_Rank], tally: _Tally, open_ended: bool) -> bool:
     if not (allow.lost or allow.repeated):
-        return all(list(reference.keys[cut:]) == list(other.keys) for reference, cut, other in triples)
-    pairs = list(zip(expected, got, strict=True))
-    if not open_ended and not (allow.lost and allow.repeated):
-        return all(is_subsequence(came, owed) if allow.lost else is_subsequence(owed, came) for owed, came in pairs)
-    budget = (allow.lost + allow.repeated) * (2 if open_ended else 1)
-    for owed, came in pairs:
-        budget -= _edits(owed, came, budget)
-    return budget >= 0
+        return all(list(rank.reference.keys[rank.start :]) == list(rank.other.keys) for rank in ranks)
+    if not allow.repeated:
+        left_out = [_left_out(rank.came, rank.owed, open_ended) for rank in ranks]
+        return None not in left_out and sum(filter(None, left_out)) <= allow.lost
+    if not allow.lost:
+        added = [_left_out(rank.owed, rank.came, open_ended) for rank in ranks]
+        return None not in added and sum(filter(None, added)) <= allow.repeated
+    edits = 2 * (allow.lost + allow.repeated) if open_ended else tally.lost + tally.repeated
+    return sum(_edits(rank.owed, rank.came, edits) for rank in ranks) <= edits
 
 
-def _edits(old: Sequence[Hashable], new: Sequence[Hashable], most: int) -> int:
-    """The fewest deletions and insertions that turn one into the other (Myers), or `most + 1`."""
-    furthest = {1: 0}
-    for edits in range(most + 1):
-        for diagonal in range(-edits, edits + 1, 2):
-            inserts = diagonal == -edits or (diagonal != edits and furthest[diagonal - 1] < furthest[diagonal + 1])
-            x = furthest[diagonal + 1] if inserts else furthest[diagonal - 1] + 1
-            while x < len(old) and x - diagonal < len(new) and old[x] == new[x - diagonal]:
-                x += 1
-            if x >= len(old) and x - diagonal >= len(new):
-                return edits
-            furthest[diagonal] = x
-    return max(most, 0) + 1
+def _left_out(part: list[Hashable], whole: list[Hashable], open_ended: bool) -> int | None:
+    """How much of `whole` is passed over to match `part` in order. An open-ended `part` may go on past its end."""
+    matched = 0
+    for sample in whole:
+        matched += matched < len(part) and part[matched] == sample
+    if matched < len(part) and not open_ended:
+        return None
+    passed_over = Counter(whole) - Counter(part[:matched])
+    if open_ended and len(set(whole)) == len(whole) and not passed_over.keys().isdisjoint(part[matched:]):
+        return None  # they came after all, out of order
+    return len(whole) - matched
 
 
-def _same_values(reference: Stream, cut: int, other: Stream) -> bool:
+def _edits(old: list[Hashable], new: list[Hashable], reach: int) -> int:
+    """The fewest deletions and insertions that turn one into the other, if that is at most `reach` (Hunt-Szymanski)."""
+    start = first_difference(old, new)
+    if start is None:
+        return 0
+    old, new = old[start:], new[start:]
+    end = first_difference(old[::-1], new[::-1]) or 0
+    old, new = old[: len(old) - end], new[: len(new) - end]
+    places: defaultdict[Hashable, list[int]] = defaultdict(list)
+    for place, sample in enumerate(old):
+        places[sample].append(place)
+    ends: list[int] = []  # for each length, the earliest place at which a common subsequence ends
+    for at, sample in enumerate(new):
+        found = places.get(sample, [])
+        for place in reversed(found[bisect_left(found, at - reach) : bisect_right(found, at + reach)]):
+            length = bisect_left(ends, place)
+            ends[length : length + 1] = [place]
+    return len(old) + len(new) - 2 * len(ends)
+
+
+def _same_values(rank: _Rank) -> bool:
     """Contents can be compared only where a batch still holds the same samples."""
-    if list(reference.keys[cut:]) == list(other.keys):
-        return list(reference.digests[cut:]) == list(other.digests)
-    owed = set(reference.keys[cut:])
+    reference, start, other = rank.reference, rank.start, rank.other
+    if list(reference.keys[start:]) == list(other.keys):
+        return list(reference.digests[start:]) == list(other.digests)
+    owed = set(reference.keys[start:])
     versions = set(zip(reference.keys, reference.digests, strict=True))
     return all(
         key not in owed or (key, digest) in versions for key, digest in zip(other.keys, other.digests, strict=True)

@@ -6,12 +6,12 @@ from itertools import islice
 
 from ..model.history import Batch, Stream
 from ..words import clipped, count, listed, some
+from .samples import Row
 
 
 def first_mismatch(rank: int, reference: Stream, position: int, other: Stream, at: int) -> list[str]:
     epoch, step = reference.locate(position)
-    expected = reference.batches[position] if position < len(reference) else None
-    got = other.batches[at] if at < len(other) else None
+    expected, got = _batch_at(reference, position), _batch_at(other, at)
     where = f"first at rank {rank}, epoch {epoch}, step {step}:"
     if expected is None or got is None:
         return [f"{where}  expected {_batch(expected)}, got {_batch(got)}"]
@@ -65,6 +65,14 @@ def recovery(reference: Stream, position: int, other: Stream) -> str | None:
         if len(reference) - span.start <= right:
             return f"it recovers from epoch {epoch} on"
     return "later epochs do not recover"
+
+
+def _batch_at(stream: Stream, position: int) -> Batch | None:
+    """With inferred samples as its ids, if they are numbers that the user would know."""
+    if position >= len(stream):
+        return None
+    batch, inferred = stream.batches[position], stream.inferred[position] if stream.inferred else None
+    return batch._replace(ids=inferred) if inferred and not isinstance(inferred[0], Row) else batch
 
 
 def _batch(batch: Batch | None) -> str:

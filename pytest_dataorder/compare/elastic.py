@@ -12,7 +12,7 @@ from ..model.history import Stream
 from ..model.options import Allow
 from ..model.results import Result, failed, inconclusive, passed
 from ..words import count, some
-from .partition import Gap, epoch_ids, global_batch, uneven
+from .sharing import Gap, epoch_ids, global_batch, uneven
 from .symptoms import first_difference
 
 Steps = list[list[tuple[Hashable, ...]]]  # ids, by rank and step
@@ -57,7 +57,7 @@ class Layouts:
     @cached_property
     def batch(self) -> int:
         """The new global batch. The rest of an epoch can be too short to show it."""
-        return max(1, sum(max((len(batch.ids or ()) for batch in stream.batches), default=0) for stream in self.new))
+        return max(1, sum(max(map(len, stream.samples()), default=0) for stream in self.new))
 
     @property
     def later(self) -> list[tuple[int, int]]:
@@ -94,12 +94,16 @@ def _rest_of_epoch(layouts: Layouts, allow: Allow) -> Result:
     dropped = from_the_tail and not padding and not again and len(lost) in (left % len(layouts.new), left % batch)
     padded = not lost and again.total() < (batch if left % batch or padding else 1) + padding
     excused = len(lost) <= allow.lost and again.total() <= allow.repeated
+    if excused and lost and not dropped and allow.lost >= owed.total():
+        return inconclusive("allow= grants more lost samples than the epoch had left: use more data, or grant fewer")
     if dropped and not came and not excused:
         return inconclusive(
             f"the rest of epoch {layouts.epoch} is under one global batch, which may be dropped: use more samples"
         )
     if len(strangers) < max(batch, global_batch(layouts.old)) and (dropped or padded or excused):
-        return passed(f"{count(len(lost), 'sample')} dropped, {again.total():,} padded" if lost or again else "")
+        result = passed(f"{count(len(lost), 'sample')} dropped, {again.total():,} padded" if lost or again else "")
+        used = f"{count(len(lost), 'sample')} lost and {again.total():,} repeated"
+        return result if dropped or padded else result.with_notes(f"a resume was inexact within allow= ({used})")
     examples = {"lost": lost, "seen twice": list(again), "unexpected": strangers}
     return failed(
         "skipped" if lost else "repeated",
@@ -154,7 +158,7 @@ def _in_blocks(steps: Steps) -> list[Hashable]:
 
 
 def _steps(stream: Stream, start: int, stop: int) -> list[tuple[Hashable, ...]]:
-    return [batch.ids or () for batch in stream.between(start, stop)]
+    return list(stream.samples(start, stop))
 
 
 def _epoch_steps(streams: Sequence[Stream], epoch: int) -> Steps:

@@ -6,7 +6,7 @@ from ..model.history import History
 from ..model.options import Allow
 from ..model.results import RepeatSymptom, Result, failed
 from ..words import ranks_among
-from . import allowance, describe
+from . import allowance, describe, samples
 from .resume import differing_ranks, traces
 
 _HEADLINES = {
@@ -21,7 +21,9 @@ def same(one: History, other: History, allow: Allow) -> bool:
     if not differing_ranks(one, starts, other):
         return True
     allow = replace(allow, lost=0, repeated=0)  # these are about resuming
-    return allow != Allow() and allowance.measure(allow, one.streams, starts, other.streams).within
+    if allow == Allow() or not (identified := samples.identified(one, other)):
+        return False
+    return allowance.measure(allow, identified[0].streams, starts, identified[1].streams).within
 
 
 def explain(reference: History, scout: History, again: History, rehashed: History, allow: Allow) -> Result:
@@ -32,6 +34,7 @@ def explain(reference: History, scout: History, again: History, rehashed: Histor
         symptom = "save-disturbs" if same(scout, rehashed, allow) else "hash-seed"
     hit = differing_ranks(reference, [0] * len(scout.streams), scout)
     rank, at = next(iter(hit.items()))
+    reference, scout = samples.identified(reference, scout) or (reference, scout)
     epoch, step = reference.streams[rank].locate(at)
     return failed(
         symptom,

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from ..model.history import History, Stream
 from ..model.options import Allow
-from ..model.results import Result, Trace, failed, passed
+from ..model.results import Result, Trace, failed, inconclusive, passed
 from ..words import ranks_among
-from . import allowance, describe
+from . import allowance, describe, samples
 from .sanity import of_fault
 from .symptoms import classify, first_difference
 from .traces import trace
@@ -22,12 +22,18 @@ def continues(
     hit = differing_ranks(reference, starts, resumed)
     if not hit:
         return passed()
-    notes = []
+    identified, remarks = samples.identified(reference, resumed, *filter(None, [beyond])), []
+    if identified:
+        reference, resumed, beyond = identified[0], identified[1], identified[2] if beyond else None
     if allow != Allow():
-        use = allowance.measure(allow, reference.streams, starts, resumed.streams)
-        if use.within:
-            return passed(use.text)
-        notes.append(use.text)
+        if not identified:
+            remarks.append(f"allow= cannot be applied, since {samples.NOT_TOLD_APART}")
+        elif (use := allowance.measure(allow, reference.streams, starts, resumed.streams)).within:
+            return passed(use.text).with_notes(f"a resume was {use.text}")
+        elif use.verdict == "unsure":
+            return inconclusive(f"{when}, {use.text}")
+        else:
+            remarks.append(use.text)
 
     rank = next(iter(hit))
     expected, cut, got = reference.streams[rank], starts[rank], resumed.streams[rank]
@@ -37,14 +43,14 @@ def continues(
     epoch, step = expected.locate(position)
     lost = None if departure.name == "values" else describe.tally(reference.streams, starts, resumed.streams)
     if extent := "; ".join(filter(None, [lost, describe.recovery(expected, position, got)])):
-        notes.insert(0, extent)
+        remarks.insert(0, extent)
     verb, _, rest = departure.phrase.partition(" ")
     phrase = departure.phrase if len(hit) > 1 else f"{verb}{'es' if verb == 'go' else 's'} {rest}"
     return failed(
         departure.name,
         f"{when}, {ranks_among(sorted(hit), len(starts))} {phrase}",
         *describe.first_mismatch(rank, expected, position, got, departure.at),
-        *notes,
+        *remarks,
         rank=rank,
         epoch=epoch,
         step=step,

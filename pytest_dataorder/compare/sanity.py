@@ -3,15 +3,24 @@
 from ..model.history import OWN_LOOP, Fault, History, Stream
 from ..model.results import Result, failed, inconclusive
 from ..words import count
+from .samples import all_alike
+
+WORKERS_UNASKED = (
+    "a run that should have no workers had some, so a fault in how they share the data could hide: "
+    "pass job.workers to the loader, and list its values in workers="
+)
+_MOST_SIZES = 16  # of batches; with more different ones than this, their samples differ too
 
 
 def of_fault(fault: Fault, history: History, when: str, offset: int = 0, reference: Stream | None = None) -> Result:
     """The result of a run that did not finish."""
-    if fault.kind == "misuse" or fault.kind == "skip":
-        return inconclusive(fault.headline, *fault.lines, rank=fault.rank)
+    if fault.kind == "misuse" or fault.kind == "disk-full" or fault.kind == "skip":
+        return inconclusive(fault.headline, *fault.lines, rank=fault.rank, fault=fault)
     stream = history.streams[fault.rank]
     epoch, step = (stream if reference is None else reference).locate(offset + len(stream))
-    return failed(fault.kind, f"{when}, {fault.headline}", *fault.lines, rank=fault.rank, epoch=epoch, step=step)
+    return failed(
+        fault.kind, f"{when}, {fault.headline}", *fault.lines, rank=fault.rank, epoch=epoch, step=step, fault=fault
+    )
 
 
 def nothing_to_check(history: History, *, workers: int, epochs: int, needs_offers: bool) -> Result | None:
@@ -28,6 +37,8 @@ def nothing_to_check(history: History, *, workers: int, epochs: int, needs_offer
         return inconclusive(short)
     if all(len(set(stream.digests)) <= 1 for stream in streams):
         return inconclusive("all batches are equal, so any order would pass: use data whose samples differ")
+    if len(set(first.digests)) <= _MOST_SIZES and all_alike(history):
+        return inconclusive("all samples are equal, so any order would pass: use data whose samples differ")
     if needs_offers and not first.offers and not first.facts.offered_at_start:
         return inconclusive("no checkpoint was offered: call job.checkpoint(save) wherever the job could save")
     if workers and all(stream.facts.workers == 0 for stream in streams):

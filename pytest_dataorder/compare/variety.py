@@ -1,42 +1,38 @@
-"""A shuffle has to follow the epoch and the seed, and workers have to draw their own numbers."""
+"""A shuffle has to follow the epoch and the seed."""
 
 from __future__ import annotations
 
-import heapq
-from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cached_property
 
-from ..model.history import SKETCH_SIZE, History, Stream
+from ..model.history import INDICES, History, Samples, Source, Stream, View
 from ..model.options import Allow
 from ..model.results import Result, failed, passed
-from ..words import some
-from .partition import Groups, epoch_ids, leaders
+from .samples import column, share_most
+from .sharing import Groups, leaders
 
-_IDS = "(ids)"
-_SHARED = 0.7  # of two epochs' samples, for them to count as the same; padding and dropping change a few
+_IDS = View(Source.NUMBERS, "")
 _DISTINCT = 0.8  # of a field's rows, for it to tell samples apart
 _CURE = "call set_epoch(epoch) on the sampler before each epoch; if one fixed order is meant, add skip='variety'"
 
 
-def judge(run: History, reseeded: History, groups: Groups, shuffled: bool | None, allow: Allow, workers: int) -> Result:
+def judge(run: History, reseeded: History, groups: Groups, shuffled: bool | None, allow: Allow) -> Result:
     ours, theirs = (_Epochs(leaders(history, groups)) for history in (run, reseeded))
-    later = range(1, ours.count)
-    by_epoch = _Change.over([_compare(ours, 0, ours, epoch) for epoch in later])
+    by_epoch = ours.by_epoch
     by_seed = _Change.over([_compare(ours, epoch, theirs, epoch) for epoch in range(min(ours.count, theirs.count))])
     # Out-of-order workers reorder anything, so they prove no shuffle.
     sure = not allow.order
 
     if shuffled is False and sure:
         for change, what in ((by_epoch, "epoch"), (by_seed, "seed")):
-            if change.reordered or _IDS in change.changed:
+            if change.reordered or change.changed & {_IDS, INDICES}:
                 return failed(
                     "shuffled",
                     f"the order changes with the {what}, although shuffled=False",
                     epoch=int(what == "epoch"),
                 )
-    if later and not by_epoch.reordered:
+    if ours.count > 1 and not by_epoch.reordered:
         if by_epoch.kept & by_seed.reordered and sure and shuffled is not False:
             return failed(
                 "same-every-epoch", "the data is shuffled, but every epoch has the same order", _CURE, epoch=1
@@ -56,25 +52,43 @@ def judge(run: History, reseeded: History, groups: Groups, shuffled: bool | None
             "pass the seed on to whatever shuffles",
             epoch=0,
         )
-    for rank, stream in enumerate(run.streams):
-        if cloned := _cloned_rng(rank, stream, workers if stream.facts.workers is None else stream.facts.workers):
-            return cloned
+    if by_epoch.reordered and sure and ours.keeps_its_batches(by_epoch.reordered):
+        return passed().with_notes(
+            "the batches move between epochs and keep their members, so a sample always meets the same others; "
+            "if that is not meant, shuffle before batching"
+        )
     return passed()
+
+
+def has_one_order(run: History, groups: Groups) -> bool:
+    epochs = _Epochs(leaders(run, groups))
+    return epochs.count > 1 and not epochs.by_epoch.reordered and epochs.by_epoch.stands_still
+
+
+def stuck(told: History, groups: Groups) -> Result | None:
+    """`told` is a run that has one order, repeated with set_epoch delivered to every part of its loader."""
+    if told.fault:
+        return None
+    change = _Epochs(leaders(told, groups)).by_epoch
+    if change.reordered or change.changed & {_IDS, INDICES}:
+        headline = "the data is shuffled, but every epoch has the same order: it changes once set_epoch is delivered"
+        return failed("same-every-epoch", headline, _CURE, epoch=1)
+    return None
 
 
 @dataclass(frozen=True)
 class _Change:
-    """What became of each view of the order: the ids, or without them each field."""
+    """What became of each view of the order: the ids, or without them the indices and each field."""
 
-    changed: frozenset[str]
-    reordered: frozenset[str]  # changed, and holds the same samples
-    kept: frozenset[str]  # unchanged, and tells samples apart
+    changed: frozenset[View]
+    reordered: frozenset[View]  # changed, and holds the same samples
+    kept: frozenset[View]  # unchanged, and tells samples apart
 
     @classmethod
     def over(cls, changes: list[_Change]) -> _Change:
-        changed = frozenset[str]().union(*(change.changed for change in changes))
-        reordered = frozenset[str]().union(*(change.reordered for change in changes))
-        return cls(changed, reordered, frozenset[str]().union(*(change.kept for change in changes)) - changed)
+        changed = frozenset[View]().union(*(change.changed for change in changes))
+        reordered = frozenset[View]().union(*(change.reordered for change in changes))
+        return cls(changed, reordered, frozenset[View]().union(*(change.kept for change in changes)) - changed)
 
     @property
     def stands_still(self) -> bool:
@@ -82,75 +96,67 @@ class _Change:
 
     @property
     def witness(self) -> str:
-        return f" (going by field `{min(self.kept)}`; ids= would say for sure)" if self.changed else ""
+        if not self.changed:
+            return ""
+        view = min(self.kept)
+        return f" (going by {f'field `{view.field}`' if view.field else 'the indices'}; ids= would say for sure)"
 
 
 class _Epochs:
     def __init__(self, streams: Sequence[Stream]) -> None:
         self.streams = streams
         self.count = min(len(stream.epochs) for stream in streams)
-        self.views = [_IDS] if streams[0].has_ids else list(streams[0].columns)
+        inferred = [view for view in streams[0].views if view.source is not Source.PIECES]
+        self.views = [_IDS] if streams[0].has_ids else inferred
 
-    def order(self, view: str, epoch: int) -> list[Sequence[int | None]]:
-        columns = [stream.keys if view == _IDS else stream.columns.get(view, []) for stream in self.streams]
-        spans = [stream.epochs[epoch] for stream in self.streams]
-        return [column[span.start : span.stop] for column, span in zip(columns, spans, strict=True)]
+    @cached_property
+    def by_epoch(self) -> _Change:
+        return _Change.over([_compare(self, 0, self, epoch) for epoch in range(1, self.count)])
 
-    def samples(self, view: str, epoch: int) -> set[Hashable] | None:
-        """The epoch's samples, or for a field a fair few of them. None if the field cannot tell them apart."""
+    def order(self, view: View, epoch: int) -> list[Sequence[Samples]]:
+        spans = [(stream, stream.epochs[epoch]) for stream in self.streams]
         if view == _IDS:
-            return set(epoch_ids(self.streams, epoch))
-        sketches = [
-            sketch for s in self.streams for of in s.facts.sketches[epoch : epoch + 1] if (sketch := of.get(view))
-        ]
-        smallest = heapq.nsmallest(SKETCH_SIZE, {row for sketch in sketches for row in sketch.smallest})
-        distinct = len(smallest) if len(smallest) < SKETCH_SIZE else SKETCH_SIZE * 2**64 / smallest[-1]
-        return set(smallest) if smallest and distinct >= _DISTINCT * sum(sketch.rows for sketch in sketches) else None
+            return [list(stream.samples(span.start, span.stop)) for stream, span in spans]
+        return [column(stream, view)[span.start : span.stop] for stream, span in spans]
+
+    def keeps_its_batches(self, views: frozenset[View]) -> bool:
+        def batches(view: View, epoch: int) -> set[frozenset[Hashable]]:
+            return {frozenset(batch) for rank in self.order(view, epoch) for batch in rank}
+
+        # Views of single rows cannot tell; a field that describes the whole batch is one.
+        telling = [view for view in views if max(map(len, batches(view, 0))) > 1]
+        later = range(1, self.count)
+        return bool(telling) and all(batches(view, 0) == batches(view, epoch) for view in telling for epoch in later)
 
 
 def _compare(one: _Epochs, epoch: int, other: _Epochs, other_epoch: int) -> _Change:
     changed, reordered, kept = set(), set(), set()
+    labels_moved = False
     for view in one.views:
-        samples = one.samples(view, epoch)
-        orders = zip(one.order(view, epoch), other.order(view, other_epoch), strict=True)
+        before, after = one.order(view, epoch), other.order(view, other_epoch)
+        samples, others = _distinct(view, before), _distinct(view, after)
         # A step count can end an epoch early, so only what both have counts.
-        if all(list(first[: len(second)]) == list(second[: len(first)]) for first, second in orders):
+        if all(first[: len(second)] == second[: len(first)] for first, second in zip(before, after, strict=True)):
             if samples:
                 kept.add(view)
         else:
             changed.add(view)
-            others = other.samples(view, other_epoch)
-            if samples and others and len(samples & others) >= _SHARED * max(len(samples), len(others)):
+            labels_moved |= not samples and view.source is Source.NUMBERS
+            if samples and others and share_most(samples, others) and _moved(before, after, samples & others):
                 reordered.add(view)
+    if labels_moved:  # a dataset that shuffles by itself is always asked for the same indices
+        kept.discard(INDICES)
     return _Change(frozenset(changed), frozenset(reordered), frozenset(kept))
 
 
-def _cloned_rng(rank: int, stream: Stream, workers: int) -> Result | None:
-    """Workers take turns, so a round is `workers` batches in a row."""
-    rounds = len(stream.epochs[0]) // workers if workers > 1 and stream.epochs else 0
-    starts = range(0, rounds * workers, workers or 1)
-    if rounds < 2 or any(stream.keys[start] == stream.keys[start + 1] for start in starts):
-        return None
-    for name, column in stream.columns.items():
-        in_step = all(len(set(column[start : start + workers])) == 1 for start in starts)
-        if in_step and max(Counter(column[start] for start in starts).values()) == 1 and column[0] is not None:
-            heads = [stream.batches[start].fields[name].head for start in starts[:16] if column[start] is not None]
-            if _looks_random(heads):
-                return failed(
-                    "cloned-rng",
-                    f"the workers draw the same numbers: field `{name}` is equal across them for different samples",
-                    f"steps 0 and 1 both have {name} = {some(heads[0])}",
-                    "seed the dataset's generator in each worker, from torch.utils.data.get_worker_info().seed",
-                    rank=rank,
-                    epoch=0,
-                    step=1,
-                )
-    return None
+def _moved(before: list[Sequence[Samples]], after: list[Sequence[Samples]], common: set[Hashable]) -> bool:
+    """Rows that merely look different in one epoch are no new order."""
+    one, other = ([[s for batch in rank for s in batch if s in common] for rank in ranks] for ranks in (before, after))
+    return one != other
 
 
-def _looks_random(heads: list[tuple[object, ...]]) -> bool:
-    """Counters and sorted labels are equal across workers too."""
-    numbers = [value for head in heads for value in head if isinstance(value, int | float)]
-    rises = {after > before for before, after in pairwise(numbers) if after != before}
-    constant_batches = all(len(head) > 1 and len(set(head)) == 1 for head in heads)
-    return len(rises) == 2 and len(set(heads)) == len(heads) and not constant_batches
+def _distinct(view: View, ranks: list[Sequence[Samples]]) -> set[Hashable] | None:
+    """An epoch's samples. None if the view cannot tell them apart."""
+    shares = [[sample for batch in rank for sample in batch] for rank in ranks]
+    tells_apart = view in (_IDS, INDICES) or len(set(shares[0])) >= max(2, _DISTINCT * len(shares[0]))
+    return set[Hashable]().union(*shares) if tells_apart else None

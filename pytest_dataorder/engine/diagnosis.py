@@ -30,7 +30,7 @@ def diagnose(
     for check in [check for check in checks if check.name in firsts]:
         result = results[check.name]
         rerun = check.for_experiments(result)
-        if rerun is None or result.symptom in (None, "hang", "unsaveable"):
+        if rerun is None or result.symptom in (None, "hang", "unsaveable", "flaky"):
             continue
         causes, details = list[str](), list[str]()
         try:

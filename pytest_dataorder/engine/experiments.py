@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, get_args
@@ -61,9 +62,7 @@ def _hidden_set_epoch(failure: Failure) -> Iterator[str]:
     stream = failure.trial.scout.streams[0]
     if failure.result.symptom not in (*_ABOUT_ORDER, "restarted", "same-every-epoch") or len(stream.epochs) < 2:
         return
-    trial = failure.changed(
-        Probe(epoch_starts=tuple((span.start, stream.labels[span.start]) for span in stream.epochs))
-    )
+    trial = failure.changed(Probe(epoch_starts=stream.epoch_starts))
     if not failure.passes(trial):
         return
     parts = failure.probed(trial)
@@ -151,6 +150,13 @@ def _noise(failure: Failure) -> Iterator[str]:
         yield "passes when nothing else draws from the global generators (noise=False), as a model's dropout does"
 
 
+def _clock(failure: Failure) -> Iterator[str]:
+    if failure.result.symptom in (*_ABOUT_ORDER, "unseeded") and failure.passes(
+        failure.changed(Probe(clock=int(time.time())))
+    ):
+        yield "passes when every run starts at the same time of day: a seed or a field comes from the clock"
+
+
 def _workers(failure: Failure) -> Iterator[str]:
     cell = failure.trial.cell
     # One rank without workers has nothing to share out; and only workers can be clones.
@@ -167,5 +173,5 @@ def _ranks(failure: Failure) -> Iterator[str]:
 
 EXPERIMENTS: tuple[Callable[[Failure], Iterator[str]], ...] = (
     *(_hidden_set_epoch, _unsaved_generator, _other_reentry, _order_from_seed, _global_generators),
-    *(_restored_generators, _hash_seed, _noise, _workers, _ranks),
+    *(_restored_generators, _hash_seed, _noise, _workers, _ranks, _clock),
 )

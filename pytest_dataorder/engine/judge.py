@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import reduce
 from itertools import chain, zip_longest
 from operator import or_
@@ -29,20 +28,10 @@ def judge(check: Check, trial: Trial) -> Result:
         return blocked.result
 
 
-def judge_all(checks: Sequence[Check], trial: Trial, runs: CellRuns) -> tuple[dict[str, Result], CellRuns]:
-    """The results, and the runs that went alone, on which every failure rests."""
+def judge_side_by_side(checks: Sequence[Check], trial: Trial, runs: CellRuns) -> dict[str, Result]:
     for wave in zip_longest(*(_waves(check, trial) for check in checks), fillvalue=()):
         runs.run_all(chain.from_iterable(wave))
-    results = {check.name: judge(check, trial) for check in checks}
-    # Runs that go side by side can disturb each other, so a failure has to show with each run alone.
-    alone = runs.alone()
-    calm = replace(trial, runs=alone)
-    for check in checks:
-        result = results[check.name]
-        if not result.ok and result.plan not in alone.finished:
-            result = judge(check, calm)
-        results[check.name] = explained(check, calm, result)
-    return results, alone
+    return {check.name: judge(check, trial) for check in checks}
 
 
 def explained(check: Check, trial: Trial, result: Result) -> Result:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from ..checks import CHECKS, configured, selected
 from ..errors import UsageError
-from ..model.options import MOST_CELLS, Allow, Options, Scenario
+from ..model.options import MOST_CELLS, Options, Scenario
 from ..model.parsers import instance, parse_all, parsers_of
 from ..model.results import SYMPTOMS
 from ..words import unknown
@@ -29,7 +29,7 @@ def parse_options(given: Mapping[str, Any]) -> Options:
         options = under(options, options.scenario)
     _validate_known(options.known)
     _validate(options)
-    return options
+    return replace(options, idle=tuple(_idle(options)))
 
 
 def parse_checks(option: str, names: Iterable[str]) -> tuple[str, ...]:
@@ -60,6 +60,17 @@ def narrowed(options: Options, checks: tuple[str, ...] | None) -> Options:
     return replace(options, checks=tuple(name for name in checks if name in able))
 
 
+def _idle(options: Options) -> Iterator[str]:
+    if options.search and (options.cuts or options.scenario):
+        yield f"search= has no effect beside {'cuts' if options.cuts else 'scenario'}=: give each a marker of its own"
+    if options.scenario:
+        return
+    for kind in CHECKS.values():
+        for name in parsers_of(kind):
+            if name in options.given and kind.name not in options.wanted:
+                yield f"{name}= has no effect, since the {kind.name} check is not selected"
+
+
 def _validate_known(known: Mapping[str, str]) -> None:
     for key, reason in known.items():
         check, pinned, symptom = str(key).partition(":")
@@ -71,8 +82,6 @@ def _validate_known(known: Mapping[str, str]) -> None:
 
 
 def _validate(options: Options) -> None:
-    if options.allow != Allow():
-        options.require_ids("allow=")
     for check in configured(options):
         check.validate(options)
     for check in selected(options):

@@ -18,7 +18,7 @@ from ..model.history import Stream
 from ..model.journal import RunFolder
 from ..model.options import Options
 from ..model.plan import Plan
-from ..model.subject import PackedSubject, Subject, pickled
+from ..model.subject import PackedSubject, Subject, compiled, pickled, script_globals
 from .runs import Finished
 from .session import Session
 
@@ -32,13 +32,17 @@ class Runner:
         self._launched = 0
         self._finished: list[Finished] = []
         self._printed: dict[tuple[int, str], str] = {}  # by rank and text: the first run that printed it
+        sources = libraries.user_sources([("conftest", subject.conftest)] if subject.conftest else [])
         self._packed = PackedSubject(
-            libraries.user_sources([("conftest", subject.conftest)] if subject.conftest else []),
+            sources,
             subject.module,
+            compiled(subject.module, sources),
             subject.job_by_name,
-            pickled({"factory": subject.factory, **options.for_ranks(functions=True)}),
-            pickled({**subject.arguments, **options.arguments}),
+            pickled({"factory": subject.factory, **options.for_ranks(functions=True)}, subject.script),
+            pickled({**subject.arguments, **options.arguments}, subject.script),
             session.coverage,
+            subject.script,
+            script_globals(subject.script),
         )
 
     def __enter__(self) -> Runner:
@@ -59,7 +63,7 @@ class Runner:
             request.folder.output.mkdir(parents=True)
             if origin := request.plan.origin:  # a copy, which the run is free to change
                 checkpoint = earlier[origin.run].folder.checkpoint(origin.offer)
-                shutil.copytree(checkpoint, request.folder.resume_from, ignore_dangling_symlinks=True)
+                shutil.copytree(checkpoint, request.folder.resume_from, symlinks=True)
 
         requests, finished = [self._request(plan) for plan in plans], []
         together = self._launcher.has_room_for_two(requests)

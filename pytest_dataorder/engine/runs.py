@@ -44,13 +44,17 @@ class CellRuns:
         if needed := [plan for plan in needed if plan not in self.finished]:
             self.finished.update({run.plan: run for run in self._launch(needed, self.finished)})
 
+    def afresh(self) -> CellRuns:
+        """Forgets the runs that went side by side."""
+        return CellRuns(self._launch, {plan: run for plan, run in self.finished.items() if not run.crowded})
+
     def alone(self) -> CellRuns:
-        """Runs that go one at a time. Those that went side by side are forgotten."""
+        """The same, and from now on runs go one at a time."""
 
         def one_by_one(plans: Sequence[Plan], finished: Mapping[Plan, Finished]) -> list[Finished]:
             return [run for plan in plans for run in self._launch([plan], finished)]
 
-        return CellRuns(one_by_one, {plan: run for plan, run in self.finished.items() if not run.crowded})
+        return CellRuns(one_by_one, self.afresh().finished)
 
     def within(self, runs: int, seconds: float) -> CellRuns:
         """Runs that raise `OutOfBudget` once there have been this many more, or the time is up."""

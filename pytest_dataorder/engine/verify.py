@@ -11,9 +11,11 @@ from ..model.options import Cell
 from ..model.report import CellReport
 from ..model.subject import Subject
 from ..planning.trial import Trial
+from .confirm import confirmed
 from .diagnosis import diagnose
-from .judge import judge_all, needs_of
+from .judge import needs_of
 from .known import against_known
+from .notes import with_notes
 from .runner import Runner
 from .runs import CellRuns
 from .search.scenario import judge_scenario
@@ -44,9 +46,12 @@ def _report(subject: Subject, cell: Cell, session: Session, nodeid: str, runner:
     if cell.options.scenario:
         trial, results = judge_scenario(checks, trial)
     else:
-        results, runs = judge_all(checks, trial, runs)
+        results, runs = confirmed(checks, trial, runs)
         results = {name: against_known(name, result, cell.options.known) for name, result in results.items()}
+    results = with_notes(checks, trial, results)
     if budget and not trial.obstacle:
         results = diagnose(checks, trial, runs, results, budget)
     driver = None if fault else trial.scout.streams[0].facts.driver
-    return CellReport(nodeid, cell.ranks, cell.workers, round(time.monotonic() - started, 3), results, driver)
+    notes = list(dict.fromkeys(note for result in results.values() if result.ok for note in result.notes))
+    seconds = round(time.monotonic() - started, 3)
+    return CellReport(nodeid, cell.ranks, cell.workers, seconds, results, driver, notes=notes)

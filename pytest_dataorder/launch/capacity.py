@@ -6,7 +6,7 @@ import psutil
 
 from ..model.plan import Plan
 
-_PER_CORE = 2  # a short run spends much of its time waiting for its peers
+_PER_CORE = 3  # a short run spends much of its time waiting for its peers
 
 
 def cores() -> int:

@@ -109,7 +109,9 @@ class Run:
             self._folder.stream(rank, endings[rank].facts if rank in endings else Facts())
             for rank in range(self._plan.ranks)
         ]
-        read = frozenset(name for name in ("seed", "epochs") if self._folder.read_flag(name).exists())
+        for rank, stream in enumerate(streams if self._plan.watch_draws else ()):
+            stream.facts.draws = self._folder.draws(rank)
+        read = frozenset(name for name in ("seed", "epochs", "steps") if self._folder.read_flag(name).exists())
         return Outcome(
             History(streams, self._fault(endings), read),
             self._printed,

@@ -15,7 +15,10 @@ from typing import NoReturn
 import psutil
 
 from . import reaping
+from .huge_pages import collapse_heap
 from .preload import Preloader
+
+_FORKS_BEFORE_COLLAPSE = 16  # it takes as long as it saves on some 40 forks, so a single cell does without
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class _Template:
         self._environment = dict(os.environ)
         self._preloader = Preloader()
         self._tokens: dict[int, int] = {}  # by process id
+        self._forks = 0  # since the last preload
         self._guarded: list[str] = []
         self._woken, self._waker = os.pipe()
 
@@ -63,6 +67,9 @@ class _Template:
     def _obey(self, request: str, detail: object = None) -> Start | None:
         match request, detail:
             case "start", Start() as start:
+                self._forks += not start.command
+                if self._forks == _FORKS_BEFORE_COLLAPSE:
+                    collapse_heap()
                 if not (pid := os.fork()):
                     self._become(start)
                     return start
@@ -75,7 +82,7 @@ class _Template:
                     reaping.end_own_descendants()
                 self._client.send(("done", None, None))
             case "preload", dict() as modules:
-                unsafe = self._preloader.load(modules)
+                unsafe, self._forks = self._preloader.load(modules), 0
                 self._client.send(("done", unsafe, self._preloader.variables_read))
             case "guard", list() as folders:
                 self._guarded = folders

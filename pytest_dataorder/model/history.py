@@ -5,13 +5,13 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Any, Literal, NamedTuple
 
 from ..errors import UsageError
 
-SKETCH_SIZE = 256
 OWN_LOOP = "own loop"
 
 
@@ -33,16 +33,43 @@ class Field(NamedTuple):
     head: tuple[Any, ...]  # its first few values
 
 
+Samples = tuple[Hashable, ...]
+
+
+class Source(IntEnum):
+    """Where a view takes a batch's samples from."""
+
+    INDICES = 0  # what a map-style dataset was asked for
+    NUMBERS = 1  # a field with one whole number per sample
+    ROWS = 2  # fingerprints of a field's rows
+    UNPADDED = 3  # the same, without their padding
+    PIECES = 4  # fingerprints of short runs of tokens
+
+
+class View(NamedTuple):
+    """One way to tell a batch's samples apart without `ids`."""
+
+    source: Source
+    field: str
+
+
+INDICES = View(Source.INDICES, "")
+
+
 class Batch(NamedTuple):
-    ids: tuple[Hashable, ...] | None
+    ids: Samples | None
     fields: Mapping[str, Field]
+    views: Mapping[View, Samples] = {}
 
 
-class Sketch(NamedTuple):
-    """The smallest hashes of a field's rows in one epoch: enough to tell whether two epochs share samples."""
+class Draw(NamedTuple):
+    """A fetch from a dataset during which generators moved."""
 
-    rows: int
-    smallest: frozenset[int]
+    worker: int | None
+    fetcher: int  # one process going through the dataset once
+    iterable: bool
+    states: Mapping[str, int]  # by generator: a digest of its state before the fetch
+    fields: frozenset[int]  # digests of what was fetched, by which it is found among the batches
 
 
 class ProbedPart(NamedTuple):
@@ -58,7 +85,7 @@ class ProbedPart(NamedTuple):
 class Fault:
     """Why a run did not finish."""
 
-    kind: Literal["crash", "hang", "unsaveable", "overran", "misuse", "skip"]
+    kind: Literal["crash", "hang", "unsaveable", "overran", "misuse", "disk-full", "skip"]
     rank: int
     headline: str
     lines: tuple[str, ...] = ()
@@ -73,11 +100,15 @@ class Facts:
     after_last_batch: str = "same"
     epochs_entered: int = 0  # by the standard loop, which alone can see an empty epoch
     workers: int | None = None  # None: some, but the loader does not say how many
-    drops_last: bool = False
+    drops_last: bool | None = None  # None: the loader does not say
+    dataset_size: int | None = None
+    replays: bool = False  # the driver has no state to restore
     step_bound: bool = False  # a step count ends the run, perhaps inside an epoch
     offered_at_start: bool = False
     saved: set[int] = field(default_factory=set)
-    sketches: list[dict[str, Sketch]] = field(default_factory=list)
+    unused_methods: list[str] = field(default_factory=list)  # for saving and restoring
+    ignored: set[str] = field(default_factory=set)  # the names in `ignore=` that some batch had
+    draws: list[Draw] = field(default_factory=list)
     probed: list[ProbedPart] = field(default_factory=list)
 
 
@@ -91,6 +122,7 @@ class Stream:
     batches: Sequence[Batch]
     offers: Sequence[int]  # the position of offer 1, 2, ...
     facts: Facts = field(default_factory=Facts)
+    inferred: Sequence[Samples] | None = None  # stands in for ids
 
     def __len__(self) -> int:
         return len(self.digests)
@@ -101,9 +133,14 @@ class Stream:
         changes = [at for at, (before, label) in enumerate(pairwise(self.labels), 1) if before != label]
         return [range(*ends) for ends in pairwise([0, *changes, len(self)])] if len(self) else []
 
+    @property
+    def epoch_starts(self) -> tuple[tuple[int, int], ...]:
+        """Each epoch's first position and its label."""
+        return tuple((span.start, self.labels[span.start]) for span in self.epochs)
+
     @cached_property
     def has_ids(self) -> bool:
-        return len(self) > 0 and self.batches[0].ids is not None
+        return self.inferred is not None or (len(self) > 0 and self.batches[0].ids is not None)
 
     def locate(self, position: int) -> tuple[int, int]:
         """The epoch and step of a batch. Positions past the end extend the last epoch."""
@@ -118,8 +155,24 @@ class Stream:
     def between(self, start: int = 0, stop: int | None = None) -> Iterable[Batch]:
         return self.batches[start:stop]
 
+    def samples(self, start: int = 0, stop: int | None = None) -> Iterable[Samples]:
+        """Batch by batch."""
+        if self.inferred is not None:
+            return self.inferred[start:stop]
+        return (batch.ids or () for batch in self.between(start, stop))
+
     def ids(self, start: int = 0, stop: int | None = None) -> Iterator[Hashable]:
-        return (sample for batch in self.between(start, stop) for sample in batch.ids or ())
+        return (sample for batch in self.samples(start, stop) for sample in batch)
+
+    @cached_property
+    def views(self) -> dict[View, list[Samples]]:
+        """Each view in the leading batches that have it."""
+        views: dict[View, list[Samples]] = {view: [] for view in (self.batches[0].views if len(self) else ())}
+        for position, batch in enumerate(takewhile(lambda batch: batch.views, self.batches)):
+            for view, column in views.items():
+                if len(column) == position and view in batch.views:
+                    column.append(batch.views[view])
+        return views
 
     @cached_property
     def columns(self) -> dict[str, list[int | None]]:
@@ -138,7 +191,7 @@ class History:
     read: frozenset[str] = frozenset()  # the attributes of `job` that the user's code looked at
 
 
-def plain_ids(ids: Any) -> tuple[Hashable, ...]:
+def plain_ids(ids: Any) -> Samples:
     """Sample ids as plain values, whatever container they came in."""
     plain = _plain(sorted(ids) if isinstance(ids, set | frozenset) else ids)
     return plain if isinstance(plain, tuple) else (plain,)

@@ -6,16 +6,18 @@ forked loader worker has no buffer to flush a second time.
 
 from __future__ import annotations
 
+import io
 import os
 import pickle
 import struct
 from array import array
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, overload
 
-from .history import Batch, Facts, Fault, Field, Stream
+from .history import Batch, Draw, Facts, Fault, Field, Source, Stream, View
 from .plan import Plan
 
 _ROW = struct.Struct("qqqq")  # label, digest, key, offset of the batch's description
@@ -85,6 +87,24 @@ class RunFolder:
             rows[0::4], rows[1::4], rows[2::4], _Batches(self.of_rank(rank, "batches"), rows[3::4]), offers, facts
         )
 
+    def add_draw(self, rank: int, draw: Draw) -> None:
+        """Any process of the rank may call this."""
+        with open(self.of_rank(rank, "draws"), "ab", buffering=0) as file:
+            file.write(pickle.dumps(draw))
+
+    def draws(self, rank: int) -> list[Draw]:
+        file, draws = io.BytesIO(self._read(rank, "draws")), []
+        with suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                draws.append(pickle.load(file))
+        return draws
+
+    def count_save(self, offer: int) -> int:
+        """Notes that one more rank has saved at this offer, and returns how many have."""
+        with open(self.path / f"saved-{offer}", "ab", buffering=0) as file:
+            file.write(b".")
+            return file.tell()
+
     def _numbers(self, rank: int, kind: str, row: struct.Struct) -> array[int]:
         data = self._read(rank, kind)
         return array("q", data[: len(data) - len(data) % row.size])
@@ -112,7 +132,10 @@ class Journal:
         os.utime(self._rows.fileno())
 
     def batch(self, label: int, digest: int, key: int, batch: Batch) -> None:
-        description = pickle.dumps((batch.ids, [(name, *field) for name, field in batch.fields.items()]))
+        # As plain tuples, which pickle much faster than named ones.
+        fields = [(name, *field) for name, field in batch.fields.items()]
+        views = [(view.source.value, view.field, samples) for view, samples in batch.views.items()]
+        description = pickle.dumps((batch.ids, fields, views))
         _put(self._batches, description)
         _put(self._rows, _ROW.pack(label, digest, key, self._offset))
         self._offset += len(description)
@@ -156,5 +179,6 @@ class _Batches(Sequence[Batch]):
         with open(self._path, "rb") as file:
             for offset in self._offsets:
                 file.seek(offset)
-                ids, fields = pickle.load(file)
-                yield Batch(ids, {name: Field(*rest) for name, *rest in fields})
+                ids, fields, views = pickle.load(file)
+                views = {View(Source(source), field): samples for source, field, samples in views}
+                yield Batch(ids, {name: Field(*rest) for name, *rest in fields}, views)

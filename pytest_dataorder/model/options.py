@@ -59,6 +59,10 @@ def _allow(name: str, value: Any) -> Allow:
     return Allow(**parse_all("allowance", mapping(name, value), parsers_of(Allow)))
 
 
+def _fields(name: str, value: Any) -> tuple[str, ...]:
+    return tuple(instance(str, "the name of a field, or a list of them")(name, each) for each in several(value))
+
+
 def _cuts(name: str, value: Any) -> tuple[Cut, ...]:
     pairs = [several(pair) for pair in several(value)]
     if any(len(pair) != 2 for pair in pairs):
@@ -76,6 +80,7 @@ class RankOptions:
     ids: Callable[[Any], Any] | None = option(
         None, optional(instance(Callable, "a function from a batch to its sample ids"))
     )
+    ignore: tuple[str, ...] = option((), _fields)
     set_epoch: bool = option(True, flag)
     restore_rng: bool = option(False, flag)
     noise: int | Callable[..., object] = option(1, function_or(_noise))
@@ -109,6 +114,7 @@ class Options(RankOptions):
     )
 
     of_checks: Mapping[str, Any] = field(default_factory=dict)
+    idle: tuple[str, ...] = ()  # notes on options that have no effect beside the others
     given: Mapping[str, Any] = field(default_factory=dict)  # as the user wrote them
 
     @property
@@ -143,10 +149,6 @@ class Options(RankOptions):
                 f"ranks={ranks} is past the limit of {MOST_RANKS} ranks in a real group; "
                 f"collectives=False runs up to {MOST_LONE_RANKS:,} ranks that do not communicate"
             )
-
-    def require_ids(self, user: str) -> None:
-        if self.ids is None:
-            raise UsageError(f"{user} has to know which samples a batch holds: add ids=lambda batch: ...")
 
 
 @dataclass(frozen=True)

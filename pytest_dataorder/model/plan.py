@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from .options import RankOptions
 
 GENERATORS = ("torch", "numpy", "random")
+WATCHED_FETCHES = 4  # of each process in each pass through a dataset
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Probe:
     keep_generators: bool = False
     other_reentry: bool = False
     one_hash_seed: bool = False
+    stirred: str | None = None  # this generator of the dataset is drawn from before each watched fetch
+    clock: int | None = None  # every run starts at this time
     capture: tuple[int, int] | None = None  # (rank, position) of a batch to write out whole
 
 
@@ -42,7 +45,9 @@ class Plan(RankOptions):
     saves: frozenset[int] = frozenset()
     origin: Origin | None = None
     most_batches: int | None = None
-    sketch: bool = False
+    attempt: int = 0  # tells a rerun from the same run
+    watch_draws: bool = False
+    clock_ahead: int = 0  # seconds
     probe: Probe = Probe()
 
     @property

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from .results import Result, RunSymptom
@@ -18,6 +18,7 @@ class CellReport:
     results: Mapping[str, Result]
     driver: str | None = None
     kept: str | None = None
+    notes: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -55,6 +56,7 @@ def _result_dict(result: Result) -> dict[str, Any]:
         **{name: getattr(result, name) for name in ("status", "symptom", "rank", "epoch", "step", "message")},
         "cut": result.cut and result.cut._asdict(),
         "causes": list(result.causes),
+        "notes": list(result.notes),
         "traces": [
             {**trace._asdict(), "epoch_sizes": list(trace.epoch_sizes), "spans": [s._asdict() for s in trace.spans]}
             for trace in result.traces

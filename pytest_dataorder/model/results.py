@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, get_args
 
-from .history import Cut
+from .history import Cut, Fault
 from .plan import Plan
 
 Status = Literal["passed", "failed", "known", "skipped", "inconclusive"]
@@ -16,7 +16,9 @@ ResumeSymptom = Literal[
 RepeatSymptom = Literal["unseeded", "hash-seed", "save-disturbs"]
 SharingSymptom = Literal["uneven", "diverged", "overlap", "missing"]
 VarietySymptom = Literal["same-every-epoch", "seed-ignored", "cloned-rng", "shuffled"]
-Symptom = Literal[RunSymptom, ResumeSymptom, RepeatSymptom, SharingSymptom, VarietySymptom, "refused", "changed"]
+Symptom = Literal[
+    RunSymptom, ResumeSymptom, RepeatSymptom, SharingSymptom, VarietySymptom, "refused", "changed", "flaky"
+]
 SYMPTOMS: tuple[Symptom, ...] = get_args(Symptom)
 Relation = Literal["same", "values", "epoch", "earlier", "later", "foreign", "missing"]
 
@@ -52,6 +54,8 @@ class Result:
     details: tuple[str, ...] = ()
     causes: tuple[str, ...] = ()
     traces: tuple[Trace, ...] = ()
+    notes: tuple[str, ...] = ()  # what a pass did not show, or what looks odd and may be meant
+    fault: Fault | None = field(default=None, repr=False)  # that ended a run before it could be judged
     plan: Plan | None = field(default=None, repr=False)  # of the run that was judged, if it is one run
     summary: bool = False  # the headline covers several failures
 
@@ -62,6 +66,9 @@ class Result:
     @property
     def message(self) -> str:
         return "\n".join([self.headline, *self.details, *(f"cause  {cause}" for cause in self.causes)])
+
+    def with_notes(self, *notes: str) -> Result:
+        return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))
 
     def with_details(self, *lines: str) -> Result:
         return replace(self, details=(*self.details, *lines))

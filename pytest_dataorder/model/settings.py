@@ -1,11 +1,20 @@
 """How a whole session runs, as opposed to what one test asks for."""
 
+import os
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..errors import UsageError
 
 LAUNCHERS = ("fork", "spawn", "torchrun")
+_KINDS: list[tuple[str, Any, str]] = [
+    ("timeout", int | float, "a number of seconds"),
+    ("epoch_timeout", int | float, "a number of seconds"),
+    ("keep", bool, "True or False"),
+    ("update_lock", bool, "True or False"),
+    ("torchrun_command", str | None, "a string"),
+    ("shared_dir", str | os.PathLike | None, "a path"),
+]
 
 
 class Settings(NamedTuple):
@@ -25,6 +34,12 @@ class Settings(NamedTuple):
     def validated(self) -> "Settings":
         if self.launch not in LAUNCHERS:
             raise UsageError(f"launch is one of {', '.join(LAUNCHERS)}, not {self.launch!r}")
+        for name in ("noise_seed", "diagnose", *("debug",) * (self.debug is not None)):
+            if type(value := getattr(self, name)) is not int or value < 0:
+                raise UsageError(f"{name} takes a whole number from 0 up, not {value!r}")
+        for name, kinds, what in _KINDS:
+            if not isinstance(value := getattr(self, name), kinds):
+                raise UsageError(f"{name} takes {what}, not {value!r}")
         if not (self.timeout > 0 and self.epoch_timeout > 0):
             raise UsageError("a timeout is a number of seconds above 0")
         if self.torchrun_command is not None:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import importlib
+import io
+import marshal
 import os
 import pickle
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from pathlib import Path
 from typing import Any
@@ -16,6 +19,7 @@ from typing import Any
 import cloudpickle
 
 from ..errors import UsageError
+from .script import MODULE, Script
 
 SUBJECT_VARIABLE = "DATAORDER_SUBJECT"
 
@@ -33,6 +37,8 @@ class Subject:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     conftest: Path | None = None  # the one that `import conftest` means here; several can share the name
     job_by_name: bool = False  # a test function lists `job` anywhere among its fixtures
+    script: Script | None = None
+    namesakes: int = 0  # how many other factories of this name had a lock entry before it
 
 
 @dataclass(frozen=True)
@@ -41,26 +47,42 @@ class PackedSubject:
 
     sources: Sources
     module: str | None
+    module_code: bytes | None
     job_by_name: bool
     functions: Mapping[str, bytes]  # the factory, and the options that are functions
     arguments: Mapping[str, bytes]
     coverage: Mapping[str, Any] | None
+    script: Script | None
+    script_globals: Mapping[str, bytes]
 
     def open(self) -> tuple[dict[str, Any], dict[str, Any]]:
         if self.module and self.module in self.sources:
             importlib.import_module(self.module)
+        if self.script and (self.module == "__main__" or self.script_globals):
+            vars(importlib.import_module(MODULE)).update(_unpickled(self.script_globals))
         return _unpickled(self.functions), _unpickled(self.arguments)
 
 
-def pickled(values: Mapping[str, Any]) -> dict[str, bytes]:
+def pickled(values: Mapping[str, Any], script: Script | None) -> dict[str, bytes]:
     packed = {}
     for name, value in values.items():
         try:
-            packed[name] = cloudpickle.dumps(value)
+            file = io.BytesIO()
+            (script.pickler(file) if script else cloudpickle.Pickler(file)).dump(value)
+            packed[name] = file.getvalue()
         except Exception as error:
             raise UsageError(
                 f"`{name}` cannot be pickled, so it cannot reach the ranks ({error}); build it inside the factory"
             ) from None
+    return packed
+
+
+def script_globals(script: Script | None) -> dict[str, bytes]:
+    """What the script set after the part that ranks rerun. One that cannot be pickled may never be used there."""
+    main, packed = vars(sys.modules["__main__"]), dict[str, bytes]()
+    for name in script.carried_names() & main.keys() if script else ():
+        with suppress(UsageError):
+            packed |= pickled({name: main[name]}, script)
     return packed
 
 
@@ -71,20 +93,37 @@ def _unpickled(packed: Mapping[str, bytes]) -> dict[str, Any]:
 class SourceFinder:
     """Finds the user's modules where pytest found them, which may be off `sys.path`."""
 
-    def __init__(self, sources: Sources) -> None:
-        self._sources = sources
+    def __init__(self, packed: PackedSubject) -> None:
+        self._packed = packed
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
-        source = self._sources.get(name)
+        source = self._packed.sources.get(name)
         if isinstance(source, list):
             spec = ModuleSpec(name, None, is_package=True)
             spec.submodule_search_locations = source
             return spec
+        if source and name == self._packed.module and self._packed.module_code:
+            return spec_from_file_location(name, source, loader=_Precompiled(name, source, self._packed.module_code))
         return spec_from_file_location(name, source) if source else None
+
+
+class _Precompiled(SourceFileLoader):
+    def __init__(self, name: str, path: str, code: bytes) -> None:
+        super().__init__(name, path)
+        self._code = code
+
+    def get_code(self, fullname: str) -> Any:
+        return marshal.loads(self._code)
+
+
+def compiled(module: str | None, sources: Sources) -> bytes | None:
+    """pytest caches only its own rewrite of a test module, so each rank might have to compile it."""
+    source = sources.get(module or "")
+    return marshal.dumps(SourceFileLoader("", source).get_code("")) if isinstance(source, str) else None
 
 
 def receive() -> PackedSubject:
     """Reads this process's packed and makes its modules importable."""
     packed: PackedSubject = pickle.loads(Path(os.environ[SUBJECT_VARIABLE]).read_bytes())
-    sys.meta_path.insert(0, SourceFinder(packed.sources))
+    sys.meta_path[:0] = [SourceFinder(packed), *filter(None, [packed.script])]
     return packed

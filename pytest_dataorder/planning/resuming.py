@@ -10,11 +10,12 @@ from ..model.history import Cut, History
 from ..model.plan import Origin, Plan
 from ..model.results import Result, inconclusive, passed
 from ..words import listed
-from .points import Point
+from .points import Point, offer_in_a_later_epoch
 from .runs import Blocked
 from .trial import Trial
 
 _OTHER_SEED = 7919
+_RESTART_SECONDS = 120  # and hardly more, since object stores refuse a clock that is far off
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ def resume_plan(trial: Trial, origin: Plan, offer: int, saves: Iterable[int] = (
         saves=frozenset(saves),
         origin=Origin(origin, offer, positions),
         most_batches=origin.most_batches or 3 * max(map(len, streams)) + 100,
+        clock_ahead=_RESTART_SECONDS + 2 * min(origin.resumes, 10),
         probe=trial.probe,
     )
 
@@ -117,8 +119,14 @@ def look_one_epoch_further(trial: Trial, result: Result) -> Result:
 
 
 def _saves_after(trial: Trial, point: Point) -> list[int]:
-    """The run that `twice` resumes from saves whether or not that is selected, so that any one check replays."""
-    return [1] if point is Point.MID_EPOCH_0 and "twice" not in trial.options.skip else []
+    """The runs that `twice` resumes from save whether or not that is selected, so that any one check replays."""
+    if "twice" in trial.options.skip or point in (Point.LAST_BATCH, Point.EPOCH_END):
+        return []
+    if point is Point.MID_EPOCH_0:
+        return [1]
+    stream, offer = trial.reference.history.streams[0], trial.reference.offer_for(point)
+    later = offer_in_a_later_epoch(stream, offer)
+    return [cuts.renumbered(stream, later, offer)] if later else []
 
 
 def _when(plan: Plan, cut: Cut) -> str:

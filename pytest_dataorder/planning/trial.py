@@ -19,6 +19,10 @@ from .points import Point, point_of
 from .runs import Blocked, Runs
 
 _REPLANS = 2
+_SCOUT_CLOCK = -2  # seconds, so that it never starts within the same second as the reference
+# Samplers add the epoch to the seed, so a near one would only shift the epochs. Users multiply it, so it stays small.
+DISTANT_SEED = 1009
+MORE_EPOCHS = 13  # for a second look at what chance might explain
 UNINTERRUPTED = "in an uninterrupted run"
 
 
@@ -28,10 +32,10 @@ class Needs:
 
     offers: bool = False  # the job has to offer checkpoints
     points: frozenset[Point] = frozenset()  # the reference has to save at these
-    samples: bool = False  # the scout has to tell samples apart, even without ids
+    draws: bool = False  # the scout has to watch the dataset's generators
 
     def __or__(self, other: Needs) -> Needs:
-        return Needs(self.offers or other.offers, self.points | other.points, self.samples or other.samples)
+        return Needs(self.offers or other.offers, self.points | other.points, self.draws or other.draws)
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Reference:
             raise Blocked(self.unsaveable[offer])
         # An offer that is no longer the best for its point will do if it is still the same kind of cut.
         fits = offer <= len(stream.offers) and point_of(stream, cuts.cut_of(stream, offer)) is point
-        if point in self.aimed and (fits or offer == _aim([point], stream).get(point)):
+        if point in self.aimed and (fits or offer == _offers([point], stream).get(point)):
             return offer
         reason = "the number of batches changes from run to run, so this point cannot be aimed at: seed the loader"
         raise Blocked(inconclusive(reason))
@@ -90,7 +94,7 @@ class Trial:
     @property
     def scout_plan(self) -> Plan:
         """The run that never saves. It goes first, and shows where the offers are. Users know it by its check."""
-        return self.fresh("repeat", other_hash_seed=True, sketch=self.options.ids is None and self.needs.samples)
+        return self.fresh("repeat", other_hash_seed=True, watch_draws=self.needs.draws, clock_ahead=_SCOUT_CLOCK)
 
     @property
     def scout(self) -> History:
@@ -106,7 +110,7 @@ class Trial:
         if self.obstacle:
             raise Blocked(self.obstacle)
         scouted = self.scout.streams[0]
-        aimed, unsaveable, replans = _aim(self._points, scouted), dict[int, Result](), 0
+        aimed, unsaveable, replans = self._aim(scouted), dict[int, Result](), 0
         while True:
             plan = self.saving({*aimed.values(), *self._first_pinned_offer(scouted)} - unsaveable.keys())
             history = self.runs.run(plan)
@@ -117,7 +121,7 @@ class Trial:
                 continue
             if unfit := self._unfit(history):
                 raise Blocked(unfit)
-            actual = _aim(self._points, history.streams[0])
+            actual = self._aim(history.streams[0])
             if actual == aimed or replans == _REPLANS:
                 return Reference(plan, history, unsaveable, aimed)
             aimed, replans = actual, replans + 1  # epochs of varying length moved the offers
@@ -126,11 +130,14 @@ class Trial:
     def _only_pinned(self) -> bool:
         return bool(self.options.cuts) and not self.needs.points
 
-    @property
-    def _points(self) -> frozenset[Point]:
-        """The same whichever checks are selected, so that one check alone replays its failure."""
-        usual = [point for point in Point if point.value not in self.options.skip]
-        return frozenset() if self._only_pinned else self.needs.points.union(usual)
+    def _aim(self, stream: Stream) -> dict[Point, int]:
+        """The same points whichever checks are selected, so that one check alone replays its failure."""
+        if self._only_pinned:
+            return {}
+        offers = _offers(self.needs.points.union(p for p in Point if p.value not in self.options.skip), stream)
+        if "twice" in self.options.skip or _offers([Point.MID_EPOCH_N], stream):
+            offers.pop(Point.EPOCH_0_END, None)
+        return offers
 
     def _first_pinned_offer(self, stream: Stream) -> list[int]:
         offer = cuts.offer_at(stream, self.options.cuts[0]) if self._only_pinned else None
@@ -144,7 +151,7 @@ class Trial:
         )
 
 
-def _aim(points: Iterable[Point], stream: Stream) -> dict[Point, int]:
+def _offers(points: Iterable[Point], stream: Stream) -> dict[Point, int]:
     offers = {}
     for point in points:
         with suppress(Blocked):  # the check that needs this point will say so

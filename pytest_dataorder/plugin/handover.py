@@ -78,7 +78,7 @@ def _check(item: pytest.Function, subject: Subject, keywords: dict[str, Any]) ->
     searching = selection.search if selection else 0
     options = parse_options({**(selection.keywords if selection else {}), **keywords})
     in_example = _in_hypothesis_example()
-    if searching or in_example or options.cuts or options.scenario:
+    if searching or in_example or options.cuts or options.scenario or (selection and "search" not in keywords):
         options = replace(options, search=searching)
     elif flags.search is not None and (selection is None or options.search):
         options = replace(options, search=flags.search)
@@ -86,6 +86,7 @@ def _check(item: pytest.Function, subject: Subject, keywords: dict[str, Any]) ->
 
     matrix = [] if searching else narrowed(options, flags.checks).cells()
     cells: list[CellReport] = []
+    skips: list[str] = []
     recorded = item.stash.setdefault(CELLS, [])
     if in_example:  # of the many examples of a @given test, the report holds the latest
         recorded.clear()
@@ -95,8 +96,9 @@ def _check(item: pytest.Function, subject: Subject, keywords: dict[str, Any]) ->
             try:
                 cells.append(step(session, item.nodeid))
             except Skip as skip:
-                pytest.skip(str(skip))
-            recorded.append(cells[-1].to_dict())
+                skips.append(str(skip))
+            else:
+                recorded.append(cells[-1].to_dict())
 
     report = Report(tuple(cells))
     if not report.ok:
@@ -104,6 +106,8 @@ def _check(item: pytest.Function, subject: Subject, keywords: dict[str, Any]) ->
         raise ResumeFailure(
             "\n\n".join(f"{name}\n{text}" if len(cells) > 1 else text for name, text in texts.items()), report
         )
+    if skips:
+        pytest.skip(skips[0])
     if not any(cell.checked for cell in cells):
         if in_example:
             sys.modules["hypothesis"].reject()

@@ -33,6 +33,7 @@ class Summary:
         if not self._cells and not self._said:
             return
         from ..render import grid
+        from ..render.terminal import printable
 
         terminalreporter.section("dataorder")
         shown = self._cells
@@ -43,8 +44,8 @@ class Summary:
                 if any(r["status"] not in ("passed", "skipped") for r in cell["results"].values())
             ]
             self._said.insert(0, f"{len(self._cells) - len(shown)} cells that passed are left out; -v lists them")
-        for line in (*(grid.grid(shown) if shown else ()), *grid.notes(self._cells), *self._said):
-            terminalreporter.line(line)
+        for line in (*(grid.grid(shown) if shown else ()), *grid.footer(self._cells), *self._said):
+            terminalreporter.line(printable(line))
 
     def _write_reports(self, session: pytest.Session) -> None:
         from ..model.files import write_atomically

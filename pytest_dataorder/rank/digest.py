@@ -13,7 +13,7 @@ import types
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from operator import itemgetter
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
 import torch
@@ -36,20 +36,31 @@ _NUMPY_HAS = {
 Watcher = Callable[[str, Any, int], None]  # told of each leaf: its field, its value and its digest
 
 
-def digest_of(batch: Any, watch: Watcher | None = None) -> tuple[int, dict[str, Field]]:
-    walk = _Walk(watch)
+class Digest(NamedTuple):
+    whole: int
+    fields: dict[str, Field]
+    ignored: set[str]  # the names to ignore that the batch had
+
+
+def digest_of(batch: Any, ignore: Sequence[str] = (), watch: Watcher | None = None) -> Digest:
+    walk = _Walk(ignore, watch)
     walk.visit(batch, "")
-    return walk.whole.intdigest() >> 1, walk.fields  # 63 bits fit a signed column
+    return Digest(walk.whole.intdigest() >> 1, walk.fields, walk.ignored)  # 63 bits fit a signed column
 
 
 class _Walk:
-    def __init__(self, watch: Watcher | None = None, parents: list[int] | None = None) -> None:
+    def __init__(
+        self, ignore: Sequence[str] = (), watch: Watcher | None = None, parents: list[int] | None = None
+    ) -> None:
         self.whole = xxh3_64()
         self.fields: dict[str, Field] = {}
-        self._watch = watch
+        self.ignored: set[str] = set()
+        self._ignore, self._watch = ignore, watch
         self._parents = [] if parents is None else parents
 
     def visit(self, value: Any, path: str) -> None:
+        if self._ignore and path and self._ignores(path):
+            return
         if type(value) in _SCALARS:
             self._scalar(value, path)
         elif isinstance(value, torch.Tensor):
@@ -95,7 +106,12 @@ class _Walk:
     def _sequence(self, items: Sequence[Any], path: str) -> None:
         self._tag("sequence", len(items))
         if all(type(item) in _SCALARS for item in items):
-            values = list(items)
+            # A record of plain values is one field, so its items are left out by their index.
+            values = (
+                [item for index, item in enumerate(items) if not self._ignores(f"{path}[{index}]")]
+                if self._ignore
+                else list(items)
+            )
             self._leaf(path, values, f"list[{len(values)}]", ascii(values).encode(), values[:_HEAD])
             return
         # A short tuple is a record; anything else is a list of samples, whose fields belong together.
@@ -185,6 +201,11 @@ class _Walk:
             kind, head = earlier.kind, [*earlier.head, *head][:_HEAD]
         self.fields[name] = Field(digest, kind, tuple(head))
 
+    def _ignores(self, path: str) -> bool:
+        names = [name for name in self._ignore if _is_called(path, name)]
+        self.ignored.update(names)
+        return bool(names)
+
     def _tag(self, *structure: object) -> None:
         self.whole.update(ascii(structure).encode())
 
@@ -235,7 +256,12 @@ def _name(path: str) -> str:
     return path[1:] if path.startswith(".") else f"batch{path}"
 
 
+def _is_called(path: str, name: str) -> bool:
+    """By the whole name that messages show, or by its last keys."""
+    return _name(path) == name or path.endswith((f".{name}", f"[{name!r}]"))
+
+
 def _incomparable(path: str, reason: str) -> UsageError:
     return UsageError(
-        f"field `{clipped(_name(path), 80)}` cannot be compared: {reason}; leave it out of the batch that is recorded"
+        f"field `{clipped(_name(path), 80)}` cannot be compared: {reason}; name it in ignore=, or leave it out"
     )

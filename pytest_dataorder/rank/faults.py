@@ -26,7 +26,7 @@ def fault_of(error: BaseException, recorder: Recorder) -> Fault:
     ):
         return Fault("skip", rank, str(error))
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return Fault("misuse", rank, f"the disk is full: rank {rank} could not write ({error})", _traceback(error))
+        return Fault("disk-full", rank, f"the disk is full: rank {rank} could not write ({error})", _traceback(error))
     summary = clipped(": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]]), 200)
     if recorder.saving is not None:
         return Fault("unsaveable", rank, f"rank {rank} could not save: {summary}", _traceback(error), recorder.saving)

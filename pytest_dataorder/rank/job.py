@@ -32,7 +32,6 @@ class Job:
     def __init__(self, plan: Plan, rank: int, folder: RunFolder, recorder: Recorder) -> None:
         self.rank = rank
         self.world_size = plan.ranks
-        self.steps = plan.steps
         self.dir = folder.output
         self.resume_from = folder.resume_from if plan.origin else None
         self._plan = plan
@@ -51,6 +50,10 @@ class Job:
     @property
     def workers(self) -> int:
         return self._noted("workers", self._plan.workers)
+
+    @property
+    def steps(self) -> int | None:
+        return self._plan.steps and self._noted("steps", self._plan.steps)
 
     def record(self, batch: Any, *, epoch: int) -> None:
         """Says that `batch` reached the model."""

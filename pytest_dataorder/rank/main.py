@@ -11,12 +11,12 @@ import sys
 import threading
 import time
 import traceback
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 import psutil
+import time_machine
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -30,19 +30,22 @@ from .containment.transformers import contain_trainers
 from .digest import digest_of
 from .drivers.base import Rank
 from .faults import fault_of
+from .generators import DrawWatch
 from .imports import ImportWatch
 from .job import Job, make_current
 from .noise import start_generators
 from .probes import EpochDelivery
 from .recorder import Recorder
+from .rows import RowReader
 
 group.intercept()
 
 
 def warm_up() -> None:
-    """Pays in the template for what torch sets up on first use."""
-    for batch in DataLoader(TensorDataset(torch.randn(4)), batch_size=2, shuffle=True):
-        digest_of(batch)
+    """Pays in the template for what torch and the interpreter set up on first use."""
+    rows = RowReader()
+    for batch in DataLoader(TensorDataset(torch.randn(64, 2), torch.arange(64)), batch_size=2, shuffle=True):
+        digest_of(batch, watch=rows.see)
 
 
 def main(path: Path, rank: int) -> NoReturn:
@@ -103,12 +106,18 @@ def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: Imp
     packed = subject.receive()
     if packed.coverage:
         _measure_coverage(packed.coverage)
+    if plan.probe.clock or plan.clock_ahead:
+        time_machine.travel(
+            plan.probe.clock or time.time() + plan.clock_ahead
+        ).start().time_ns()  # the first look sets it going
     start_generators(plan, rank, config.noise_seed)
     imports.note_seeds()
     contain_trainers(folder)
     functions, arguments = packed.open()
     factory = partial(functions.pop("factory"), **arguments)
-    recorder.plan = replace(plan, **functions)
+    recorder.adopt(functions)
+    if plan.watch_draws:
+        DrawWatch(plan, rank, folder)
     if callable(beside := recorder.plan.noise):
         recorder.noise.beside = partial(beside, job) if needs_argument(beside) else beside
     delivery = EpochDelivery(recorder) if plan.probe.epoch_starts else None

@@ -2,31 +2,20 @@
 
 from __future__ import annotations
 
-import random
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-import numpy
 import torch
 
 from ..model.history import Facts, ProbedPart
+from .generators import KINDS
 from .recorder import Recorder
 from .torch_internals import LoaderIterator, before_each_iterator
 
 _MOST_PARTS = 500
-
-_GENERATORS: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], object]]] = {
-    torch.Generator: (torch.Generator.get_state, torch.Generator.set_state),
-    random.Random: (random.Random.getstate, random.Random.setstate),
-    numpy.random.RandomState: (lambda rng: rng.get_state(), lambda rng, state: rng.set_state(state)),
-    numpy.random.Generator: (
-        lambda rng: rng.bit_generator.state,
-        lambda rng, state: setattr(rng.bit_generator, "state", state),
-    ),
-}
 
 
 class EpochDelivery:
@@ -67,13 +56,13 @@ class EpochDelivery:
 
 
 def own_generator_states(loader: Any) -> dict[str, Any]:
-    return {path: _GENERATORS[type(part)][0](part) for path, part, _ in _parts(loader) if type(part) in _GENERATORS}
+    return {path: KINDS[type(part)].get_state(part) for path, part, _ in _parts(loader) if type(part) in KINDS}
 
 
 def restore_own_generators(loader: Any, states: dict[str, Any], facts: Facts) -> None:
     for path, part, _ in _parts(loader):
         if path in states:
-            _GENERATORS[type(part)][1](part, states[path])
+            KINDS[type(part)].set_state(part, states[path])
             facts.probed.append(ProbedPart(path))
 
 
@@ -102,7 +91,7 @@ def _parts(loader: Any) -> Iterator[tuple[str, Any, tuple[str, ...]]]:
 
 
 def _can_hold_state(item: Any) -> bool:
-    if type(item) in _GENERATORS or isinstance(item, list | tuple):
+    if type(item) in KINDS or isinstance(item, list | tuple):
         return True
     ours = type(item).__module__.startswith("pytest_dataorder.")
     return hasattr(item, "__dict__") and not (ours or type(item).__module__ == "builtins" or torch.is_tensor(item))

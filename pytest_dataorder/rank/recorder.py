@@ -9,6 +9,7 @@ import pickle
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,14 @@ import numpy
 from xxhash import xxh3_64_intdigest
 
 from ..errors import UsageError
-from ..model.history import Batch, Facts, plain_ids
+from ..model.checkpoints import settle_links
+from ..model.history import INDICES, OWN_LOOP, Batch, Facts, plain_ids
 from ..model.journal import Journal, RunConfig, RunFolder
 from .digest import digest_of
+from .indices import IndexTracker
 from .noise import Noise
-from .sketch import Sketcher
+from .own_state import OwnState
+from .rows import RowReader
 
 LONGEST_EPOCH = 1_000_000
 
@@ -44,7 +48,9 @@ class Recorder:
         self._label: int | None = None
         self._epochs = self._epoch_start = 0
         self._epoch_clock = 0.0
-        self._sketchers: list[Sketcher] = []
+        self._own_state: OwnState | None = None
+        self._rows = RowReader()
+        self._indices: IndexTracker | None = None
         self._pid, self._threads = os.getpid(), threading.active_count()
         self._forked = False
         os.register_at_fork(after_in_parent=lambda: setattr(self, "_forked", True))
@@ -53,6 +59,12 @@ class Recorder:
     def earlier(self) -> int:
         """Batches that this rank saw in the runs before this one."""
         return self.plan.start[self.rank % len(self.plan.start)]
+
+    def adopt(self, functions: dict[str, Any]) -> None:
+        """Takes the options that are functions, which could not be unpickled before the user's modules were there."""
+        self.plan = replace(self.plan, **functions)
+        if self.plan.ids is None:
+            self._indices = IndexTracker()
 
     def in_own_process(self) -> bool:
         return os.getpid() == self._pid
@@ -93,6 +105,8 @@ class Recorder:
     def saved(self) -> None:
         if self.saving is not None:
             self.facts.saved.add(self.saving)
+            if self.folder.count_save(self.saving) == self.plan.ranks:
+                settle_links(self.folder.checkpoint(self.saving))
         self.saving = None
         self.journal.beat()
 
@@ -101,11 +115,19 @@ class Recorder:
         if isinstance(workers := getattr(loader, "num_workers", None), int):
             self.facts.workers = workers
             self._forked = False
-        self.facts.drops_last = getattr(loader, "drop_last", None) is True
+        if getattr(loader, "batch_size", None) and isinstance(drops := getattr(loader, "drop_last", None), bool):
+            self.facts.drops_last = drops
         self._loader = loader
 
+    def watch_own_state(self, loader: Any) -> None:
+        if self.plan.saves and not self.plan.origin:
+            self._own_state = OwnState(loader)
+
     def finish(self) -> Facts:
-        self.facts.sketches = [sketcher.sketches() for sketcher in self._sketchers]
+        if self.plan.steps and self.facts.driver == OWN_LOOP and self.earlier + self.position >= self.plan.steps:
+            self.facts.step_bound = self.folder.read_flag("steps").exists()
+        self.facts.dataset_size = self._indices.dataset_size if self._indices else None
+        self.facts.unused_methods = self._own_state.unused() if self._own_state else []
         return self.facts
 
     def _write(self, batch: Any, epoch: int) -> None:
@@ -115,10 +137,15 @@ class Recorder:
             self._look_for_workers()
         if self.plan.probe.capture == (self.rank, self.position):
             self._capture(batch)
-        digest, fields = digest_of(batch, self._sketchers[-1].see if self._sketchers else None)
+        infers = self._indices if self._rows.has_room else None
+        digest, fields, ignored = digest_of(batch, self.plan.ignore, self._rows.see if infers else None)
+        self.facts.ignored |= ignored
+        views = self._rows.take()
+        if infers and (indices := infers.indices_of(batch)) is not None:
+            views[INDICES] = indices
         ids = None if self.plan.ids is None else self._ids_of(self.plan.ids, batch)
         key = digest if ids is None else xxh3_64_intdigest(ascii(ids).encode()) >> 1
-        self.journal.batch(epoch, digest, key, Batch(ids, fields))
+        self.journal.batch(epoch, digest, key, Batch(ids, fields, views))
         self.position += 1
 
     def _enter(self, epoch: int) -> None:
@@ -130,8 +157,6 @@ class Recorder:
         self._epoch_start = self.position
         if self._epochs <= self.plan.epochs:  # endless epochs are as endless as one that never ends
             self._epoch_clock = time.monotonic()
-        if self.plan.sketch:
-            self._sketchers.append(Sketcher())
 
     @staticmethod
     def _ids_of(ids: Callable[[Any], Any], batch: Any) -> tuple[Any, ...]:
@@ -153,7 +178,7 @@ class Recorder:
             if (array := numpy.asarray(value)).dtype.kind in "biuf":
                 numbers.setdefault(field, []).append(array.ravel())
 
-        digest_of(batch, keep)
+        digest_of(batch, self.plan.ignore, keep)
         self.folder.captured.write_bytes(pickle.dumps({name: numpy.concatenate(n) for name, n in numbers.items()}))
 
     def _refuse_endless(self) -> None:

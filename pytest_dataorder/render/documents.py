@@ -19,5 +19,11 @@ def as_html(cells: Sequence[grid.CellDict], versions: Mapping[str, str]) -> str:
     source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     page = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string(source)
     return page.render(
-        cells=cells, versions=versions, checks=grid.columns(cells), words=grid.WORDS, label=grid.label, plot=plot
+        cells=cells,
+        versions=versions,
+        checks=grid.columns(cells),
+        word=grid.word,
+        notes=grid.notes(cells),
+        label=grid.label,
+        plot=plot,
     )

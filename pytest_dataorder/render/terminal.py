@@ -23,7 +23,11 @@ def explain(cell: CellReport, rerun: Callable[[str], str] | None = None) -> str:
         blocks.append("\n".join(lines))
     if cell.kept:
         blocks.append(f"checkpoints and histories are kept in {cell.kept}")
-    return "\n\n".join(blocks).translate(_CONTROL)
+    return printable("\n\n".join(blocks))
+
+
+def printable(text: str) -> str:
+    return text.translate(_CONTROL)
 
 
 def _failure(name: str, result: Result) -> list[str]:

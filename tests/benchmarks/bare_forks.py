@@ -1,4 +1,4 @@
-"""The least that a script could do for test_small: fork its nine runs one after another. Prints the seconds."""
+"""The least that a script could do for test_small: fork its ten runs one after another. Prints the seconds."""
 
 import os
 import pickle
@@ -13,7 +13,8 @@ from cells import loader
 
 SAVES = [(0, 5), (1, 5), (1, 8), (2, 0)]
 # Ranks, where it resumes, and where it saves.
-RUNS = [(2, None, []), (2, None, SAVES), (2, SAVES[0], [(0, 6)]), *((2, cut, []) for cut in [*SAVES[1:], (0, 6)])]
+RUNS = [(2, None, []), (2, None, SAVES), (2, SAVES[0], [(0, 6)]), (2, SAVES[1], [(2, 5)])]
+RUNS += [(2, cut, []) for cut in [*SAVES[2:], (0, 6), (2, 5)]]
 RUNS += [(2, None, []), (1, None, [])]
 
 

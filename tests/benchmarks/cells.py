@@ -7,7 +7,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import pytest_dataorder as dataorder
 
-again = pytest.mark.parametrize("repetition", range(8), ids="again{}".format)
+again = pytest.mark.parametrize("repetition", range(16), ids="again{}".format)
 
 
 def matrix(**options):
@@ -27,6 +27,12 @@ def test_warm(job):
 @again
 @matrix()
 def test_small(job, repetition):
+    return loader(job)
+
+
+@again
+@matrix(ids=None)
+def test_without_ids(job, repetition):
     return loader(job)
 
 
@@ -91,3 +97,14 @@ def size(request):
 @matrix(ranks=[128, 1024], collectives=False)
 def test_waves(job, size):
     return loader(job, size)
+
+
+@pytest.mark.parametrize("budget", [10_000, 100_000], ids="budget{}_".format)
+@matrix(ranks=1, checks="mid-epoch-0")
+def test_allowance(check_resume, budget):
+    class Lossy(Counter):
+        def __iter__(self):
+            return (torch.arange(100) + 100 * int(step[0] // 4) for step in super().__iter__())
+
+    allow = {"lost": budget, "repeated": budget}
+    check_resume(lambda job: Lossy(job, -budget // 100), steps=budget // 25, allow=allow)

@@ -71,6 +71,7 @@ def show(what, value, baseline, against, unit="s"):
 
 def launchers():
     forked = further("test_small")
+    show("a further cell without ids", further("test_without_ids"), forked, "with them")
     for launcher in ("spawn", "torchrun"):
         (cell,) = seconds("test_small and again0", f"--dataorder-launch={launcher}")
         show(f"a 2-rank cell with {launcher}", cell, forked, "a further one forked")
@@ -136,6 +137,11 @@ def memory_per_step():
     print(f"pytest's memory, diagnosis included: {(long - short) / 90_000 / 2:.0f} bytes more per step and rank")
 
 
+def allowance():
+    (small,), (large,) = (seconds(f"test_warm or budget{budget}_")[1:] for budget in (10_000, 100_000))
+    show("a cell that loses 100,000 samples within allow=", large, small, "10,000")
+
+
 def sweep():
     _, whole = seconds("test_warm or test_sweep")
     with_resume, without = further("test_one_resume"), further("test_no_resume")
@@ -160,7 +166,19 @@ def trainer():
 
 BENCHMARKS = {
     run.__name__: run
-    for run in (launchers, cold_start, start_up, recording, length, memory_per_step, sweep, real_ranks, waves, trainer)
+    for run in (
+        launchers,
+        cold_start,
+        start_up,
+        recording,
+        length,
+        memory_per_step,
+        allowance,
+        sweep,
+        real_ranks,
+        waves,
+        trainer,
+    )
 }
 
 if __name__ == "__main__":

@@ -69,9 +69,8 @@ def test_a_point_without_an_offer_is_inconclusive_unless_skipped(faults):
     def train(job):
         own_loop(job, offers=lambda epoch, step: step == 0)
 
-    not_run = {**NOTHING_TO_SHARE, "twice": "not run"}
-    assert faults(train) == {"mid-epoch-0": "inconclusive", "mid-epoch-n": "inconclusive", **not_run}
-    assert faults(train, skip=["mid-epoch-0", "mid-epoch-n"]) == not_run
+    assert faults(train) == {"mid-epoch-0": "inconclusive", "mid-epoch-n": "inconclusive", **NOTHING_TO_SHARE}
+    assert faults(train, skip=["mid-epoch-0", "mid-epoch-n"]) == NOTHING_TO_SHARE
 
 
 def test_a_rank_that_never_reaches_the_offer(results):

@@ -44,7 +44,7 @@ def test_generators_start_differently_in_each_run_and_rank_yet_replay(results, t
     for name in "ab":
         results(note, ranks=2, arguments={"path": tmp_path / name})
     first, second = ((tmp_path / name).read_text().split() for name in "ab")
-    assert len(set(first)) == len(first) == 8 * 2 * 3  # and so a passing cell pays for no diagnosis
+    assert len(set(first)) == len(first) == (9 * 2 + 1) * 3  # and so a passing cell pays for no diagnosis
     assert sorted(first) == sorted(second)
 
 
@@ -77,14 +77,18 @@ def test_a_batch_is_hashed_before_the_loader_reuses_its_buffer(faults):
     assert faults(reusing(Restarting), checks="mid-epoch-0") == {"mid-epoch-0": "restarted"}
 
 
-def test_runs_that_disturb_each_other_side_by_side_are_confirmed_alone(faults, tmp_path):
+def test_runs_that_provably_disturb_each_other_pass_with_a_note(results, tmp_path):
     def train(job):
         (tmp_path / "busy").mkdir()
         atexit.register((tmp_path / "busy").rmdir)
         time.sleep(0.1)
         return Loader(job)
 
-    assert faults(train) == NOTHING_TO_SHARE
+    found = results(train)
+    assert {name: result.status for name, result in found.items() if result.status != "passed"} == {
+        "partition": "skipped"
+    }
+    assert any("runs failed side by side" in note for result in found.values() for note in result.notes)
 
 
 class Endless(Loader):
@@ -98,7 +102,7 @@ def test_an_endless_loader_under_steps(results, faults):
     found = results(Endless, ranks=2, steps=20, ids=own_ids)
     assert [found[point].cut for point in ("mid-epoch-0", "mid-epoch-n")] == [(0, 5), (0, 15)]
     assert {name for name, result in found.items() if result.status != "passed"} == {"last-batch", "epoch-end"}
-    assert "ids were not compared" in found["partition"].message
+    assert (found["partition"].message, found["partition"].notes) == ("", ())
     broken = faults(lambda job: Endless(job, load_state_dict=lambda state: None), steps=20)
     not_run = {**NO_BOUNDARY, **NOTHING_TO_SHARE, "twice": "not run"}
     assert broken == {"mid-epoch-0": "restarted", "mid-epoch-n": "restarted", **not_run}

@@ -1,8 +1,9 @@
-"""Faults that pass every default check, and the smallest scenario that shows each."""
+"""Faults that one resume does not show, and the smallest scenario that shows each."""
 
 import ast
 import re
 from functools import partial
+from pathlib import Path
 
 import hypothesis
 import pytest
@@ -58,8 +59,9 @@ def search(results, monkeypatch):
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_the_default_checks_miss_it(faults, name):
-    assert faults(partial(Planted, fault=FAULTS[name][0]), ranks=[1, 2], ids=own_ids) == {}
+def test_the_default_checks_miss_it_unless_twice_saves_there(faults, name):
+    expected = {"twice": "ended-early"} if name in ("saved in a later epoch than loaded", "last epoch") else {}
+    assert faults(partial(Planted, fault=FAULTS[name][0]), ranks=[1, 2], ids=own_ids) == expected
 
 
 def in_ci_or_slow(name, seed):
@@ -98,3 +100,19 @@ def test_a_pinned_chain_can_save_straight_after_a_load(faults):
     options = {"cuts": [(0, 2), (0, 2)], "checks": "chain"}
     assert faults(partial(Planted, fault=lambda it: it.resumes and it.step == 2), **options) == {"chain": "skipped"}
     assert faults(partial(Planted, fault=lambda it: False), **options) == {}
+
+
+def test_a_search_that_could_judge_few_scenarios_is_inconclusive(results):
+    sizes = st.integers(0, 2**20).map(lambda number: 32 if number % 8 == 3 else 4)
+    result = results(Loader, search=30, checks="repeat", strategies={"size": sizes})["search"]
+    assert (result.status, "so little was checked" in result.message) == ("inconclusive", True)
+
+
+def test_a_full_disk_is_no_reason_to_discard_a_scenario(results):
+    def build(job):
+        if job.resume_from and job.seed % 2:
+            Path("/dev/full").write_text("state")
+        return Loader(job)
+
+    result = results(build, search=20, checks="repeat")["search"]
+    assert (result.status, "the disk is full" in result.message) == ("inconclusive", True)

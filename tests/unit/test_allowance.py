@@ -1,5 +1,7 @@
+import random
+
 import pytest
-from histories import stream
+from histories import batched, stream
 
 from pytest_dataorder.compare.allowance import measure
 from pytest_dataorder.model.options import Allow
@@ -33,3 +35,37 @@ def test_values_need_their_own_allowance():
 def test_nothing_grants_a_foreign_sample():
     resumed = stream([[(sample,) for sample in range(4, 11)]])
     assert not measure(Allow(9, 9, True, True), [REFERENCE], [4], [resumed]).within
+
+
+def numbers(*epochs, **facts):
+    return stream([[(sample,) for sample in epoch] for epoch in epochs], **facts)
+
+
+def test_under_a_step_count_a_budget_for_losses_hides_no_repeat():
+    reference, generous = numbers(range(40), step_bound=True), Allow(lost=25, order=True)
+    assert measure(generous, [reference], [10], [numbers(range(20, 50))]).within
+    assert not measure(generous, [reference], [10], [numbers(range(30))]).within
+    assert measure(Allow(repeated=10), [reference], [10], [numbers(range(30))]).within
+
+
+def test_the_same_when_the_data_wraps_around():
+    laps = [sample for lap in range(6) for sample in random.Random(lap).sample(range(24), 24)]
+    reference, generous = stream([batched(laps[:96])], step_bound=True), Allow(lost=60, order=True)
+    assert measure(generous, [reference], [5], [stream([batched(laps[28:104])])]).within
+    assert not measure(generous, [reference], [5], [stream([batched(laps[:76])])]).within
+
+
+def test_a_repeat_in_one_epoch_does_not_make_up_for_a_loss_in_another():
+    use = measure(Allow(order=True), [numbers(range(6), range(6))], [3], [numbers(range(2, 6), [0, 1, 3, 4, 5])])
+    assert use.text.startswith("1 sample lost and 1 repeated")
+
+
+def test_ranks_stay_even():
+    references = [numbers(range(10)), numbers(range(10, 20))]
+    assert measure(Allow(lost=4), references, [4, 4], [numbers(range(5, 10)), numbers(range(15, 20))]).within
+    assert not measure(Allow(lost=4), references, [4, 4], [numbers(range(5, 10)), numbers(range(14, 20))]).within
+
+
+def test_a_budget_that_covers_the_whole_rest_shows_nothing():
+    verdicts = [measure(Allow(lost=lost), [REFERENCE], [4], [numbers(range(6, 10))]).verdict for lost in (5, 6)]
+    assert verdicts == ["within", "unsure"]

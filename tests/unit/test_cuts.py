@@ -15,7 +15,7 @@ def points(made):
         except Blocked as blocked:
             return blocked.result.status
 
-    return [place(point) for point in Point]
+    return [place(point) for point in Point if point is not Point.EPOCH_0_END]
 
 
 @pytest.mark.parametrize(

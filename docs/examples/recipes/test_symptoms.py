@@ -263,18 +263,19 @@ def test_seed_ignored(cure):
 
 def test_cloned_rng(cure):
     class Noisy(list):
-        rng = numpy.random.default_rng(0)
+        rng, epoch, fixed = numpy.random.default_rng(0), 0, False
+
+        def set_epoch(self, epoch):
+            self.epoch = epoch
 
         def __getitem__(self, index):
-            return {"id": index, "x": self.rng.random(2)}
-
-    def seed_worker(number):
-        get_worker_info().dataset.rng = numpy.random.default_rng(number)
+            rng = numpy.random.default_rng([self.epoch, index]) if self.fixed else self.rng
+            return {"id": index, "x": rng.random(2)}
 
     def build(job, fixed):
-        return DataLoader(
-            Noisy(range(SIZE)), BATCH, num_workers=job.workers, worker_init_fn=seed_worker if fixed else None
-        )
+        data = Noisy(range(SIZE))
+        data.fixed = fixed
+        return DataLoader(data, BATCH, num_workers=job.workers)
 
     cure(build, "variety:cloned-rng", workers=2)
 

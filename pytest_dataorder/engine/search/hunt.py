@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -20,6 +21,8 @@ from ..known import against_known
 from ..parsing import SEARCH, under
 from .hypothesis_internals import give_own_database_entry
 from .strategy import scenarios
+
+_JUDGED = 1 / 3  # of the scenarios, for a search to count
 
 Verify = Callable[[Cell], CellReport]
 
@@ -45,6 +48,10 @@ def hunt(options: Options, nodeid: str, screen: Verify, verify: Verify) -> CellR
     else:
         report = CellReport(nodeid, max(options.ranks), max(options.workers), 0, {})
         result = _nothing_found(list(search.tried.values()))
+        # Notes with numbers differ from scenario to scenario; those that most share are about the job.
+        notes = Counter(note for each in search.tried.values() for note in each.notes)
+        result = result.with_notes(*(note for note, times in notes.items() if times > _JUDGED * len(search.tried)))
+        report = replace(report, notes=list(result.notes))
     results = {SEARCH: against_known(SEARCH, result, options.known)}
     return replace(report, seconds=round(time.monotonic() - started, 3), results=results)
 
@@ -110,4 +117,7 @@ def _nothing_found(reports: list[CellReport]) -> Result:
         return inconclusive(
             f"all {count(len(reports), 'scenario')} were discarded, so nothing was checked", *reasons[-1:]
         )
-    return passed(f"{count(len(reports), 'scenario')}, of which {len(reasons)} were discarded")
+    scope = f"{count(len(reports), 'scenario')}, of which {len(reasons)} were discarded"
+    if len(reports) - len(reasons) < _JUDGED * len(reports):
+        return inconclusive(f"{scope}, so little was checked: draw larger data", *reasons[-1:])
+    return passed(scope)

@@ -44,7 +44,12 @@ def judge_scenario(checks: Sequence[Check], trial: Trial) -> tuple[Trial, dict[s
 
 
 def _concluded(trial: Trial, check: Check, result: Result) -> Result:
-    if result.status == "inconclusive" and not trial.scout.fault:
+    # Only a scenario that is too small is discarded: a full disk or a misuse would come back in a real one too.
+    if (
+        result.status == "inconclusive"
+        and (not result.fault or result.fault.kind in ("crash", "skip"))
+        and not trial.scout.fault
+    ):
         return skipped(result.headline)
     if result.ok:
         return result

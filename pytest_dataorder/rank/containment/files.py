@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -133,11 +133,15 @@ class Diversion:
 
     def _filled(self, path: str, fill: Callable[[str, str], object]) -> str:
         diverted = self._new(path)
-        if not os.path.lexists(diverted):
-            if os.path.isdir(path):
-                os.makedirs(diverted, exist_ok=True)
-            elif os.path.isfile(path):
-                fill(path, diverted)
+        if diverted == path or os.path.lexists(diverted):
+            return diverted
+        if os.path.isdir(path):
+            os.makedirs(diverted, exist_ok=True)
+        elif os.path.isfile(path):
+            fill(path, draft := f"{diverted}.{os.getpid()}")
+            with suppress(FileExistsError):  # another rank was first, and may have written since
+                os.link(draft, diverted)
+            os.remove(draft)
         return diverted
 
     def _diverted(self, path: str) -> str:

@@ -1,12 +1,17 @@
 """The drivers that need no library."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
+from dataclasses import is_dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
+
+from torch.utils.data import DataLoader, Dataset
 
 from ...errors import UsageError
 from ..calling import needs_argument
 from ..resumable import Resumable
+from .base import comes_from
 from .loop import LoaderDriver
 
 
@@ -18,11 +23,33 @@ def driver_for(loader: Any) -> LoaderDriver:
             f"the factory returned {type(loader).__name__!r}, which is not a loader; "
             "return a loader or a trainer, or run your own loop and return nothing"
         )
+    if type(loader) in (tuple, list, dict):
+        _refuse_a_bundle(loader)
     return Stateful(loader) if hasattr(loader, "state_dict") and hasattr(loader, "load_state_dict") else Replay(loader)
+
+
+def _refuse_a_bundle(items: Any) -> None:
+    """Such as a training and a validation loader, or all that `accelerator.prepare` returned."""
+    for item in islice(items.values() if isinstance(items, dict) else items, 16):
+        is_loader = isinstance(item, DataLoader | Dataset | Resumable | Iterator) or hasattr(type(item), "state_dict")
+        if is_loader or comes_from(item, "accelerate") or _is_only_iterable(item):
+            raise UsageError(
+                f"the factory returned a {type(items).__name__} that holds a {type(item).__name__}, which is no batch: "
+                "return the training loader alone"
+            )
+
+
+def _is_only_iterable(item: Any) -> bool:
+    return (
+        isinstance(item, Iterable)
+        and not isinstance(item, Container)
+        and not (hasattr(item, "__getitem__") or is_dataclass(item))
+    )
 
 
 class Replay(LoaderDriver):
     name = "replay"
+    replays = True
 
     def batches(self, done: int, beat: Callable[[], None]) -> Iterator[Any]:
         for step, batch in enumerate(self.loader):
@@ -44,6 +71,7 @@ class Stateful(LoaderDriver):
 
 class UserDriven(LoaderDriver):
     name = "Resumable"
+    is_users_own = True
 
     def __init__(self, resumable: Resumable) -> None:
         super().__init__(resumable.loader)

@@ -90,6 +90,7 @@ class _Offers:
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         self._recorder.describe(trainer.train_dataloader)
+        self._recorder.watch_own_state(trainer.train_dataloader)
 
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
         self._step_before = trainer.global_step

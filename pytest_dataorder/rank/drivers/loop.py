@@ -20,12 +20,16 @@ class LoaderDriver(Driver):
     """Runs a loader in the standard loop. A subclass says how its kind saves and resumes."""
 
     after_last_batch = "same"
+    replays = False  # it restores no state, and reads the epoch again
+    is_users_own = False  # the user said how to save and load
 
     def __init__(self, loader: Any) -> None:
         self.loader = loader
 
     def run(self, rank: Rank) -> None:
-        rank.recorder.facts.after_last_batch = self.after_last_batch
+        rank.recorder.facts.after_last_batch, rank.recorder.facts.replays = self.after_last_batch, self.replays
+        if not self.is_users_own:
+            rank.recorder.watch_own_state(self.loader)
         _StandardLoop(self, rank).run(rank.job.resume_from)
 
     def save(self, folder: Path) -> Any:

@@ -54,6 +54,7 @@ class _Offers(TrainerCallback):  # type: ignore[misc]
     def on_train_begin(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         self.epoch = int(state.epoch or 0)
         self._recorder.describe(more.get("train_dataloader"))
+        self._recorder.watch_own_state(more.get("train_dataloader"))
 
     def on_step_end(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         self._offer(args, control)

@@ -7,10 +7,11 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from ..model.history import OWN_LOOP, History, Stream
+from ..model.history import History, Stream
 from ..model.options import Allow
-from ..model.results import Result, failed, passed
+from ..model.results import Result, SharingSymptom, failed, inconclusive, passed
 from ..words import count, listed, numbered, some
+from . import samples
 from .repeat import same
 from .symptoms import first_difference
 
@@ -33,12 +34,16 @@ def shares(history: History, groups: Groups, allow: Allow) -> Result | None:
                     f"ranks {leader} and {rank} are replicas, yet their batches differ from epoch {epoch}, step {step}"
                 )
                 return failed("diverged", headline, rank=rank, epoch=epoch, step=step)
+    return twins(history, groups)
+
+
+def twins(history: History, groups: Groups) -> Result | None:
     holders: dict[tuple[int, ...], list[int]] = {}
     for leader, *_ in groups:
-        holders.setdefault(tuple(streams[leader].keys), []).append(leader)
-    if twins := next((ranks for ranks in holders.values() if len(ranks) > 1), None):
+        holders.setdefault(tuple(history.streams[leader].keys), []).append(leader)
+    if alike := next((ranks for ranks in holders.values() if len(ranks) > 1), None):
         return failed(
-            "overlap", f"{numbered('rank', twins)} get the same batches", _ONE_PROCESS, rank=twins[1], epoch=0, step=0
+            "overlap", f"{numbered('rank', alike)} get the same batches", _ONE_PROCESS, rank=alike[1], epoch=0, step=0
         )
     return None
 
@@ -61,43 +66,23 @@ def uneven(streams: Sequence[Stream]) -> Result | None:
     return None
 
 
-def covers_declared(history: History, groups: Groups, samples: int | Sequence[Hashable]) -> Result:
+def covers_declared(history: History, groups: Groups, declared: int | Sequence[Hashable]) -> Result:
+    """Strict: only less than one global batch may be padded or dropped, and nothing if the data divides evenly."""
+    if not (identified := samples.identified(history, history)):
+        return inconclusive(f"samples= cannot be applied, since {samples.NOT_TOLD_APART}")
+    history = identified[0]
     streams = leaders(history, groups)
-    epochs = _whole_epochs(streams[0], streams[0].facts.step_bound)
-    if not epochs:
-        return passed("ids were not compared: a step count cuts the epoch short")
-    size = samples if isinstance(samples, int) else len(samples)
+    size = declared if isinstance(declared, int) else len(declared)
     batch = global_batch(streams)
     slack = 0 if size % batch == 0 and _is_regular(streams) else batch - 1
-    for epoch in range(epochs):
+    for epoch in range(whole_epochs(streams[0], streams[0].facts.step_bound)):
         got = epoch_ids(streams, epoch)
-        gap = Gap.from_number(got, samples) if isinstance(samples, int) else Gap.between(Counter(samples), got)
-        if result := gap.beyond(slack, epoch, history, groups, "samples="):
-            return result
-    return passed()
-
-
-def covers_as_one_rank(history: History, groups: Groups, single: Stream) -> Result:
-    streams = leaders(history, groups)
-    # An own loop that takes as many steps on one rank as on several is counting steps.
-    counts_steps = single.facts.driver == OWN_LOOP and len(single) == len(streams[0]) and len(streams[0].epochs) > 1
-    epochs = min(_whole_epochs(stream, stream.facts.step_bound or counts_steps) for stream in (single, streams[0]))
-    if not epochs:
-        return passed("ids were not compared: a step count cuts the epoch short")
-    first, same_every_epoch = epoch_ids([single], 0), True
-    for epoch in range(epochs):
-        expected = epoch_ids([single], epoch)
-        if expected.total() > len(expected):
-            return passed("ids were not compared: a run with one rank repeats ids itself")
-        same_every_epoch &= expected == first
-    batch = global_batch(streams)
-    exact = same_every_epoch and len(first) % batch == 0 and _is_regular([single])
-    for epoch in range(epochs):
-        gap = Gap.between(epoch_ids([single], epoch), epoch_ids(streams, epoch))
-        # A sample that the one-rank run lacks shows that it divides evenly only because it dropped its own tail.
-        slack = 0 if exact and not (single.facts.drops_last and gap.foreign_ids and not gap.repeated_ids) else batch - 1
-        if result := gap.beyond(slack, epoch, history, groups, "a run with one rank and no workers"):
-            return result
+        gap = Gap.from_number(got, declared) if isinstance(declared, int) else Gap.between(Counter(declared), got)
+        # Beside a loss, only the padding that evens out the ranks can be a repeat.
+        mixed = gap.missing and len(gap.repeated_ids) > -size % len(streams)
+        if mixed or max(gap.missing, gap.surplus) > slack:
+            overlap = mixed or (gap.surplus > slack and (gap.repeated_ids or gap.missing <= slack))
+            return gap.failure("overlap" if overlap else "missing", epoch, history, groups, "samples=")
     return passed()
 
 
@@ -122,40 +107,31 @@ class Gap:
         repeated = [sample for sample, times in got.items() if times > 1]
         return cls(max(0, expected - len(got)), got.total() - min(expected, len(got)), (), repeated, ())
 
-    def beyond(self, slack: int, epoch: int, history: History, groups: Groups, standard: str) -> Result | None:
-        if max(self.missing, self.surplus) <= slack:
-            return None
-        details = [
-            f"{what}: {some(ids)}"
-            for what, ids in (
-                ("missing", self.missing_ids),
-                ("repeated", self.repeated_ids),
-                ("unexpected", self.foreign_ids),
-            )
-            if ids
-        ]
-        rank = step = None
-        if self.repeated_ids:
-            sightings = _sightings(history, groups, epoch, self.repeated_ids[0])
-            rank, step = sightings[1]
-            details.append(
-                f"sample {some(self.repeated_ids[:1])[1:-1]} comes at "
-                + listed((f"rank {r} step {s}" for r, s in sightings), 3)
-            )
+    def failure(self, symptom: SharingSymptom, epoch: int, history: History, groups: Groups, standard: str) -> Result:
+        examples = (("missing", self.missing_ids), ("unexpected", self.foreign_ids))
+        details = [f"{what}: {some(ids)}" for what, ids in examples if ids and not isinstance(ids[0], samples.Row)]
+        repeats, rank, step = about_repeats(history, groups, epoch, self.repeated_ids)
+        details += repeats
         if standard != "samples=":
             details.append("if that run is no standard for this loader, state what an epoch should cover with samples=")
-        overlap = self.surplus > slack and (self.repeated_ids or self.missing <= slack)
-        if overlap and len(groups) > 1 and not self.missing:
+        if symptom == "overlap" and len(groups) > 1 and not self.missing:
             details.append(_ONE_PROCESS)
         amounts = f"{count(self.surplus, 'sample')} too many and {self.missing:,} missing"
-        return failed(
-            "overlap" if overlap else "missing",
-            f"epoch {epoch} has {amounts}, compared with {standard}",
-            *details,
-            rank=rank,
-            epoch=epoch,
-            step=step,
-        )
+        headline = f"epoch {epoch} has {amounts}, compared with {standard}"
+        return failed(symptom, headline, *details, rank=rank, epoch=epoch, step=step)
+
+
+def about_repeats(
+    history: History, groups: Groups, epoch: int, repeated: Sequence[Hashable]
+) -> tuple[list[str], int | None, int | None]:
+    """Lines that show samples which came again, and the rank and step at which the first did."""
+    sightings = _sightings(history, groups, epoch, repeated[0]) if repeated else []
+    if len(sightings) < 2:
+        return [], None, None
+    places = listed((f"rank {rank} step {step}" for rank, step in sightings), 3)
+    if isinstance(repeated[0], samples.Row):
+        return [f"one sample comes at {places}"], *sightings[1]
+    return [f"repeated: {some(repeated)}", f"sample {some(repeated[:1])[1:-1]} comes at {places}"], *sightings[1]
 
 
 def leaders(history: History, groups: Groups) -> list[Stream]:
@@ -172,7 +148,7 @@ def global_batch(streams: Sequence[Stream]) -> int:
 
 
 def _batch_sizes(stream: Stream) -> list[int]:
-    return [len(batch.ids or ()) for batch in stream.between(0, stream.epochs[0].stop if stream.epochs else 0)]
+    return list(map(len, stream.samples(0, stream.epochs[0].stop if stream.epochs else 0)))
 
 
 def _is_regular(streams: Sequence[Stream]) -> bool:
@@ -180,7 +156,7 @@ def _is_regular(streams: Sequence[Stream]) -> bool:
     return all(len(set(_batch_sizes(stream)[:-1])) <= 1 for stream in streams)
 
 
-def _whole_epochs(stream: Stream, step_bound: bool) -> int:
+def whole_epochs(stream: Stream, step_bound: bool) -> int:
     epochs = stream.epochs
     cut_short = step_bound and (len(epochs) == 1 or len(epochs[-1]) < len(epochs[0]))
     return len(epochs) - cut_short
@@ -191,7 +167,7 @@ def _sightings(history: History, groups: Groups, epoch: int, sample: Hashable) -
         (rank, step)
         for rank, *_ in groups
         for span in history.streams[rank].epochs[epoch : epoch + 1]
-        for step, batch in enumerate(history.streams[rank].between(span.start, span.stop))
-        for found in batch.ids or ()
+        for step, batch in enumerate(history.streams[rank].samples(span.start, span.stop))
+        for found in batch
         if found == sample
     ]

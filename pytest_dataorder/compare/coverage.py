@@ -1,0 +1,224 @@
+"""Whether the ranks and workers get the samples that one rank without workers gets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from ..model.history import INDICES, OWN_LOOP, History, Source, Stream, View
+from ..model.results import Result, failed, passed
+from ..words import count
+from . import recurrence, samples
+from .recurrence import Repeats, Steps
+from .sharing import Gap, Groups, about_repeats, leaders, twins, whole_epochs
+from .tails import Epochs
+
+_STANDARD = "a run with one rank and no workers"
+_STRICT = "samples= states what an epoch should cover"
+_UNKNOWN = f"samples were not compared, since {samples.NOT_TOLD_APART}"
+
+
+class Coverage(NamedTuple):
+    result: Result
+    by_chance: bool = False  # samples came again, and random draws might do that too
+
+
+def compare(history: History, groups: Groups, single: Stream, workers: int) -> Coverage:
+    streams = leaders(history, groups)
+    if not single.has_ids and (view := _view_of(streams, single)):
+        history = replace(history, streams=[samples.seen_through(stream, view) for stream in history.streams])
+        single = samples.seen_through(single, view)
+        if result := twins(history, groups):
+            return Coverage(result)
+    return _Comparison(history, groups, single, workers).judge()
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    history: History
+    groups: Groups
+    single: Stream
+    workers: int
+
+    @cached_property
+    def streams(self) -> list[Stream]:
+        return leaders(self.history, self.groups)
+
+    @cached_property
+    def whole(self) -> int:
+        """The epochs that both runs finished."""
+        first, single = self.streams[0], self.single
+        # An own loop that takes as many steps on one rank as on several is counting steps.
+        counts_steps = single.facts.driver == OWN_LOOP and len(single) == len(first) and len(first.epochs) > 1
+        return min(whole_epochs(stream, stream.facts.step_bound or counts_steps) for stream in (single, first))
+
+    def judge(self) -> Coverage:
+        if not self.whole:
+            return self._verdict(self._in_the_first_epoch(), self._why_not_in_a_stream())
+        if not self.single.has_ids:
+            return self._by_number() or self._verdict(self._in_the_first_epoch(), _UNKNOWN)
+        epochs = self._epochs(self.streams, self.single)
+        return Coverage(self._closed(epochs)) if epochs.is_closed else self._open(epochs)
+
+    def _closed(self, epochs: Epochs) -> Result:
+        balances = [epochs.balance(epoch) for epoch in range(self.whole)]
+        for epoch, balance in enumerate(balances):
+            if not balance.explained:
+                return self._failure(epochs, epoch)
+        return passed().with_notes(*self._left_out(epochs, max(balance.lost for balance in balances)))
+
+    def _open(self, epochs: Epochs) -> Coverage:
+        repeats = self._in_the_first_epoch()
+        if epochs.single_repeats:
+            reason = f"{'samples' if self.single.inferred else 'ids'} were not compared: a run with one rank repeats"
+            return self._verdict(repeats, f"{reason} {'some' if self.single.inferred else 'ids'} itself")
+        shortfalls = [max(0, len(want) - got.total()) for want, got in zip(epochs.expected, epochs.got, strict=True)]
+        for epoch, lost in enumerate(shortfalls):
+            if epochs.lacks_a_share(epoch, lost):
+                return Coverage(self._failure(epochs, epoch))
+        if not repeats.beyond_chance and self.whole > 1:
+            across = recurrence.across_ranks(epochs.ranks, epochs.single)
+            repeats = across if across.compared else repeats
+        result, by_chance = self._verdict(repeats, "samples were not compared: the epochs are too short")
+        return Coverage(result.with_notes(*self._left_out(epochs, max(shortfalls))), by_chance)
+
+    def _by_number(self) -> Coverage | None:
+        """Rows that cannot be recognised can still be counted."""
+        numbers = [sum(map(len, _steps(s, 0, samples.WHOLE_ROWS))) for s in (self.single, *self.streams)]
+        expected, got = numbers[0], sum(numbers[1:])
+        steps = len(self.streams[0].epochs[0])
+        tails = got // steps * max(1, self.workers)
+        fewer_batches = len(self.streams) * steps <= 0.55 * len(self.single.epochs[0])
+        if fewer_batches and expected - got >= max(0.45 * expected, tails + 1):
+            headline = f"epoch 0 has {count(got, 'sample')}, and {expected:,} in {_STANDARD}"
+            return Coverage(failed("missing", headline, epoch=0))
+        return None
+
+    def _in_the_first_epoch(self) -> Repeats:
+        single, lag = self.single, max(1, self.workers)
+        found = []
+        if single.has_ids:
+            ranks = [_steps(stream, 0) for stream in self.streams]
+            found.append(recurrence.in_a_stream(ranks, _steps(single, 0), lag, inferred=single.inferred is not None))
+        if single.batches[0].ids is None:
+            found += [self._unrecognised(view, lag) for view in (samples.WHOLE_ROWS, None, *_piece_views(single))]
+        worst = max(found, key=lambda each: (each.beyond_chance, bool(each.samples), each.compared))
+        # Finding no repeat among rows that cannot be recognised shows nothing.
+        return worst if worst.samples or single.has_ids or self._pieces_are_recognised else Repeats(0)
+
+    def _unrecognised(self, view: View | None, lag: int) -> Repeats:
+        """Equal rows, batches or runs of tokens are a repeat, whatever else differs. None stands for batches."""
+
+        def steps(stream: Stream) -> Steps:
+            found = (
+                _steps(stream, 0, view) if view else [(digest,) for digest in stream.digests[: len(stream.epochs[0])]]
+            )
+            return [tuple(map(samples.Row, batch)) for batch in found]  # type: ignore[arg-type]
+
+        ranks, pieces = list(map(steps, self.streams)), view is not None and view.source is Source.PIECES
+        return recurrence.in_a_stream(ranks, steps(self.single), lag, inferred=True, pieces=pieces)
+
+    @property
+    def _pieces_are_recognised(self) -> bool:
+        return any(samples.Candidate(view, [self.single], self.streams).reliable for view in _piece_views(self.single))
+
+    def _why_not_in_a_stream(self) -> str:
+        if not (self.single.has_ids or self._pieces_are_recognised):
+            return _UNKNOWN
+        return (
+            "samples were not compared: one rank repeats some so early that the data is too small, or drawn at random"
+        )
+
+    def _verdict(self, repeats: Repeats, why_not: str) -> Coverage:
+        if not repeats.compared:
+            return Coverage(passed(why_not).with_notes(why_not))
+        if not repeats.samples:
+            return Coverage(passed())
+        again = f"{count(len(set(repeats.samples)), 'sample')} more than once"
+        if not repeats.beyond_chance:
+            note = f"epoch {repeats.epoch} has {again}, too few to tell from draws with replacement; {_STRICT}"
+            return Coverage(passed().with_notes(note), by_chance=True)
+        details, rank, step = about_repeats(
+            self.history, self.groups, repeats.epoch, list(dict.fromkeys(repeats.samples))
+        )
+        headline = f"epoch {repeats.epoch} has {again}, in a stretch in which {_STANDARD} repeats none"
+        result = failed("overlap", headline, *details, rank=rank, epoch=repeats.epoch, step=step)
+        return Coverage(result, by_chance=True)
+
+    def _failure(self, epochs: Epochs, epoch: int) -> Result:
+        gap = Gap.between(epochs.expected[epoch], epochs.got[epoch])
+        balance = epochs.balance(epoch)
+        overlap = balance.repeated > 0 and not (balance.repeated < len(self.streams) < balance.lost)
+        return gap.failure("overlap" if overlap else "missing", epoch, self.history, self.groups, _STANDARD)
+
+    def _left_out(self, epochs: Epochs, lost: int) -> list[str]:
+        """More than one tail."""
+        got = len(epochs.got[0])
+        # Rows may look different in each epoch, and then only one epoch's can be counted.
+        counted = 1 if isinstance(next(iter(epochs.got[0])), samples.Row) else None
+        known = len(set().union(*epochs.expected[:counted], *epochs.got[:counted]))
+        if lost >= epochs.global_batch:
+            return [f"an epoch has {count(lost, 'sample')} fewer than in {_STANDARD}; if that is not meant, {_STRICT}"]
+        if known - min(got, len(epochs.expected[0])) >= 2 * epochs.global_batch or known - got >= epochs.global_batch:
+            sizes = f"{got:,} different samples, and {len(epochs.expected[0]):,} on one rank, of at least {known:,}"
+            return [f"an epoch has {sizes}; if that is not meant, {_STRICT}"]
+        return []
+
+    def _epochs(self, streams: Sequence[Stream], single: Stream) -> Epochs:
+        whole = range(self.whole)
+        shapes = {
+            tuple(field.kind for field in batch.fields.values())
+            for batch in single.between(0, len(single.epochs[0]) - 1)
+        }
+        return Epochs(
+            [[_steps(stream, epoch) for stream in streams] for epoch in whole],
+            [_steps(single, epoch) for epoch in whole],
+            self.workers,
+            single.facts.drops_last,
+            len(shapes) > 1,
+        )
+
+
+def _view_of(streams: Sequence[Stream], single: Stream) -> View | None:
+    found = [each for each in samples.candidates([single], streams) if _means_the_same_everywhere(each)]
+    # Whole rows are what the model gets, so they overrule an index or a field wherever they can be recognised.
+    rows = [each for each in found if each.view in (samples.WHOLE_ROWS, samples.WHOLE_UNPADDED)]
+    rows = [each for each in rows if each.stable or each.recognised > 0.9]
+    finest = max((each.variety[0] for each in found if each.reliable), default=0)
+    best = max((each for each in rows if each.variety[0] >= finest), key=lambda each: each.recognised, default=None)
+    if best:
+        return samples.most_readable(best, found).view
+    return best.view if (best := samples.best_of(found)) else None
+
+
+def _means_the_same_everywhere(candidate: samples.Candidate) -> bool:
+    """A rank's own dataset has its own indices, and a counter starts anew in each rank and worker."""
+    alone, ranks = candidate.standard_epochs[0][0], candidate.other_epochs[0]
+    if candidate.view == INDICES:
+        size = candidate.standard[0].facts.dataset_size
+        unshared = len(ranks) > 1 and (ranks[0] == ranks[1] or len(ranks[0]) > 0.75 * (size or 0))
+        return not unshared or _labels_follow_indices(candidate.other)
+    counts_up = candidate.view.source is Source.NUMBERS and alone == sorted(alone)  # type: ignore[type-var]
+    return not (counts_up and len({n for rank in ranks for n in rank}) < sum(map(len, ranks)) <= 1.25 * len(alone))
+
+
+def _labels_follow_indices(streams: Sequence[Stream]) -> bool:
+    """Whether some field that varies has the same value for an index on every rank."""
+    for view in streams[0].views.keys() - {INDICES}:
+        batches = [pair for s in streams for pair in zip(_steps(s, 0, INDICES), _steps(s, 0, view), strict=False)]
+        if all(len(indices) == len(values) for indices, values in batches):
+            pairs = {pair for indices, values in batches for pair in zip(indices, values, strict=True)}
+            if len(dict(pairs)) == len(pairs) and len(set(dict(pairs).values())) > 1:
+                return True
+    return False
+
+
+def _piece_views(stream: Stream) -> list[View]:
+    return [view for view in stream.views if view.source is Source.PIECES]
+
+
+def _steps(stream: Stream, epoch: int, view: View | None = None) -> Steps:
+    span = stream.epochs[epoch]
+    return samples.column(stream, view)[span.start : span.stop] if view else list(stream.samples(span.start, span.stop))

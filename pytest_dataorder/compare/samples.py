@@ -1,0 +1,178 @@
+"""Tells samples apart without `ids`, by picking the view of the batches that does it best."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ..model.history import INDICES, History, Samples, Source, Stream, View
+
+WHOLE_ROWS = View(Source.ROWS, "")
+WHOLE_UNPADDED = View(Source.UNPADDED, "")
+NOT_TOLD_APART = "the batches do not show which samples they hold: add ids=lambda batch: ..."
+_DISTINCT = 0.5  # of a rank's rows in an epoch, for a view to tell samples apart; draws with replacement have 0.63
+_AS_FINE = 0.95
+_SHARED = 0.7  # of two epochs' samples, for them to count as the same; padding and dropping change a few
+_RECOGNISED = 0.5
+_FEWEST = 8
+
+
+class Row(int):
+    """A sample that is known only by the fingerprint of its contents."""
+
+    def __repr__(self) -> str:
+        return f"<{self % 16**6:06x}>"
+
+
+def column(stream: Stream, view: View) -> Sequence[Samples]:
+    """Each batch's samples under a view, as far as the stream has that view."""
+    if view.field or view == INDICES:
+        return stream.views.get(view, [])
+    fields = {each.field: of for each, of in stream.views.items() if each.source in (Source.NUMBERS, Source.ROWS)}
+    if view == WHOLE_UNPADDED:
+        fields |= {each.field: of for each, of in stream.views.items() if each.source is Source.UNPADDED}
+    length = max(map(len, fields.values()), default=0)
+    columns = [fields[name] for name in sorted(fields) if len(fields[name]) == length]
+    # Fields with another number of rows than most describe the batch, and not its samples.
+    sizes = [tuple(map(len, of)) for of in columns]
+    usual = max(sizes, key=lambda size: (max(size) > 1, sizes.count(size), sum(size)), default=())
+    aligned = [of for of, size in zip(columns, sizes, strict=True) if size == usual]
+    return [tuple(map(hash, zip(*batch, strict=True))) for batch in zip(*aligned, strict=True)]
+
+
+def seen_through(stream: Stream, view: View) -> Stream:
+    """The stream as if `ids` had given this view."""
+    samples = column(stream, view)
+    if view.source not in (Source.INDICES, Source.NUMBERS):
+        samples = [tuple(map(Row, batch)) for batch in samples]  # type: ignore[arg-type]
+    return replace(stream, keys=[hash(batch) for batch in samples], inferred=samples)
+
+
+def identified(expected: History, got: History, *more: History) -> list[History] | None:
+    """All the histories with samples, or None if the first two do not show theirs."""
+    histories = [expected, got, *more]
+    if expected.streams[0].has_ids:
+        return histories
+    if (best := best_of(candidates(expected.streams, got.streams))) is None:
+        return None
+    return [replace(each, streams=[seen_through(stream, best.view) for stream in each.streams]) for each in histories]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One view of a standard run and of another run, and how well it does as their samples."""
+
+    view: View
+    standard: Sequence[Stream]
+    other: Sequence[Stream]
+
+    @cached_property
+    def standard_epochs(self) -> list[list[list[Hashable]]]:
+        return _by_epoch_and_rank(self.standard, self.view)
+
+    @cached_property
+    def other_epochs(self) -> list[list[list[Hashable]]]:
+        return _by_epoch_and_rank(self.other, self.view)
+
+    @cached_property
+    def distinct(self) -> int:
+        return sum(len(_pooled(epochs[0])) for epochs in (self.standard_epochs, self.other_epochs) if epochs)
+
+    @cached_property
+    def variety(self) -> tuple[int, int]:
+        """The distinct values and the rows of one rank's first epoch."""
+        first = self.standard_epochs[0][0]
+        return len(set(first)), len(first)
+
+    @cached_property
+    def stable(self) -> bool:
+        """Whether the samples look the same in the next epoch, as augmented ones do not."""
+        epochs = [_pooled(ranks) for ranks in self.standard_epochs[:2]]
+        return len(epochs) == 2 and share_most(*epochs)
+
+    @cached_property
+    def recognised(self) -> float:
+        """The share of the other run's samples that the standard has too."""
+        known = set[Hashable]().union(*map(_pooled, self.standard_epochs))
+        rows = [sample for ranks in self.other_epochs for rank in ranks for sample in rank]
+        return sum(sample in known for sample in rows) / len(rows) if rows else 1
+
+    @property
+    def reliable(self) -> bool:
+        return self.view == INDICES or self.stable or self.recognised >= _RECOGNISED
+
+
+def candidates(standard: Sequence[Stream], other: Sequence[Stream]) -> list[Candidate]:
+    """The views that cover both runs and tell samples apart."""
+    streams = [stream for stream in (*standard, *other) if len(stream)]
+    views = [WHOLE_ROWS, *(view for view in standard[0].views if view.source is not Source.PIECES)]
+    if any(view.source is Source.UNPADDED for view in views):
+        views.append(WHOLE_UNPADDED)
+    if len({stream.facts.dataset_size for stream in streams}) > 1:  # then an index means another sample in each
+        views = [view for view in views if view != INDICES]
+    complete = [view for view in views if all(len(column(stream, view)) == len(stream) for stream in streams)]
+    found = [Candidate(view, standard, other) for view in complete]
+    # A stream that wraps around repeats every view; there the finest one is the measure.
+    finest = max((each.variety[0] for each in found), default=0)
+    wraps = len(standard[0].epochs) == 1 and finest >= _FEWEST
+    return [
+        each
+        for each in found
+        if each.variety[0] >= max(2, _DISTINCT * each.variety[1]) or (wraps and each.variety[0] >= _AS_FINE * finest)
+    ]
+
+
+def best_of(found: Sequence[Candidate]) -> Candidate | None:
+    found = [each for each in found if each.reliable]
+    found = [each for each in found if each.stable or each.view == INDICES or not any(it.stable for it in found)]
+    finest = max((each.distinct for each in found), default=0)
+    found = [each for each in found if each.distinct >= _AS_FINE * finest]
+    best = max(found, key=lambda each: (each.recognised, each.view != INDICES, each.distinct), default=None)
+    return best and most_readable(best, found)
+
+
+def most_readable(best: Candidate, found: Sequence[Candidate]) -> Candidate:
+    """A view that says the same in numbers which the user knows, if there is one."""
+    for source in (Source.NUMBERS, Source.INDICES):
+        for each in found:
+            if each.view.source is source and _pattern(each) == _pattern(best):
+                return each
+    return best
+
+
+def share_most(one: set[Hashable], other: set[Hashable]) -> bool:
+    return len(one & other) >= _SHARED * max(len(one), len(other), 1)
+
+
+def all_alike(history: History) -> bool:
+    """Whether every sample equals every other, so that no order could be told from another."""
+    first = history.streams[0]
+    if first.has_ids:
+        return False
+    columns = [column(stream, WHOLE_ROWS) for stream in history.streams]
+    rows = Counter(sample for batches in columns for batch in batches for sample in batch)
+    # Batches of one size that still differ do so in a part which is no row.
+    shapes = {len(batch) for batch in columns[0]}
+    return len(rows) == 1 and len(set(first.digests)) <= len(shapes)
+
+
+def _pattern(candidate: Candidate) -> list[int]:
+    """Which rows are the same sample, whatever the samples are called."""
+    numbers: dict[Hashable, int] = {}
+    epochs = (*candidate.standard_epochs, *candidate.other_epochs)
+    return [numbers.setdefault(sample, len(numbers)) for ranks in epochs for rank in ranks for sample in rank]
+
+
+def _by_epoch_and_rank(streams: Sequence[Stream], view: View) -> list[list[list[Hashable]]]:
+    epochs: list[list[list[Hashable]]] = [[] for _ in range(max(len(stream.epochs) for stream in streams))]
+    for stream in streams:
+        batches = column(stream, view)
+        for ranks, span in zip(epochs, stream.epochs, strict=False):
+            ranks.append([sample for batch in batches[span.start : span.stop] for sample in batch])
+    return epochs
+
+
+def _pooled(ranks: list[list[Hashable]]) -> set[Hashable]:
+    return set[Hashable]().union(*ranks)

@@ -1,0 +1,137 @@
+"""Holds an epoch against that of one rank, and accepts whatever padding or dropping a tail explains."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from .recurrence import Steps
+from .samples import Row
+
+_FOREIGN = 0.1  # of an epoch's samples; with more that one rank never has, the two do not cover the same data
+
+
+class Balance(NamedTuple):
+    lost: int
+    repeated: int
+    explained: bool
+
+
+@dataclass(frozen=True)
+class Epochs:
+    """The whole epochs of the ranks and of a run with one rank."""
+
+    ranks: Sequence[Sequence[Steps]]  # by epoch
+    single: Sequence[Steps]
+    workers: int
+    drops_last: bool | None
+    shapes_vary: bool
+
+    @cached_property
+    def expected(self) -> list[Counter[Hashable]]:
+        """Without what one rank itself repeats to fill its last batch."""
+        epochs = []
+        for steps in self.single:
+            body = _counted([steps[:-1]])
+            epochs.append(body | Counter(set(steps[-1])) if len(body) == body.total() else _counted([steps]))
+        return epochs
+
+    @cached_property
+    def got(self) -> list[Counter[Hashable]]:
+        return [_counted(ranks) for ranks in self.ranks]
+
+    @cached_property
+    def single_repeats(self) -> bool:
+        return any(len(samples) < samples.total() for samples in self.expected)
+
+    @cached_property
+    def is_closed(self) -> bool:
+        """Whether both runs go through the same fixed samples in each epoch."""
+        if self.single_repeats:  # duplicates in the data come back in each epoch, and random draws do not
+            same_samples = all(samples == self.expected[0] for samples in self.expected)
+            reordered = any(steps != self.single[0] for steps in self.single)
+            if not (same_samples and (reordered or self._is_multiple(0))):
+                return False
+        pairs = zip(self.expected, self.got, strict=True)
+        return all(len(got.keys() - expected) <= max(self.batch, _FOREIGN * len(got)) for expected, got in pairs)
+
+    @cached_property
+    def batch(self) -> int:
+        return max(map(len, self.single[0]))
+
+    @cached_property
+    def global_batch(self) -> int:
+        return sum(max(map(len, steps)) for steps in self.ranks[0])
+
+    @property
+    def tails(self) -> int:
+        """Samples that it takes for every rank and worker to get a whole batch."""
+        return self.global_batch * max(1, self.workers)
+
+    def balance(self, epoch: int) -> Balance:
+        expected, got, ranks = self.expected[epoch], self.got[epoch], len(self.ranks[epoch])
+        size = expected.total()
+        repeated = sum(max(0, times - max(1, expected[sample])) for sample, times in got.items())
+        lost = max(0, size - (got.total() - repeated))
+        divides = self._size_is_known and size % self.tails == 0 and _is_regular(self.single[epoch][:-1])
+        if not repeated:
+            swapped = divides and self.drops_last is False and not lost and got != expected
+            explained = not swapped or isinstance(next(iter(got)), Row)  # a few rows may just look different
+        elif not lost:
+            explained = not divides and repeated < min(self.tails, size / 2)
+        else:  # a sampler may pad the ranks to one length, and the loader then drop a tail
+            padding = repeated == -size % ranks if self._size_is_known else repeated < ranks
+            explained = padding and all(map(_is_regular, self.ranks[epoch]))
+        return Balance(lost, repeated, explained and not self.lacks_a_share(epoch, lost))
+
+    def lacks_a_share(self, epoch: int, lost: int) -> bool:
+        """Whether as much is gone as a rank or a worker would get, and dropped tails cannot account for it."""
+        size, ranks = self.expected[epoch].total(), len(self.ranks[epoch])
+        share = max(ranks, size // (ranks * max(1, self.workers) + 1) - ranks + 1)
+        if lost < share or (lost < self.tails and (size % self.tails or not self._size_is_known)):
+            return False
+        if self._buckets is None:
+            return lost >= 0.45 * size if self.shapes_vary else True
+        by_bucket = Counter(self._buckets[sample] for sample in self.expected[epoch].keys() - self.got[epoch])
+        return sum(gone for gone in by_bucket.values() if gone >= self.tails) >= share
+
+    @cached_property
+    def _size_is_known(self) -> bool:
+        """It is not if one rank drops a tail of its own."""
+        if self.drops_last or any(samples != self.expected[0] for samples in self.expected):
+            return False
+        return self.drops_last is False or all(got.keys() <= self.expected[0].keys() for got in self.got)
+
+    @cached_property
+    def _buckets(self) -> dict[Hashable, Hashable] | None:
+        """Each sample's bucket, if the batches of both runs keep to several groups of samples."""
+        leader: dict[Hashable, Hashable] = {}
+
+        def find(sample: Hashable) -> Hashable:
+            while (parent := leader.setdefault(sample, sample)) != sample:
+                leader[sample] = sample = leader[parent]
+            return sample
+
+        for batch in (batch for steps in self.single for batch in steps):
+            for sample in batch:
+                leader[find(sample)] = find(batch[0])
+        buckets = {sample: find(sample) for sample in list(leader)}
+        sizes = Counter(buckets.values()).values()
+        batches = [batch for ranks in self.ranks for steps in ranks for batch in steps]
+        mixed = sum(len({buckets[sample] for sample in batch if sample in buckets}) > 1 for batch in batches)
+        return buckets if len(sizes) > 1 and max(sizes) > self.batch and mixed <= len(batches) / 4 else None
+
+    def _is_multiple(self, epoch: int) -> bool:
+        times = self.got[epoch].total() // self.expected[epoch].total()
+        return self.got[epoch] == Counter({sample: times * n for sample, n in self.expected[epoch].items()})
+
+
+def _counted(ranks: Sequence[Steps]) -> Counter[Hashable]:
+    return Counter(sample for steps in ranks for batch in steps for sample in batch)
+
+
+def _is_regular(steps: Steps) -> bool:
+    return len(set(map(len, steps))) <= 1

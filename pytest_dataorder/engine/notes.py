@@ -1,0 +1,63 @@
+"""What a cell's passes do not show, and options that did nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from ..checks.base import Check
+from ..compare.sanity import WORKERS_UNASKED
+from ..model.history import OWN_LOOP
+from ..model.results import Result
+from ..planning.trial import Trial
+from ..words import listed
+
+
+def with_notes(checks: Sequence[Check], trial: Trial, results: Mapping[str, Result]) -> dict[str, Result]:
+    if trial.obstacle or not any(result.status == "passed" for result in results.values()):
+        return dict(results)
+    general, resuming = [*trial.options.idle, *_idle_options(trial)], list(_unused_resume_code(trial))
+    resumes = {check.name for check in checks if check.needs.offers}
+    return {
+        name: result.with_notes(*resuming * (name in resumes), *general) if result.status == "passed" else result
+        for name, result in results.items()
+    }
+
+
+def _unused_resume_code(trial: Trial) -> Iterator[str]:
+    facts = trial.reference.history.streams[0].facts
+    if facts.replays:
+        yield (
+            "resumed by replay, so your own resume code did not run: "
+            "to check it, run your own loop or return a dataorder.Resumable"
+        )
+    for methods in facts.unused_methods:
+        yield f"{methods} were never called; if your job resumes through them, say so with dataorder.Resumable"
+
+
+def _idle_options(trial: Trial) -> Iterator[str]:
+    options, scout = trial.options, trial.scout
+    facts = scout.streams[0].facts
+    in_standard_loop, is_own_loop = facts.epochs_entered > 0, facts.driver == OWN_LOOP
+    kind = "an own loop" if is_own_loop else "a trainer"
+    if not in_standard_loop:
+        for name in ("set_epoch", "restore_rng"):
+            if name in options.given and getattr(options, name) != getattr(type(options), name):
+                yield f"{name}= has no effect on {kind}, which does that itself or not at all"
+    if options.steps and is_own_loop and "steps" not in scout.read:
+        yield "steps= has no effect, since the loop never reads job.steps"
+    if "epochs" in options.given and "epochs" not in scout.read:
+        if options.steps and in_standard_loop:
+            yield "epochs= has no effect beside steps="
+        elif not in_standard_loop and len(scout.streams[0].epochs) != options.epochs:
+            yield "epochs= has no effect, since the job never reads job.epochs"
+    if options.steps and in_standard_loop and not options.set_epoch:
+        yield "set_epoch= has no effect beside steps="
+    if options.given.get("seed") and "seed" not in scout.read and not options.cuts:
+        yield "seed= has no effect, since the job never reads job.seed"
+    if absent := set(options.ignore).difference(*(stream.facts.ignored for stream in scout.streams)):
+        names, fields = (
+            listed(f"`{n}`" for n in each) for each in (sorted(absent), scout.streams[0].batches[0].fields)
+        )
+        yield f"ignore= names {names}, which no batch has; a batch has {fields}"
+    if not trial.cell.workers and facts.workers and "workers" not in scout.read:
+        yield WORKERS_UNASKED
