@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import shlex
 import unittest
 from collections.abc import Callable
 from contextlib import closing
@@ -17,24 +18,25 @@ from .engine.parsing import parse_options
 from .engine.session import Session
 from .engine.verify import screen_cell, verify_cell
 from .errors import Skip, UsageError
+from .model.caller import Caller
 from .model.options import Cell, Options
 from .model.report import CellReport, Report, ResumeFailure
-from .model.script import Script
 from .model.settings import Settings
 from .model.subject import Subject
 from .rank.job import Job, current_job
+from .rank.scripts.script import Script
 from .render.terminal import explain
 
 _locked: dict[object, list[object]] = {}  # by lock entry: the factories that have asked for it
 
 
-def run(factory: Callable[[Job], Any], *, check: bool = True, **options: Any) -> Report:
+def run(factory: Callable[[Job], Any] | Script, *, check: bool = True, **options: Any) -> Report:
     """Checks a factory without pytest. Raises `ResumeFailure` if a check fails, unless `check=False`."""
     __tracebackhide__ = True
     if current_job():
         raise UsageError('dataorder.run was called inside a rank: put the call under `if __name__ == "__main__":`')
     settings = Settings(**{name: options.pop(name) for name in Settings._fields if name in options}).validated()
-    parsed, subject = parse_options(options), replace(subject_of(factory), script=Script.calling())
+    parsed, subject = parse_options(options), replace(subject_of(factory), caller=Caller.find())
     cells: list[CellReport] = []
     skips: list[str] = []
     with closing(Session(settings)) as session:
@@ -69,7 +71,9 @@ def search(subject: Subject, options: Options, session: Session, nodeid: str) ->
     return hunt(options, nodeid, screen, verify)
 
 
-def subject_of(factory: Callable[..., Any]) -> Subject:
+def subject_of(factory: Callable[..., Any] | Script) -> Subject:
+    if isinstance(factory, Script):
+        return Subject(factory.as_factory, None, factory.namesake(), shlex.join(factory.command))
     if not callable(factory):
         raise UsageError(f"a factory is a function of `job`, not a {type(factory).__name__}: pass lambda job: ...")
     function = factory

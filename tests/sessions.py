@@ -75,6 +75,15 @@ class Project:
         }
         return Outcome(process.returncode, output, json.loads(report.read_text()) if report.exists() else {}, tests)
 
+    def command(self, *arguments):
+        """Runs `dataorder`."""
+        report = self.folder / "report.json"
+        report.unlink(missing_ok=True)
+        process = self.start(f"--report={report}", *arguments, command=("-m", "pytest_dataorder"))
+        output = process.communicate(timeout=1200)[0]
+        self.assert_nothing_left()
+        return Outcome(process.returncode, output, json.loads(report.read_text()) if report.exists() else {}, {})
+
     def processes(self):
         found = []
         for process in psutil.process_iter():

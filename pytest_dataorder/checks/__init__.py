@@ -1,8 +1,9 @@
 """One module a check. All that lists, validates or selects checks derives from `CHECKS`."""
 
+from dataclasses import replace
 from pkgutil import resolve_name
 
-from ..model.options import Options
+from ..model.options import DEFAULT, Options
 from ..model.parsers import parsers_of
 from .base import Check
 
@@ -34,3 +35,11 @@ def configured(options: Options) -> list[Check]:
 
 def selected(options: Options) -> list[Check]:
     return [check for check in configured(options) if check.name in options.wanted]
+
+
+def for_a_script(options: Options) -> Options:
+    """Only a run shows that a factory returns a script, which has other default checks."""
+    if DEFAULT not in options.checks:
+        return options
+    others = [name for name in options.checks if name in CHECKS and not CHECKS[name].default]
+    return replace(options, checks=(*others, *(name for name, kind in CHECKS.items() if kind.default_for_scripts)))

@@ -21,6 +21,7 @@ class Check(ABC):
 
     name: ClassVar[str]
     default: ClassVar[bool] = False
+    default_for_scripts: ClassVar[bool] = False
     in_search: ClassVar[bool] = False  # each scenario of a search runs it, if it is selected
     announces_pass: ClassVar[bool] = False  # the headline of a pass is printed below the grid
     needs: ClassVar[Needs] = Needs()
@@ -28,6 +29,10 @@ class Check(ABC):
     @abstractmethod
     def judge(self, trial: Trial) -> Result:
         """Asks `trial.runs` for the runs that it needs, and compares their histories."""
+
+    def for_scripts(self) -> Check | None:
+        """What takes its place for a script, which makes no offers. None if nothing does."""
+        return None if self.needs.offers else self
 
     def waves(self, trial: Trial) -> Iterator[Sequence[Plan]]:
         """Runs that `judge` will ask for, to be started beside those of other checks, one wave after another."""

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ..compare import cuts, elastic, samples, sanity
+from ..compare.scripts import epochs
 from ..compare.sharing import leaders
 from ..errors import UsageError
+from ..model.history import Cut
 from ..model.options import MOST_LONE_RANKS, MOST_WORKERS, Options
 from ..model.parsers import flag, numbers, option
+from ..model.plan import Plan
 from ..model.results import Result, inconclusive, passed, skipped
+from ..planning.checkpoints import MOST_CHECKPOINTS
 from ..planning.points import Point
+from ..planning.restarts import early_restarts, life_of
 from ..planning.resuming import point_plan
+from ..planning.runs import Blocked
 from ..planning.trial import Needs, Trial
 from ..words import count
 from .base import Check
@@ -58,8 +65,8 @@ class Elastic(Check):
             )
         results = []
         for ranks, workers in layouts:
-            for point in _POINTS:
-                results.append(self._resume_on(trial, point, ranks, workers))
+            for plan, cut in self._resumes(trial):
+                results.append(self._resume_on(trial, plan, cut, ranks, workers))
                 if not results[-1].ok:
                     return results[-1]
         headline = "; ".join(dict.fromkeys(result.headline for result in results if result.headline))
@@ -68,10 +75,17 @@ class Elastic(Check):
     def for_experiments(self, failure: Result) -> Check | None:
         return None
 
-    def _resume_on(self, trial: Trial, point: Point, ranks: int, workers: int) -> Result:
-        options, reference, plan = trial.options, trial.reference, point_plan(trial, point)
+    def for_scripts(self) -> Check:
+        return _OfScript(**vars(self))
+
+    def _resumes(self, trial: Trial) -> Iterator[tuple[Plan, Cut]]:
+        reference = trial.reference
+        for point in _POINTS:
+            yield point_plan(trial, point), cuts.cut_of(reference.history.streams[0], reference.offer_for(point))
+
+    def _resume_on(self, trial: Trial, plan: Plan, cut: Cut, ranks: int, workers: int) -> Result:
+        options, reference = trial.options, trial.reference
         assert plan.most_batches is not None
-        cut = cuts.cut_of(reference.history.streams[0], reference.offer_for(point))
         when = f"after resuming {cut} on {count(ranks, 'rank')} with {count(workers, 'worker')}"
         changed = replace(
             plan, ranks=ranks, workers=workers, saves=frozenset(), most_batches=plan.most_batches * plan.ranks
@@ -86,9 +100,23 @@ class Elastic(Check):
         else:
             groups = trial.cell.groups
             starts = [plan.start[group[0]] for group in groups]
+            if history.is_script:
+                starts = [reference.history.streams[0].epochs[cut.epoch].start + cut.step] * len(groups)
+                history = epochs.ending_like(history, reference.history)
             if not (identified := samples.identified(reference.history, history)):
                 return inconclusive(samples.NOT_TOLD_APART, cut=cut, plan=changed)
             before, after = identified
             layouts = elastic.Layouts(leaders(before, groups), starts, leaders(after, options.groups(ranks)))
             result = elastic.judge(layouts, options.allow, self.resume_order, when)
         return replace(result, cut=cut, plan=changed)
+
+
+class _OfScript(Elastic):
+    needs = Needs(offers=True, checkpoints=MOST_CHECKPOINTS)
+
+    def _resumes(self, trial: Trial) -> Iterator[tuple[Plan, Cut]]:
+        """A restart on the same layout shows where its checkpoint stands."""
+        for restart in early_restarts(trial, life_of(trial)):
+            if not restart.places:
+                raise Blocked(restart.result)
+            yield restart.plan, restart.cut

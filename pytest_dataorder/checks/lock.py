@@ -5,12 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 
 from ..compare import fingerprints
+from ..compare.scripts import epochs
 from ..model import libraries, lockfile
 from ..model.results import Result, inconclusive, passed
 from ..planning.trial import Trial
 from .base import Check
 
-_UPDATE = "run pytest --dataorder-update-lock and commit the file"
+_UPDATE = "run again with --dataorder-update-lock, and commit the file"
 
 
 class Lock(Check):
@@ -37,7 +38,9 @@ def _judge(trial: Trial, path: Path) -> Result:
     name = subject.name if trial.cell.id in subject.name else f"{subject.name}[{trial.cell.id}]"
     versions = libraries.versions(module.partition(".")[0] for module in libraries.used_by(subject.module))
     # The scout never saves, so choosing other checks cannot change its fingerprints.
-    now, entries = fingerprints.of(trial.scout, versions), lockfile.read(path)
+    # A script's epochs are inferred, and a lock must not depend on how.
+    scout, reference = (epochs.unnamed(run) if run.is_script else run for run in (trial.scout, trial.reference.history))
+    now, entries = fingerprints.of(scout, versions), lockfile.read(path)
     shared = name
     if subject.namesakes:
         name = f"{subject.name} #{subject.namesakes + 1}[{trial.cell.id}]"
@@ -45,7 +48,7 @@ def _judge(trial: Trial, path: Path) -> Result:
     if not trial.settings.update_lock:  # a lock may have one entry for all namesakes
         locked = locked or entries.get(shared)
     if trial.settings.update_lock:
-        if fingerprints.of(trial.reference.history, versions) != now:
+        if fingerprints.of(reference, versions) != now:
             return inconclusive("the order differs from run to run, so it cannot be locked; see the repeat check")
         if locked and (locked.by, locked.epochs) == (now.by, now.epochs):
             return passed()
@@ -57,4 +60,4 @@ def _judge(trial: Trial, path: Path) -> Result:
         return inconclusive(
             f"the lock holds {locked.by} and the test now gives {now.by}, as ids= was added or removed", _UPDATE
         )
-    return fingerprints.compare(locked, fingerprints.of(trial.scout, versions, like=locked))
+    return fingerprints.compare(locked, fingerprints.of(scout, versions, like=locked))

@@ -26,7 +26,7 @@ def _samples(name: str, value: Any) -> Any:
 @dataclass(frozen=True)
 class Partition(Check):
     name = "partition"
-    default = True
+    default = default_for_scripts = True
     in_search = True
 
     samples: int | tuple[Hashable, ...] | None = option(None, optional(_samples))
@@ -40,6 +40,7 @@ class Partition(Check):
             yield [_on_one_rank(trial, trial.reference.plan)]
 
     def judge(self, trial: Trial) -> Result:
+        trial = trial.of_new_data
         cell, history = trial.cell, trial.reference.history
         if (cell.ranks, cell.workers, trial.options.ids, self.samples) == (1, 0, None, None):
             return skipped("one rank has nothing to share out; with ids= its samples are checked")
@@ -113,4 +114,5 @@ def _on_one_rank(trial: Trial, plan: Plan) -> Plan:
         return plan
     # One rank has to get further in a stream than all ranks together.
     steps = plan.steps and 2 * len(groups) * min(plan.steps, _MOST_STEPS)
-    return replace(plan, name="one rank", ranks=ranks, workers=0, steps=steps, saves=frozenset())
+    alone = replace(plan, name="one rank", ranks=ranks, workers=0, steps=steps, saves=frozenset())
+    return replace(alone, under_torchrun=trial.scout.is_script and plan.ranks > 1)

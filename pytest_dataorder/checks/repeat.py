@@ -9,7 +9,7 @@ from .base import Check
 
 class Repeat(Check):
     name = "repeat"
-    default = True
+    default = default_for_scripts = True
     in_search = True
 
     def judge(self, trial: Trial) -> Result:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -10,30 +11,37 @@ from ..model.history import Cut, Stream
 from ..model.parsers import number, option
 from ..model.plan import Plan
 from ..model.results import Result, inconclusive, passed
+from ..planning.checkpoints import MOST_CHECKPOINTS
+from ..planning.restarts import Restart, first_offer, from_checkpoints, life_of, offers_of
 from ..planning.resuming import follow_chain, look_one_epoch_further, resume_from, resume_plan, uninterrupted
 from ..planning.runs import Blocked
 from ..planning.trial import Needs, Trial
 from ..words import count, listed, numbered
 from .base import Check
 
+_MOST_CUTS = 200
+
 
 @dataclass(frozen=True)
 class Sweep(Check):
     name = "sweep"
-    announces_pass = True
+    default_for_scripts = announces_pass = True
     needs = Needs(offers=True)
 
-    max_cuts: int = option(200, number(1, 100_000))
+    max_cuts: int | None = option(None, number(1, 100_000))
+
+    def for_scripts(self) -> Check:
+        return _OfScript(self.max_cuts or MOST_CHECKPOINTS)
 
     def judge(self, trial: Trial) -> Result:
         stream = trial.reference.history.streams[0]
         offers = cuts.every_offer(stream)
-        chosen = cuts.boundaries_first(stream, offers, self.max_cuts)
+        chosen = cuts.boundaries_first(stream, offers, self.max_cuts or _MOST_CUTS)
         if not chosen:
             return inconclusive("no checkpoint is offered that has a batch after it")
         scope = count(len(chosen), "cut")
         if len(chosen) < len(offers):
-            scope += f", sampled from {len(offers):,} with the boundaries first (max_cuts={self.max_cuts})"
+            scope += f", sampled from {len(offers):,} with the boundaries first (max_cuts={len(chosen)})"
 
         failures: dict[Cut, Result] = {}
         suspects = _suspects(trial, chosen)
@@ -49,10 +57,8 @@ class Sweep(Check):
         first = next((result for result in failures.values() if result.status == "failed"), None)
         if first is None:
             return next(iter(failures.values()))
-        first = look_one_epoch_further(trial, first)
-        ranges = in_ranges(stream, [cuts.cut_of(stream, offer) for offer in chosen], set(failures))
-        details = (f"{len(failures):,} of {scope}; the first:", first.headline, *first.details)
-        return replace(first, headline=f"resuming fails from {ranges}", details=details, summary=True)
+        tried = [cuts.cut_of(stream, offer) for offer in chosen]
+        return _summary(look_one_epoch_further(trial, first), stream, tried, set(failures), scope)
 
     def for_experiments(self, failure: Result) -> Check | None:
         return _OneCut(failure.cut) if failure.cut else None
@@ -67,6 +73,57 @@ class _OneCut(Check):
 
     def judge(self, trial: Trial) -> Result:
         return follow_chain(trial, [self.cut])
+
+
+@dataclass(frozen=True)
+class _OfScript(Check):
+    """A restart from each distinct checkpoint."""
+
+    name = Sweep.name
+
+    most: int
+    only: frozenset[int] = frozenset()
+
+    @property
+    def needs(self) -> Needs:  # type: ignore[override]
+        return Needs(offers=True, checkpoints=self.most, only=self.only)
+
+    def judge(self, trial: Trial) -> Result:
+        life, stream = life_of(trial), trial.reference.history.streams[0]
+        restarts = from_checkpoints(trial, (Restart(trial, life, offer) for offer in offers_of(trial, life)))
+        judged = [each for each in restarts if each.result.status != "inconclusive" or each.result.fault]
+        if len(judged) < len(restarts) / 2 and all(each.result.ok for each in judged):
+            return next(each.result for each in restarts if not each.result.ok)
+        tried = list(dict.fromkeys(each.cut for each in judged))
+        scope = count(len(tried), "checkpoint")
+        if (changes := len(life.files.changes(len(stream)))) > len(life.plan.saves):
+            scope += f", spread over the {changes:,} times that the folder changed"
+        if len(judged) < len(restarts):
+            scope += f"; {len(restarts) - len(judged)} more could not be placed"
+        failures = [each.result for each in judged if not each.result.ok]
+        if not failures:
+            notes = (note for each in judged for note in each.result.notes)
+            return passed(scope, plan=judged[0].plan).with_notes(*notes)
+        # Near the start of an epoch, going back a little looks like starting over.
+        symptoms = Counter[str | None](result.symptom for result in failures if result.symptom)
+        first = max(failures, key=lambda result: symptoms[result.symptom])
+        if first.status != "failed":
+            return first
+        return _summary(first, stream, tried, {result.cut for result in failures if result.cut}, scope)
+
+    def for_experiments(self, failure: Result) -> Check | None:
+        return replace(self, only=only) if (only := first_offer(failure)) else None
+
+
+def _summary(first: Result, stream: Stream, tried: list[Cut], failing: set[Cut], scope: str) -> Result:
+    which = "the first" if first.cut == min(failing, key=tried.index) else "a typical one"
+    details = (
+        f"{len(failing):,} of {scope}; {which}:",
+        first.headline,
+        *first.details,
+    )
+    headline = f"resuming fails from {in_ranges(stream, tried, failing)}"
+    return replace(first, headline=headline, details=details, summary=True)
 
 
 def _suspects(trial: Trial, offers: list[int]) -> dict[int, Plan | None]:
@@ -119,7 +176,8 @@ def in_ranges(stream: Stream, tried: list[Cut], failing: set[Cut]) -> str:
     everywhere = {
         step
         for step in steps
-        if len(alike := [cut for cut in inside if cut.step == step]) > 1 and failing.issuperset(alike)
+        if len(alike := [cut for cut in inside if cut.step == step]) > max(1, len(stream.epochs) - 2)
+        and failing.issuperset(alike)
     }
     if everywhere:
         parts.append(f"{numbered('step', sorted(everywhere))} of every epoch")

@@ -2,22 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from ..model.history import Cut, Stream
 from ..model.plan import Plan
 from ..model.results import Result, inconclusive, skipped
+from ..planning.checkpoints import MOST_CHECKPOINTS
 from ..planning.points import Point
+from ..planning.restarts import Life, Restart, early_restarts, first_offer, life_of, offers_of
 from ..planning.resuming import JudgedRun, point_plan, resume_at, resume_from, resume_plan
 from ..planning.runs import Blocked
 from ..planning.trial import Needs, Trial
-from .base import ResumeCheck
+from .base import Check, ResumeCheck
 
 
 class Twice(ResumeCheck):
     """One second save comes straight after the resume, and one in a later epoch than the resume."""
 
     name = "twice"
-    default = True
+    default = default_for_scripts = True
     needs = Needs(offers=True, points=frozenset({Point.MID_EPOCH_0, Point.MID_EPOCH_N}))
 
     def waves(self, trial: Trial) -> Iterator[Sequence[Plan]]:
@@ -44,6 +47,57 @@ class Twice(ResumeCheck):
 
     def avoid(self, stream: Stream, chain: list[Cut]) -> list[Cut]:
         return chain[:1]
+
+    def for_scripts(self) -> Check:
+        return _OfScript()
+
+
+@dataclass(frozen=True)
+class _OfScript(Check):
+    """A restart is stopped at its next checkpoint, and at one in a later epoch."""
+
+    name = Twice.name
+
+    only: frozenset[int] = frozenset()
+
+    @property
+    def needs(self) -> Needs:  # type: ignore[override]
+        return Needs(offers=True, checkpoints=MOST_CHECKPOINTS, only=self.only)
+
+    def for_experiments(self, failure: Result) -> Check | None:
+        return replace(self, only=only) if (only := first_offer(failure)) else None
+
+    def judge(self, trial: Trial) -> Result:
+        life, results = life_of(trial), []
+        earlies = early_restarts(trial, life)
+        if "sweep" in trial.options.wanted | trial.options.excused and not all(each.result.ok for each in earlies):
+            return skipped("sweep did not pass, so there is no sound run to save again")
+        for early in earlies:
+            first = replace(early, saves=_later_checkpoints(life, early.position)) if early.result.ok else early
+            if not first.result.ok:
+                return first.result.with_details("this is the first of the two restarts")
+            later = first.continued()
+            for offer in offers_of(trial, later):
+                second = Restart(trial, later, offer)
+                has_saved_again = any(write.position > later.start for write in second.files.values())
+                if has_saved_again and second.result.status == "failed":
+                    return second.result
+                if second.result.ok and second.position > later.start:
+                    results.append(second.result)
+        if not results:
+            return inconclusive(
+                "no restart wrote a further checkpoint with a batch after it: shorten the script's save interval"
+            )
+        return results[0].with_notes(*(note for result in results for note in result.notes))
+
+
+def _later_checkpoints(life: Life, start: int) -> frozenset[int]:
+    """Where a restart will have saved again, counted from its own first batch."""
+    stream = life.expected.streams[0]
+    later = [at for at in life.files.changes(len(stream)) if at > start + (not life.saves_in_step)]
+    epoch = stream.epochs[min(stream.locate(start)[0] + 1, len(stream.epochs) - 1)]
+    middle = (max(epoch.start, start) + epoch.stop) // 2
+    return frozenset(at - start for at in (*later[:1], *sorted(later, key=lambda at: abs(at - middle))[:1]))
 
 
 def _starts(trial: Trial) -> list[Point]:

@@ -18,7 +18,7 @@ from .base import Check
 @dataclass(frozen=True)
 class Variety(Check):
     name = "variety"
-    default = True
+    default = default_for_scripts = True
     needs = Needs(draws=True)
 
     shuffled: bool | None = option(None, optional(flag))
@@ -27,6 +27,7 @@ class Variety(Check):
         yield [_reseeded_plan(trial)]
 
     def judge(self, trial: Trial) -> Result:
+        trial = trial.of_new_data
         result = self._shuffle(trial, trial.options.epochs)
         if result.symptom in ("same-every-epoch", "seed-ignored") and not trial.options.steps:
             # A shuffle of a few shards repeats by chance; over many epochs it does not.

@@ -84,9 +84,9 @@ def _passes(rank: int, stream: Stream) -> Iterator[tuple[str, set[int], _Pass]]:
         fetches[draw.fetcher].append(draw)
     reach = WATCHED_FETCHES * (1 + max((draw.worker or 0 for draw in stream.facts.draws), default=-1))
     recorded = [
-        (epoch, frozenset(field.digest for field in batch.fields.values()))
+        (epoch, _fetched(stream, position))
         for epoch, span in enumerate(stream.epochs[:_MOST_COMPARED])
-        for batch in stream.between(span.start, min(span.stop, span.start + reach))
+        for position in span[:reach]
     ]
     for draws in fetches.values():
         # A pass that never reached the model, such as a validation, is in no epoch.
@@ -95,6 +95,14 @@ def _passes(rank: int, stream: Stream) -> Iterator[tuple[str, set[int], _Pass]]:
             states = {draw.states[generator] for draw in draws if generator in draw.states}
             if len(states) > 1:  # drawn from all along, and not once for a shuffle
                 yield generator, states, _Pass(rank, draws[0], epochs, tuple(draw.fields for draw in draws))
+
+
+def _fetched(stream: Stream, position: int) -> frozenset[int]:
+    """A script's model gets other tensors than its loader gave."""
+    moments = stream.facts.script.moments
+    if moments and (fetch := moments[position].fetch) and fetch.fields:
+        return fetch.fields
+    return frozenset(field.digest for field in stream.batches[position].fields.values())
 
 
 def _between(one: _Pass, other: _Pass) -> Literal["workers", "epochs", "ranks"] | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from ..model.history import INDICES, OWN_LOOP, History, Source, Stream, View
+from ..model.history import INDICES, OWN_LOOP, SCRIPT, History, Source, Stream, View
 from ..model.results import Result, failed, passed
 from ..words import count
 from . import recurrence, samples
@@ -51,7 +51,7 @@ class _Comparison:
         """The epochs that both runs finished."""
         first, single = self.streams[0], self.single
         # An own loop that takes as many steps on one rank as on several is counting steps.
-        counts_steps = single.facts.driver == OWN_LOOP and len(single) == len(first) and len(first.epochs) > 1
+        counts_steps = single.facts.driver in (OWN_LOOP, SCRIPT) and len(single) == len(first) and len(first.epochs) > 1
         return min(whole_epochs(stream, stream.facts.step_bound or counts_steps) for stream in (single, first))
 
     def judge(self) -> Coverage:

@@ -37,7 +37,7 @@ def compare(locked: LockedOrder, now: LockedOrder) -> Result:
         details = [_versions(locked.versions, now.versions)]
         if old.batches != new.batches:
             details.insert(0, f"epoch {epoch} had {count(old.batches, 'batch')} and now has {new.batches:,}")
-        details.append("if the change is meant, run pytest --dataorder-update-lock and commit the lock")
+        details.append("if the change is meant, run again with --dataorder-update-lock, and commit the lock")
         return failed(
             "changed", f"the order differs from its lock from epoch {epoch}, {where}", *details, epoch=epoch, step=step
         )

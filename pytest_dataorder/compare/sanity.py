@@ -7,7 +7,7 @@ from .samples import all_alike
 
 WORKERS_UNASKED = (
     "a run that should have no workers had some, so a fault in how they share the data could hide: "
-    "pass job.workers to the loader, and list its values in workers="
+    "pass job.workers to the loader, or {workers} to a script, and list its values in workers="
 )
 _MOST_SIZES = 16  # of batches; with more different ones than this, their samples differ too
 
@@ -24,7 +24,7 @@ def of_fault(fault: Fault, history: History, when: str, offset: int = 0, referen
 
 
 def nothing_to_check(history: History, *, workers: int, epochs: int, needs_offers: bool) -> Result | None:
-    streams, first = history.streams, history.streams[0]
+    first = history.streams[0]
     own_loop = first.facts.driver == OWN_LOOP
     if not len(first):
         advice = (
@@ -35,16 +35,23 @@ def nothing_to_check(history: History, *, workers: int, epochs: int, needs_offer
         return inconclusive(f"nothing was recorded on rank 0: {advice}")
     if short := _short_epoch(history, epochs):
         return inconclusive(short)
+    if unfit := nothing_to_compare(history, workers=workers):
+        return unfit
+    if needs_offers and not first.offers and not first.facts.offered_at_start:
+        return inconclusive("no checkpoint was offered: call job.checkpoint(save) wherever the job could save")
+    return None
+
+
+def nothing_to_compare(history: History, *, workers: int) -> Result | None:
+    streams, first = history.streams, history.streams[0]
     if all(len(set(stream.digests)) <= 1 for stream in streams):
         return inconclusive("all batches are equal, so any order would pass: use data whose samples differ")
     if len(set(first.digests)) <= _MOST_SIZES and all_alike(history):
         return inconclusive("all samples are equal, so any order would pass: use data whose samples differ")
-    if needs_offers and not first.offers and not first.facts.offered_at_start:
-        return inconclusive("no checkpoint was offered: call job.checkpoint(save) wherever the job could save")
     if workers and all(stream.facts.workers == 0 for stream in streams):
         return inconclusive(
             f"the cell asks for {count(workers, 'worker')} and the loader has none: "
-            "pass job.workers to it, or set workers=0"
+            f"pass {'{workers}' if history.is_script else 'job.workers'} to it, or set workers=0"
         )
     return None
 

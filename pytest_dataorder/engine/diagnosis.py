@@ -30,13 +30,14 @@ def diagnose(
     for check in [check for check in checks if check.name in firsts]:
         result = results[check.name]
         rerun = check.for_experiments(result)
-        if rerun is None or result.symptom in (None, "hang", "unsaveable", "flaky"):
+        if rerun is None or result.symptom in (None, "hang", "unsaveable", "flaky", "not-resumed"):
             continue
+        focused = replace(trial, needs=trial.needs | rerun.needs)
         causes, details = list[str](), list[str]()
         try:
             details += _largest_gaps(runs, result)
             for experiment in EXPERIMENTS:
-                causes += experiment(Failure(trial, rerun, result))
+                causes += experiment(Failure(focused, rerun, result, tuple(causes)))
         except OutOfBudget:
             details.append(f"(the search for causes stopped at its budget of {budget} runs or {SECONDS} s)")
         results[check.name] = replace(result.with_details(*details), causes=tuple(causes))
@@ -49,8 +50,9 @@ def _largest_gaps(runs: CellRuns, result: Result) -> Iterator[str]:
     if result.symptom != "values" or resumed is None or rank is None or result.epoch is None or result.step is None:
         return
     position = runs.run(resumed.first).streams[rank].epochs[result.epoch].start + result.step
+    start = next(trace.cut or 0 for trace in result.traces if trace.rank == rank)
     expected = _captured(runs, resumed.first, rank, position)
-    got = _captured(runs, resumed, rank, position - resumed.start[rank])
+    got = _captured(runs, resumed, rank, position - start)
     for name in differing_fields(expected[0], got[0])[:2] if expected and got else ():
         with suppress(KeyError, ValueError):  # no numbers, or another shape
             gaps = abs(expected[1][name].astype(float) - got[1][name].reshape(expected[1][name].shape))

@@ -10,7 +10,7 @@ from typing import Any, get_args
 from ..checks.base import Check
 from ..compare.resume import differing_ranks
 from ..model.history import ProbedPart
-from ..model.plan import GENERATORS, Probe
+from ..model.plan import GENERATORS, Plan, Probe
 from ..model.results import Result, SharingSymptom, VarietySymptom
 from ..planning.trial import Trial
 from ..words import listed
@@ -26,6 +26,7 @@ class Failure:
     trial: Trial
     check: Check
     result: Result
+    causes: tuple[str, ...] = ()  # those that earlier experiments found
 
     @property
     def resumes(self) -> bool:
@@ -54,8 +55,15 @@ class Failure:
         return judge(self.check, trial).status == "passed"
 
     def probed(self, trial: Trial) -> list[ProbedPart]:
-        """What the trial's probe reached in the run that was judged."""
-        return trial.runs.run(judge(self.check, trial).plan or trial.scout_plan).streams[0].facts.probed
+        """What the trial's probe reached in the run that had failed."""
+
+        def repeated(plan: Plan) -> Plan:
+            if plan.origin:
+                return replace(plan, probe=trial.probe, origin=replace(plan.origin, run=repeated(plan.origin.run)))
+            return trial.reference.plan if trial.needs.only else replace(plan, probe=trial.probe)
+
+        plan = repeated(self.result.plan) if self.result.plan else trial.scout_plan
+        return trial.runs.run(plan).streams[0].facts.probed
 
 
 def _hidden_set_epoch(failure: Failure) -> Iterator[str]:
@@ -92,6 +100,23 @@ def _unsaved_generator(failure: Failure) -> Iterator[str]:
             if failure.driver.startswith("accelerate"):
                 link = f"{_DOCS}#the-permutation-is-not-saved"
                 yield f"with use_seedable_sampler=True and set_epoch, it follows from seed and epoch instead ({link})"
+
+
+def _unsaved_permutation(failure: Failure) -> Iterator[str]:
+    """For loops that are not ours, where no generator can be put back at the right moment."""
+    if not failure.resumes or failure.in_standard_loop or failure.result.symptom not in _ABOUT_ORDER or failure.causes:
+        return
+    trial = failure.changed(Probe(fixed_permutations=True))
+    if not failure.passes(trial):
+        return
+    shuffles = trial.runs.run(trial.reference.plan).streams[0].facts.shuffles
+    if shuffle := max(shuffles, key=lambda shuffle: shuffle.size, default=None):
+        source = "a global generator" if shuffle.is_global else "its generator"
+        yield (
+            f"passes when {shuffle.place} always gives the same permutation: the checkpoint restores the position, "
+            f"and not the state that {source} had as the epoch began. Give it a generator of its own, and seed that "
+            "with seed + epoch at the start of each epoch"
+        )
 
 
 def _other_reentry(failure: Failure) -> Iterator[str]:
@@ -161,17 +186,36 @@ def _workers(failure: Failure) -> Iterator[str]:
     cell = failure.trial.cell
     # One rank without workers has nothing to share out; and only workers can be clones.
     says_nothing = failure.result.symptom == "cloned-rng" or (failure.is_about_sharing and cell.ranks == 1)
-    if cell.workers and not says_nothing and failure.passes(failure.on(cell.ranks, 0)):
-        yield "it needs workers: passes with workers=0"
+    if cell.workers and not says_nothing:
+        yield from _needs(failure, failure.on(cell.ranks, 0), "workers", "workers=0")
 
 
 def _ranks(failure: Failure) -> Iterator[str]:
     cell = failure.trial.cell
-    if cell.ranks > 1 and not failure.is_about_sharing and failure.passes(failure.on(1, cell.workers)):
-        yield "it needs several ranks: passes with ranks=1"
+    if cell.ranks > 1 and not failure.is_about_sharing:
+        yield from _needs(failure, failure.on(1, cell.workers), "several ranks", "ranks=1")
+
+
+def _needs(failure: Failure, smaller: Trial, what: str, layout: str) -> Iterator[str]:
+    """Another layout can have epochs of another length, which moves every cut. That may be all that helped."""
+    if not failure.passes(smaller):
+        return
+    here, there = (len(trial.scout.streams[0].epochs[0]) for trial in (failure.trial, smaller))
+    spares_a_rank = any(all(span.relation == "same" for span in trace.spans) for trace in failure.result.traces)
+    if here == there or not failure.resumes or (spares_a_rank and smaller.cell.ranks == 1 < failure.trial.cell.ranks):
+        yield f"it needs {what}: passes with {layout}"
+    else:
+        yield f"passes with {layout}, but an epoch has {there} batches there and {here} here, which may be the reason"
 
 
 EXPERIMENTS: tuple[Callable[[Failure], Iterator[str]], ...] = (
-    *(_hidden_set_epoch, _unsaved_generator, _other_reentry, _order_from_seed, _global_generators),
+    *(
+        _hidden_set_epoch,
+        _unsaved_generator,
+        _unsaved_permutation,
+        _other_reentry,
+        _order_from_seed,
+        _global_generators,
+    ),
     *(_restored_generators, _hash_seed, _noise, _workers, _ranks, _clock),
 )

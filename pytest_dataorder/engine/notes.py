@@ -4,18 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from ..checks import CHECKS
 from ..checks.base import Check
 from ..compare.sanity import WORKERS_UNASKED
 from ..model.history import OWN_LOOP
+from ..model.options import Options
+from ..model.parsers import parsers_of
 from ..model.results import Result
 from ..planning.trial import Trial
 from ..words import listed
+
+_ON_CPU = (
+    "the job asked for a GPU and got the CPU, with torch.cuda.is_available() false: "
+    "branches for a GPU did not run, and its draws came from the CPU's generator"
+)
 
 
 def with_notes(checks: Sequence[Check], trial: Trial, results: Mapping[str, Result]) -> dict[str, Result]:
     if trial.obstacle or not any(result.status == "passed" for result in results.values()):
         return dict(results)
-    general, resuming = [*trial.options.idle, *_idle_options(trial)], list(_unused_resume_code(trial))
+    general, resuming = [*_overruled(trial.options), *_idle_options(trial)], list(_unused_resume_code(trial))
+    general += [_ON_CPU] * any(stream.facts.on_cpu for stream in trial.scout.streams)
     resumes = {check.name for check in checks if check.needs.offers}
     return {
         name: result.with_notes(*resuming * (name in resumes), *general) if result.status == "passed" else result
@@ -38,11 +47,30 @@ def _idle_options(trial: Trial) -> Iterator[str]:
     options, scout = trial.options, trial.scout
     facts = scout.streams[0].facts
     in_standard_loop, is_own_loop = facts.epochs_entered > 0, facts.driver == OWN_LOOP
-    kind = "an own loop" if is_own_loop else "a trainer"
+    kind = "a script" if scout.is_script else "an own loop" if is_own_loop else "a trainer"
     if not in_standard_loop:
         for name in ("set_epoch", "restore_rng"):
             if name in options.given and getattr(options, name) != getattr(type(options), name):
                 yield f"{name}= has no effect on {kind}, which does that itself or not at all"
+    if scout.is_script:
+        for name in ("seed", "epochs", "steps"):
+            if options.given.get(name) and name not in scout.read:
+                yield f"{name}= has no effect, since the command has no {{{name}}}"
+    else:
+        yield from _unread_options(trial)
+    if absent := set(options.ignore).difference(*(stream.facts.ignored for stream in scout.streams)):
+        names, fields = (
+            listed(f"`{n}`" for n in each) for each in (sorted(absent), scout.streams[0].batches[0].fields)
+        )
+        yield f"ignore= names {names}, which no batch has; a batch has {fields}"
+    if not trial.cell.workers and facts.workers and "workers" not in scout.read:
+        yield WORKERS_UNASKED
+
+
+def _unread_options(trial: Trial) -> Iterator[str]:
+    options, scout = trial.options, trial.scout
+    facts = scout.streams[0].facts
+    in_standard_loop, is_own_loop = facts.epochs_entered > 0, facts.driver == OWN_LOOP
     if options.steps and is_own_loop and "steps" not in scout.read:
         yield "steps= has no effect, since the loop never reads job.steps"
     if "epochs" in options.given and "epochs" not in scout.read:
@@ -54,10 +82,14 @@ def _idle_options(trial: Trial) -> Iterator[str]:
         yield "set_epoch= has no effect beside steps="
     if options.given.get("seed") and "seed" not in scout.read and not options.cuts:
         yield "seed= has no effect, since the job never reads job.seed"
-    if absent := set(options.ignore).difference(*(stream.facts.ignored for stream in scout.streams)):
-        names, fields = (
-            listed(f"`{n}`" for n in each) for each in (sorted(absent), scout.streams[0].batches[0].fields)
-        )
-        yield f"ignore= names {names}, which no batch has; a batch has {fields}"
-    if not trial.cell.workers and facts.workers and "workers" not in scout.read:
-        yield WORKERS_UNASKED
+
+
+def _overruled(options: Options) -> Iterator[str]:
+    if options.search and (options.cuts or options.scenario):
+        yield f"search= has no effect beside {'cuts' if options.cuts else 'scenario'}=: give each a marker of its own"
+    if options.scenario:
+        return
+    for kind in CHECKS.values():
+        for name in parsers_of(kind):
+            if name in options.given and kind.name not in options.wanted:
+                yield f"{name}= has no effect, since the {kind.name} check is not selected"

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from ..checks import CHECKS, configured, selected
 from ..errors import UsageError
-from ..model.options import MOST_CELLS, Options, Scenario
+from ..model.options import DEFAULT, MOST_CELLS, Options, Scenario
 from ..model.parsers import instance, parse_all, parsers_of
 from ..model.results import SYMPTOMS
 from ..words import unknown
@@ -29,15 +29,15 @@ def parse_options(given: Mapping[str, Any]) -> Options:
         options = under(options, options.scenario)
     _validate_known(options.known)
     _validate(options)
-    return replace(options, idle=tuple(_idle(options)))
+    return options
 
 
 def parse_checks(option: str, names: Iterable[str]) -> tuple[str, ...]:
     checks: list[str] = []
     for name in names:
-        if name not in (*CHECKS, "default"):
-            raise UsageError(f"{option}: {unknown('check', name, (*CHECKS, 'default'))}")
-        checks += [kind.name for kind in CHECKS.values() if kind.default] if name == "default" else [name]
+        if name not in (*CHECKS, DEFAULT):
+            raise UsageError(f"{option}: {unknown('check', name, (*CHECKS, DEFAULT))}")
+        checks += [name, *(kind.name for kind in CHECKS.values() if kind.default and name == DEFAULT)]
     return tuple(checks)
 
 
@@ -57,18 +57,7 @@ def narrowed(options: Options, checks: tuple[str, ...] | None) -> Options:
     if checks is None or options.scenario:
         return options
     able = [check.name for check in configured(options) if not check.lacks(options)]
-    return replace(options, checks=tuple(name for name in checks if name in able))
-
-
-def _idle(options: Options) -> Iterator[str]:
-    if options.search and (options.cuts or options.scenario):
-        yield f"search= has no effect beside {'cuts' if options.cuts else 'scenario'}=: give each a marker of its own"
-    if options.scenario:
-        return
-    for kind in CHECKS.values():
-        for name in parsers_of(kind):
-            if name in options.given and kind.name not in options.wanted:
-                yield f"{name}= has no effect, since the {kind.name} check is not selected"
+    return replace(options, checks=tuple(name for name in checks if name in (*able, DEFAULT)))
 
 
 def _validate_known(known: Mapping[str, str]) -> None:

@@ -9,19 +9,23 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
+from ..compare.scripts import epochs
 from ..errors import LaunchError
 from ..launch.run import Request
-from ..model import libraries
-from ..model.history import Stream
+from ..model import libraries, snapshots
+from ..model.history import History, Stream
 from ..model.journal import RunFolder
 from ..model.options import Options
 from ..model.plan import Plan
-from ..model.subject import PackedSubject, Subject, compiled, pickled, script_globals
+from ..model.snapshots import Listing
+from ..model.subject import PackedSubject, Subject, caller_globals, compiled, pickled
 from .runs import Finished
 from .session import Session
 
+_ABOUT_GPUS = re.compile(r"cuda|gpu|nvidia|accelerator|device_ids|pin_memory", re.IGNORECASE)
 _MOST_TEXTS = 200
 _MOST_PRINTED = 200_000
 
@@ -32,17 +36,20 @@ class Runner:
         self._launched = 0
         self._finished: list[Finished] = []
         self._printed: dict[tuple[int, str], str] = {}  # by rank and text: the first run that printed it
+        self._placed: dict[Path, Listing] = {}  # by a script's home: the copy that was last put there
+        self._on_cpu = False
         sources = libraries.user_sources([("conftest", subject.conftest)] if subject.conftest else [])
         self._packed = PackedSubject(
             sources,
             subject.module,
             compiled(subject.module, sources),
+            subject.path and subject.path.parent,
             subject.job_by_name,
-            pickled({"factory": subject.factory, **options.for_ranks(functions=True)}, subject.script),
-            pickled({**subject.arguments, **options.arguments}, subject.script),
+            pickled({"factory": subject.factory, **options.for_ranks(functions=True)}, subject.caller),
+            pickled({**subject.arguments, **options.arguments}, subject.caller),
             session.coverage,
-            subject.script,
-            script_globals(subject.script),
+            subject.caller,
+            caller_globals(subject.caller),
         )
 
     def __enter__(self) -> Runner:
@@ -59,27 +66,49 @@ class Runner:
         shutil.rmtree(self._temporary, ignore_errors=True)
 
     def launch(self, plans: Sequence[Plan], earlier: Mapping[Plan, Finished]) -> list[Finished]:
-        def set_up(request: Request) -> None:
-            request.folder.output.mkdir(parents=True)
-            if origin := request.plan.origin:  # a copy, which the run is free to change
-                checkpoint = earlier[origin.run].folder.checkpoint(origin.offer)
-                shutil.copytree(checkpoint, request.folder.resume_from, symlinks=True)
+        # A script restarts under the very path that it saved to, so its restarts take turns.
+        restarts = [plan for plan in plans if plan.origin and earlier[plan.origin.run].history.is_script]
+        groups = [[plan for plan in plans if plan not in restarts], *([plan] for plan in restarts)]
+        finished = [run for group in groups if group for run in self._launch(group, earlier)]
+        if not self._on_cpu and (stuck := [run.plan for run in finished if _may_need_a_gpu(run.history)]):
+            self._on_cpu = True  # not from the start, since it slows every torch call down
+            again = {run.plan: run for run in self._launch(stuck, earlier) if _asked_for_a_gpu(run.history)}
+            finished, self._on_cpu = [again.get(run.plan, run) for run in finished], bool(again)
+        self._finished += finished
+        return finished
 
-        requests, finished = [self._request(plan) for plan in plans], []
+    def _launch(self, plans: Sequence[Plan], earlier: Mapping[Plan, Finished]) -> list[Finished]:
+        requests, finished = [self._request(plan, earlier) for plan in plans], []
         together = self._launcher.has_room_for_two(requests)
         with _clear_disk_errors():
-            for request, outcome in self._launcher.run(requests, set_up, self._tell_progress):
-                plan = request.plan
+            for request, outcome in self._launcher.run(requests, partial(self._set_up, earlier), self._tell_progress):
+                plan, history = request.plan, outcome.history
+                if history.is_script:
+                    history = epochs.named(history, resumed=plan.origin is not None)
                 crowded = together or bool(plan.origin and earlier[plan.origin.run].crowded)
-                finished.append(Finished(plan, outcome.history, request.folder, crowded))
+                finished.append(Finished(plan, history, request.folder, crowded))
                 self._learn(outcome.imports)
                 for rank, text in outcome.printed.items():
                     if text and len(self._printed) < _MOST_TEXTS:
                         self._printed.setdefault((rank, text), plan.name)
                 if not self._session.settings.keep:
                     shutil.rmtree(request.folder.resume_from, ignore_errors=True)
-        self._finished += finished
+                    if history.is_script and not plan.origin:
+                        snapshots.clear(request.folder.home)
         return finished
+
+    def _set_up(self, earlier: Mapping[Plan, Finished], request: Request) -> None:
+        folder, origin = request.folder, request.plan.origin
+        folder.path.mkdir()
+        folder.output.mkdir(exist_ok=True)
+        if origin is None:
+            return
+        checkpoint = earlier[origin.run].folder.checkpoint(origin.offer)
+        if folder.home == folder.path:  # a copy, which the run is free to change
+            shutil.copytree(checkpoint, folder.resume_from, symlinks=True)
+        else:
+            folder.resume_from.symlink_to(checkpoint)
+            self._placed[folder.home] = snapshots.restore(checkpoint, folder.home, self._placed.get(folder.home, {}))
 
     @property
     def output(self) -> str:
@@ -98,10 +127,12 @@ class Runner:
                 shutil.move(folder, kept)
         return kept
 
-    def _request(self, plan: Plan) -> Request:
+    def _request(self, plan: Plan, earlier: Mapping[Plan, Finished]) -> Request:
         self._launched += 1
         name = f"{self._launched}-{re.sub(r'[^a-z0-9]+', '-', plan.name)[:60]}"
-        return Request(plan, RunFolder(self._folder / name), self._folder / "subject", self._temporary)
+        before = earlier[plan.origin.run] if plan.origin else None
+        folder = RunFolder(self._folder / name, before.folder.home if before and before.history.is_script else None)
+        return Request(plan, folder, self._folder / "subject", self._temporary, self._on_cpu, self._launched == 1)
 
     def _learn(self, modules: dict[str, bool]) -> None:
         own_package = (self._subject.module or "").partition(".")[0]
@@ -109,6 +140,17 @@ class Runner:
 
     def _tell_progress(self) -> None:
         self._session.progress(f"run {self._launched}")
+
+
+def _asked_for_a_gpu(history: History) -> bool:
+    return any(stream.facts.on_cpu for stream in history.streams)
+
+
+def _may_need_a_gpu(history: History) -> bool:
+    fault = history.fault
+    if fault is None or fault.kind not in ("crash", "unsaveable") or history.is_script:  # a script has the CPU anyway
+        return False
+    return bool(_ABOUT_GPUS.search("\n".join([fault.headline, *fault.lines])))
 
 
 def _write_readably(stream: Stream, path: str) -> None:

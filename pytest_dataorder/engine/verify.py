@@ -5,12 +5,14 @@ from __future__ import annotations
 import time
 from dataclasses import replace
 
-from ..checks import selected
+from ..checks import for_a_script, selected
+from ..checks.base import Check
 from ..errors import Skip
 from ..model.options import Cell
 from ..model.report import CellReport
+from ..model.results import Result, skipped
 from ..model.subject import Subject
-from ..planning.trial import Trial
+from ..planning.trial import Needs, Trial
 from .confirm import confirmed
 from .diagnosis import diagnose
 from .judge import needs_of
@@ -40,9 +42,11 @@ def screen_cell(subject: Subject, cell: Cell, session: Session, nodeid: str) -> 
 def _report(subject: Subject, cell: Cell, session: Session, nodeid: str, runner: Runner, budget: int) -> CellReport:
     started, runs, checks = time.monotonic(), CellRuns(runner.launch), selected(cell.options)
     trial = Trial(subject, session.settings, cell, needs_of(checks), runs)
-    fault = trial.scout.fault
+    fault, inapplicable = trial.scout.fault, dict[str, Result]()
     if fault and fault.kind == "skip":
         raise Skip(fault.headline)
+    if trial.scout.is_script:
+        trial, checks, inapplicable = _of_a_script(trial)
     if cell.options.scenario:
         trial, results = judge_scenario(checks, trial)
     else:
@@ -51,7 +55,20 @@ def _report(subject: Subject, cell: Cell, session: Session, nodeid: str, runner:
     results = with_notes(checks, trial, results)
     if budget and not trial.obstacle:
         results = diagnose(checks, trial, runs, results, budget)
+    results |= inapplicable
     driver = None if fault else trial.scout.streams[0].facts.driver
     notes = list(dict.fromkeys(note for result in results.values() if result.ok for note in result.notes))
     seconds = round(time.monotonic() - started, 3)
     return CellReport(nodeid, cell.ranks, cell.workers, seconds, results, driver, notes=notes)
+
+
+def _of_a_script(trial: Trial) -> tuple[Trial, list[Check], dict[str, Result]]:
+    if trial.options.scenario:
+        raise Skip("a search draws its own cuts, and a script saves where it likes: use the sweep check")
+    cell = replace(trial.cell, options=for_a_script(trial.options))
+    variants = {check.name: check.for_scripts() for check in selected(cell.options)}
+    checks = [check for check in variants.values() if check]
+    reason = "a script saves where it likes, so it cannot be cut at a chosen point: use the sweep check"
+    inapplicable = {name: skipped(reason) for name, check in variants.items() if check is None}
+    needs = needs_of(checks) | Needs(draws=trial.needs.draws)  # the scout has run already
+    return replace(trial, cell=cell, needs=needs), checks, inapplicable

@@ -101,7 +101,19 @@ class Launcher:
     def _open(self, request: Request) -> Run:
         settings = self._settings
         epoch_timeout = settings.epoch_timeout * capacity.slowdown(request.plan) if settings.debug is None else None
-        config = RunConfig(request.plan, settings.noise_seed, epoch_timeout, settings.debug)
+        # A script that is too long is refused in its first run. Later ones may be slowed down by their neighbours.
+        script_timeout = epoch_timeout and (
+            min(epoch_timeout, 2 * settings.epoch_timeout) if request.is_first else 20 * epoch_timeout
+        )
+        config = RunConfig(
+            request.plan,
+            settings.noise_seed,
+            epoch_timeout,
+            settings.debug,
+            script_timeout,
+            request.folder.home,
+            request.on_cpu,
+        )
         request.folder.config.write_bytes(pickle.dumps(config))
         return Run(request, whole=settings.launch == "torchrun")
 

@@ -5,8 +5,11 @@ from __future__ import annotations
 import signal
 import time
 from collections import deque
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import psutil
 
 from ..errors import LaunchError
 from ..model.history import Facts, Fault, History
@@ -17,6 +20,8 @@ from . import stack_traces
 from .output import Output
 
 _STARTUP_SECONDS = 120  # an interpreter cannot report progress until it has imported torch
+_EXIT_SECONDS = 1  # that a script may stand idle once its data is known
+_IDLE_CPU_SECONDS = 0.05
 _GRACE_SECONDS = 0.05  # after a failure, for the rank that caused it to be seen dying too
 
 
@@ -26,6 +31,8 @@ class Request:
     folder: RunFolder
     subject: Path
     temporary: Path
+    on_cpu: bool  # what the job asks of a GPU is done on the CPU
+    is_first: bool  # of its cell
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,8 @@ class Run:
         self._failed_at: float | None = None
         self._hang: Fault | None = None
         self._pulses: dict[int, int | None] = {}
-        self._moved_at = time.monotonic()
+        self._moved_at = self._worked_at = time.monotonic()
+        self._worked = 0.0  # seconds on the CPU
 
     @property
     def over(self) -> bool:
@@ -90,12 +98,30 @@ class Run:
         pulses = {rank: self._folder.pulse(rank) for rank in ranks}
         if pulses != self._pulses:
             self._pulses, self._moved_at = pulses, now
+        if self._script_lingers(now):
+            return True
         if timeout is None or now - self._moved_at < (
             max(timeout, _STARTUP_SECONDS) if None in pulses.values() else timeout
         ):
             return False
-        self._hang = self._describe_hang(timeout)
+        self._hang = None if self._script_has_ended() else self._describe_hang(timeout)
         return True
+
+    def _script_has_ended(self) -> bool:
+        """It may make a group and destroy that before it trains, so it needs a batch."""
+        folder, ranks = self._folder, range(self._plan.ranks)
+        return folder.script_flag.exists() and all(map(folder.has_ended, ranks)) and len(folder.stream(0, Facts())) > 0
+
+    def _script_lingers(self, now: float) -> bool:
+        if not self._script_has_ended():
+            return False
+        worked = 0.0
+        for pid in filter(None, (process.pid for process in self.live.values())):
+            with suppress(psutil.Error):
+                worked += sum(psutil.Process(pid).cpu_times()[:2])
+        if abs(worked - self._worked) > _IDLE_CPU_SECONDS:
+            self._worked, self._worked_at = worked, now
+        return now - max(self._moved_at, self._worked_at) > _EXIT_SECONDS
 
     def stop(self) -> None:
         self.stopped = True
@@ -112,12 +138,21 @@ class Run:
         for rank, stream in enumerate(streams if self._plan.watch_draws else ()):
             stream.facts.draws = self._folder.draws(rank)
         read = frozenset(name for name in ("seed", "epochs", "steps") if self._folder.read_flag(name).exists())
+        history = History(streams, self._fault(endings), read, self._folder.script_flag.exists())
         return Outcome(
-            History(streams, self._fault(endings), read),
+            self._with_output(history) if history.is_script else history,
             self._printed,
             {name: early for ending in endings.values() for name, early in ending.imports.items()},
             max((ending.memory for ending in endings.values()), default=0),
         )
+
+    def _with_output(self, history: History) -> History:
+        fault = history.fault
+        said = _last_lines(self._printed.get(fault.rank if fault and not self.whole else 0, ""), 12)
+        said = ("the end of its output:", *(f"  {line}" for line in said)) if said else ()
+        if fault and fault.kind == "crash" and self._folder.has_ended(fault.rank):
+            fault = replace(fault, lines=(*fault.lines, *said))
+        return replace(history, fault=fault, last_words=said)
 
     def _fault(self, endings: dict[int, Ending]) -> Fault | None:
         raised = min(((end.time, end.fault) for end in endings.values() if end.fault), key=lambda e: e[0], default=None)

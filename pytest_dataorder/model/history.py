@@ -11,8 +11,10 @@ from itertools import pairwise, takewhile
 from typing import Any, Literal, NamedTuple
 
 from ..errors import UsageError
+from .training import ScriptFacts
 
 OWN_LOOP = "own loop"
+SCRIPT = "script"
 
 
 class Cut(NamedTuple):
@@ -81,6 +83,14 @@ class ProbedPart(NamedTuple):
     told: str | None = None  # the epoch that it had last been given
 
 
+class Shuffle(NamedTuple):
+    """A permutation that a diagnosis held fixed."""
+
+    place: str
+    size: int
+    is_global: bool  # it came from a global generator
+
+
 @dataclass(frozen=True)
 class Fault:
     """Why a run did not finish."""
@@ -110,6 +120,9 @@ class Facts:
     ignored: set[str] = field(default_factory=set)  # the names in `ignore=` that some batch had
     draws: list[Draw] = field(default_factory=list)
     probed: list[ProbedPart] = field(default_factory=list)
+    shuffles: list[Shuffle] = field(default_factory=list)
+    on_cpu: bool = False  # it asked for a GPU, and got the CPU
+    script: ScriptFacts = field(default_factory=ScriptFacts)
 
 
 @dataclass(frozen=True)
@@ -189,6 +202,8 @@ class History:
     streams: Sequence[Stream]
     fault: Fault | None = None
     read: frozenset[str] = frozenset()  # the attributes of `job` that the user's code looked at
+    is_script: bool = False
+    last_words: tuple[str, ...] = ()  # the end of what a script's rank 0 printed
 
 
 def plain_ids(ids: Any) -> Samples:

@@ -33,6 +33,9 @@ class RunConfig:
     noise_seed: int
     epoch_timeout: float | None
     debug: int | None
+    script_timeout: float | None
+    home: Path
+    on_cpu: bool
 
 
 @dataclass(frozen=True)
@@ -49,14 +52,17 @@ class Ending:
 class RunFolder:
     """Where everything of one run lies."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, home: Path | None = None) -> None:
         self.path = path
+        self.home = home or path  # a script restarts in the folders of the run that it goes back to
         self.config = path / "config"
-        self.output = path / "output"
+        self.output = self.home / "output"
         self.resume_from = path / "resume-from"
-        self.diverted = path / "diverted"  # what a trainer meant to write elsewhere
+        self.diverted = self.home / "diverted"  # what a trainer or a script meant to write elsewhere
         self.captured = path / "captured"
         self.stop = path / "stop"
+        self.script_flag = path / "is-script"
+        self.background_flag = path / "writes-in-background"
 
     def checkpoint(self, offer: int) -> Path:
         return self.path / f"checkpoint-{offer}"
@@ -147,6 +153,10 @@ class Journal:
         draft = self._ending.with_suffix(".draft")
         draft.write_bytes(pickle.dumps(ending))
         draft.replace(self._ending)
+
+    def go_on(self) -> None:
+        """Takes back an ending that came too soon."""
+        self._ending.unlink(missing_ok=True)
 
 
 def _put(file: Any, data: bytes) -> None:

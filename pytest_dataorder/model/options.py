@@ -23,6 +23,7 @@ from .parsers import (
     several,
 )
 
+DEFAULT = "default"  # stays among the checks that it stands for, since a script has others
 MOST_CELLS = 256
 MOST_RANKS = 256
 MOST_LONE_RANKS = 16_384
@@ -102,7 +103,7 @@ class Options(RankOptions):
 
     ranks: tuple[int, ...] = option((1, 2), numbers(1, MOST_LONE_RANKS), pinned=False)
     workers: tuple[int, ...] = option((0,), numbers(0, MOST_WORKERS), pinned=False)
-    checks: tuple[str, ...] = option(("default",), names, pinned=False)
+    checks: tuple[str, ...] = option((DEFAULT,), names, pinned=False)
     skip: tuple[str, ...] = option((), names, pinned=False)
     known: Mapping[str, str] = option({}, instance(Mapping, "a dict of {check: reason}"), pinned=False)
     cuts: tuple[Cut, ...] = option((), _cuts, pinned=False)
@@ -114,12 +115,11 @@ class Options(RankOptions):
     )
 
     of_checks: Mapping[str, Any] = field(default_factory=dict)
-    idle: tuple[str, ...] = ()  # notes on options that have no effect beside the others
     given: Mapping[str, Any] = field(default_factory=dict)  # as the user wrote them
 
     @property
     def wanted(self) -> frozenset[str]:
-        return frozenset(self.checks).difference(self.skip)
+        return frozenset(self.checks).difference(self.skip, [DEFAULT])
 
     @property
     def excused(self) -> frozenset[str]:

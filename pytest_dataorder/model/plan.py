@@ -18,6 +18,7 @@ class Probe:
     other_draws: str | None = None  # this global generator is drawn from more often
     epoch_starts: tuple[tuple[int, int], ...] = ()  # (position, label): deliver set_epoch inside wrappers
     keep_generators: bool = False
+    fixed_permutations: bool = False
     other_reentry: bool = False
     one_hash_seed: bool = False
     stirred: str | None = None  # this generator of the dataset is drawn from before each watched fetch
@@ -42,6 +43,7 @@ class Plan(RankOptions):
     ranks: int
     workers: int
     other_hash_seed: bool = False
+    under_torchrun: bool = False  # a script gets torchrun's variables even on one rank
     saves: frozenset[int] = frozenset()
     origin: Origin | None = None
     most_batches: int | None = None

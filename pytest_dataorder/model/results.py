@@ -17,7 +17,15 @@ RepeatSymptom = Literal["unseeded", "hash-seed", "save-disturbs"]
 SharingSymptom = Literal["uneven", "diverged", "overlap", "missing"]
 VarietySymptom = Literal["same-every-epoch", "seed-ignored", "cloned-rng", "shuffled"]
 Symptom = Literal[
-    RunSymptom, ResumeSymptom, RepeatSymptom, SharingSymptom, VarietySymptom, "refused", "changed", "flaky"
+    RunSymptom,
+    ResumeSymptom,
+    RepeatSymptom,
+    SharingSymptom,
+    VarietySymptom,
+    "refused",
+    "changed",
+    "flaky",
+    "not-resumed",
 ]
 SYMPTOMS: tuple[Symptom, ...] = get_args(Symptom)
 Relation = Literal["same", "values", "epoch", "earlier", "later", "foreign", "missing"]

@@ -2,11 +2,31 @@
 
 import os
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..errors import UsageError
 
 LAUNCHERS = ("fork", "spawn", "torchrun")
+# As flags: a placeholder, a conversion and a help text.
+VALUES: dict[str, tuple[str, Callable[[str], Any], str]] = {
+    "launch": ("fork|spawn|torchrun", str, "how ranks start (default: fork on Linux, else spawn)"),
+    "timeout": ("SECONDS", float, "fail a run that makes no progress for this long (default: 60)"),
+    "epoch_timeout": (
+        "SECONDS",
+        float,
+        "refuse a script, or an epoch of unknown length, after this long (default: 20)",
+    ),
+    "noise_seed": ("N", int, "the source of all that the plugin varies (default: 0)"),
+    "diagnose": ("RUNS", int, "extra runs that a failing cell may spend on finding causes (default: 40)"),
+    "debug": ("RANK", int, "give this rank the terminal, for breakpoint() and post-mortems; pytest needs -s"),
+    "torchrun_command": ("COMMAND", str, "your own launch command, with {ranks} and {script} in it"),
+    "shared_dir": ("PATH", str, "a folder that every machine sees under the same path"),
+}
+SWITCHES = {
+    "keep": "keep checkpoints and histories, and print where",
+    "update_lock": "write the order locks of jobs that have the lock check",
+}
 _KINDS: list[tuple[str, Any, str]] = [
     ("timeout", int | float, "a number of seconds"),
     ("epoch_timeout", int | float, "a number of seconds"),

@@ -19,7 +19,7 @@ from typing import Any
 import cloudpickle
 
 from ..errors import UsageError
-from .script import MODULE, Script
+from .caller import MODULE, Caller
 
 SUBJECT_VARIABLE = "DATAORDER_SUBJECT"
 
@@ -37,7 +37,7 @@ class Subject:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     conftest: Path | None = None  # the one that `import conftest` means here; several can share the name
     job_by_name: bool = False  # a test function lists `job` anywhere among its fixtures
-    script: Script | None = None
+    caller: Caller | None = None
     namesakes: int = 0  # how many other factories of this name had a lock entry before it
 
 
@@ -48,27 +48,28 @@ class PackedSubject:
     sources: Sources
     module: str | None
     module_code: bytes | None
+    folder: Path | None  # of the test's file
     job_by_name: bool
     functions: Mapping[str, bytes]  # the factory, and the options that are functions
     arguments: Mapping[str, bytes]
     coverage: Mapping[str, Any] | None
-    script: Script | None
-    script_globals: Mapping[str, bytes]
+    caller: Caller | None
+    caller_globals: Mapping[str, bytes]
 
     def open(self) -> tuple[dict[str, Any], dict[str, Any]]:
         if self.module and self.module in self.sources:
             importlib.import_module(self.module)
-        if self.script and (self.module == "__main__" or self.script_globals):
-            vars(importlib.import_module(MODULE)).update(_unpickled(self.script_globals))
+        if self.caller and (self.module == "__main__" or self.caller_globals):
+            vars(importlib.import_module(MODULE)).update(_unpickled(self.caller_globals))
         return _unpickled(self.functions), _unpickled(self.arguments)
 
 
-def pickled(values: Mapping[str, Any], script: Script | None) -> dict[str, bytes]:
+def pickled(values: Mapping[str, Any], caller: Caller | None) -> dict[str, bytes]:
     packed = {}
     for name, value in values.items():
         try:
             file = io.BytesIO()
-            (script.pickler(file) if script else cloudpickle.Pickler(file)).dump(value)
+            (caller.pickler(file) if caller else cloudpickle.Pickler(file)).dump(value)
             packed[name] = file.getvalue()
         except Exception as error:
             raise UsageError(
@@ -77,12 +78,12 @@ def pickled(values: Mapping[str, Any], script: Script | None) -> dict[str, bytes
     return packed
 
 
-def script_globals(script: Script | None) -> dict[str, bytes]:
+def caller_globals(caller: Caller | None) -> dict[str, bytes]:
     """What the script set after the part that ranks rerun. One that cannot be pickled may never be used there."""
     main, packed = vars(sys.modules["__main__"]), dict[str, bytes]()
-    for name in script.carried_names() & main.keys() if script else ():
+    for name in caller.carried_names() & main.keys() if caller else ():
         with suppress(UsageError):
-            packed |= pickled({name: main[name]}, script)
+            packed |= pickled({name: main[name]}, caller)
     return packed
 
 
@@ -125,5 +126,5 @@ def compiled(module: str | None, sources: Sources) -> bytes | None:
 def receive() -> PackedSubject:
     """Reads this process's packed and makes its modules importable."""
     packed: PackedSubject = pickle.loads(Path(os.environ[SUBJECT_VARIABLE]).read_bytes())
-    sys.meta_path[:0] = [SourceFinder(packed), *filter(None, [packed.script])]
+    sys.meta_path[:0] = [SourceFinder(packed), *filter(None, [packed.caller])]
     return packed

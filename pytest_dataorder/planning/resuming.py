@@ -33,12 +33,17 @@ def uninterrupted(trial: Trial, plan: Plan) -> JudgedRun:
 
 
 def resume_plan(trial: Trial, origin: Plan, offer: int, saves: Iterable[int] = ()) -> Plan:
-    streams, options = trial.runs.run(origin).streams, trial.options
+    streams = trial.runs.run(origin).streams
     if absent := [rank for rank, stream in enumerate(streams) if offer not in stream.facts.saved]:
         reason = f"rank {absent[0]} never reached the offer at which a checkpoint was due"
         advice = "every rank has to call job.checkpoint at the same points of its loop"
         raise Blocked(inconclusive(reason, advice, rank=absent[0]))
     positions = tuple(before + stream.position_of(offer) for before, stream in zip(origin.start, streams, strict=True))
+    return later_plan(trial, origin, offer, positions, saves)
+
+
+def later_plan(trial: Trial, origin: Plan, offer: int, positions: tuple[int, ...], saves: Iterable[int]) -> Plan:
+    streams, options = trial.runs.run(origin).streams, trial.options
     return trial.fresh(
         f"{origin.name}, then offer {offer}" if origin.origin else f"resumed from offer {offer}",
         seed=options.seed + (0 if options.reseed else _OTHER_SEED * (origin.resumes + 1)),

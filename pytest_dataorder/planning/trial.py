@@ -9,12 +9,14 @@ from functools import cached_property
 from typing import Any
 
 from ..compare import cuts, sanity
+from ..compare.scripts import epochs, first_try
 from ..model.history import History, Stream
 from ..model.options import Cell, Options
 from ..model.plan import Plan, Probe
 from ..model.results import Result, inconclusive
 from ..model.settings import Settings
 from ..model.subject import Subject
+from . import checkpoints
 from .points import Point, point_of
 from .runs import Blocked, Runs
 
@@ -33,9 +35,13 @@ class Needs:
     offers: bool = False  # the job has to offer checkpoints
     points: frozenset[Point] = frozenset()  # the reference has to save at these
     draws: bool = False  # the scout has to watch the dataset's generators
+    checkpoints: int = 0  # the most copies of its folder that a script's reference has to make
+    only: frozenset[int] = frozenset()  # for an experiment, just these
 
     def __or__(self, other: Needs) -> Needs:
-        return Needs(self.offers or other.offers, self.points | other.points, self.draws or other.draws)
+        most = max(self.checkpoints, other.checkpoints)
+        offers, draws = self.offers or other.offers, self.draws or other.draws
+        return Needs(offers, self.points | other.points, draws, most, self.only | other.only)
 
 
 @dataclass(frozen=True)
@@ -110,6 +116,11 @@ class Trial:
         if self.obstacle:
             raise Blocked(self.obstacle)
         scouted = self.scout.streams[0]
+        if self.scout.is_script:
+            plan = self.saving(self.needs.only or checkpoints.chosen(scouted, self.needs.checkpoints))
+            if unfit := self._unfit(history := self.runs.run(plan)):
+                raise Blocked(unfit)
+            return Reference(plan, history)
         aimed, unsaveable, replans = self._aim(scouted), dict[int, Result](), 0
         while True:
             plan = self.saving({*aimed.values(), *self._first_pinned_offer(scouted)} - unsaveable.keys())
@@ -125,6 +136,11 @@ class Trial:
             if actual == aimed or replans == _REPLANS:
                 return Reference(plan, history, unsaveable, aimed)
             aimed, replans = actual, replans + 1  # epochs of varying length moved the offers
+
+    @cached_property
+    def of_new_data(self) -> Trial:
+        """For checks on samples. A script's runs are seen without the backward passes that take no new data."""
+        return replace(self, runs=_OfNewData(self.runs), guide=self.scout) if self.scout.is_script else self
 
     @property
     def _only_pinned(self) -> bool:
@@ -145,10 +161,24 @@ class Trial:
 
     def _unfit(self, history: History) -> Result | None:
         if history.fault:
-            return sanity.of_fault(history.fault, history, UNINTERRUPTED)
+            result = sanity.of_fault(history.fault, history, UNINTERRUPTED)
+            return first_try.advised(result, history.fault) if history.is_script else result
+        if history.is_script:
+            return first_try.nothing_trained(history) or sanity.nothing_to_compare(history, workers=self.cell.workers)
         return sanity.nothing_to_check(
             history, workers=self.cell.workers, epochs=self.options.epochs, needs_offers=self.needs.offers
         )
+
+
+@dataclass(frozen=True)
+class _OfNewData:
+    runs: Runs
+
+    def run(self, plan: Plan) -> History:
+        return epochs.with_new_data(self.runs.run(plan))
+
+    def run_all(self, plans: Iterable[Plan]) -> None:
+        self.runs.run_all(plans)
 
 
 def _offers(points: Iterable[Point], stream: Stream) -> dict[Point, int]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +9,8 @@ from typing import Any, NamedTuple
 import pytest
 
 from ..errors import UsageError
-from ..model.settings import Settings
+from ..model.files import refuse_unwritable
+from ..model.settings import SWITCHES, VALUES, Settings
 
 
 class Flags(NamedTuple):
@@ -23,20 +23,9 @@ class Flags(NamedTuple):
 FLAGS = pytest.StashKey[Flags]()
 
 _VALUES: dict[str, tuple[str, Callable[[str], Any], str]] = {
-    "launch": ("fork|spawn|torchrun", str, "how ranks start (default: fork on Linux, else spawn)"),
     "checks": ("NAME,...", str, "run these checks in place of each test's own"),
     "search": ("N", int, "draw N scenarios for each test; 0 turns every search off"),
-    "timeout": ("SECONDS", float, "fail a run that makes no progress for this long (default: 60)"),
-    "epoch_timeout": ("SECONDS", float, "call an epoch of unknown length endless after this long (default: 20)"),
-    "noise_seed": ("N", int, "the source of all that the plugin varies (default: 0)"),
-    "diagnose": ("RUNS", int, "extra runs that a failing cell may spend on finding causes (default: 40)"),
-    "debug": ("RANK", int, "give this rank the terminal, for breakpoint() and post-mortems; needs -s"),
-    "torchrun_command": ("COMMAND", str, "your own launch command, with {ranks} and {script} in it"),
-    "shared_dir": ("PATH", str, "a folder that every machine sees under the same path"),
-}
-_SWITCHES = {
-    "keep": "keep checkpoints and histories, and print where",
-    "update_lock": "write the order locks of tests that have the lock check",
+    **VALUES,
 }
 _REPORT_HELP = "write a .json or .html report; may be given twice"
 
@@ -47,7 +36,7 @@ def add(parser: pytest.Parser) -> None:
         group.addoption(flag(name), metavar=metavar, help=text)
         kind: Any = "args" if name == "checks" else "string"
         parser.addini(f"dataorder_{name}", text, type=kind, default="")
-    for name, text in _SWITCHES.items():
+    for name, text in SWITCHES.items():
         group.addoption(flag(name), action="store_true", help=text)
         parser.addini(f"dataorder_{name}", text, type="bool", default=False)
     group.addoption(flag("report"), action="append", metavar="PATH", help=_REPORT_HELP)
@@ -67,7 +56,7 @@ def read(config: pytest.Config) -> Flags:
 
 def _read(config: pytest.Config) -> Flags:
     values = {name: value for name in _VALUES if (value := _value(config, name)) is not None}
-    switches = {name: config.getoption(flag(name)) or config.getini(f"dataorder_{name}") for name in _SWITCHES}
+    switches = {name: config.getoption(flag(name)) or config.getini(f"dataorder_{name}") for name in SWITCHES}
     checks, search = values.pop("checks", None), values.pop("search", None)
     if checks is not None:
         from ..engine.parsing import parse_checks
@@ -79,7 +68,7 @@ def _read(config: pytest.Config) -> Flags:
     given = [config.invocation_params.dir / path for path in config.getoption(flag("report")) or ()]
     reports = tuple(given or (config.rootpath / path for path in config.getini("dataorder_report")))
     for path in reports:
-        _refuse_unwritable(path)
+        refuse_unwritable(path)
     return Flags(settings, reports, checks, search)
 
 
@@ -97,13 +86,3 @@ def _value(config: pytest.Config, name: str) -> Any:
     if convert is not str and value < 0:
         raise UsageError(f"{flag(name)}={metavar} takes a number from 0 up, not {text!r}")
     return value
-
-
-def _refuse_unwritable(path: Path) -> None:
-    """Now, and not after an hour of tests."""
-    if path.suffix.lower() not in (".json", ".html"):
-        raise UsageError(f"the report {path} has to end in .json or .html")
-    folder = next(parent for parent in path.parents if parent.exists())
-    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        problem = "it is a folder" if path.is_dir() else f"{folder} is not a writable folder"
-        raise UsageError(f"cannot write the report {path}: {problem}")

@@ -20,6 +20,7 @@ from ..model.report import CellReport, Report, ResumeFailure
 from ..model.settings import Settings
 from ..model.subject import Subject
 from ..rank.job import Job
+from ..rank.scripts.script import Script
 from ..render.grid import label
 from ..render.terminal import explain
 from . import misuse
@@ -51,7 +52,7 @@ class CheckResume:
 
             relax(item.obj)
 
-    def __call__(self, factory: Callable[[Job], Any], **options: Any) -> Report:
+    def __call__(self, factory: Callable[[Job], Any] | Script, **options: Any) -> Report:
         __tracebackhide__ = True
         self._calls += 1
         try:

@@ -48,16 +48,11 @@ class Summary:
             terminalreporter.line(printable(line))
 
     def _write_reports(self, session: pytest.Session) -> None:
-        from ..model.files import write_atomically
-        from ..model.libraries import versions
-        from ..render.documents import as_html, as_json
+        from ..render.documents import write_report
 
         for path in self._flags.reports:
             try:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(
-                    path, (as_json if path.suffix.lower() == ".json" else as_html)(self._cells, versions())
-                )
+                write_report(path, self._cells)
                 self._said.append(f"wrote {path}")
             except OSError as error:
                 self._said.append(f"ERROR: cannot write the report {path}: {error.strerror}")

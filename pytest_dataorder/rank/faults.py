@@ -6,7 +6,7 @@ import unittest
 from pathlib import Path
 
 from ..errors import UsageError
-from ..model.history import Fault
+from ..model.history import SCRIPT, Fault
 from ..words import clipped
 from .recorder import Recorder, Stop
 
@@ -27,6 +27,9 @@ def fault_of(error: BaseException, recorder: Recorder) -> Fault:
         return Fault("skip", rank, str(error))
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return Fault("disk-full", rank, f"the disk is full: rank {rank} could not write ({error})", _traceback(error))
+    if isinstance(error, SystemExit) and recorder.facts.driver == SCRIPT:
+        how = f"with code {error.code}" if isinstance(error.code, int) else f"saying {clipped(str(error.code), 200)!r}"
+        return Fault("crash", rank, f"rank {rank} exited {how}")
     summary = clipped(": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]]), 200)
     if recorder.saving is not None:
         return Fault("unsaveable", rank, f"rank {rank} could not save: {summary}", _traceback(error), recorder.saving)

@@ -24,6 +24,8 @@ _COLLECTIVES = (
 
 _init_process_group, _new_group = dist.init_process_group, dist.new_group
 _join: Callable[[], None] | None = None
+# A gloo group that is freed with the last DDP model joins its threads, while these may wait for the GIL.
+_groups: list[Any] = []
 
 
 def intercept() -> None:
@@ -36,7 +38,8 @@ def intercept() -> None:
     def new_group(
         ranks: Any = None, timeout: Any = None, backend: Any = None, pg_options: Any = None, *rest: Any, **more: Any
     ) -> Any:
-        return _new_group(ranks, timeout, None, None, *rest, **more)  # of our backend, whichever was asked for
+        _groups.append(_new_group(ranks, timeout, None, None, *rest, **more))  # of our backend, whichever was asked for
+        return _groups[-1]
 
     dist.new_group = dist.distributed_c10d.new_group = new_group
     dist.init_process_group = dist.distributed_c10d.init_process_group = init_process_group
@@ -50,6 +53,7 @@ def join(folder: Path, rank: int, world_size: int) -> None:
         store = FileStore(str(folder / f"store-{next(attempts)}"), world_size)
         store.set_timeout(_PATIENCE)
         _init_process_group("gloo", store=store, rank=rank, world_size=world_size, timeout=_PATIENCE)
+        _groups.append(dist.group.WORLD)
         if world_size > 1:
             dist.barrier()  # or a quick rank could be gone while a slow one still connects to it
 

@@ -28,17 +28,21 @@ from . import drivers, group
 from .calling import needs_argument
 from .containment.transformers import contain_trainers
 from .digest import digest_of
+from .drivers import script  # noqa: F401 (so that the template has it)
 from .drivers.base import Rank
 from .faults import fault_of
 from .generators import DrawWatch
 from .imports import ImportWatch
 from .job import Job, make_current
 from .noise import start_generators
+from .on_cpu.devices import OnCpu
+from .permutations import fix_permutations
 from .probes import EpochDelivery
 from .recorder import Recorder
 from .rows import RowReader
 
 group.intercept()
+_exit = os._exit  # a script gets another
 
 
 def warm_up() -> None:
@@ -51,7 +55,7 @@ def warm_up() -> None:
 def main(path: Path, rank: int) -> NoReturn:
     code = 1
     try:
-        code = _live(RunFolder(path), rank)
+        code = _live(path, rank)
     except OSError:  # the journal itself could not be written
         code = DISK_FULL_EXIT
         traceback.print_exc(limit=0)
@@ -60,11 +64,12 @@ def main(path: Path, rank: int) -> NoReturn:
     finally:
         sys.stdout.flush()
         sys.stderr.flush()
-        os._exit(code)  # tearing torch down would take longer than most runs
+        _exit(code)  # tearing torch down would take longer than most runs
 
 
-def _live(folder: RunFolder, rank: int) -> int:
-    config: RunConfig = pickle.loads(folder.config.read_bytes())
+def _live(path: Path, rank: int) -> int:
+    config: RunConfig = pickle.loads(RunFolder(path).config.read_bytes())
+    folder = RunFolder(path, config.home)
     stacks = os.open(folder.of_rank(rank, "stacks"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     faulthandler.enable(stacks, all_threads=False)
     faulthandler.register(signal.SIGURG, stacks)  # a signal that processes without this handler ignore
@@ -83,12 +88,16 @@ def _live(folder: RunFolder, rank: int) -> int:
             import pdb
 
             pdb.post_mortem(error.__traceback__)
-    memory = psutil.Process().memory_info().rss
-    journal.end(Ending(recorder.finish(), fault, time.time(), imports.loaded(), memory))
+    _sign_off(recorder, imports, fault)
     if fault is None:
         threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
     return int(fault is not None)
+
+
+def _sign_off(recorder: Recorder, imports: ImportWatch, fault: Fault | None = None) -> None:
+    memory = psutil.Process().memory_info().rss
+    recorder.journal.end(Ending(recorder.finish(), fault, time.time(), imports.loaded(), memory))
 
 
 def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: ImportWatch) -> None:
@@ -113,6 +122,9 @@ def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: Imp
     start_generators(plan, rank, config.noise_seed)
     imports.note_seeds()
     contain_trainers(folder)
+    on_cpu = OnCpu(recorder).__enter__() if config.on_cpu else None  # type: ignore[no-untyped-call]
+    if plan.probe.fixed_permutations:
+        fix_permutations(recorder.facts)
     functions, arguments = packed.open()
     factory = partial(functions.pop("factory"), **arguments)
     recorder.adopt(functions)
@@ -132,7 +144,7 @@ def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: Imp
             raise UsageError("the factory both recorded batches and returned something: an own loop returns nothing")
         driver = drivers.driver_for(made)
         recorder.facts.driver = driver.name
-        driver.run(Rank(job, recorder, delivery))
+        driver.run(Rank(job, recorder, delivery, on_cpu, packed.folder, partial(_sign_off, recorder, imports)))
     if recorder.misuse:
         raise recorder.misuse
 

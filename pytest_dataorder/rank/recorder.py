@@ -21,7 +21,7 @@ from ..model.checkpoints import settle_links
 from ..model.history import INDICES, OWN_LOOP, Batch, Facts, plain_ids
 from ..model.journal import Journal, RunConfig, RunFolder
 from .digest import digest_of
-from .indices import IndexTracker
+from .indices import IndexTracker, Provenance
 from .noise import Noise
 from .own_state import OwnState
 from .rows import RowReader
@@ -35,7 +35,7 @@ class Stop(BaseException):
 
 class Recorder:
     def __init__(self, config: RunConfig, rank: int, folder: RunFolder, journal: Journal) -> None:
-        self.plan, self.rank, self.journal = config.plan, rank, journal
+        self.config, self.plan, self.rank, self.journal = config, config.plan, rank, journal
         self.noise = Noise(config.plan, rank, config.noise_seed)
         self.facts = Facts(workers=0)
         self.position = 0
@@ -66,12 +66,18 @@ class Recorder:
         if self.plan.ids is None:
             self._indices = IndexTracker()
 
+    def follow_batches(self, on_fetch: Callable[[Provenance, Any], None]) -> IndexTracker:
+        """For a script, whose batches are not the loader's own, and which has its own limit on time."""
+        self._indices = self._indices or IndexTracker()
+        self._indices.on_fetch, self._epoch_timeout = on_fetch, None
+        return self._indices
+
     def in_own_process(self) -> bool:
         return os.getpid() == self._pid
 
-    def record(self, batch: Any, epoch: int) -> None:
+    def record(self, batch: Any, epoch: int, provenance: Provenance | None = None) -> None:
         try:
-            self._write(batch, epoch)
+            self._write(batch, epoch, provenance)
         except UsageError as error:
             self.misuse = error
             raise
@@ -126,23 +132,23 @@ class Recorder:
     def finish(self) -> Facts:
         if self.plan.steps and self.facts.driver == OWN_LOOP and self.earlier + self.position >= self.plan.steps:
             self.facts.step_bound = self.folder.read_flag("steps").exists()
-        self.facts.dataset_size = self._indices.dataset_size if self._indices else None
         self.facts.unused_methods = self._own_state.unused() if self._own_state else []
         return self.facts
 
-    def _write(self, batch: Any, epoch: int) -> None:
+    def _write(self, batch: Any, epoch: int, provenance: Provenance | None) -> None:
         if epoch != self._label:
             self._enter(epoch)
         if self.position < 4:
             self._look_for_workers()
         if self.plan.probe.capture == (self.rank, self.position):
             self._capture(batch)
-        infers = self._indices if self._rows.has_room else None
+        infers = self._indices if self.plan.ids is None and self._rows.has_room else None
         digest, fields, ignored = digest_of(batch, self.plan.ignore, self._rows.see if infers else None)
         self.facts.ignored |= ignored
         views = self._rows.take()
-        if infers and (indices := infers.indices_of(batch)) is not None:
-            views[INDICES] = indices
+        found = infers and (provenance or infers.provenance_of(batch))
+        if found and found.whole and found.indices is not None:
+            views[INDICES], self.facts.dataset_size = found.indices, len(found.dataset)
         ids = None if self.plan.ids is None else self._ids_of(self.plan.ids, batch)
         key = digest if ids is None else xxh3_64_intdigest(ascii(ids).encode()) >> 1
         self.journal.batch(epoch, digest, key, Batch(ids, fields, views))

@@ -1,11 +1,12 @@
 """Every use of torch's private names."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch.serialization
 from torch._C._distributed_c10d import FileStore, HashStore
+from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import IterableDataset
 from torch.utils.data._utils.fetch import _IterableDatasetFetcher, _MapDatasetFetcher
 from torch.utils.data.dataloader import _BaseDataLoaderIter
@@ -14,6 +15,8 @@ __all__ = ["FileStore", "HashStore"]
 
 LoaderIterator = _BaseDataLoaderIter
 FILE_WRITER = torch.serialization._open_zipfile_writer_file  # torch.save opens its file in C++, from this class
+MODULE_TO = torch._C._nn._parse_to  # reads the arguments of Module.to
+without_modes = torch._C.DisableTorchFunction
 
 
 def before_each_iterator(action: Callable[[Any], None]) -> None:
@@ -27,32 +30,75 @@ def before_each_iterator(action: Callable[[Any], None]) -> None:
     LoaderIterator.__init__ = act_and_start  # type: ignore[method-assign, assignment]
 
 
-def after_each_batch(action: Callable[[Any, Any, Any], None]) -> None:
-    """`action(dataset, indices, batch)` runs as a DataLoader hands over a batch of a map-style dataset."""
+class LoaderPass:
+    """One iterator going through its loader once."""
+
+    def __init__(self, iterator: Any) -> None:
+        self.dataset, self.workers = iterator._dataset, iterator._num_workers
+        self.drops_last = iterator._drop_last if iterator._auto_collation else None
+        self.has_indices = not isinstance(self.dataset, IterableDataset) and getattr(iterator, "_in_order", True)
+        self.pending: deque[Any] = deque()  # indices that were asked for
+        self.handed_over = 0
+        self.exhausted = False
+
+
+def after_each_batch(action: Callable[[LoaderPass, Any, Any], None]) -> None:
+    """`action(loader_pass, indices, batch)` runs as a DataLoader hands over a batch. A stream has no indices."""
     next_index, next_batch, reset = LoaderIterator._next_index, LoaderIterator.__next__, LoaderIterator._reset
+
+    def pass_of(iterator: Any) -> LoaderPass:
+        if "_dataorder_pass" not in vars(iterator):
+            iterator._dataorder_pass = LoaderPass(iterator)
+        return iterator._dataorder_pass  # type: ignore[no-any-return]
 
     def note_indices(iterator: Any) -> Any:
         indices = next_index(iterator)  # type: ignore[no-untyped-call]
-        if not isinstance(iterator._dataset, IterableDataset) and getattr(iterator, "_in_order", True):
-            vars(iterator).setdefault("_dataorder_pending", deque()).append(indices)
+        if (current := pass_of(iterator)).has_indices:
+            current.pending.append(indices)
         return indices
 
     def hand_over(iterator: Any) -> Any:
         try:
             batch = next_batch(iterator)
+        except StopIteration:
+            pass_of(iterator).exhausted = True
+            raise
         finally:  # a batch that raised is used up too
-            pending = vars(iterator).get("_dataorder_pending")
-            indices = pending.popleft() if pending else None
-        if indices is not None:
-            action(iterator._dataset, indices, batch)
+            current = pass_of(iterator)
+            indices = current.pending.popleft() if current.pending else None
+        current.handed_over += 1
+        action(current, indices, batch)
         return batch
 
-    def forget_pending(iterator: Any, *args: Any, **kwargs: Any) -> None:
-        vars(iterator).pop("_dataorder_pending", None)
+    def start_anew(iterator: Any, *args: Any, **kwargs: Any) -> None:
+        vars(iterator).pop("_dataorder_pass", None)
         reset(iterator, *args, **kwargs)
 
-    for name, method in (("_next_index", note_indices), ("__next__", hand_over), ("_reset", forget_pending)):
+    for name, method in (("_next_index", note_indices), ("__next__", hand_over), ("_reset", start_anew)):
         setattr(LoaderIterator, name, method)
+
+
+def around_each_backward(wrapper: Callable[[Sequence[Any], Callable[[], Any]], Any]) -> None:
+    """`wrapper(roots, run)` stands in for each backward pass that computes gradients of parameters."""
+    run = torch.autograd._engine_run_backward  # type: ignore[attr-defined]
+
+    def wrapped(roots: Any, *args: Any, **kwargs: Any) -> Any:
+        if kwargs["accumulate_grad"] or any(isinstance(each, torch.nn.Parameter) for each in args[3]):
+            return wrapper(roots, lambda: run(roots, *args, **kwargs))
+        return run(roots, *args, **kwargs)
+
+    torch.autograd._engine_run_backward = wrapped  # type: ignore[attr-defined, assignment]
+
+
+def before_each_save(action: Callable[[str], None]) -> None:
+    """`action(path)` runs as torch.save opens a file, which no audit event tells of."""
+    start = FILE_WRITER.__init__
+
+    def act_and_start(writer: Any, name: Any, *args: Any, **kwargs: Any) -> None:
+        action(str(name))
+        start(writer, name, *args, **kwargs)
+
+    FILE_WRITER.__init__ = act_and_start  # type: ignore[method-assign, assignment]
 
 
 def around_each_fetch(wrapper: Callable[[Any, Callable[[], Any]], Any]) -> None:
@@ -68,3 +114,9 @@ def around_each_fetch(wrapper: Callable[[Any, Callable[[], Any]], Any]) -> None:
 def fetcher_parts(fetcher: Any) -> dict[str, Any]:
     iterator = getattr(fetcher, "dataset_iter", None)
     return {"dataset": fetcher.dataset, "iter(dataset)": iterator, "collate_fn": fetcher.collate_fn}
+
+
+def unsync_batch_norm() -> None:
+    """SyncBatchNorm and DDP both refuse to do it on CPUs."""
+    torch.nn.SyncBatchNorm.forward = torch.nn.BatchNorm1d.forward  # type: ignore[method-assign]
+    DistributedDataParallel._passing_sync_batchnorm_handle = lambda *args: None  # type: ignore[method-assign]

@@ -3,10 +3,18 @@
 import json
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
+from pathlib import Path
 
+from ..model import libraries
+from ..model.files import write_atomically
 from . import grid, plot
 
 FORMAT = 1
+
+
+def write_report(path: Path, cells: Sequence[grid.CellDict]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, (as_json if path.suffix.lower() == ".json" else as_html)(cells, libraries.versions()))
 
 
 def as_json(cells: Sequence[grid.CellDict], versions: Mapping[str, str]) -> str:

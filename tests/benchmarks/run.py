@@ -164,6 +164,34 @@ def trainer():
     show("a 2-rank Trainer cell with spawn", spawned, further("again", file="trainer_cells.py"), "a further one forked")
 
 
+def script():
+    trainer = "--output_dir {dir} --seed {seed} --save_steps 2 --per_device_train_batch_size 4 --use_cpu"
+    for file, arguments, resume in (
+        ("cases/scripts/train.py", "--out {dir} --seed {seed}", "--resume"),
+        ("scripts/programs/with_transformers.py", trainer, "--resume_from_checkpoint {latest:checkpoint-*}"),
+    ):
+        pairs = []
+        for _ in range(3):
+            with tempfile.TemporaryDirectory() as folder:
+                plain = python(HERE.parent / file, *arguments.format(dir=folder, seed=0).split())[0]
+            checked = python("-m", "pytest_dataorder", "--resume", resume, HERE.parent / file, *arguments.split())[0]
+            pairs.append((checked, plain))
+        show(f"all default checks on {file}", *map(statistics.median, zip(*pairs, strict=True)), "one plain run")
+
+
+def script_disk():
+    program = [HERE.parent / "scripts/programs/loops.py", "--out={dir}", "--save-every=1", "in-place", "large"]
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "pytest_dataorder", "--resume=--load {dir}/last", *program]
+        process, peak = subprocess.Popen(command, env=os.environ | {"TMPDIR": folder}, stdout=subprocess.DEVNULL), 0
+        while process.poll() is None:
+            used = subprocess.run(["du", "-sk", folder], capture_output=True, text=True).stdout
+            peak = max(peak, 1024 * int(used.split()[0]))
+            time.sleep(0.1)
+    assert process.returncode == 0
+    show("disk for a 200 MB checkpoint at each of 24 steps", peak / 1e9, 24 * 0.2, "a copy of each", "GB")
+
+
 BENCHMARKS = {
     run.__name__: run
     for run in (
@@ -178,6 +206,8 @@ BENCHMARKS = {
         real_ranks,
         waves,
         trainer,
+        script,
+        script_disk,
     )
 }
 

@@ -82,3 +82,23 @@ def test_the_hash_seed(explained):
 
 def test_an_order_that_comes_from_the_seed_and_not_the_checkpoint(explained):
     assert "gets the same job.seed" in explained(Loader, reseed=False).causes[0]
+
+
+def test_one_rank_that_passes_only_by_its_longer_epochs_is_no_proof(explained):
+    result = explained(lambda job: (Restarting if 32 // job.world_size < 32 else Loader)(job), ranks=2)
+    assert result.causes == (
+        "passes with ranks=1, but an epoch has 8 batches there and 4 here, which may be the reason",
+    )
+
+
+def test_an_own_loop_gets_the_cause_of_a_permutation_that_is_not_saved(explained):
+    def train(job):
+        loader = DataLoader(range(32), 4, shuffle=True, generator=torch.Generator().manual_seed(job.seed))
+        done = int((job.resume_from / "step").read_text()) if job.resume_from else 0
+        for epoch in range(done // 8, job.epochs):
+            for batch in list(loader)[done % 8 :]:
+                job.record(batch, epoch=epoch)
+                done += 1
+                job.checkpoint(lambda folder, done=done: (folder / "step").write_text(str(done)))
+
+    assert "the RandomSampler always gives the same permutation" in explained(train, "mid-epoch-n").causes[0]

@@ -141,3 +141,15 @@ def test_epochs_whose_length_varies_from_run_to_run_are_still_cut_at_their_edges
     found = results(Packed)
     assert {name for name, result in found.items() if not result.ok} == {"repeat"}
     assert found["epoch-end"].cut == (2, 0)
+
+
+def test_a_model_that_outlives_its_process_group_is_no_hang(faults):
+    def train(job):
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+        for batch in torch.arange(8.0).reshape(4, 2, 1) + 8 * job.rank:
+            job.record(batch, epoch=0)
+            model(batch).sum().backward()
+        torch.distributed.all_reduce(torch.ones(100), async_op=True)
+        torch.distributed.destroy_process_group()
+
+    assert faults(train, ranks=2, checks="repeat") == {}

@@ -7,7 +7,10 @@ def pytest_addoption(parser):
 
 
 def pytest_ignore_collect(collection_path, config):
-    return (collection_path.name == "test_containment.py" and "lightning" not in config.getoption("stacks")) or None
+    needed = {"test_containment.py": "lightning", "test_installed_programs.py": "transformers"}.get(
+        collection_path.name
+    )
+    return (needed and needed not in config.getoption("stacks")) or None
 
 
 def pytest_generate_tests(metafunc):

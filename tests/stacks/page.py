@@ -9,6 +9,7 @@ from packaging.version import Version
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent.parent / "docs/compatibility.md"
+PROGRAM_VERDICTS = HERE / "installed_programs.json"
 COLUMNS = ["mid-epoch-0", "mid-epoch-n", "last-batch", "epoch-end", "twice", "repeat", "partition", "variety"]
 
 
@@ -62,10 +63,19 @@ def findings(*stacks):
     return markdown(["library", "set-up", "cuts (epoch, step)", "result"], rows)
 
 
+def programs():
+    record, checks = json.loads(PROGRAM_VERDICTS.read_text()), ["sweep", "twice", "repeat", "partition", "variety"]
+    rows = [
+        [f"`-m {row['program']}`", row["ranks"], *(word(row["verdicts"][check]) for check in checks)]
+        for row in record["rows"].values()
+    ]
+    return markdown([f"trl {record['trl']}", "ranks", *checks], rows)
+
+
 def page():
     torch = ", ".join(sorted({json.loads(path.read_text())["torch"] for path in HERE.glob("verdicts/*.json")}))
     template = jinja2.Template((HERE / "page.md.jinja").read_text(), keep_trailing_newline=True)
-    return template.render(tables=tables, findings=findings, torch=torch)
+    return template.render(tables=tables, findings=findings, programs=programs, torch=torch)
 
 
 def write_page():

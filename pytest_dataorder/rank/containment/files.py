@@ -31,7 +31,7 @@ class Diversion:
     def __init__(self, folder: RunFolder) -> None:
         self._root = os.path.realpath(folder.diverted)
         caches: list[str | Path] = [Path.home() / ".cache", *filter(None, map(os.environ.get, _CACHE_VARIABLES))]
-        free: list[str | Path] = [folder.path, tempfile.gettempdir(), "/dev", "/proc", *caches]
+        free: list[str | Path] = [folder.path, folder.home, tempfile.gettempdir(), "/dev", "/proc", *caches]
         self._free = tuple(os.path.realpath(path) + os.sep for path in free)
         self._inside = threading.local()  # the mappers use the functions that they stand in front of
 
@@ -50,7 +50,7 @@ class Diversion:
             def patch(owner: object, name: str, /, **mappers: Mapper | None) -> None:
                 patches.enter_context(mock.patch.object(owner, name, self._mapping(getattr(owner, name), mappers)))
 
-            for name in ("stat", "lstat", "listdir", "scandir", "readlink"):
+            for name in ("stat", "lstat", "listdir", "scandir", "readlink", "access", "chdir"):
                 patch(os, name, path=self._existing)
             for name in ("remove", "unlink", "rmdir"):
                 patch(os, name, path=self._stand_in)
@@ -64,6 +64,7 @@ class Diversion:
             patch(shutil, "rmtree", path=self._stand_in)
             patch(FILE_WRITER, "__init__", writer=None, name=self._new)
             after_import("safetensors.torch", lambda it: patch(it, "serialize_file", data=None, filename=self._new))
+            after_import("sqlite3", lambda it: patch(it, "connect", database=self._database))
             for owner in (builtins, io):
                 patches.enter_context(mock.patch.object(owner, "open", self._opening(owner.open)))
             patches.enter_context(mock.patch.object(os, "open", self._opening_descriptor(os.open)))
@@ -126,6 +127,11 @@ class Diversion:
     def _copy(self, path: str) -> str:
         """For a change to what may exist already."""
         return self._filled(path, shutil.copyfile)
+
+    def _database(self, path: str) -> str:
+        return (
+            path if path in ("", ":memory:") or path.startswith("file:") or called_by_data_code() else self._copy(path)
+        )
 
     def _stand_in(self, path: str) -> str:
         """For a removal."""

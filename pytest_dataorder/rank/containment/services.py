@@ -40,8 +40,8 @@ def _refusing(send: Callable[..., Any]) -> Callable[..., Any]:
     def send_unless_it_writes(connection: Any, data: Any, *rest: Any) -> Any:
         if (request := _WRITING_REQUEST.match(bytes(data[:100]))) and not called_by_data_code():
             raise UsageError(
-                f"the trainer tried to send `{request[0].decode(errors='replace')}`, and a test run uploads nothing: "
-                "leave that callback out of the test"
+                f"the job tried to send `{request[0].decode(errors='replace')}`, and a test run uploads nothing: "
+                "leave that callback out of the test, or turn that option off"
             )
         return send(connection, data, *rest)
 

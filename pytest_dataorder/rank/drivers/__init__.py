@@ -17,6 +17,7 @@ _LISTED = {
     "torchdata.nodes": "nodes",
     "litdata": "litdata",
     "grain": "grain",
+    "pytest_dataorder.rank.scripts": "script",
 }
 
 

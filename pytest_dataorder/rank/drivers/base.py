@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..job import Job
+from ..on_cpu.devices import OnCpu
 from ..probes import EpochDelivery
 from ..recorder import Recorder
 
@@ -16,6 +19,9 @@ class Rank(NamedTuple):
     job: Job
     recorder: Recorder
     delivery: EpochDelivery | None  # only in an experiment
+    on_cpu: OnCpu | None  # if that is in force already
+    test_folder: Path | None
+    sign_off: Callable[[], None]  # for a job that is about to exit without returning
 
 
 class Driver(ABC):

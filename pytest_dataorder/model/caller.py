@@ -22,7 +22,7 @@ _first_call: dict[str, int] = {}  # by file: the line of the top-level statement
 
 
 @dataclass(frozen=True)
-class Script:
+class Caller:
     path: str
     source: str
     line: int  # a rank stops before the top-level statement that holds this line
@@ -30,7 +30,7 @@ class Script:
     argv: list[str]
 
     @classmethod
-    def calling(cls) -> Script | None:
+    def find(cls) -> Caller | None:
         """None in a notebook or a REPL, which have no file to run again."""
         main, frame = vars(sys.modules["__main__"]), _top_level_frame()
         path = main.get("__file__")

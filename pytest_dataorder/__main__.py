@@ -1,0 +1,7 @@
+"""`python -m pytest_dataorder` is the `dataorder` command."""
+
+import sys
+
+from .cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The `dataorder` command: checks a training script without a test file."""

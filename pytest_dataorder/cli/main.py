@@ -1,0 +1,87 @@
+"""Runs the cells of one command line, and prints their verdicts."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
+
+from .. import api
+from ..engine.session import Session
+from ..engine.verify import verify_cell
+from ..errors import LaunchError, Skip, UsageError
+from ..model.options import Cell
+from ..model.report import CellReport
+from ..render import grid
+from ..render.documents import write_report
+from ..render.progress import Progress
+from ..render.terminal import explain, printable
+from .arguments import Invocation, parse
+
+_PASSED, _FAILED, _MISUSED, _INTERRUPTED = 0, 1, 2, 130
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    try:
+        invocation = parse(sys.argv[1:] if words is None else words)
+        return _conclude(invocation, _verify(invocation))
+    except (UsageError, LaunchError, Skip) as error:
+        print(printable(f"dataorder: {error}"), file=sys.stderr)
+        return _MISUSED
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+
+
+def _verify(invocation: Invocation) -> list[CellReport]:
+    script, subject, reports = invocation.script, api.subject_of(invocation.script), []
+    name = script.module or script.command[0]
+    with closing(
+        Session(invocation.settings, show_output=_say if invocation.verbose else lambda text: None)
+    ) as session:
+        for cell in invocation.options.cells():
+            progress = Progress(f"{name}[{cell.id}]", partial(print, end="", file=sys.stderr, flush=True), _width)
+            if invocation.settings.debug is None:
+                session.progress = progress.show
+            try:
+                reports.append(verify_cell(subject, cell, session, f"{name}::{os.path.basename(name)}[{cell.id}]"))
+            finally:
+                progress.clear()
+            if not reports[-1].ok:
+                _say(f"\n{name}[{cell.id}]\n{explain(reports[-1], partial(_rerun, invocation, cell))}")
+    return reports
+
+
+def _conclude(invocation: Invocation, reports: list[CellReport]) -> int:
+    cells = [report.to_dict() for report in reports]
+    _say("\n".join(["", *grid.grid(cells), *grid.footer(cells)]))
+    for path in invocation.reports:
+        try:
+            write_report(path, cells)
+        except OSError as error:
+            raise UsageError(f"cannot write the report {path}: {error.strerror}") from None
+        _say(f"wrote {path}")
+    if not any(report.checked for report in reports):
+        raise UsageError(f"nothing was checked: {api.why_skipped(reports[0])}")
+    faults = [result.fault for report in reports for result in report.results.values() if result.fault]
+    if any(fault.kind == "misuse" for fault in faults):
+        return _MISUSED
+    return _PASSED if all(report.ok for report in reports) else _FAILED
+
+
+def _rerun(invocation: Invocation, cell: Cell, check: str) -> str:
+    replaced = ("--ranks=", "--nproc", "--workers=", "--checks=", "--report=")
+    flags = [flag for flag in invocation.flags if not flag.startswith(replaced)]
+    layout = [f"--ranks={cell.ranks}", *[f"--workers={cell.workers}"] * bool(cell.workers), f"--checks={check}"]
+    return shlex.join(["dataorder", *layout, *flags, *invocation.script.command])
+
+
+def _width() -> int | None:
+    return shutil.get_terminal_size().columns if sys.stderr.isatty() else None
+
+
+def _say(text: str) -> None:
+    print(printable(text).encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding), flush=True)

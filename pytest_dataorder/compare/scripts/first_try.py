@@ -1,0 +1,67 @@
+"""What to change when a script's uninterrupted run cannot support a verdict."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ...model.history import Fault, History, Stream
+from ...model.results import Result, inconclusive
+from ...words import count, listed
+from .files import Files, likely_checkpoints
+
+_ADVICE = {
+    "the following arguments are required": "the script rejected its arguments: change the command",
+    "unrecognized arguments": "the script rejected its arguments: change the command",
+    "RANK'": "one rank is a plain process without torchrun's variables: a script that needs them needs ranks=2",
+    "WORLD_SIZE'": "one rank is a plain process without torchrun's variables: a script that needs them needs ranks=2",
+    "cuda.is_available": "torch.cuda.is_available() is false in ranks: the script has to go on without a GPU",
+}
+
+
+def advised(result: Result, fault: Fault) -> Result:
+    if fault.kind == "hang":
+        return result.with_details("if the script is only slow, shrink its data and its model")
+    text = "\n".join([fault.headline, *fault.lines])
+    return replace(
+        result, details=(*result.details, *dict.fromkeys(say for sign, say in _ADVICE.items() if sign in text))
+    )
+
+
+def nothing_trained(history: History) -> Result | None:
+    if len(history.streams[0]):
+        return None
+    return inconclusive(
+        "the script ended, and nothing trained: no backward pass reached the output of a torch.nn.Module",
+        "pass the arguments that make it train; if it starts processes of its own, turn that off and set ranks=",
+        *history.last_words,
+    )
+
+
+def no_checkpoint(stream: Stream) -> Result:
+    """For a run in which nothing under {dir} looks like a checkpoint with a batch after it."""
+    files = Files(stream.facts.script.writes)
+    last = files.at(len(stream)).values()
+    if likely_checkpoints(last, "output"):
+        return inconclusive(
+            f"no checkpoint was written before the last of the script's {count(len(stream), 'batch')}: "
+            "shorten its save interval, or let it train longer"
+        )
+    if elsewhere := [f"/{path}" for path in likely_checkpoints(last, "diverted")]:
+        return inconclusive(
+            f"the script saved outside {{dir}}, to {listed(elsewhere, 2)}: "
+            "pass {dir} as its checkpoint folder, or as cwd if that is a relative path",
+            "those writes were diverted, so your own files are as they were",
+        )
+    return inconclusive(
+        f"no checkpoint was written under {{dir}} in {count(len(stream), 'batch')}: shorten the script's save interval",
+        "if it saves outside {dir}, pass {dir} as its checkpoint folder",
+    )
+
+
+def no_match(stream: Stream, pattern: str) -> Result:
+    there = {
+        path.split("/")[1]: None
+        for path in Files(stream.facts.script.writes).at(len(stream))
+        if path.startswith("output/")
+    }
+    return inconclusive(f"{{latest:{pattern}}} never matches: {{dir}} holds {listed(there, 4)}; change the pattern")

@@ -1,0 +1,102 @@
+"""Copies of the folders that a script writes to. A file that did not change is neither read nor copied again."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+WATCHED = ("output", "diverted")
+_LISTING = "listing"
+
+
+class Entry(NamedTuple):
+    kind: Literal["folder", "file", "link"]
+    content: int | str | None  # a file's digest, or a link's target
+    size: int
+    modified: int
+    changed: int
+
+
+Listing = dict[str, Entry]  # by path within the home; a folder comes before what it holds
+
+
+def walk(home: Path) -> dict[str, os.stat_result]:
+    """Without what vanishes meanwhile."""
+    return {path: found for name in WATCHED for path, found in _walk(str(home), name)}
+
+
+def _walk(home: str, path: str) -> Iterator[tuple[str, os.stat_result]]:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        found = os.lstat(f"{home}/{path}")
+        yield path, found
+        if stat.S_ISDIR(found.st_mode):
+            for name in sorted(os.listdir(f"{home}/{path}")):
+                yield from _walk(home, f"{path}/{name}")
+
+
+def take(home: Path, listing: Listing, snapshot: Path, earlier: Path | None) -> None:
+    """Files that an earlier snapshot has are linked to it."""
+    before = listing_of(earlier) if earlier else {}
+    snapshot.mkdir()
+    for path, entry in listing.items():
+        if earlier and entry.kind == "file" and path in before and before[path].content == entry.content:
+            os.link(earlier / path, snapshot / path)
+        else:
+            _make(entry, home / path, snapshot / path)
+    (snapshot / _LISTING).write_bytes(pickle.dumps(listing))
+
+
+def listing_of(snapshot: Path) -> Listing:
+    return pickle.loads((snapshot / _LISTING).read_bytes())  # type: ignore[no-any-return]
+
+
+def restore(snapshot: Path, home: Path, placed: Listing) -> Listing:
+    """Puts the home back as it stood. `placed` is what the last call returned; what is left of that stays."""
+    listing, kept = listing_of(snapshot), set()
+    for path, found in reversed(walk(home).items()):
+        wanted, old = listing.get(path), placed.get(path)
+        if stat.S_ISDIR(found.st_mode):
+            is_right = wanted is not None and wanted.kind == "folder"
+        else:
+            is_right = old is not None and old == wanted and (found.st_size, found.st_mtime_ns) == old[2:4]
+        if is_right:
+            kept.add(path)
+        else:
+            (os.rmdir if stat.S_ISDIR(found.st_mode) else os.unlink)(home / path)
+    for path, entry in listing.items():
+        if path not in kept:
+            _make(entry, snapshot / path, home / path)
+    _restore_times(home, listing)
+    return listing
+
+
+def clear(home: Path) -> None:
+    for name in WATCHED:
+        shutil.rmtree(home / name, ignore_errors=True)
+
+
+def _make(entry: Entry, source: Path, target: Path) -> None:
+    if entry.kind == "folder":
+        target.mkdir()
+    elif entry.kind == "link":
+        target.symlink_to(str(entry.content))
+    else:
+        shutil.copy(source, target)
+
+
+def _restore_times(home: Path, listing: Listing) -> None:
+    """Scripts pick their newest checkpoint by mtime or ctime. A ctime cannot be set, but its order can."""
+    newest: dict[tuple[str, str], tuple[int, int]] = {}  # among siblings of a kind: the ctime then, and now
+    for path, entry in sorted(listing.items(), key=lambda item: item[1].changed):
+        kind = os.path.dirname(path), "" if entry.kind == "folder" else os.path.splitext(path)[1]
+        then, now = newest.get(kind, (0, 0))
+        least = now + (entry.changed > then)
+        while (found := os.lstat(home / path)).st_mtime_ns != entry.modified or found.st_ctime_ns < least:
+            os.utime(home / path, ns=(entry.modified, entry.modified), follow_symlinks=False)
+        newest[kind] = entry.changed, found.st_ctime_ns

@@ -1,0 +1,260 @@
+"""Restarting a script from a copy of its folder, and judging whether it goes on as the reference does."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ..compare import resume, sanity
+from ..compare.scripts import first_try, placing
+from ..compare.scripts.files import Files, kinds, likely_checkpoints
+from ..model.history import Cut, History, Stream
+from ..model.plan import Plan
+from ..model.results import Result, failed, inconclusive
+from ..model.training import Moment, Write
+from ..words import listed
+from .resuming import later_plan
+from .runs import Blocked
+from .trial import Trial
+
+_BY_TIME = (
+    "a restart had weights that the reference never had, so it was placed by when its checkpoint was written; "
+    "is the whole model restored?"
+)
+_ALLOW_VALUES = (
+    "a step may mix in draws, such as noise or mixup, from generators that the script does not restore; "
+    'if that is meant, say so with allow={"values": True}'
+)
+
+
+@dataclass(frozen=True)
+class Life:
+    """A job up to now, over all its runs: what a further restart has to continue."""
+
+    plan: Plan  # of its last run
+    start: int  # the batches before that run
+    expected: History
+    moments: Sequence[Moment]
+    files: Files
+    saves_in_step: bool
+
+    @classmethod
+    def uninterrupted(cls, plan: Plan, history: History) -> Life:
+        facts = history.streams[0].facts.script
+        return cls(plan, 0, history, facts.moments, Files(facts.writes), facts.saves_in_step)
+
+
+@dataclass(frozen=True)
+class Restart:
+    trial: Trial
+    life: Life
+    offer: int  # batches of the last run before the copy was made
+    saves: frozenset[int] = frozenset()
+
+    @cached_property
+    def plan(self) -> Plan:
+        return later_plan(self.trial, self.life.plan, self.offer, (self.stopped_at,) * self.life.plan.ranks, self.saves)
+
+    @cached_property
+    def history(self) -> History:
+        return self.trial.runs.run(self.plan)
+
+    @property
+    def stopped_at(self) -> int:
+        return self.life.start + self.offer
+
+    @cached_property
+    def files(self) -> dict[str, Write]:
+        return self.life.files.at(self.stopped_at)
+
+    @cached_property
+    def loaded(self) -> list[Write]:
+        """The files that it read. If some are binary, text such as a record of metrics says nothing more."""
+        read = [write for path, write in self.files.items() if path in self._stream.facts.script.read]
+        return [write for write in read if write.binary] or read
+
+    @cached_property
+    def places(self) -> list[list[int]]:
+        """As `placing.candidates`; none if it did not train, or not from a checkpoint."""
+        life, moments = self.life, self.life.moments[: self.stopped_at + 1]
+        if not self._stream.facts.script.moments:
+            return []
+        weights, timely = self._stream.facts.script.moments[0].weights, self._written if life.saves_in_step else ()
+        if not self._ties:
+            is_fresh = len(self._stream) == len(life.expected.streams[0]) and not self.loaded
+            return [] if is_fresh else [[at] for at in self._written if placing.is_near(moments, at, weights)]
+        found = placing.candidates(moments, [at for at in self._ties if at <= max(self._written, default=0)], timely)
+        if 0 in self._ties and not self.loaded and self._continues(0).ok:
+            return []
+        # In the background, a save from before the first batch can show late.
+        return [same for same in found if any(same) or (self.loaded and not life.saves_in_step and len(found) > 1)]
+
+    @cached_property
+    def position(self) -> int:
+        """Where it stands, or if it has no place, where its checkpoint was written."""
+        tried = [at for same in reversed(self.places) for at in same] or [max(self._written, default=self.stopped_at)]
+        return next((at for at in tried if len(tried) > 1 and self._continues(at).ok), tried[0])
+
+    @property
+    def cut(self) -> Cut:
+        epoch, step = self.life.expected.streams[0].locate(max(0, self.position - 1))
+        return Cut(epoch, step + bool(self.position))
+
+    @cached_property
+    def result(self) -> Result:
+        """On the premise that the copy holds a checkpoint."""
+        return replace(self._judge(), cut=self.cut, plan=self.plan)
+
+    def continued(self) -> Life:
+        """The job with this run as its last."""
+        life, start, facts = self.life, self.position, self._stream.facts.script
+        offset = life.moments[start].optimizer_steps
+        moments = [moment._replace(optimizer_steps=moment.optimizer_steps + offset) for moment in facts.moments]
+        writes = [
+            write._replace(position=min(write.position, start))
+            for write in life.files.writes
+            if write.position <= self.stopped_at
+        ]
+        writes += [write._replace(position=write.position + start) for write in facts.writes if write.position]
+        expected = resume.spliced(life.expected, [start] * self.plan.ranks, self.history)
+        return Life(self.plan, start, expected, [*life.moments[:start], *moments], Files(writes), facts.saves_in_step)
+
+    def when(self, position: int) -> str:
+        epoch, step = self.life.expected.streams[0].locate(max(0, position - 1))
+        return f"after restarting {'again ' * (self.plan.resumes > 1)}{Cut(epoch, step + bool(position))}"
+
+    @property
+    def _stream(self) -> Stream:
+        return self.history.streams[0]
+
+    @cached_property
+    def _ties(self) -> list[int]:
+        return placing.matches(self.life.moments[: self.stopped_at + 1], self._stream.facts.script.moments[0].weights)
+
+    @cached_property
+    def _written(self) -> list[int]:
+        """When its checkpoint may have been written. Native code reads unheard, so that may be the newest."""
+        newest = max((write.position for write in self.files.values()), default=0)
+        return sorted({write.position for write in self.loaded} or {newest} - {0})
+
+    def _continues(self, position: int) -> Result:
+        starts, allow = [position] * self.plan.ranks, self.trial.options.allow
+        return resume.continues(self.life.expected, starts, self.history, allow, self.when(position))
+
+    def _judge(self) -> Result:
+        result, fault = self._continues(self.position), self.history.fault
+        if fault and not self.places:
+            return first_try.advised(result, fault)
+        if not self.places and len(self._stream):
+            return self._not_resumed()
+        if result.symptom == "values":
+            return result.with_details(_ALLOW_VALUES)
+        is_unsure = len(self.places) > 1 or not (self.life.saves_in_step or not self.places or self._ties)
+        if is_unsure and (result.ok or not self._ties):
+            why = "stand still" if self._ties else "are none that the reference had"
+            return inconclusive(
+                f"{self.when(self.position)}, there is no telling where the job stands: its weights {why}, "
+                "and its files do not show when it saved",
+                "let every step change the weights, restore all of them, and save without a background thread",
+            )
+        return result.with_notes(_BY_TIME) if result.ok and not self._ties else result
+
+    def _not_resumed(self) -> Result:
+        newest = max((write.position for write in self.files.values()), default=0)
+        there = [path.partition("/")[2] for path, write in self.files.items() if write.position == newest]
+        if self.loaded:
+            advice = (
+                f"it read {listed((write.path.partition('/')[2] for write in self.loaded), 3)}, but not into the model"
+            )
+        else:
+            advice = "pass what makes the script resume in resume=, such as '--resume {latest:checkpoint-*}'"
+        expected = self.life.expected
+        return failed(
+            "not-resumed",
+            f"{self.when(self.position)}, the script did not load its checkpoint: it has the weights of a fresh start",
+            f"the newest files that it had saved: {listed(there, 3)}",
+            advice,
+            rank=0,
+            epoch=self.cut.epoch,
+            step=self.cut.step,
+            traces=resume.traces(expected, [self.position] * self.plan.ranks, self.history, [0]),
+        )
+
+
+def life_of(trial: Trial) -> Life:
+    return Life.uninterrupted(trial.reference.plan, trial.reference.history)
+
+
+def offers_of(trial: Trial, life: Life) -> list[int]:
+    """The copies of the last run's folder, one for each distinct state."""
+    distinct: dict[frozenset[Write], int] = {}
+    for offer in sorted(trial.runs.run(life.plan).streams[0].facts.saved):
+        distinct.setdefault(frozenset(life.files.at(life.start + offer).values()), offer)
+    return [offer for files, offer in distinct.items() if files]
+
+
+def from_checkpoints(trial: Trial, restarts: Iterable[Restart]) -> list[Restart]:
+    """Runs them, and leaves out those whose copy held no checkpoint yet. Stops at the first hang."""
+    tried: list[Restart] = []
+    for restart in restarts:
+        tried.append(restart)
+        if (fault := restart.history.fault) and fault.kind in ("hang", "misuse", "disk-full"):
+            if not any(each.places for each in tried):
+                raise Blocked(
+                    replace(
+                        sanity.of_fault(fault, restart.history, restart.when(restart.stopped_at)), plan=restart.plan
+                    )
+                )
+            break
+    first = next((restart for restart in tried if restart.places), None)
+    if first is None:
+        return _none_resumed(trial, tried)
+    # Before the first that resumed, a copy holds a checkpoint if it has the kinds of file which that one needed.
+    needed = kinds(write.path for write in first.loaded) or kinds(first.files)
+    found = [
+        each for each in tried if each.offer >= first.offer or (needed <= kinds(each.files) and not _is_early(each))
+    ]
+    if not any(likely_checkpoints(each.files.values(), "output") for each in found) and all(
+        write.path.startswith("diverted/") for write in first.loaded or first.files.values()
+    ):
+        raise Blocked(first_try.no_checkpoint(trial.reference.history.streams[0]))
+    return [each for each in found if not each.history.streams[0].facts.script.unmatched]
+
+
+def early_restarts(trial: Trial, life: Life) -> list[Restart]:
+    """From the middle of epoch 0 and of epoch 1, as far as the script saves there."""
+    stream, offers = life.expected.streams[0], offers_of(trial, life)
+    middles = [span.start + len(span) // 2 for span in stream.epochs[:-1][:2]] or [len(stream) // 4]
+    found = []
+    for middle in middles:
+        # The nearest may be ambiguous, or hold no checkpoint yet.
+        nearest = sorted(offers[:-1] or offers, key=lambda offer: abs(offer - middle))
+        restarts = (Restart(trial, life, offer) for offer in nearest)
+        found.append(next((each for each in restarts if each.places and each.result.status != "inconclusive"), None))
+    if not any(found):
+        return from_checkpoints(trial, (Restart(trial, life, offer) for offer in offers))[-1:]
+    return list({each.offer: each for each in found if each}.values())
+
+
+def first_offer(failure: Result) -> frozenset[int]:
+    """The reference's copy that a failure goes back to, if any."""
+    origin = failure.plan and failure.plan.origin
+    while origin and origin.run.origin:
+        origin = origin.run.origin
+    return frozenset([origin.offer] if origin else ())
+
+
+def _is_early(restart: Restart) -> bool:
+    """It may have loaded a save from before the first batch, which a background thread finished late."""
+    return bool(restart.loaded) and not restart.life.saves_in_step and not restart.history.fault
+
+
+def _none_resumed(trial: Trial, tried: list[Restart]) -> list[Restart]:
+    stream = trial.reference.history.streams[0]
+    saved = [each for each in tried if likely_checkpoints(each.files.values(), "output") or each.loaded]
+    if not saved:
+        raise Blocked(first_try.no_checkpoint(stream))
+    if pattern := saved[-1].history.streams[0].facts.script.unmatched:
+        raise Blocked(first_try.no_match(stream, pattern))
+    return [each for each in saved if not each.history.streams[0].facts.script.unmatched]

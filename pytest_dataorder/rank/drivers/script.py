@@ -1,0 +1,127 @@
+"""A training script, run as `python` or torchrun would run it."""
+
+from __future__ import annotations
+
+import os
+import runpy
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from ...errors import UsageError
+from ...model.history import SCRIPT
+from ...model.subject import SourceFinder
+from ..containment.files import Diversion
+from ..containment.services import no_uploads
+from ..containment.trackers import turn_trackers_off
+from ..on_cpu.devices import OnCpu
+from ..scripts.script import NoMatch, Script
+from ..scripts.watch import ScriptWatch
+from .base import Driver, Rank
+
+_OF_ONE_RANK = {
+    **dict.fromkeys(("RANK", "LOCAL_RANK", "GROUP_RANK"), "0"),
+    **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), "1"),
+    "MASTER_ADDR": "127.0.0.1",
+    "MASTER_PORT": "29500",
+    "TORCHELASTIC_RUN_ID": "none",
+    "TORCHELASTIC_RESTART_COUNT": "0",
+    "TORCHELASTIC_MAX_RESTARTS": "0",
+}
+
+
+def driver_for(made: Any) -> Driver | None:
+    return ScriptDriver(made) if isinstance(made, Script) else None
+
+
+class ScriptDriver(Driver):
+    name = SCRIPT
+
+    def __init__(self, script: Script) -> None:
+        self._script = script
+
+    def run(self, rank: Rank) -> None:
+        job, recorder, plan = rank.job, rank.recorder, rank.recorder.plan
+        recorder.folder.script_flag.touch()
+        if plan.ranks > 1 and not plan.collectives:
+            raise UsageError("collectives=False does not apply to a script, whose ranks save into one folder together")
+        try:
+            arguments = self._script.arguments(job)
+        except NoMatch as missing:
+            recorder.facts.script.unmatched = str(missing)
+            return
+        start, working_folder = self._find(rank.test_folder), self._script.working_folder(job)
+        _leave_the_group(with_variables=plan.ranks > 1 or plan.under_torchrun)
+        os.chdir(working_folder)
+        sys.argv[1:] = arguments
+        turn_trackers_off(recorder.folder)
+        _turn_compiling_off()
+        mode = rank.on_cpu or OnCpu(recorder)
+        watch = ScriptWatch(recorder, mode)
+        _sign_off_before_teardown(watch.finish, rank.sign_off)
+        recorder.noise.start_up()
+        try:
+            with Diversion(recorder.folder).in_force(), no_uploads(), nullcontext() if rank.on_cpu else mode:
+                start()
+        except SystemExit as ending:
+            if ending.code:
+                raise
+        finally:
+            watch.finish()
+
+    def _find(self, test_folder: Path | None) -> Callable[[], object]:
+        # The script's own modules come before those of the tests, which may have the same names.
+        sys.meta_path.sort(key=lambda finder: isinstance(finder, SourceFinder))
+        if not (module := self._script.module):
+            file = self._script.file(filter(None, [Path.cwd(), test_folder]))
+            sys.path.insert(0, str(file.resolve().parent))
+            return partial(runpy.run_path, str(file), run_name="__main__")
+        sys.path[:0] = [os.path.abspath(folder) for folder in (self._script.cwd, ".") if folder]
+        if find_spec(module.partition(".")[0]) is None:
+            raise UsageError(f"there is no module {module}")
+        return partial(runpy.run_module, module, run_name="__main__", alter_sys=True)
+
+
+def _leave_the_group(*, with_variables: bool) -> None:
+    """The script makes its own."""
+    dist.barrier()  # by now every rank has found the latest checkpoint
+    dist.destroy_process_group()
+    for name in [name for name in os.environ if name.startswith("SLURM_")]:  # Lightning would take its rank from them
+        del os.environ[name]
+    for name, value in _OF_ONE_RANK.items():
+        if with_variables:
+            os.environ.setdefault(name, value)
+        else:
+            os.environ.pop(name, None)
+
+
+def _turn_compiling_off() -> None:
+    """Compiled code hides its module calls. A model is still wrapped, so its state has the same keys."""
+
+    def leave_as_it_is(model: Any = None, **options: Any) -> Any:
+        return leave_as_it_is if model is None else torch.compiler.disable(model)  # type: ignore[no-untyped-call]
+
+    torch.compile = leave_as_it_is
+
+
+def _sign_off_before_teardown(*last_words: Callable[[], None]) -> None:
+    """A teardown can hang, and scripts call os._exit to get past that. Another batch takes the last words back."""
+    pid = os.getpid()
+
+    def after_last_words(end: Callable[..., Any], is_final: Callable[..., bool]) -> Any:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            for say in last_words if os.getpid() == pid and is_final(*args, **kwargs) else ():
+                say()
+            return end(*args, **kwargs)
+
+        return call
+
+    os._exit = after_last_words(os._exit, lambda status: not status)
+    dist.destroy_process_group = after_last_words(dist.destroy_process_group, lambda group=None: group is None)

@@ -1,0 +1,28 @@
+from pathlib import Path
+
+import pytest
+
+import pytest_dataorder as dataorder
+
+PROGRAMS = Path(__file__).parent / "programs"
+
+
+@pytest.fixture
+def script(results):
+    """Checks one of the programs, and returns its results by check."""
+
+    def check(command, resume="", cwd=None, **options):
+        name, _, arguments = command.partition(" ")
+        return results(dataorder.Script(f"'{PROGRAMS / name}' {arguments}", resume=resume, cwd=cwd), **options)
+
+    return check
+
+
+@pytest.fixture
+def loop(script):
+    """The same for loops.py, given its switches."""
+
+    def check(switches="", resume="--load {latest:step-*}", **options):
+        return script(f"loops.py --out {{dir}} --seed {{seed}} {switches}", resume, **options)
+
+    return check

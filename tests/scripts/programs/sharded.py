@@ -1,0 +1,55 @@
+"""FSDP2, saved with torch.distributed.checkpoint."""
+
+import sys
+from itertools import islice
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from torch import nn
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.utils.data import DataLoader, DistributedSampler
+
+out, on = Path(sys.argv[1]), sys.argv[2:].__contains__
+dist.init_process_group("gloo")
+mesh = init_device_mesh("cuda" if on("cuda") else "cpu", (dist.get_world_size(),))
+torch.manual_seed(0)
+model = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 4))
+for module in (model[0], model[2], model):
+    fully_shard(module, mesh=mesh)
+optimizer = torch.optim.AdamW(model.parameters(), 0.01)
+rows = torch.randn(32, 4)
+loader = DataLoader(rows, 4, sampler=DistributedSampler(rows))
+saving, step, side_group = None, 0, dist.new_group(backend="gloo")
+
+
+def state():
+    weights, buffers = get_state_dict(model, optimizer)
+    return {"model": weights, "optimizer": buffers, "step": torch.tensor(step)}
+
+
+saved = sorted(out.glob("step-*") if on("takes-any-folder") else (file.parent for file in out.glob("*/.metadata")))
+if saved:
+    dcp.load(loaded := state(), checkpoint_id=saved[-1])
+    set_state_dict(model, optimizer, model_state_dict=loaded["model"], optim_state_dict=loaded["optimizer"])
+    step = int(loaded["step"]) - on("one-behind")
+
+for epoch in range(step // len(loader), 3):
+    loader.sampler.set_epoch(epoch)
+    for x in islice(loader, step % len(loader), None):
+        model(x).pow(2).mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        step += 1
+        if step % 3 == 0 and on("background"):
+            if saving:
+                saving.result()
+            saving = dcp.async_save(state(), checkpoint_id=out / f"step-{step:03}", process_group=side_group)
+        elif step % 3 == 0:
+            dcp.save(state(), checkpoint_id=out / f"step-{step:03}")
+if saving:
+    saving.result()
+dist.destroy_process_group()

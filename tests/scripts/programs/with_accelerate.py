@@ -1,0 +1,35 @@
+"""accelerate's own way to save and resume."""
+
+import sys
+from pathlib import Path
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import DataLoaderConfiguration, set_seed
+from torch import nn
+from torch.utils.data import DataLoader
+
+out, on = Path(sys.argv[1]), sys.argv[2:].__contains__
+set_seed(0)
+configuration = DataLoaderConfiguration(use_seedable_sampler=True)
+accelerator = Accelerator(dataloader_config=configuration, gradient_accumulation_steps=2)
+model = nn.Linear(4, 1)
+model, optimizer, loader = accelerator.prepare(
+    model, torch.optim.AdamW(model.parameters(), 0.01), DataLoader(torch.randn(48, 4), 4, shuffle=True)
+)
+step = 0
+if saved := sorted(out.glob("step-*")):
+    accelerator.load_state(saved[-1])
+    step = int(saved[-1].name.removeprefix("step-"))
+
+for epoch in range(step // len(loader), 3):
+    loader.set_epoch(epoch)
+    for x in accelerator.skip_first_batches(loader, 0 if on("no-skip") else step % len(loader)):
+        with accelerator.accumulate(model):
+            accelerator.backward(model(x).pow(2).mean())
+            optimizer.step()
+            optimizer.zero_grad()
+        step += 1
+        if step % 4 == 0:
+            accelerator.save_state(out / f"step-{step:03}")
+accelerator.end_training()

@@ -1,0 +1,65 @@
+"""The `dataorder` command, in a process of its own."""
+
+import shlex
+import shutil
+
+import pytest
+from sessions import TESTS, Project
+
+LOOP = ["--resume", "--load {latest:step-*}", "loops.py", "--out", "{dir}", "--seed", "{seed}"]
+
+
+@pytest.fixture
+def project(tmp_path):
+    shutil.copy(TESTS / "scripts/programs/loops.py", tmp_path)
+    return Project(tmp_path)
+
+
+def test_a_pass_with_reports_and_a_lock(project):
+    lock = project.folder / "loops.dataorder.lock"
+    outcome = project.command("--ranks=1,2", "--checks=default,lock", "--update-lock", "--report=r.html", *LOOP)
+    assert outcome.code == 0
+    assert list(outcome.cells) == ["loops.py[ranks1-workers0]", "loops.py[ranks2-workers0]"]
+    assert "sweep: 7 checkpoints" in outcome.output
+    assert "loops.py[ranks2-workers0]" in (project.folder / "r.html").read_text()
+    written = lock.read_text()
+
+    assert project.command("--checks=lock", *LOOP).code == 0
+    changed = project.command("--checks=lock", "--seed=1", *LOOP)
+    assert (changed.code, "[changed]" in changed.output, lock.read_text()) == (1, True, written)
+
+
+def test_a_failure_prints_a_command_that_repeats_it(project):
+    outcome = project.command("--diagnose=0", *LOOP[:2], "-m", "loops", *LOOP[3:], "one-ahead")
+    assert outcome.code == 1
+    assert "jumps ahead: 1 batch never came" in outcome.output
+    name, *words = shlex.split(outcome.output.partition("rerun")[2].splitlines()[0])
+    again = project.command("--known", "sweep:skipped=as planted", *words)
+    assert (name, again.code) == ("dataorder", 0)
+    assert [result["status"] for results in again.cells.values() for result in results.values()] == ["known"]
+
+
+def test_a_script_that_is_far_too_long_is_refused(project):
+    outcome = project.command("--epoch-timeout=2", *LOOP, "--epochs=1000000", "--save-every=1000")
+    assert outcome.code == 2
+    assert "shrink it" in outcome.output
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ([], "name a script"),
+        (["loops.py", "--out", "real"], "has no {dir}"),
+        (["absent.py", "{dir}"], "there is no script"),
+        (["--ranks=two", *LOOP], "takes N,..., not 'two'"),
+        (["--ranks=0", *LOOP], "from 1 up"),
+        (["--checks=swep", *LOOP], "did you mean 'sweep'"),
+        (["--allow=value", *LOOP], "did you mean 'values'"),
+        (["--report=out.txt", *LOOP], "has to end in .json or .html"),
+        (["--update-lock", *LOOP], "needs the lock check"),
+        (["--rank=2", *LOOP], "unrecognized arguments"),
+    ],
+)
+def test_misuse(project, words, said):
+    outcome = project.command(*words)
+    assert (outcome.code, said in outcome.output, "Traceback" in outcome.output) == (2, True, False)

@@ -1,0 +1,77 @@
+"""A first try is wrong in some way. None of these is green, and each says what to change."""
+
+import pytest
+
+import pytest_dataorder as dataorder
+
+
+@pytest.mark.parametrize(
+    ("switches", "resume", "said"),
+    [
+        ("--save-every 100", "--load {latest:step-*}", ["no checkpoint was written", "shorten"]),
+        ("--save-every 24", "--load {latest:step-*}", ["before the last of the script's 24 batches", "shorten"]),
+        ("in-place", "--load {latest:step-*}", ["{latest:step-*} never matches: {dir} holds last"]),
+        ("", "", ["did not load its checkpoint", "step-3/weights0.pt", "resume="]),
+        ("", "--lod {dir}", ["after restarting", "unrecognized arguments: --lod", "rejected its arguments"]),
+        ("--bogus", "", ["exited with code 2", "unrecognized arguments: --bogus"]),
+        ("--size -1", "", ["RuntimeError", "loops.py"]),
+        ("--epochs 0", "", ["nothing trained"]),
+        ("--epochs {steps}", "", ["set steps="]),
+    ],
+)
+def test_what_to_change(loop, switches, resume, said):
+    result = loop(switches, resume, checks="sweep")["sweep"]
+    assert not result.ok
+    assert [part for part in said if part not in result.message] == []
+
+
+@pytest.mark.parametrize("resume", ["", "--load {real}/step-3"])
+def test_saving_outside_leaves_the_users_files_alone(script, tmp_path, resume):
+    (tmp_path / "step-3").mkdir()
+    (tmp_path / "step-3/weights0.pt").write_text("precious")
+    result = script(f"loops.py --out {tmp_path}", resume.format(real=tmp_path), cwd="{dir}", checks="sweep")["sweep"]
+    assert result.status == "inconclusive"
+    assert f"saved outside {{dir}}, to {tmp_path}/step-" in result.headline
+    assert [path.read_text() for path in tmp_path.rglob("*.*")] == ["precious"]
+
+
+def test_a_script_that_needs_torchrun(script):
+    assert "needs ranks=2" in script("for_gpus.py {dir} 0")["sweep"].message
+
+
+@pytest.mark.parametrize(
+    ("command", "keywords", "said"),
+    [
+        ("train.py --out runs", {}, "has no {dir}"),
+        ("train.py", {"resume": "--from {dir}"}, "has no {dir}"),
+        ("train.py out=${dir}", {}, "has no {dir}"),
+        ("", {}, "names no script"),
+        ("python3 train.py {dir}", {}, "begin with the script's file"),
+        ("torchrun train.py {dir}", {}, "begin with the script's file"),
+        ("train.sh {dir}", {}, "is a shell script"),
+        ("train.py '{dir}", {}, "cannot be split into words"),
+        ("train.py {dir} {latest:*}", {}, "belongs in resume"),
+        ("train.py {dir}", {"resume": "{latest:}"}, "needs a pattern"),
+        (["train.py", None], {}, "a string or a list of words"),
+    ],
+)
+def test_a_command_that_cannot_work_is_refused(command, keywords, said):
+    with pytest.raises(dataorder.UsageError) as refusal:
+        dataorder.Script(command, **keywords)
+    assert said in str(refusal.value)
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_what_a_script_finds(results, tmp_path, ranks):
+    (tmp_path / "verdicts.py").write_text("is_its_own = True")  # the tests have a module of that name
+    (tmp_path / "looks.py").write_text(
+        "import os, sys, torch.distributed as dist\n"
+        "names = 'RANK', 'WORLD_SIZE', 'TORCHELASTIC_RUN_ID', 'WANDB_MODE'\n"
+        "import verdicts\n"
+        "found = verdicts.is_its_own, __name__, dist.is_initialized(), *map(os.environ.get, names)\n"
+        "print(*found, *sys.argv[2:], sep='|')\n"
+    )
+    words = [tmp_path / "looks.py", "{dir}", "{ranks}", "{other}", "${seed}", "two words;"]
+    said = results(lambda job: dataorder.Script(words), ranks=ranks)["sweep"].message
+    variables = "None|None|None" if ranks == 1 else "0|2|none"
+    assert f"True|__main__|False|{variables}|disabled|{ranks}|{{other}}|${{seed}}|two words;" in said

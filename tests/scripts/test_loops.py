@@ -1,0 +1,125 @@
+"""Each way of writing a loop, sound and with a fault."""
+
+import pytest
+from verdicts import not_passed, notes
+
+ONE_AHEAD = {"sweep": "skipped"}  # the symptom, not the status
+
+
+@pytest.mark.parametrize(
+    ("switches", "ranks", "fault", "verdict"),
+    [
+        ("--order by-hand", 2, "seed-per-rank", {"partition": "overlap"}),
+        ("--order by-hand no-ddp", 2, "rank-1-ahead", ONE_AHEAD),
+        ("gan", 2, "seed-per-rank", {"partition": "overlap"}),
+        ("gan --order by-hand", 2, "one-ahead", {"sweep": "reshuffled"}),
+        ("frozen", 1, "one-ahead", ONE_AHEAD),
+        ("frozen pictures --save-every 5", 1, "one-ahead", ONE_AHEAD),
+        ("bfloat16", 1, "one-ahead", ONE_AHEAD),
+        ("background", 2, "one-ahead", ONE_AHEAD),
+        ("unseeded-model", 1, "forgets-weights", {"sweep": "not-resumed"}),
+        ("compiled", 1, "forgets-weights", {"sweep": "not-resumed"}),
+        ("exits-hard", 1, "counts-from-restart", {"twice": "repeated"}),
+    ],
+)
+def test_a_sound_loop_and_its_broken_twin(loop, switches, ranks, fault, verdict):
+    sound = loop(switches, ranks=ranks)
+    assert (not_passed(sound), notes(sound)) == ({}, set())
+    broken = loop(f"{switches} {fault}", ranks=ranks, checks=list(verdict))
+    assert {name: (result.status, result.symptom) for name, result in broken.items()} == {
+        name: ("failed", symptom) for name, symptom in verdict.items()
+    }
+
+
+def test_logs_and_pictures_are_no_checkpoints(loop):
+    assert loop("pictures --save-every 5", checks="sweep")["sweep"].headline == "4 checkpoints"
+
+
+def test_checkpoints_are_spread_out_past_the_budget(loop):
+    result = loop("--save-every 1 --epochs 4", checks="sweep")["sweep"]
+    assert result.headline == "24 checkpoints, spread over the 31 times that the folder changed"
+
+
+def test_one_that_is_overwritten_in_place(loop):
+    assert loop("in-place --save-every 1", "--load {dir}/last", checks="sweep")["sweep"].headline == "23 checkpoints"
+
+
+def test_a_script_that_picks_its_checkpoint_by_ctime(loop):
+    assert loop("finds-its-own", "", checks="sweep")["sweep"].headline == "7 checkpoints"
+
+
+def test_a_script_that_saves_into_its_working_folder(script):
+    assert not_passed(script("loops.py finds-its-own", cwd="{dir}")) == {}
+
+
+def test_still_weights_and_a_late_save_cannot_be_placed(loop):
+    result = loop("frozen background", checks="sweep")["sweep"]
+    assert result.status == "inconclusive"
+    assert "its weights stand still" in result.headline
+
+
+def test_draws_that_a_step_mixes_in_are_other_values(loop):
+    result = loop("diffusion", checks="sweep")["sweep"]
+    assert result.symptom == "values"
+    assert 'allow={"values": True}' in result.message
+    assert "global generator of torch" in result.causes[0]
+    assert not_passed(loop("diffusion", allow={"values": True}, ranks=2)) == {}
+    assert loop("diffusion one-ahead", allow={"values": True}, checks="sweep")["sweep"].symptom == "skipped"
+
+
+def test_ignore_takes_the_name_of_an_argument(loop):
+    assert loop("gan one-ahead", ignore="input", checks="sweep")["sweep"].status == "failed"
+    assert "a batch has `input`" in "".join(notes(loop(ignore="x", checks="repeat")))
+
+
+@pytest.mark.parametrize(
+    ("order", "cause"),
+    [
+        ("global", "the RandomSampler always gives the same permutation"),
+        ("generator", "not the state that its generator had"),
+        ("numpy", "numpy.random.shuffle at loops.py:"),
+    ],
+)
+def test_a_permutation_that_is_not_saved_is_named(loop, order, cause):
+    causes = loop(f"--order {order}", checks="sweep")["sweep"].causes
+    assert cause in causes[0]
+    assert any("global generator of" in each for each in causes) == (order != "generator")
+
+
+def test_the_fix_that_this_cause_names_passes(loop):
+    assert not_passed(loop("--order generator reseeds")) == {}
+
+
+def test_a_missing_set_epoch_is_named(loop):
+    result = loop("no-set-epoch", checks="variety")["variety"]
+    assert result.symptom == "same-every-epoch"
+    assert "set_epoch reaches loader.sampler" in result.causes[0]
+
+
+def test_workers_that_draw_alike(loop):
+    assert not_passed(loop("--workers {workers}", workers=2, checks="variety")) == {}
+    assert not_passed(loop("--workers {workers} cloned-noise", workers=2, checks="variety")) == {
+        "variety": "cloned-rng"
+    }
+
+
+@pytest.mark.parametrize("order", ["sampler", "by-hand"])
+def test_a_restart_on_another_layout(loop, order):
+    options = {"ranks": 2, "resume_ranks": 1, "checks": "elastic"}
+    assert not_passed(loop(f"--order {order} --save-every 2 elastic rescales", **options)) == {}
+    assert loop(f"--order {order} --save-every 2 elastic", **options)["elastic"].status == "failed"
+
+
+def test_known_covers_a_script(loop):
+    assert loop("one-ahead", known={"sweep:skipped": "as planted"})["sweep"].status == "known"
+
+
+def test_checks_that_choose_their_own_cut_do_not_apply(loop):
+    found = loop(checks=["repeat", "last-batch"], epochs=5)
+    assert found["last-batch"].status == "skipped"
+    assert notes(found) == {"epochs= has no effect, since the command has no {epochs}"}
+
+
+@pytest.mark.parametrize("how", ["lingers", "hangs"])
+def test_a_script_that_is_stuck_after_its_end_gets_its_verdict(loop, how):
+    assert not_passed(loop(how, checks="repeat", ranks=2)) == {}
