@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pkgutil import resolve_name
 
-from ..model.options import DEFAULT, Options
+from ..model.options import GROUPS, Options
 from ..model.parsers import parsers_of
 from .base import Check
 
@@ -21,6 +21,10 @@ _LISTED = (
     "sweep:Sweep",
     "elastic:Elastic",
     "lock:Lock",
+    "state:State",
+    "torn:Torn",
+    "preempt:Preempt",
+    "at_once:AtOnce",
 )
 CHECKS: dict[str, type[Check]] = {kind.name: kind for kind in (resolve_name(f"{__name__}.{at}") for at in _LISTED)}
 
@@ -39,7 +43,10 @@ def selected(options: Options) -> list[Check]:
 
 def for_a_script(options: Options) -> Options:
     """Only a run shows that a factory returns a script, which has other default checks."""
-    if DEFAULT not in options.checks:
+    if not (groups := [name for name in options.checks if name in GROUPS]):
         return options
-    others = [name for name in options.checks if name in CHECKS and not CHECKS[name].default]
+    implicit = {
+        check.name for check in configured(options) if any(map(check.is_in, groups)) and not check.for_scripts()
+    }
+    others = [name for name in options.checks if name not in implicit]
     return replace(options, checks=(*others, *(name for name, kind in CHECKS.items() if kind.default_for_scripts)))

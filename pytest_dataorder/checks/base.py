@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ..model.history import Cut, Stream
-from ..model.options import Options
+from ..model.options import ALL, DEFAULT, Options
 from ..model.plan import Plan
 from ..model.results import Result
 from ..planning.resuming import look_one_epoch_further
@@ -22,9 +22,14 @@ class Check(ABC):
     name: ClassVar[str]
     default: ClassVar[bool] = False
     default_for_scripts: ClassVar[bool] = False
+    in_all: ClassVar[bool] = True  # it needs no further option or file
     in_search: ClassVar[bool] = False  # each scenario of a search runs it, if it is selected
     announces_pass: ClassVar[bool] = False  # the headline of a pass is printed below the grid
     needs: ClassVar[Needs] = Needs()
+
+    @classmethod
+    def is_in(cls, group: str) -> bool:
+        return (group == DEFAULT and cls.default) or (group == ALL and cls.in_all)
 
     @abstractmethod
     def judge(self, trial: Trial) -> Result:
@@ -45,6 +50,10 @@ class Check(ABC):
     def for_experiments(self, failure: Result) -> Check | None:
         """The check that the search for causes reruns."""
         return self
+
+    def remark(self, trial: Trial, result: Result) -> str | None:
+        """If this check was not asked for: a note on another's pass, from the runs that there are."""
+        return None
 
     def avoid(self, stream: Stream, chain: list[Cut]) -> list[Cut]:
         """If the user has excused this check: the cuts of a drawn chain that would not find its failure again."""

@@ -9,6 +9,7 @@ from .base import ResumeCheck
 
 class Chain(ResumeCheck):
     name = "chain"
+    in_all = False
     in_search = True
 
     def is_implied(self, options: Options) -> bool:

@@ -29,6 +29,7 @@ _POINTS = (Point.MID_EPOCH_0, Point.MID_EPOCH_N)
 @dataclass(frozen=True)
 class Elastic(Check):
     name = "elastic"
+    in_all = False
     needs = Needs(offers=True, points=frozenset(_POINTS))
 
     resume_ranks: tuple[int, ...] = option((), numbers(1, MOST_LONE_RANKS))
@@ -101,7 +102,7 @@ class Elastic(Check):
             groups = trial.cell.groups
             starts = [plan.start[group[0]] for group in groups]
             if history.is_script:
-                starts = [reference.history.streams[0].epochs[cut.epoch].start + cut.step] * len(groups)
+                starts = [cuts.position_of(reference.history.streams[0], cut)] * len(groups)
                 history = epochs.ending_like(history, reference.history)
             if not (identified := samples.identified(reference.history, history)):
                 return inconclusive(samples.NOT_TOLD_APART, cut=cut, plan=changed)

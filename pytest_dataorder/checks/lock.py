@@ -16,6 +16,7 @@ _UPDATE = "run again with --dataorder-update-lock, and commit the file"
 
 class Lock(Check):
     name = "lock"
+    in_all = False
     announces_pass = True
 
     def judge(self, trial: Trial) -> Result:

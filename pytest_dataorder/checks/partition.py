@@ -115,4 +115,4 @@ def _on_one_rank(trial: Trial, plan: Plan) -> Plan:
     # One rank has to get further in a stream than all ranks together.
     steps = plan.steps and 2 * len(groups) * min(plan.steps, _MOST_STEPS)
     alone = replace(plan, name="one rank", ranks=ranks, workers=0, steps=steps, saves=frozenset())
-    return replace(alone, under_torchrun=trial.scout.is_script and plan.ranks > 1)
+    return replace(alone, watch_state=False, under_torchrun=trial.scout.is_script and plan.ranks > 1)

@@ -102,8 +102,9 @@ class _OfScript(Check):
             scope += f"; {len(restarts) - len(judged)} more could not be placed"
         failures = [each.result for each in judged if not each.result.ok]
         if not failures:
+            typical = judged[len(judged) // 2]
             notes = (note for each in judged for note in each.result.notes)
-            return passed(scope, plan=judged[0].plan).with_notes(*notes)
+            return passed(scope, plan=typical.plan, cut=typical.cut).with_notes(*notes)
         # Near the start of an epoch, going back a little looks like starting over.
         symptoms = Counter[str | None](result.symptom for result in failures if result.symptom)
         first = max(failures, key=lambda result: symptoms[result.symptom])

@@ -66,7 +66,11 @@ def _excuses(text: str) -> list[tuple[str, str]]:
 _OPTIONS: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "ranks": ("N,...", _numbers, "numbers of ranks; one is a plain process, more are as under torchrun (default: 1)"),
     "workers": ("N,...", _numbers, "values of {workers} (default: 0)"),
-    "checks": ("NAME,...", _names, "checks to run (default: sweep, twice, repeat, partition, variety)"),
+    "checks": (
+        "NAME,...",
+        _names,
+        "default (sweep, twice, repeat, partition, variety), state, torn, preempt, all, lock",
+    ),
     "skip": ("NAME,...", _names, "checks to leave out"),
     "known": ("CHECK[:SYMPTOM]=REASON", _excuses, "a failure that is expected"),
     "allow": ("values,order,lost=N,repeated=N", _allowances, "what may differ after a restart"),
@@ -80,6 +84,8 @@ _OPTIONS: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "samples": ("N", int, "the number of samples that an epoch has to cover"),
     "replicas": ("N", int, "this many consecutive ranks must see one stream"),
     "max_cuts": ("N", int, "the most checkpoints to restart from (default: 24)"),
+    "max_states": ("N", int, "the most half-written checkpoints that torn restarts from (default: 40)"),
+    "signal": ("NAME", str, "what preempt sends (default: SIGTERM)"),
     "resume_ranks": ("N,...", _numbers, "also restart on these numbers of ranks"),
     "resume_workers": ("N,...", _numbers, "also restart with these values of {workers}"),
     "resume_order": ("true|false", _truth, "whether such a restart has to keep the global order"),

@@ -15,6 +15,7 @@ from .recurrence import Repeats, Steps
 from .sharing import Gap, Groups, about_repeats, leaders, twins, whole_epochs
 from .tails import Epochs
 
+_NUMBERED = (Source.INDICES, Source.NUMBERS)
 _STANDARD = "a run with one rank and no workers"
 _STRICT = "samples= states what an epoch should cover"
 _UNKNOWN = f"samples were not compared, since {samples.NOT_TOLD_APART}"
@@ -190,6 +191,9 @@ def _view_of(streams: Sequence[Stream], single: Stream) -> View | None:
     best = max((each for each in rows if each.variety[0] >= finest), key=lambda each: each.recognised, default=None)
     if best:
         return samples.most_readable(best, found).view
+    # Rows that only some ranks share with the one-rank run have been augmented, which hides what indices show.
+    if any(each.view == INDICES for each in found):
+        found = [each for each in found if each.view.source in _NUMBERED or each.stable or each.recognised > 0.9]
     return best.view if (best := samples.best_of(found)) else None
 
 

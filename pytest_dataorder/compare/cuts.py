@@ -17,6 +17,10 @@ def cut_of(stream: Stream, offer: int) -> Cut:
     return Cut(epoch + 1, 0) if after_the_loop else Cut(epoch, step + 1)
 
 
+def position_of(stream: Stream, cut: Cut) -> int:
+    return stream.epochs[cut.epoch].start + cut.step
+
+
 def offer_at(stream: Stream, cut: Cut) -> int | None:
     """None if the loop makes no offer there, or no batch follows it."""
     if cut == (0, 0):
@@ -63,8 +67,7 @@ def boundaries_first(stream: Stream, offers: list[int], budget: int) -> list[int
 
     edges = sorted((offer for offer in offers if distance(offer) <= 1), key=distance)[:budget]
     inner = [offer for offer in offers if distance(offer) > 1]
-    room = min(budget - len(edges), len(inner))
-    return sorted(edges + [inner[(2 * index + 1) * len(inner) // (2 * room)] for index in range(room)])
+    return sorted(edges + evenly(inner, budget - len(edges)))
 
 
 def offers_at(stream: Stream, position: int) -> range:
@@ -74,3 +77,9 @@ def offers_at(stream: Stream, position: int) -> range:
 def renumbered(stream: Stream, offer: int, resumed_from: int) -> int:
     """An offer's number in a resumed run, which counts from its own first batch."""
     return max(0, offer - (offers_at(stream, stream.position_of(resumed_from)).stop - 1))
+
+
+def evenly(positions: list[int], number: int) -> list[int]:
+    """At most so many, spread out."""
+    number = min(number, len(positions))
+    return [positions[(2 * index + 1) * len(positions) // (2 * number)] for index in range(number)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from ..checks import CHECKS
+from ..checks import CHECKS, configured
 from ..checks.base import Check
 from ..compare.sanity import WORKERS_UNASKED
 from ..model.history import OWN_LOOP
@@ -25,11 +25,23 @@ def with_notes(checks: Sequence[Check], trial: Trial, results: Mapping[str, Resu
         return dict(results)
     general, resuming = [*_overruled(trial.options), *_idle_options(trial)], list(_unused_resume_code(trial))
     general += [_ON_CPU] * any(stream.facts.on_cpu for stream in trial.scout.streams)
+    results = _with_remarks(trial, results)
     resumes = {check.name for check in checks if check.needs.offers}
     return {
         name: result.with_notes(*resuming * (name in resumes), *general) if result.status == "passed" else result
         for name, result in results.items()
     }
+
+
+def _with_remarks(trial: Trial, results: Mapping[str, Result]) -> dict[str, Result]:
+    """One from each check that was neither asked for nor excused."""
+    results = dict(results)
+    for check in configured(trial.options):
+        if check.name not in trial.options.wanted | trial.options.excused:
+            remarks = ((name, check.remark(trial, each)) for name, each in results.items() if each.status == "passed")
+            if found := next(((name, remark) for name, remark in remarks if remark), None):
+                results[found[0]] = results[found[0]].with_notes(found[1])
+    return results
 
 
 def _unused_resume_code(trial: Trial) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..checks import CHECKS, configured, selected
 from ..errors import UsageError
-from ..model.options import DEFAULT, MOST_CELLS, Options, Scenario
+from ..model.options import GROUPS, MOST_CELLS, Options, Scenario
 from ..model.parsers import instance, parse_all, parsers_of
 from ..model.results import SYMPTOMS
 from ..words import unknown
@@ -35,9 +35,9 @@ def parse_options(given: Mapping[str, Any]) -> Options:
 def parse_checks(option: str, names: Iterable[str]) -> tuple[str, ...]:
     checks: list[str] = []
     for name in names:
-        if name not in (*CHECKS, DEFAULT):
-            raise UsageError(f"{option}: {unknown('check', name, (*CHECKS, DEFAULT))}")
-        checks += [name, *(kind.name for kind in CHECKS.values() if kind.default and name == DEFAULT)]
+        if name not in (*CHECKS, *GROUPS):
+            raise UsageError(f"{option}: {unknown('check', name, (*CHECKS, *GROUPS))}")
+        checks += [name, *(kind.name for kind in CHECKS.values() if kind.is_in(name))]
     return tuple(checks)
 
 
@@ -57,7 +57,7 @@ def narrowed(options: Options, checks: tuple[str, ...] | None) -> Options:
     if checks is None or options.scenario:
         return options
     able = [check.name for check in configured(options) if not check.lacks(options)]
-    return replace(options, checks=tuple(name for name in checks if name in (*able, DEFAULT)))
+    return replace(options, checks=tuple(name for name in checks if name in (*able, *GROUPS)))
 
 
 def _validate_known(known: Mapping[str, str]) -> None:

@@ -16,6 +16,7 @@ from ..compare.scripts import epochs
 from ..errors import LaunchError
 from ..launch.run import Request
 from ..model import libraries, snapshots
+from ..model.checkpoints import OUR_FILES
 from ..model.history import History, Stream
 from ..model.journal import RunFolder
 from ..model.options import Options
@@ -84,6 +85,7 @@ class Runner:
             for request, outcome in self._launcher.run(requests, partial(self._set_up, earlier), self._tell_progress):
                 plan, history = request.plan, outcome.history
                 if history.is_script:
+                    _copy_what_is_left(history, request.folder)
                     history = epochs.named(history, resumed=plan.origin is not None)
                 crowded = together or bool(plan.origin and earlier[plan.origin.run].crowded)
                 finished.append(Finished(plan, history, request.folder, crowded))
@@ -103,12 +105,16 @@ class Runner:
         folder.output.mkdir(exist_ok=True)
         if origin is None:
             return
-        checkpoint = earlier[origin.run].folder.checkpoint(origin.offer)
-        if folder.home == folder.path:  # a copy, which the run is free to change
-            shutil.copytree(checkpoint, folder.resume_from, symlinks=True)
-        else:
+        whole = earlier[origin.run].folder.checkpoint(origin.offer)
+        checkpoint = whole.with_name(origin.torn) if origin.torn else whole
+        if folder.home != folder.path:
             folder.resume_from.symlink_to(checkpoint)
             self._placed[folder.home] = snapshots.restore(checkpoint, folder.home, self._placed.get(folder.home, {}))
+            return
+        # A copy, which the run is free to change.
+        shutil.copytree(checkpoint / whole.name if origin.torn else whole, folder.resume_from, symlinks=True)
+        for ours in whole.glob(f"{OUR_FILES}*") if origin.torn else ():
+            shutil.copy(ours, folder.resume_from)
 
     @property
     def output(self) -> str:
@@ -140,6 +146,13 @@ class Runner:
 
     def _tell_progress(self) -> None:
         self._session.progress(f"run {self._launched}")
+
+
+def _copy_what_is_left(history: History, folder: RunFolder) -> None:
+    """A script that got a signal is restarted from the folder as its last process left it."""
+    stream = history.streams[0]
+    if (watch := stream.facts.script.folder_watch) and watch.copy(len(stream), folder.checkpoint(len(stream))):
+        stream.facts.saved.add(len(stream))
 
 
 def _asked_for_a_gpu(history: History) -> bool:

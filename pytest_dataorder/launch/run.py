@@ -21,6 +21,7 @@ from .output import Output
 
 _STARTUP_SECONDS = 120  # an interpreter cannot report progress until it has imported torch
 _EXIT_SECONDS = 1  # that a script may stand idle once its data is known
+_SIGNAL_SECONDS = 10  # the same after a signal, when it may yet save
 _IDLE_CPU_SECONDS = 0.05
 _GRACE_SECONDS = 0.05  # after a failure, for the rank that caused it to be seen dying too
 
@@ -93,7 +94,7 @@ class Run:
         if self.stopped or not self.live:
             return False
         if self._failed_at is not None:
-            return now - self._failed_at >= _GRACE_SECONDS
+            return now - self._failed_at >= (_SIGNAL_SECONDS if self._plan.interruption.signal else _GRACE_SECONDS)
         ranks = range(self._plan.ranks) if self.whole else [process.rank for process in self.live.values()]
         pulses = {rank: self._folder.pulse(rank) for rank in ranks}
         if pulses != self._pulses:
@@ -121,7 +122,9 @@ class Run:
                 worked += sum(psutil.Process(pid).cpu_times()[:2])
         if abs(worked - self._worked) > _IDLE_CPU_SECONDS:
             self._worked, self._worked_at = worked, now
-        return now - max(self._moved_at, self._worked_at) > _EXIT_SECONDS
+        return now - max(self._moved_at, self._worked_at) > (
+            _SIGNAL_SECONDS if self._plan.interruption.signal else _EXIT_SECONDS
+        )
 
     def stop(self) -> None:
         self.stopped = True
@@ -151,7 +154,8 @@ class Run:
         said = _last_lines(self._printed.get(fault.rank if fault and not self.whole else 0, ""), 12)
         said = ("the end of its output:", *(f"  {line}" for line in said)) if said else ()
         if fault and fault.kind == "crash" and self._folder.has_ended(fault.rank):
-            fault = replace(fault, lines=(*fault.lines, *said))
+            headline = fault.headline.replace(str(self._folder.output), "{dir}")
+            fault = replace(fault, headline=headline, lines=(*fault.lines, *said))
         return replace(history, fault=fault, last_words=said)
 
     def _fault(self, endings: dict[int, Ending]) -> Fault | None:

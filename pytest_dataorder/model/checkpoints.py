@@ -4,6 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
+OUR_FILES = ".dataorder-"  # how the names of the standard loop's own files begin
+
 
 def settle_links(checkpoint: Path) -> None:
     """A link within the checkpoint becomes relative. One that leads out becomes a copy of what is there now."""

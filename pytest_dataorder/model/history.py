@@ -11,6 +11,7 @@ from itertools import pairwise, takewhile
 from typing import Any, Literal, NamedTuple
 
 from ..errors import UsageError
+from .state import TrainingState
 from .training import ScriptFacts
 
 OWN_LOOP = "own loop"
@@ -91,6 +92,15 @@ class Shuffle(NamedTuple):
     is_global: bool  # it came from a global generator
 
 
+class TornSave(NamedTuple):
+    """What a kill at one moment of a save would leave."""
+
+    offer: int
+    snapshot: str
+    files: Mapping[str, tuple[object, int]]  # by path: a digest, and the size
+    cut_short: str | None = None
+
+
 @dataclass(frozen=True)
 class Fault:
     """Why a run did not finish."""
@@ -121,6 +131,9 @@ class Facts:
     draws: list[Draw] = field(default_factory=list)
     probed: list[ProbedPart] = field(default_factory=list)
     shuffles: list[Shuffle] = field(default_factory=list)
+    files_read: set[str] = field(default_factory=set)  # of its checkpoint, before its first batch
+    state: TrainingState = field(default_factory=TrainingState)
+    torn: list[TornSave] = field(default_factory=list)
     on_cpu: bool = False  # it asked for a GPU, and got the CPU
     script: ScriptFacts = field(default_factory=ScriptFacts)
 

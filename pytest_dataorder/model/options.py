@@ -23,7 +23,7 @@ from .parsers import (
     several,
 )
 
-DEFAULT = "default"  # stays among the checks that it stands for, since a script has others
+DEFAULT, ALL = GROUPS = "default", "all"  # each stays among the checks that it stands for, since a script has others
 MOST_CELLS = 256
 MOST_RANKS = 256
 MOST_LONE_RANKS = 16_384
@@ -119,7 +119,7 @@ class Options(RankOptions):
 
     @property
     def wanted(self) -> frozenset[str]:
-        return frozenset(self.checks).difference(self.skip, [DEFAULT])
+        return frozenset(self.checks).difference(self.skip, GROUPS)
 
     @property
     def excused(self) -> frozenset[str]:

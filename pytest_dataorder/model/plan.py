@@ -33,6 +33,17 @@ class Origin:
     run: Plan
     offer: int
     positions: tuple[int, ...]  # batches that each rank had seen, over all earlier runs
+    torn: str | None = None  # in its place, this snapshot from the middle of its save
+
+
+@dataclass(frozen=True)
+class Interruption:
+    """How a run is disturbed, as on a cluster."""
+
+    tears: frozenset[int] = frozenset()  # offers whose saves are copied at each file operation
+    slow_rank: int | None = None  # it begins such a save only once the others can go no further
+    signal: int | None = None  # reaches a script as it begins a backward pass
+    signal_at: int = 0  # the batches before that pass
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +60,8 @@ class Plan(RankOptions):
     most_batches: int | None = None
     attempt: int = 0  # tells a rerun from the same run
     watch_draws: bool = False
+    watch_state: bool = False
+    interruption: Interruption = Interruption()
     clock_ahead: int = 0  # seconds
     probe: Probe = Probe()
 

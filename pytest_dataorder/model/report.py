@@ -57,6 +57,10 @@ def _result_dict(result: Result) -> dict[str, Any]:
         "cut": result.cut and result.cut._asdict(),
         "causes": list(result.causes),
         "notes": list(result.notes),
+        "curves": [
+            {**curve._asdict(), "reference": [*map(list, curve.reference)], "resumed": [*map(list, curve.resumed)]}
+            for curve in result.curves
+        ],
         "traces": [
             {**trace._asdict(), "epoch_sizes": list(trace.epoch_sizes), "spans": [s._asdict() for s in trace.spans]}
             for trace in result.traces

@@ -16,8 +16,10 @@ ResumeSymptom = Literal[
 RepeatSymptom = Literal["unseeded", "hash-seed", "save-disturbs"]
 SharingSymptom = Literal["uneven", "diverged", "overlap", "missing"]
 VarietySymptom = Literal["same-every-epoch", "seed-ignored", "cloned-rng", "shuffled"]
+StateSymptom = Literal["weights", "schedule", "optimizer", "gradients"]
 Symptom = Literal[
     RunSymptom,
+    StateSymptom,
     ResumeSymptom,
     RepeatSymptom,
     SharingSymptom,
@@ -49,6 +51,15 @@ class Trace(NamedTuple):
     spans: tuple[Span, ...]
 
 
+class Curve(NamedTuple):
+    """One quantity of training, as (batch, value) in the reference and in a resumed run."""
+
+    title: str
+    cut: int
+    reference: tuple[tuple[int, float], ...]
+    resumed: tuple[tuple[int, float], ...]
+
+
 @dataclass(frozen=True)
 class Result:
     status: Status
@@ -62,6 +73,7 @@ class Result:
     details: tuple[str, ...] = ()
     causes: tuple[str, ...] = ()
     traces: tuple[Trace, ...] = ()
+    curves: tuple[Curve, ...] = ()
     notes: tuple[str, ...] = ()  # what a pass did not show, or what looks odd and may be meant
     fault: Fault | None = field(default=None, repr=False)  # that ended a run before it could be judged
     plan: Plan | None = field(default=None, repr=False)  # of the run that was judged, if it is one run

@@ -6,7 +6,7 @@ import os
 import pickle
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -26,9 +26,9 @@ class Entry(NamedTuple):
 Listing = dict[str, Entry]  # by path within the home; a folder comes before what it holds
 
 
-def walk(home: Path) -> dict[str, os.stat_result]:
+def walk(home: Path, names: Sequence[str] = WATCHED) -> dict[str, os.stat_result]:
     """Without what vanishes meanwhile."""
-    return {path: found for name in WATCHED for path, found in _walk(str(home), name)}
+    return {path: found for name in names for path, found in _walk(str(home), name)}
 
 
 def _walk(home: str, path: str) -> Iterator[tuple[str, os.stat_result]]:
@@ -50,6 +50,19 @@ def take(home: Path, listing: Listing, snapshot: Path, earlier: Path | None) -> 
         else:
             _make(entry, home / path, snapshot / path)
     (snapshot / _LISTING).write_bytes(pickle.dumps(listing))
+
+
+def cut_short(before: Path, after: Path, path: str, size: int, snapshot: Path) -> Listing:
+    """Makes a snapshot like `before`, with the first bytes of one file that `after` has."""
+    listing = listing_of(before)
+    listing.pop(path, None)
+    take(before, listing, snapshot, before)
+    shutil.copy(after / path, snapshot / path)
+    os.truncate(snapshot / path, size)
+    whole = listing_of(after)[path]
+    listing[path] = whole._replace(content=f"{size} bytes of {whole.content}", size=size)
+    (snapshot / _LISTING).write_bytes(pickle.dumps(listing))
+    return listing
 
 
 def listing_of(snapshot: Path) -> Listing:

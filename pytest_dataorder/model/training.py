@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from .folder_watch import FolderWatch, Write
+
 Weights = Mapping[str, tuple[float, ...]]  # by parameter: its sum, and then a few of its values
 
 
@@ -27,21 +29,12 @@ class Moment(NamedTuple):
     fetch: Fetch | None
 
 
-class Write(NamedTuple):
-    """A file that was found new, changed or gone."""
-
-    position: int
-    path: str  # within the run's home, so under `output` or `diverted`
-    size: int | None  # None: it is gone
-    appended: bool = False
-    binary: bool = False
-
-
 @dataclass
 class ScriptFacts:
     moments: list[Moment] = field(default_factory=list)  # one for each batch; only rank 0 has weights
     writes: list[Write] = field(default_factory=list)  # only on rank 0
-    read: set[str] = field(default_factory=set)  # files of the run's home, before the first batch
     saves_in_step: bool = False  # the training loop writes its files itself, so they show at once
     ended_a_pass: bool = False  # the last batch was its loader's last
     unmatched: str | None = None  # a {latest:GLOB} that matched nothing, so that there was no restart
+    after_the_signal: Moment | None = None  # as the last backward pass or optimizer step left the job
+    folder_watch: FolderWatch | None = None  # of a job that got a signal, for a look at what it leaves

@@ -1,5 +1,6 @@
 """Where a script's reference copies its folder."""
 
+from ..compare.cuts import evenly
 from ..compare.scripts.files import Files
 from ..model.history import Stream
 
@@ -23,10 +24,5 @@ def chosen(stream: Stream, most: int) -> list[int]:
 def _spread(stream: Stream, changes: list[int], number: int) -> list[int]:
     """Faults gather at the ends of epochs, so up to a third go there."""
     ends = {span.stop for span in stream.epochs}
-    at_ends = _evenly([at for at in changes if at in ends], number // 3)
-    return sorted(at_ends + _evenly([at for at in changes if at not in at_ends], number - len(at_ends)))
-
-
-def _evenly(positions: list[int], number: int) -> list[int]:
-    number = min(number, len(positions))
-    return [positions[(2 * index + 1) * len(positions) // (2 * number)] for index in range(number)]
+    at_ends = evenly([at for at in changes if at in ends], number // 3)
+    return sorted(at_ends + evenly([at for at in changes if at not in at_ends], number - len(at_ends)))

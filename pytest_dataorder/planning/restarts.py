@@ -9,10 +9,11 @@ from functools import cached_property
 from ..compare import resume, sanity
 from ..compare.scripts import first_try, placing
 from ..compare.scripts.files import Files, kinds, likely_checkpoints
+from ..model.folder_watch import Write
 from ..model.history import Cut, History, Stream
 from ..model.plan import Plan
 from ..model.results import Result, failed, inconclusive
-from ..model.training import Moment, Write
+from ..model.training import Moment
 from ..words import listed
 from .resuming import later_plan
 from .runs import Blocked
@@ -71,7 +72,7 @@ class Restart:
     @cached_property
     def loaded(self) -> list[Write]:
         """The files that it read. If some are binary, text such as a record of metrics says nothing more."""
-        read = [write for path, write in self.files.items() if path in self._stream.facts.script.read]
+        read = [write for path, write in self.files.items() if path in self._stream.facts.files_read]
         return [write for write in read if write.binary] or read
 
     @cached_property
@@ -93,8 +94,12 @@ class Restart:
     @cached_property
     def position(self) -> int:
         """Where it stands, or if it has no place, where its checkpoint was written."""
-        tried = [at for same in reversed(self.places) for at in same] or [max(self._written, default=self.stopped_at)]
+        tried = [at for same in reversed(self.places) for at in same] or [self.written_at]
         return next((at for at in tried if len(tried) > 1 and self._continues(at).ok), tried[0])
+
+    @property
+    def written_at(self) -> int:
+        return max(self._written, default=self.stopped_at)
 
     @property
     def cut(self) -> Cut:

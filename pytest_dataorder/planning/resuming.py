@@ -54,6 +54,7 @@ def later_plan(trial: Trial, origin: Plan, offer: int, positions: tuple[int, ...
         most_batches=origin.most_batches or 3 * max(map(len, streams)) + 100,
         clock_ahead=_RESTART_SECONDS + 2 * min(origin.resumes, 10),
         probe=trial.probe,
+        watch_state=origin.watch_state,
     )
 
 

@@ -88,7 +88,8 @@ class Trial:
         return replace(plan, **changes)
 
     def saving(self, offers: Iterable[int]) -> Plan:
-        return self.fresh("reference", saves=frozenset(offers))
+        """The state is watched even if nobody asked, for the sake of a note."""
+        return self.fresh("reference", saves=frozenset(offers), watch_state="state" not in self.options.skip)
 
     def finished(self, plan: Plan, when: str = UNINTERRUPTED) -> History:
         """The history of a run that has to reach its end."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import torch
@@ -13,10 +15,20 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 class Optimizers:
     def __init__(self) -> None:
         self.steps = 0
+        self.on_made: Callable[[], None] = lambda: None
+        self.on_step: Callable[[], None] = lambda: None
         self._made: list[weakref.ref[Optimizer]] = []
         for name in ("__init__", "__setstate__"):  # a checkpoint may hold a whole optimizer
             self._watch(name)
+
+    def count_steps(self) -> None:
         register_optimizer_step_post_hook(self._count)
+
+    def name_of(self, optimizer: Optimizer) -> str:
+        alive = self.alive
+        return type(optimizer).__name__ + (
+            f" (optimizer {alive.index(optimizer)})" if optimizer in alive and len(alive) > 1 else ""
+        )
 
     @property
     def alive(self) -> list[Optimizer]:
@@ -30,11 +42,14 @@ class Optimizers:
     def _watch(self, name: str) -> None:
         method = getattr(Optimizer, name)
 
+        @wraps(method)
         def noted(optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
             method(optimizer, *args, **kwargs)
             self._made.append(weakref.ref(optimizer))
+            self.on_made()
 
         setattr(Optimizer, name, noted)
 
     def _count(self, *about: object) -> None:
         self.steps += 1
+        self.on_step()

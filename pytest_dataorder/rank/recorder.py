@@ -21,10 +21,14 @@ from ..model.checkpoints import settle_links
 from ..model.history import INDICES, OWN_LOOP, Batch, Facts, plain_ids
 from ..model.journal import Journal, RunConfig, RunFolder
 from .digest import digest_of
+from .file_events import FileUse
 from .indices import IndexTracker, Provenance
 from .noise import Noise
+from .optimizers import Optimizers
 from .own_state import OwnState
 from .rows import RowReader
+from .state_watch import StateWatch
+from .tearing import Tearing
 
 LONGEST_EPOCH = 1_000_000
 
@@ -40,6 +44,7 @@ class Recorder:
         self.facts = Facts(workers=0)
         self.position = 0
         self.saving: int | None = None
+        self.is_looking = False  # files that are read now are read by us
         self.misuse: UsageError | None = None  # kept, in case the user's loop swallows it
         self.folder = folder
         self._loader: Any = None
@@ -53,6 +58,15 @@ class Recorder:
         self._indices: IndexTracker | None = None
         self._pid, self._threads = os.getpid(), threading.active_count()
         self._forked = False
+        self._saved_at = 0
+        self.optimizers = Optimizers()
+        if self.plan.watch_state:
+            StateWatch(self.facts.state, self.optimizers, lambda: (self.position, self.position - self._saved_at))
+        self.tearing: Tearing | None = None
+        if self.plan.interruption.tears:
+            self.tearing = Tearing(folder, rank, self.facts.torn, is_slow=rank == self.plan.interruption.slow_rank)
+        if self.plan.origin and self.plan.origin.torn and folder.home == folder.path:
+            self.watch_files(folder.path, (folder.resume_from.name,))
         os.register_at_fork(after_in_parent=lambda: setattr(self, "_forked", True))
 
     @property
@@ -71,6 +85,11 @@ class Recorder:
         self._indices = self._indices or IndexTracker()
         self._indices.on_fetch, self._epoch_timeout = on_fetch, None
         return self._indices
+
+    def watch_files(self, home: Path, names: tuple[str, ...]) -> FileUse:
+        use = FileUse(home, names, self.folder.background_flag, lambda: not self.position and not self.is_looking)
+        self.facts.files_read = use.read
+        return use
 
     def in_own_process(self) -> bool:
         return os.getpid() == self._pid
@@ -103,12 +122,19 @@ class Recorder:
             self.facts.offered_at_start = True
         if self._offers not in self.plan.saves:
             return None
-        self.saving = self._offers
+        self.saving, self._saved_at = self._offers, self.position
         folder = self.folder.checkpoint(self._offers)
         folder.mkdir(exist_ok=True)
+        if self.tearing:
+            self.tearing.start(self.folder.path, (folder.name,), self._offers)
         return folder
 
+    def stop_tearing(self) -> None:
+        if self.tearing:
+            self.tearing.stop()
+
     def saved(self) -> None:
+        self.stop_tearing()
         if self.saving is not None:
             self.facts.saved.add(self.saving)
             if self.folder.count_save(self.saving) == self.plan.ranks:

@@ -120,3 +120,13 @@ def unsync_batch_norm() -> None:
     """SyncBatchNorm and DDP both refuse to do it on CPUs."""
     torch.nn.SyncBatchNorm.forward = torch.nn.BatchNorm1d.forward  # type: ignore[method-assign]
     DistributedDataParallel._passing_sync_batchnorm_handle = lambda *args: None  # type: ignore[method-assign]
+
+
+def saved_buffers(model: torch.nn.Module) -> list[tuple[str, torch.Tensor]]:
+    """Those that a state_dict holds. The others are caches."""
+    return [
+        (f"{prefix}.{name}".lstrip("."), buffer)
+        for prefix, module in model.named_modules()
+        for name, buffer in module.named_buffers(recurse=False)
+        if name not in getattr(module, "_non_persistent_buffers_set", ())
+    ]

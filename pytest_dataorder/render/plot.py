@@ -71,3 +71,28 @@ def layout(trace: Mapping[str, Any]) -> Plot:
     return Plot(
         lines, [(index, x(at), y(at)) for index, at in middles], None if trace["cut"] is None else x(trace["cut"])
     )
+
+
+WIDTH, HEIGHT = 360, 160  # of a curve's plot
+
+
+@dataclass(frozen=True)
+class Chart:
+    reference: str  # the points of a polyline
+    resumed: str
+    cut: float
+    low: float
+    high: float
+    batches: int
+
+
+def chart(curve: Mapping[str, Any]) -> Chart:
+    points = [*curve["reference"], *curve["resumed"]] or [(0, 0)]
+    batches = max(1, *(at for at, _ in points))
+    low, high = min(0, *(value for _, value in points)), max(value for _, value in points)
+
+    def line(run: str) -> str:
+        scaled = ((WIDTH * at / batches, HEIGHT * (high - value) / (high - low or 1)) for at, value in curve[run])
+        return " ".join(f"{x:.1f},{y:.1f}" for x, y in scaled)
+
+    return Chart(line("reference"), line("resumed"), round(WIDTH * curve["cut"] / batches, 1), low, high, batches)

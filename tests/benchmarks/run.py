@@ -192,6 +192,11 @@ def script_disk():
     show("disk for a 200 MB checkpoint at each of 24 steps", peak / 1e9, 24 * 0.2, "a copy of each", "GB")
 
 
+def state():
+    watched, plain = map(float, python("state_watch.py")[1].split())
+    show("a step of 100 million parameters and 512 tokens, with its state watched", watched, plain, "unwatched")
+
+
 BENCHMARKS = {
     run.__name__: run
     for run in (
@@ -208,6 +213,7 @@ BENCHMARKS = {
         trainer,
         script,
         script_disk,
+        state,
     )
 }
 

@@ -5,11 +5,13 @@ from functools import partial
 import pytest
 from generated_loops import draw, shows_without_the_plugin, train
 
-IN_CI = 20
+IN_CI = {*range(20), 199}
 
 
 @pytest.mark.parametrize("twin", ["sound", "broken"])
-@pytest.mark.parametrize("seed", [pytest.param(n, marks=pytest.mark.slow if n >= IN_CI else ()) for n in range(500)])
+@pytest.mark.parametrize(
+    "seed", [pytest.param(n, marks=pytest.mark.slow if n not in IN_CI else ()) for n in range(500)]
+)
 def test_loop(results, seed, twin):
     loop = draw(seed)[twin == "broken"]
     assert shows_without_the_plugin(loop) == (twin == "broken"), loop

@@ -39,6 +39,16 @@ def test_a_failure_prints_a_command_that_repeats_it(project):
     assert [result["status"] for results in again.cells.values() for result in results.values()] == ["known"]
 
 
+def test_the_report_plots_the_state(project):
+    shutil.copy(TESTS / "cases/scripts/train.py", project.folder)
+    words = ["--resume=--resume", "train.py", "--out={dir}", "--save-every=9", "--fault=no-scheduler"]
+    outcome = project.command("--checks=state", "--report=r.html", *words)
+    ((rate, norm),) = [results["state"]["curves"] for results in outcome.cells.values()]
+    assert (rate["title"], rate["cut"], norm["cut"]) == ("the learning rate of group 0", 9, 9)
+    assert (rate["reference"][10], rate["resumed"][1]) == ([11, 0.01 * (10 / 30)], [11, 0.01 * (1 / 30)])
+    assert (project.folder / "r.html").read_text().count("<polyline") == 4
+
+
 def test_a_script_that_is_far_too_long_is_refused(project):
     outcome = project.command("--epoch-timeout=2", *LOOP, "--epochs=1000000", "--save-every=1000")
     assert outcome.code == 2

@@ -9,7 +9,7 @@ from sessions import TESTS, Project
 import pytest_dataorder as dataorder
 
 CASES = TESTS / "cases/scripts"
-ENTRIES = [entry for entry in json.loads((CASES / "verdicts.json").read_text()) if "checks" not in entry]
+ENTRIES = json.loads((CASES / "verdicts.json").read_text())
 each_entry = pytest.mark.parametrize(
     "entry",
     ENTRIES,

@@ -1,4 +1,4 @@
-"""Gets a program's verdict without the plugin: runs it, kills it with SIGKILL, restarts it, and compares its tokens."""
+"""Gets a program's verdicts without the plugin: runs it, kills it with SIGKILL, restarts it, and compares."""
 
 import json
 import os
@@ -10,40 +10,65 @@ import sys
 import tempfile
 from pathlib import Path
 
-SAVED_AT, KILLED_AT = 5, 8
 
+def after_a_kill(command, resume, kill, compared):
+    """Returns "same", "differs" or "refuses".
 
-def resumes_exactly(command):
+    `kill` is a number of steps, or the end of a path that is about to be written. `compared` is "tokens" or "weights".
+    """
     with tempfile.TemporaryDirectory() as folder:
-        whole = tokens_of(command, Path(folder, "whole"))
-        before = tokens_of(command, Path(folder, "cut"), killed_at=KILLED_AT)
-        after = tokens_of(f"{command} --resume_from_checkpoint {{dir}}/checkpoint-{SAVED_AT}", Path(folder, "cut"))
-    assert before == whole[:KILLED_AT]
-    return after == whole[SAVED_AT:]
+        _, whole = run(command, Path(folder, "whole"), "never", compared)
+        code, before = run(command, Path(folder, "cut"), kill, compared)
+        assert (code, before) == (-signal.SIGKILL, whole[: len(before)])
+        code, after = run(f"{command} {resume}", Path(folder, "cut"), "never", compared)
+    if code:
+        return "refuses"
+    assert 0 < len(after) < len(whole), "it did not resume"
+    return "same" if after == whole[-len(after) :] else "differs"
 
 
-def tokens_of(command, folder, killed_at=0):
+def run(command, folder, kill, compared):
     log = folder.with_suffix(".log")
     log.write_text("")
     words = shlex.split(command.format(dir=folder, seed=0))
-    done = subprocess.run([sys.executable, __file__, log, str(killed_at), *words[1:], "--use_cpu", "--bf16=false"])
-    assert done.returncode == (-signal.SIGKILL if killed_at else 0)
-    return log.read_text().splitlines()
+    code = subprocess.run([sys.executable, __file__, log, str(kill), compared, *words]).returncode
+    return code, log.read_text().splitlines()
 
 
-def run_and_log(log, killed_at, module, *arguments):
+def run_and_log(log, kill, compared, *command):
     import torch
+    from torch.optim.optimizer import register_optimizer_step_post_hook
 
-    def note(layer, inputs):
+    def write(values):
+        with open(log, "a") as file:
+            print(json.dumps(values), file=file)
+        if str(len(Path(log).read_text().splitlines())) == kill:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def note_tokens(layer, inputs):
         if isinstance(layer, torch.nn.Embedding) and torch.is_grad_enabled():
-            with open(log, "a") as file:
-                print(json.dumps(inputs[0].tolist()), file=file)
-            if len(Path(log).read_text().splitlines()) == int(killed_at):
-                os.kill(os.getpid(), signal.SIGKILL)
+            write(inputs[0].tolist())
 
-    torch.nn.modules.module.register_module_forward_pre_hook(note)
-    sys.argv[1:] = arguments
-    runpy.run_module(module, run_name="__main__", alter_sys=True)
+    def note_weights(optimizer, *arguments):
+        write([each.sum().item() for group in optimizer.param_groups for each in group["params"]])
+
+    def before_opening(path):
+        if not kill.isdigit() and str(path).endswith(kill):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.addaudithook(lambda event, details: event == "open" and before_opening(details[0]))
+    save = torch.save  # which opens its file in C++
+    torch.save = lambda value, path, **more: before_opening(path) or save(value, path, **more)
+    if compared == "tokens":
+        torch.nn.modules.module.register_module_forward_pre_hook(note_tokens)
+    else:
+        register_optimizer_step_post_hook(note_weights)
+    is_module = command[0] == "-m"
+    sys.argv[:] = command[is_module:]
+    if is_module:
+        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    else:
+        runpy.run_path(sys.argv[0], run_name="__main__")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,11 @@
 from catalog import setups_of
 
+_NEEDS = {
+    "test_containment.py": "lightning",
+    "test_installed_programs.py": "transformers",
+    "test_whole_resume.py": "lightning",
+}
+
 
 def pytest_addoption(parser):
     parser.addoption("--stacks", default="", help="the stacks of the catalog to run, with commas between")
@@ -7,9 +13,7 @@ def pytest_addoption(parser):
 
 
 def pytest_ignore_collect(collection_path, config):
-    needed = {"test_containment.py": "lightning", "test_installed_programs.py": "transformers"}.get(
-        collection_path.name
-    )
+    needed = _NEEDS.get(collection_path.name)
     return (needed and needed not in config.getoption("stacks")) or None
 
 

@@ -10,6 +10,7 @@ from packaging.version import Version
 HERE = Path(__file__).parent
 PAGE = HERE.parent.parent / "docs/compatibility.md"
 PROGRAM_VERDICTS = HERE / "installed_programs.json"
+STATE_VERDICTS = HERE / "whole_resume.json"
 COLUMNS = ["mid-epoch-0", "mid-epoch-n", "last-batch", "epoch-end", "twice", "repeat", "partition", "variety"]
 
 
@@ -72,10 +73,19 @@ def programs():
     return markdown([f"trl {record['trl']}", "ranks", *checks], rows)
 
 
+def states():
+    kills = {"passed": "ok", "refuses": "refuses to start", None: ""}
+    rows = [
+        [row["library"], row["setup"], word(row["state"]), kills.get(row.get("torn"), word(row.get("torn")))]
+        for row in json.loads(STATE_VERDICTS.read_text())
+    ]
+    return markdown(["library", "set-up", "state", "after a kill during a save"], rows)
+
+
 def page():
     torch = ", ".join(sorted({json.loads(path.read_text())["torch"] for path in HERE.glob("verdicts/*.json")}))
     template = jinja2.Template((HERE / "page.md.jinja").read_text(), keep_trailing_newline=True)
-    return template.render(tables=tables, findings=findings, programs=programs, torch=torch)
+    return template.render(tables=tables, findings=findings, programs=programs, states=states, torch=torch)
 
 
 def write_page():

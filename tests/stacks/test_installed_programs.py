@@ -2,7 +2,7 @@
 
 import json
 
-from confirm_by_killing import resumes_exactly
+from confirm_by_killing import after_a_kill
 from installed_programs import PROGRAMS, RESUME, write_inputs
 from page import PROGRAM_VERDICTS, release, write_page
 
@@ -22,7 +22,9 @@ def test_verdicts(results, tmp_path, monkeypatch, request):
         rows[name] = {"program": shown, "ranks": ranks, "verdicts": verdicts}
     if request.config.getoption("record"):
         for name, (_, command) in PROGRAMS.items():
-            assert resumes_exactly(command) == (rows[name]["verdicts"]["sweep"] == "passed"), name
+            resume = "--resume_from_checkpoint {dir}/checkpoint-5"
+            outcome = after_a_kill(f"{command} --use_cpu --bf16=false", resume, 8, "tokens")
+            assert outcome == ("same" if rows[name]["verdicts"]["sweep"] == "passed" else "differs"), name
         PROGRAM_VERDICTS.write_text(json.dumps({"trl": release("trl"), "rows": rows}, indent=1) + "\n")
         write_page()
     assert rows == json.loads(PROGRAM_VERDICTS.read_text())["rows"]

@@ -7,9 +7,8 @@ import pytest
 
 from pytest_dataorder.compare.scripts.files import Files
 from pytest_dataorder.model import snapshots
+from pytest_dataorder.model.folder_watch import FolderWatch, Write
 from pytest_dataorder.model.journal import RunFolder
-from pytest_dataorder.model.training import Write
-from pytest_dataorder.rank.scripts.folder_watch import FolderWatch
 
 
 @pytest.fixture
@@ -29,7 +28,7 @@ def contents(root):
 
 
 def test_each_copy_comes_back_as_it_stood_and_shares_what_did_not_change(folder):
-    watch, states, out = FolderWatch(folder, lambda: None), [], folder.output
+    watch, states, out = FolderWatch(folder.home), [], folder.output
     for step in range(1, 5):
         (out / f"step-{step}").mkdir()
         (out / f"step-{step}/weights").write_bytes(bytes(step))
@@ -37,7 +36,7 @@ def test_each_copy_comes_back_as_it_stood_and_shares_what_did_not_change(folder)
         (out / "latest").unlink(missing_ok=True)
         (out / "latest").symlink_to(out / f"step-{step}")
         shutil.rmtree(out / f"step-{step - 2}", ignore_errors=True)
-        assert watch.copy(step)
+        assert watch.copy(step, folder.checkpoint(step))
         states.append(contents(out))
     assert (folder.checkpoint(1) / "output/step-1/weights").samefile(folder.checkpoint(2) / "output/step-1/weights")
 
@@ -51,7 +50,7 @@ def test_each_copy_comes_back_as_it_stood_and_shares_what_did_not_change(folder)
 
 
 def test_a_log_is_told_from_a_checkpoint_that_grows(folder):
-    watch = FolderWatch(folder, lambda: None)
+    watch = FolderWatch(folder.home)
     for step in range(1, 7):
         with open(folder.output / "log", "a") as log:
             log.write("a line\n")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ...model.training import Write
+from ...model.folder_watch import Write
 
 _NO_CHECKPOINT = re.compile(r"\.(png|jpe?g|gif|pdf|wav|mp4|pyc)$|tfevents")
 
@@ -17,16 +17,19 @@ class Files:
     writes: Sequence[Write]
 
     @cached_property
-    def _kept(self) -> list[Write]:
-        """Without logs, which only ever grow at their end."""
+    def logs(self) -> set[str]:
+        """They only ever grow at their end."""
         grew = {write.path for write in self.writes if write.appended}
         seen, rewritten = set(), set()
         for write in self.writes:
             if write.path in seen and not write.appended:
                 rewritten.add(write.path)
             seen.add(write.path)
-        logs = grew - rewritten
-        return [write for write in self.writes if write.path not in logs and not _NO_CHECKPOINT.search(write.path)]
+        return grew - rewritten
+
+    @cached_property
+    def _kept(self) -> list[Write]:
+        return [write for write in self.writes if write.path not in self.logs and not _NO_CHECKPOINT.search(write.path)]
 
     def changes(self, end: int) -> list[int]:
         """The positions before `end` at which something other than a log is new."""

@@ -11,6 +11,7 @@ from typing import Any
 
 import cloudpickle
 
+from ...model.checkpoints import OUR_FILES
 from .. import probes
 from ..noise import generator_states, restore_generators
 from .base import Driver, Rank
@@ -119,6 +120,7 @@ class _StandardLoop:
 
     def _save(self, folder: Path, place: Place) -> None:
         state = cloudpickle.dumps(self._driver.save(folder))
+        self._recorder.stop_tearing()
         _file(folder, self._recorder.rank, "state").write_bytes(state)
         _file(folder, self._recorder.rank, "generators").write_bytes(pickle.dumps(generator_states()))
         self._write_place(folder, place)
@@ -144,4 +146,4 @@ class _StandardLoop:
 
 
 def _file(folder: Path, rank: int, kind: str) -> Path:
-    return folder / f".dataorder-rank{rank}.{kind}"
+    return folder / f"{OUR_FILES}rank{rank}.{kind}"

@@ -64,8 +64,8 @@ class ScriptDriver(Driver):
         turn_trackers_off(recorder.folder)
         _turn_compiling_off()
         mode = rank.on_cpu or OnCpu(recorder)
-        watch = ScriptWatch(recorder, mode)
-        _sign_off_before_teardown(watch.finish, rank.sign_off)
+        watch = ScriptWatch(recorder, mode, rank.sign_off)
+        _sign_off_before_teardown(watch.sign_off)
         recorder.noise.start_up()
         try:
             with Diversion(recorder.folder).in_force(), no_uploads(), nullcontext() if rank.on_cpu else mode:
@@ -111,17 +111,17 @@ def _turn_compiling_off() -> None:
     torch.compile = leave_as_it_is
 
 
-def _sign_off_before_teardown(*last_words: Callable[[], None]) -> None:
-    """A teardown can hang, and scripts call os._exit to get past that. Another batch takes the last words back."""
+def _sign_off_before_teardown(sign_off: Callable[[], None]) -> None:
+    """A teardown can hang, and scripts call os._exit to get past that. Another batch takes it back."""
     pid = os.getpid()
 
-    def after_last_words(end: Callable[..., Any], is_final: Callable[..., bool]) -> Any:
+    def signing_off(end: Callable[..., Any], is_final: Callable[..., bool]) -> Any:
         def call(*args: Any, **kwargs: Any) -> Any:
-            for say in last_words if os.getpid() == pid and is_final(*args, **kwargs) else ():
-                say()
+            if os.getpid() == pid and is_final(*args, **kwargs):
+                sign_off()
             return end(*args, **kwargs)
 
         return call
 
-    os._exit = after_last_words(os._exit, lambda status: not status)
-    dist.destroy_process_group = after_last_words(dist.destroy_process_group, lambda group=None: group is None)
+    os._exit = signing_off(os._exit, lambda status: not status)
+    dist.destroy_process_group = signing_off(dist.destroy_process_group, lambda group=None: group is None)

@@ -40,7 +40,12 @@ class Transformers(Driver):
         trainer.training_step = record_and_step
         recorder.noise.start_up()
         with Diversion(recorder.folder).in_force(), no_uploads():
-            trainer.train(resume_from_checkpoint=job.resume_from and str(job.resume_from))
+            trainer.train(resume_from_checkpoint=job.resume_from and str(_checkpoint_in(job.resume_from)))
+
+
+def _checkpoint_in(folder: Path) -> Path:
+    """A save that was cut short still lies where the Trainer began it."""
+    return next(folder.glob("checkpoint-*"), folder)
 
 
 class _Offers(TrainerCallback):  # type: ignore[misc]
@@ -68,10 +73,13 @@ class _Offers(TrainerCallback):  # type: ignore[misc]
     def on_save(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         if self._folder is None:
             return
+        self._recorder.stop_tearing()
         dist.barrier()
         if self._job.rank == 0:  # so that job.resume_from is the checkpoint itself
-            for written in list(self._folder.glob("checkpoint-*/*")):
-                written.rename(self._folder / written.name)
+            for checkpoint in list(self._folder.glob("checkpoint-*")):
+                for written in list(checkpoint.iterdir()):
+                    written.rename(self._folder / written.name)
+                checkpoint.rmdir()
         self._recorder.saved()
         self._folder, args.output_dir = None, str(self._job.dir)
 

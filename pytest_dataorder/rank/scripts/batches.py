@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -32,6 +32,12 @@ class Call:
     provenance: Provenance | None
 
 
+class Listeners(NamedTuple):
+    on_call: Callable[[], None]  # of any module
+    before_backward: Callable[[list[Call]], None]
+    after_backward: Callable[[], None]
+
+
 class _Nesting(threading.local):
     inside = False  # a module call or a backward pass
     wrapped: nn.Module | None = None  # by the DDP call that is under way
@@ -40,10 +46,8 @@ class _Nesting(threading.local):
 class BatchWatch:
     """The autograd graph holds each call, so one whose output is dropped, as in an evaluation, is forgotten."""
 
-    def __init__(
-        self, mode: OnCpu, tracker: IndexTracker, on_batch: Callable[[list[Call]], None], on_call: Callable[[], None]
-    ) -> None:
-        self._mode, self._tracker, self._on_batch, self._on_call = mode, tracker, on_batch, on_call
+    def __init__(self, mode: OnCpu, tracker: IndexTracker, listeners: Listeners) -> None:
+        self._mode, self._tracker, self._listeners = mode, tracker, listeners
         self._pending = weakref.WeakSet[Call]()
         self._nesting, self._pid, self._calls = _Nesting(), os.getpid(), 0
         call = nn.Module.__call__
@@ -58,7 +62,7 @@ class BatchWatch:
     def _call(self, call: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any) -> Any:
         nesting = self._nesting
         if os.getpid() == self._pid:
-            self._on_call()
+            self._listeners.on_call()
         if nesting.inside or self._is_a_wrapper(module):
             return call(module, *args, **kwargs)
         with without_modes():
@@ -98,11 +102,15 @@ class BatchWatch:
         nesting, was_inside = self._nesting, self._nesting.inside
         nesting.inside = True  # so that modules which are called again, to recompute, do not count
         try:
-            if not was_inside and (calls := [call for call in self._reached(roots) if call.inputs]):
+            calls = [] if was_inside else [call for call in self._reached(roots) if call.inputs]
+            if calls:
                 with without_modes():
-                    self._on_batch(calls)
+                    self._listeners.before_backward(calls)
             with self._mode.again():
-                return run()
+                gradients = run()
+            if calls:
+                self._listeners.after_backward()
+            return gradients
         finally:
             nesting.inside = was_inside
 

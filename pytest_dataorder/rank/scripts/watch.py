@@ -4,74 +4,118 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 from typing import Any
 
 from ...errors import UsageError
+from ...model.folder_watch import FolderWatch
 from ...model.plan import WATCHED_FETCHES
+from ...model.snapshots import WATCHED
 from ...model.training import Fetch, Moment, Weights
 from ...words import count as counted
 from ..digest import digest_of
 from ..indices import Provenance, joined
 from ..on_cpu.devices import OnCpu
-from ..optimizers import Optimizers
 from ..recorder import Recorder, Stop
 from ..torch_internals import LoaderPass, without_modes
-from .batches import BatchWatch, Call, batch_of
-from .file_events import FileEvents
-from .folder_watch import FolderWatch
+from .batches import BatchWatch, Call, Listeners, batch_of
 from .lockstep import Lockstep
+from .preemption import signal_the_rank
 from .weights import sketch
+from .writers import OtherWriters
 
 _BEAT_SECONDS = 0.2
 
 
 class ScriptWatch:
-    def __init__(self, recorder: Recorder, mode: OnCpu) -> None:
-        plan = recorder.plan
-        self._recorder, self._facts = recorder, recorder.facts.script
-        self._optimizers, self._events = Optimizers(), FileEvents(recorder.folder)
+    def __init__(self, recorder: Recorder, mode: OnCpu, sign_off: Callable[[], None]) -> None:
+        plan, folder = recorder.plan, recorder.folder
+        self._recorder, self._facts, self._optimizers = recorder, recorder.facts.script, recorder.optimizers
+        self._sign_off = sign_off
+        self._files = recorder.watch_files(folder.home, WATCHED)
         self._looks = plan.origin is None or bool(plan.saves)
-        self._lockstep = Lockstep(recorder.folder, recorder.rank, plan.ranks)
-        self._folder_watch = FolderWatch(recorder.folder, recorder.journal.beat)
+        self._lockstep = Lockstep(folder, recorder.rank, plan.ranks)
+        self._folder_watch = FolderWatch(folder.home, last_copy=folder.resume_from if plan.origin else None)
+        self._writers = OtherWriters(folder, self._folder_watch)
         self._numbers = defaultdict[Any, int](count().__next__)  # for passes and datasets
         self._fetched: dict[tuple[LoaderPass, int], frozenset[int]] = {}
         self._last: Provenance | None = None
         self._parameters: list[Any] = []
         self._started_at: float | None = None
         self._beaten_at = 0.0
-        BatchWatch(mode, recorder.follow_batches(self._note_fetch), self._record, self._note_progress)
+        self._signalled = self._in_backward = False
+        self._optimizers.count_steps()
+        self._optimizers.on_step = self._keep_word
+        tracker = recorder.follow_batches(self._note_fetch)
+        BatchWatch(mode, tracker, Listeners(self._note_progress, self._before_backward, self._after_backward))
+
+    def sign_off(self) -> None:
+        self.finish()
+        self._sign_off()
 
     def finish(self) -> None:
-        facts, last = self._facts, self._last
-        facts.read, facts.saves_in_step = self._events.read, self._events.saves_in_step
+        facts, last, recorder = self._facts, self._last, self._recorder
+        facts.saves_in_step = self._files.saves_in_step
         facts.ended_a_pass = bool(
             last and last.loader_pass.exhausted and last.number + 1 == last.loader_pass.handed_over
         )
-        if self._recorder.rank == 0:
-            if self._looks and facts.moments:
-                self._folder_watch.look(self._recorder.position)
-            facts.writes = self._folder_watch.writes
-
-    def _record(self, calls: list[Call]) -> None:
-        recorder, position = self._recorder, self._recorder.position
-        self._events.notes_reads = False
-        recorder.journal.go_on()
-        if position in recorder.plan.saves:
-            self._folder_watch.await_other_writers()
+        if recorder.rank or not facts.moments:
+            return
         if self._looks:
-            with self._lockstep.together():
-                if recorder.rank == 0:
-                    self._folder_watch.look(position)
-                    if position in recorder.plan.saves and self._folder_watch.copy(position):
-                        recorder.facts.saved.add(position)
+            self._folder_watch.look(recorder.position)
+        facts.writes = self._folder_watch.writes
+        if self._signalled:
+            with without_modes():
+                facts.after_the_signal = (
+                    None if self._in_backward else Moment(self._weights([]), self._optimizers.steps, None)
+                )
+            facts.folder_watch = self._folder_watch
+
+    def _before_backward(self, calls: list[Call]) -> None:
+        recorder, interruption = self._recorder, self._recorder.plan.interruption
+        if not self._signalled:
+            recorder.journal.go_on()
+        if self._looks:
+            self._look(recorder.position)
         found = joined([call.provenance for call in calls if call.provenance])
         self._facts.moments.append(Moment(self._weights(calls), self._optimizers.steps, found and self._fetch(found)))
         if found:
             self._last = found
             recorder.facts.workers, recorder.facts.drops_last = found.loader_pass.workers, found.loader_pass.drops_last
         recorder.record(batch_of(calls), 0, found)
+        self._in_backward = True
+        if recorder.tearing and recorder.position in interruption.tears:
+            recorder.tearing.start(recorder.folder.home, WATCHED, recorder.position)
+        if interruption.signal and recorder.position == interruption.signal_at + 1:
+            self._signalled = True
+            self.sign_off()
+            with self._lockstep.together():
+                pass
+            signal_the_rank(interruption.signal)
+
+    def _after_backward(self) -> None:
+        self._in_backward = False
+        self._keep_word()
+
+    def _keep_word(self) -> None:
+        """After a signal the rank may die at any moment."""
+        if self._signalled:
+            self.sign_off()
+
+    def _look(self, position: int) -> None:
+        recorder, copies = self._recorder, position in self._recorder.plan.saves
+        recorder.is_looking = True
+        if copies or position in recorder.plan.interruption.tears:
+            self._writers.wait()
+        recorder.stop_tearing()
+        with self._lockstep.together():
+            if recorder.rank == 0:
+                self._folder_watch.look(position)
+                snapshot = recorder.folder.checkpoint(position)
+                if copies and self._folder_watch.copy(position, snapshot, self._writers.were_idle):
+                    recorder.facts.saved.add(position)
 
     def _weights(self, calls: list[Call]) -> Weights:
         if self._recorder.rank:

@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import random
+import signal
 import threading
 import time
 from itertools import islice
@@ -128,6 +129,19 @@ if args.load:
         place["batch"] = place["batch"] * place["ranks"] // ranks
 place["ranks"] = ranks
 
+
+def on_signal(*details):
+    signals.append(details)
+    if on("hasty"):  # in the middle of a step
+        place["batch"] += 1
+        save()
+        raise SystemExit
+
+
+signals = []
+if on("graceful") or on("hasty") or on("deaf") or on("undeterred"):
+    signal.signal(signal.SIGTERM, on_signal)
+
 for epoch in range(place["epoch"], args.epochs):
     first_batch = place["batch"]
     for x in islice(batches(epoch), first_batch, None):
@@ -138,6 +152,12 @@ for epoch in range(place["epoch"], args.epochs):
             torch.save(x, args.out / f"sample-{place['step']}.pt")
             (args.out / "metrics.json").write_text(json.dumps({"step": place["step"]}))
         if place["step"] % args.save_every == 0:
+            save()
+        if signals and on("graceful"):
+            save()
+            raise SystemExit
+        if signals and on("undeterred"):
+            signals.clear()
             save()
     place.update(epoch=epoch + 1, batch=0)
 if dist.is_initialized():

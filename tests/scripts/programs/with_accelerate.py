@@ -13,10 +13,9 @@ out, on = Path(sys.argv[1]), sys.argv[2:].__contains__
 set_seed(0)
 configuration = DataLoaderConfiguration(use_seedable_sampler=True)
 accelerator = Accelerator(dataloader_config=configuration, gradient_accumulation_steps=2)
-model = nn.Linear(4, 1)
-model, optimizer, loader = accelerator.prepare(
-    model, torch.optim.AdamW(model.parameters(), 0.01), DataLoader(torch.randn(48, 4), 4, shuffle=True)
-)
+model = nn.Sequential(nn.Dropout(0.5 * on("dropout")), nn.Linear(4, 1))
+loader = DataLoader(torch.randn(48, 4), 4, shuffle=True, generator=torch.Generator() if on("own-generator") else None)
+model, optimizer, loader = accelerator.prepare(model, torch.optim.AdamW(model.parameters(), 0.01), loader)
 step = 0
 if saved := sorted(out.glob("step-*")):
     accelerator.load_state(saved[-1])

@@ -17,7 +17,7 @@ rows = torch.randn(32, 5)
 class Model(lightning.LightningModule):
     def __init__(self):
         super().__init__()
-        self.layer, self.loss = nn.Linear(4, 1), nn.MSELoss()
+        self.layer, self.loss = nn.Sequential(nn.Dropout(0.5 * on("dropout")), nn.Linear(4, 1)), nn.MSELoss()
 
     def training_step(self, batch):
         return self.loss(self.layer(batch[:, :4]), batch[:, 4:])
@@ -33,5 +33,5 @@ class Model(lightning.LightningModule):
 
 
 saver = ModelCheckpoint(out, "last", enable_version_counter=False, every_n_train_steps=3 if on("mid-epoch") else None)
-trainer = lightning.Trainer(accelerator="gpu", devices=-1, max_epochs=4, callbacks=saver)
+trainer = lightning.Trainer(accelerator="cpu" if on("cpu") else "gpu", devices="auto", max_epochs=4, callbacks=saver)
 trainer.fit(Model(), val_dataloaders=DataLoader(rows, 16), ckpt_path=next(out.glob("last.ckpt"), None))

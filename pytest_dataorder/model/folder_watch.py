@@ -1,12 +1,10 @@
-"""Looks at what a script has written, between its batches."""
+"""Notices what a job has written since the last look, and copies it."""
 
 from __future__ import annotations
 
 import os
 import shutil
 import stat
-import sys
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,15 +13,21 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64
 
-from ...model import snapshots
-from ...model.journal import RunFolder
-from ...model.snapshots import Entry, Listing
-from ...model.training import Write
+from . import snapshots
+from .snapshots import WATCHED, Entry, Listing
 
 _TICK_SECONDS = 0.05  # a file's times have this grain at worst, so a second write this soon may not show in them
-_BUSY_SECONDS = 2  # that a thread gets to finish a save, counted from its last write
-_WAITS_IN = ("threading", "queue", "selectors", "concurrent.futures.thread", "multiprocessing.connection")
 _TRIES = 20
+
+
+class Write(NamedTuple):
+    """A file that was found new, changed or gone."""
+
+    position: int  # the batches before the look that found it
+    path: str  # within the run's home, so under `output` or `diverted`
+    size: int | None  # None: it is gone
+    appended: bool = False
+    binary: bool = False
 
 
 class _Seen(NamedTuple):
@@ -33,16 +37,14 @@ class _Seen(NamedTuple):
 
 
 class FolderWatch:
-    def __init__(self, folder: RunFolder, beat: Callable[[], None]) -> None:
+    def __init__(self, home: Path, names: tuple[str, ...] = WATCHED, last_copy: Path | None = None) -> None:
+        self.home, self._names, self._last_copy = home, names, last_copy
         self.writes: list[Write] = []
-        self._folder, self._beat = folder, beat
         self._seen: dict[str, _Seen] = {}
-        self._never_idle: set[int] = {threading.get_ident()}
-        self._snapshot = folder.resume_from if folder.resume_from.exists() else None
 
     def look(self, position: int) -> Listing:
         before, self._seen = self._seen, {}
-        for path, found in snapshots.walk(self._folder.home).items():
+        for path, found in snapshots.walk(self.home, self._names).items():
             with suppress(FileNotFoundError):
                 if seen := self._see(path, found, before.get(path), position):
                     self._seen[path] = seen
@@ -50,28 +52,19 @@ class FolderWatch:
         self.writes += [Write(position, path, None) for path in gone]
         return {path: seen.entry for path, seen in self._seen.items()}
 
-    def copy(self, position: int) -> bool:
-        """Copies the folder once no save is under way. False if it never stands still."""
-        snapshot = self._folder.checkpoint(position)
+    def copy(self, position: int, snapshot: Path, was_calm: Callable[[], bool] = lambda: True) -> Listing | None:
+        """Copies a state that the folder really had. None if it never stands still for long enough."""
         for _ in range(_TRIES):
-            listing = self.look(position)
+            listing, known = self.look(position), len(self.writes)
             with suppress(FileNotFoundError):
-                snapshots.take(self._folder.home, listing, snapshot, self._snapshot)
-                if not self._changed_since(position) and not (self._in_background and self._busy_threads()):
-                    self._snapshot = snapshot
-                    return True
+                snapshots.take(self.home, listing, snapshot, self._last_copy)
+                is_calm = was_calm()
+                self.look(position)
+                if is_calm and all(write.appended and not write.binary for write in self.writes[known:]):
+                    self._last_copy = snapshot
+                    return listing
             shutil.rmtree(snapshot)
-            self.await_other_writers()
-        return False
-
-    @property
-    def _in_background(self) -> bool:
-        return self._folder.background_flag.exists()
-
-    def _changed_since(self, position: int) -> bool:
-        known = len(self.writes)
-        self.look(position)
-        return not all(write.appended for write in self.writes[known:])
+        return None
 
     def _see(self, path: str, found: os.stat_result, old: _Seen | None, position: int) -> _Seen | None:
         times, now = (found.st_size, found.st_mtime_ns, found.st_ctime_ns), time.monotonic()
@@ -79,7 +72,7 @@ class FolderWatch:
             return _Seen(Entry("folder", None, *times), now, True)
         if old and old.settled and old.entry[2:] == times:
             return old
-        file = self._folder.home / path
+        file = self.home / path
         if stat.S_ISLNK(found.st_mode):
             entry, appended, binary = Entry("link", os.readlink(file), *times), False, False
         elif stat.S_ISREG(found.st_mode):
@@ -90,32 +83,8 @@ class FolderWatch:
             return None
         if old is None or entry.content != old.entry.content:
             self.writes.append(Write(position, path, entry.size, appended, binary))
-            self._beat()
         since = old.since if old and old.entry == entry else now
         return _Seen(entry, since, now - since > _TICK_SECONDS)
-
-    def await_other_writers(self) -> None:
-        """A save in the background that is cut short is no checkpoint."""
-        if not self._in_background:
-            return
-        files, changed_at = self._stamps(), time.monotonic()
-        while (quiet := time.monotonic() - changed_at) < _TICK_SECONDS or self._busy_threads():
-            if quiet > _BUSY_SECONDS:
-                self._never_idle |= self._busy_threads()
-            time.sleep(0.005)
-            if (now := self._stamps()) != files:
-                files, changed_at = now, time.monotonic()
-
-    def _stamps(self) -> dict[str, tuple[int, int]]:
-        logs = {write.path for write in self.writes if write.appended and not write.binary}
-        found = snapshots.walk(self._folder.home)
-        return {path: (each.st_size, each.st_mtime_ns) for path, each in found.items() if path not in logs}
-
-    def _busy_threads(self) -> set[int]:
-        frames = sys._current_frames()
-        return {
-            at for at, frame in frames.items() if frame.f_globals.get("__name__") not in _WAITS_IN
-        } - self._never_idle
 
 
 def _read(file: Path, start: int) -> tuple[int, int, bool]:

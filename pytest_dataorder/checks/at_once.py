@@ -1,0 +1,39 @@
+"""A save before a run's first batch must resume too, in a fresh run and in one that has just resumed."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..model.history import Cut
+from ..model.results import Result, passed, skipped
+from ..planning.points import Point
+from ..planning.resuming import follow_chain
+from ..planning.runs import Blocked
+from ..planning.sound import sound_resumes
+from ..planning.trial import Needs, Trial
+from .base import ResumeCheck
+
+_POINTS = (Point.MID_EPOCH_N, Point.EPOCH_END)
+
+
+class AtOnce(ResumeCheck):
+    name = "at-once"
+    needs = Needs(offers=True, points=frozenset(_POINTS))
+
+    def judge(self, trial: Trial) -> Result:
+        chains = [[Cut(0, 0)]] if trial.reference.history.streams[0].facts.offered_at_start else []
+        for resumed in sound_resumes(trial, _POINTS).values():
+            if resumed.plan and resumed.cut and trial.runs.run(resumed.plan).streams[0].facts.offered_at_start:
+                chains.append([resumed.cut, resumed.cut])
+        if not chains:
+            return skipped("the job offers no checkpoint before its first batch")
+        results = []
+        for chain in chains:
+            try:
+                results.append(result := follow_chain(trial, chain))
+            except Blocked as blocked:
+                result = blocked.result
+            if not result.ok:
+                which = "straight after a resume, before any batch" if len(chain) > 1 else "before the first batch"
+                return replace(result, details=(f"the job saved {which}", *result.details))
+        return passed().with_notes(*(note for result in results for note in result.notes))

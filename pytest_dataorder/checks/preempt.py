@@ -1,0 +1,132 @@
+"""A script gets a signal in the middle of a step. Once it has exited, a restart must go on with the right data."""
+
+from __future__ import annotations
+
+import signal as signals
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..compare import sanity
+from ..compare.scripts.files import Files
+from ..errors import UsageError
+from ..model.history import History, Stream
+from ..model.parsers import option
+from ..model.plan import Interruption
+from ..model.results import Result, inconclusive, passed, skipped
+from ..planning.checkpoints import MOST_CHECKPOINTS
+from ..planning.restarts import Life, Restart, from_checkpoints, life_of, offers_of
+from ..planning.runs import Blocked
+from ..planning.trial import UNINTERRUPTED, Needs, Trial
+from ..words import count
+from .base import Check
+
+_GRACE_BATCHES = 6  # within which a job that trains on has to save for the signal
+
+
+def _signal(name: str, value: Any) -> signals.Signals:
+    with suppress(KeyError, ValueError, TypeError):
+        if isinstance(value, str) and not value.isdigit():
+            found = signals.Signals["SIG" + value.upper().removeprefix("SIG")]
+        else:
+            found = signals.Signals(int(value))
+        if found.name not in ("SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU"):  # the job would never exit
+            return found
+    raise UsageError(
+        f"{name} takes a signal that asks a job to end, such as signal.SIGUSR1 or 'SIGUSR1', not {value!r}"
+    )
+
+
+@dataclass(frozen=True)
+class Preempt(Check):
+    name = "preempt"
+    announces_pass = True
+
+    signal: signals.Signals = option(signals.SIGTERM, _signal)
+
+    def judge(self, trial: Trial) -> Result:
+        return skipped("only a script can be sent a signal: return a dataorder.Script")
+
+    def for_scripts(self) -> Check:
+        return _OfScript(self.signal)
+
+
+class _OfScript(Preempt):
+    needs = Needs(offers=True, checkpoints=MOST_CHECKPOINTS)
+
+    def judge(self, trial: Trial) -> Result:
+        results = []
+        for position in _positions(trial.reference.history.streams[0]):
+            results.append(self._at(trial, position))
+            if not results[-1].ok:
+                return results[-1]
+        return next((result for result in results if result.notes), results[0])
+
+    def for_experiments(self, failure: Result) -> Check | None:
+        return None
+
+    def _at(self, trial: Trial, position: int) -> Result:
+        reference = trial.reference.history
+        plan = replace(
+            trial.saving(range(position, position + _GRACE_BATCHES)),
+            interruption=Interruption(signal=self.signal, signal_at=position),
+            most_batches=3 * len(reference.streams[0]) + 100,
+        )
+        history = trial.runs.run(plan)
+        stream, facts = history.streams[0], history.streams[0].facts.script
+        if len(stream) not in stream.facts.saved:  # it never got as far as the signal
+            return (
+                sanity.of_fault(history.fault, history, UNINTERRUPTED) if history.fault else inconclusive(_UNREPEATABLE)
+            )
+        if stream.digests[: position + 1] != reference.streams[0].digests[: position + 1]:
+            return inconclusive(_UNREPEATABLE)
+        moments = [*facts.moments, *filter(None, [facts.after_the_signal])]
+        life = Life(plan, 0, reference, moments, Files(facts.writes), facts.saves_in_step)
+        trained_on = len(stream) >= len(reference.streams[0])  # then it is killed, soon after any save for the signal
+        if trained_on:
+            unplanned = set(life.files.changes(len(stream))) - set(life_of(trial).files.changes(len(stream)))
+            offer = (
+                min(unplanned & stream.facts.saved - {position}, default=position) if facts.saves_in_step else position
+            )
+        restart = Restart(trial, life, offer if trained_on else len(stream))
+        saved = any(write.position > position and write.binary for write in restart.files.values())
+        epoch, step = reference.streams[0].locate(position)
+        did = f"{'saved' if saved else 'ignored it'} and trained on" if trained_on else _ending(history, saved)
+        what = f"on {self.signal.name} in step {step} of epoch {epoch}, the job {did}"
+
+        result = restart.result if restart.places or saved or _had_saved(trial, position) else passed()
+        if not result.ok:
+            return replace(result, headline=f"{what}; {result.headline}", summary=True)
+        kept = moments[restart.position if restart.places else 0].optimizer_steps
+        lost = count(max(0, moments[restart.offer if trained_on else -1].optimizer_steps - kept), "step")
+        headline = f"{what}; {'a kill then would lose' if trained_on else 'it lost'} {lost}"
+        notes = [] if saved else [f"no checkpoint came of the signal: {headline}"]
+        return passed(headline).with_notes(*notes, *result.notes)
+
+
+_UNREPEATABLE = "two runs differ before the signal, so there is no telling what should follow; see the repeat check"
+
+
+def _positions(stream: Stream) -> list[int]:
+    """In the middle of an epoch, if possible where no save is due anyway; and on an epoch's last batch."""
+    changes = Files(stream.facts.script.writes).changes(len(stream))
+    epoch = stream.epochs[len(stream.epochs) > 2]
+    middle = (epoch.start + epoch.stop) // 2
+    inside = min(epoch[:-1] or epoch, key=lambda at: (at + 1 in changes, at in changes, at == 0, abs(at - middle)))
+    return list(dict.fromkeys([inside, epoch.stop - 1] if epoch.stop < len(stream) else [inside]))
+
+
+def _ending(history: History, saved: bool) -> str:
+    if history.fault is None:
+        return "saved and exited" if saved else "exited without saving"
+    cause = history.fault.headline.removesuffix(" while shutting down")
+    return f"saved and ended ({cause})" if saved else f"died ({cause})"
+
+
+def _had_saved(trial: Trial, position: int) -> bool:
+    """Before its first checkpoint, a job may start afresh or fail to restart."""
+    life = life_of(trial)
+    with suppress(Blocked):
+        earlier = [offer for offer in offers_of(trial, life) if offer <= position]
+        return bool(from_checkpoints(trial, (Restart(trial, life, offer) for offer in earlier)))
+    return False

@@ -1,0 +1,76 @@
+"""Picks the states that a kill during a save could leave, and describes them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..model.history import History, TornSave
+from ..words import listed
+from .cuts import evenly
+from .scripts.files import Files
+
+
+@dataclass(frozen=True)
+class Tear:
+    state: TornSave
+    before: TornSave
+    after: TornSave
+
+    @property
+    def whole_files(self) -> set[str]:
+        return {path for path in _files(self.state) if path != self.state.cut_short}
+
+    def describe(self) -> list[str]:
+        state, before, after = (_files(each) for each in (self.state, self.before, self.after))
+        new = [path for path in state if state[path] != before.get(path)]
+        short = [path for path in new if path == self.state.cut_short or state[path][1] < after.get(path, (0, 0))[1]]
+        owed = [path for path in after if after[path] != before.get(path) and path not in new]
+        parts = {
+            "written": [_shown(path) for path in new if path not in short],
+            "cut short": [f"{_shown(path)} ({state[path][1]:,} bytes)" for path in short],
+            "missing": [_shown(path) for path in owed if path not in state],
+            "still the old one": [_shown(path) for path in owed if path in state],
+            "deleted": [_shown(path) for path in before if path not in state],
+        }
+        return [f"{what}: {listed(paths)}" for what, paths in parts.items() if paths]
+
+
+def tears(history: History) -> list[Tear]:
+    """Each distinct state between the start and the end of a save."""
+    found = []
+    logs = Files(history.streams[0].facts.script.writes).logs
+    by_rank = [[_without(logs, state) for state in stream.facts.torn] for stream in history.streams]
+    for offer in dict.fromkeys(state.offer for states in by_rank for state in states):
+        ranks = [own for states in by_rank if (own := [state for state in states if state.offer == offer])]
+        before = min((own[0] for own in ranks), key=lambda state: len(state.files))
+        after = max((own[-1] for own in ranks), key=lambda state: sum(size for _, size in state.files.values()))
+        distinct = {identity(state): state for own in ranks for state in own}
+        ends = (identity(before), identity(after))
+        found += [Tear(state, before, after) for key, state in distinct.items() if key not in ends]
+    return found
+
+
+def identity(state: TornSave) -> frozenset[object]:
+    return frozenset(state.files.items())
+
+
+def within_budget(found: Sequence[Tear], budget: int) -> list[int]:
+    """A file that is missing goes unnoticed more often than one that is cut short, so those states come first."""
+    whole, short = (
+        [at for at, tear in enumerate(found) if bool(tear.state.cut_short) is kind] for kind in (False, True)
+    )
+    chosen = evenly(whole, max(budget - len(short), -(-budget * 2 // 3)))
+    return sorted(chosen + evenly(short, budget - len(chosen)))
+
+
+def _without(logs: set[str], state: TornSave) -> TornSave:
+    return state._replace(files={path: file for path, file in state.files.items() if path not in logs})
+
+
+def _files(state: TornSave) -> dict[str, tuple[object, int]]:
+    return {path: file for path, file in state.files.items() if not path.endswith("/")}
+
+
+def _shown(path: str) -> str:
+    return path.partition("/")[2]

@@ -1,0 +1,88 @@
+"""Copies a checkpoint before each file operation of its save. A kill could leave any of these states."""
+
+from __future__ import annotations
+
+import io
+import os
+import threading
+import time
+from pathlib import Path
+
+from ..model import snapshots
+from ..model.folder_watch import FolderWatch
+from ..model.history import TornSave
+from ..model.journal import RunFolder
+from ..model.snapshots import Listing
+from .file_events import on_file_events, within
+
+_MOST_STATES = 1000
+_HEAD_START_SECONDS = 0.3  # without a write, after which the other ranks are taken to be waiting or done
+
+
+class Tearing:
+    def __init__(self, folder: RunFolder, rank: int, states: list[TornSave], *, is_slow: bool) -> None:
+        self._folder, self._rank, self._states, self._is_slow = folder, rank, states, is_slow
+        self._pid, self._lock = os.getpid(), threading.RLock()
+        self._watch: FolderWatch | None = None  # during a save
+        self._names: tuple[str, ...] = ()
+        self._offer, self._must_wait, self._busy = 0, False, False
+        self._created: tuple[Path, str] | None = None  # the file that is being written, and the snapshot before it
+        on_file_events(lambda path: None, self._before)
+
+    def start(self, home: Path, names: tuple[str, ...], offer: int) -> None:
+        with self._lock:
+            self._watch, self._names, self._offer, self._must_wait = FolderWatch(home, names), names, offer, False
+            self._before("start", None)
+            self._must_wait = self._is_slow
+
+    def stop(self) -> None:
+        with self._lock:
+            self._must_wait = False
+            self._before("stop", None)
+            self._watch = None
+
+    def _before(self, event: str, path: object) -> None:
+        if os.getpid() != self._pid:
+            return
+        with self._lock:
+            if self._watch is None or self._busy or (len(self._states) >= _MOST_STATES and event != "stop"):
+                return
+            self._busy = True  # our own copying raises events too
+            try:
+                self._copy(self._watch, within(self._watch.home, self._names, path) if event == "create" else None)
+            finally:
+                self._busy = False
+
+    def _copy(self, watch: FolderWatch, creating: str | None) -> None:
+        if self._must_wait:
+            self._must_wait = False
+            self._let_the_others_go_first(watch)
+        created, self._created = self._created, None
+        snapshot = self._next_snapshot("whole")
+        if (listing := watch.copy(0, snapshot)) is None:
+            return
+        if created and (entry := listing.get(created[1])):
+            # A small file is written in one piece, so it is either empty or whole.
+            for size in {0, entry.size // 2 * (entry.size > io.DEFAULT_BUFFER_SIZE)} - {entry.size}:
+                part = self._next_snapshot("part")
+                self._add(part, snapshots.cut_short(created[0], snapshot, created[1], size, part), created[1])
+        self._add(snapshot, listing)
+        if creating and os.path.dirname(creating) in listing:
+            self._created = snapshot, creating
+
+    def _let_the_others_go_first(self, watch: FolderWatch) -> None:
+        known = -1
+        while known < sum(not write.appended for write in watch.writes):
+            known = sum(not write.appended for write in watch.writes)
+            time.sleep(_HEAD_START_SECONDS)
+            watch.look(0)
+
+    def _next_snapshot(self, kind: str) -> Path:
+        return self._folder.path / f"torn-{self._rank}-{len(self._states)}-{kind}"
+
+    def _add(self, snapshot: Path, listing: Listing, cut_short: str | None = None) -> None:
+        files = {
+            path + "/" * (entry.kind == "folder"): (entry.content, entry.size * (entry.kind == "file"))
+            for path, entry in listing.items()
+        }
+        self._states.append(TornSave(self._offer, snapshot.name, files, cut_short))

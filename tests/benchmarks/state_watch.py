@@ -1,0 +1,29 @@
+"""Prints the seconds of a training step of 100 million parameters: unwatched, and with its state watched."""
+
+import statistics
+import time
+
+import torch
+from torch import nn
+
+from pytest_dataorder.model.state import TrainingState
+from pytest_dataorder.rank.optimizers import Optimizers
+from pytest_dataorder.rank.state_watch import StateWatch
+
+
+def step_seconds():
+    model = nn.Sequential(*(nn.TransformerEncoderLayer(1024, 16, 4096, batch_first=True) for _ in range(8)))
+    optimizer, times = torch.optim.AdamW(model.parameters()), []
+    for _ in range(5):
+        started = time.perf_counter()
+        model(torch.randn(4, 128, 1024)).mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times[1:])
+
+
+plain, state = step_seconds(), TrainingState()
+StateWatch(state, Optimizers(), lambda: (0, 0))
+print(step_seconds(), plain)
+assert len(state.steps[-1].parameters) == 96

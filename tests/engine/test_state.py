@@ -1,0 +1,73 @@
+import pytest
+from loaders import Loader
+from training import training
+
+SOUND = [((), 4), (("sharded",), 4), (("autocast",), 4)]
+
+
+@pytest.fixture
+def state(results):
+    return lambda *switches, ranks=1, **more: results(training(*switches, **more), checks="state", ranks=ranks)["state"]
+
+
+@pytest.mark.parametrize(("switches", "ranks"), [((), 1), (("accumulates",), 2), *SOUND])
+def test_a_whole_resume_passes(state, switches, ranks):
+    assert state(*switches, ranks=ranks).status == "passed"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("switches", "ranks"), SOUND)
+@pytest.mark.parametrize("seed", range(20))
+def test_rounding_is_no_alarm(faults, switches, ranks, seed):
+    assert faults(training(*switches), checks="state", ranks=ranks, seed=seed, epochs=8) == {}
+
+
+@pytest.mark.parametrize(
+    ("switches", "symptom", "said"),
+    [
+        (["head-lost"], "weights", "a value of `5.weight` is"),
+        (["frozen-lost"], "weights", "a value of `0.weight` is"),
+        (["buffers-lost"], "weights", "a value of `2.running_mean` is 0, and was"),
+        (
+            ["scheduler-lost"],
+            "schedule",
+            "the learning rate of group 0 of AdamW (optimizer 0) is 0.005, and was 0.00111",
+        ),
+        (["momentum-lost"], "optimizer", "`momentum_buffer` of SGD (optimizer 1) for `5.weight` is missing"),
+        (["generator-lost"], "gradients", "the gradient of"),
+        (["accumulates", "saves-anytime"], "gradients", "the gradient of"),
+    ],
+)
+def test_the_first_difference_is_named(state, switches, symptom, said):
+    result = state(*switches)
+    assert (result.symptom, said in result.headline) == (symptom, True), result.headline
+
+
+@pytest.mark.parametrize("switches", [(), ("sharded",), ("autocast",)])
+def test_a_lost_optimizer_shows_at_a_tiny_learning_rate(state, switches):
+    result = state("optimizer-lost", *switches, ranks=4, lr=1e-6)
+    assert (result.symptom, "`exp_avg` of AdamW" in result.headline) == ("optimizer", True)
+
+
+def test_unasked_it_is_a_note(results):
+    def notes(*switches, **options):
+        found = results(training(*switches), **options)
+        assert all(result.ok for result in found.values())
+        return {note for result in found.values() for note in result.notes}
+
+    (note,) = notes("scheduler-lost")
+    assert "the learning rate of group 0" in note
+    assert notes() == notes("scheduler-lost", skip="state") == set()
+
+
+def test_wrong_data_is_told_once(results):
+    with_default = results(training("one-behind"), checks=["default", "state"])
+    assert (with_default["mid-epoch-n"].status, with_default["state"].status) == ("failed", "skipped")
+    assert results(training("one-behind"), checks="state")["state"].status == "inconclusive"
+
+
+def test_all_skips_what_does_not_apply(results):
+    found = results(Loader, checks="all", ranks=2)
+    assert {name for name, result in found.items() if result.status != "passed"} == {"state", "torn", "preempt"}
+    assert {"sweep", "at-once"} <= found.keys()
+    assert all(result.ok for result in found.values())

@@ -1,0 +1,70 @@
+"""`torn` and `preempt` on scripts, beyond those of the table."""
+
+import signal
+
+import pytest
+
+import pytest_dataorder as dataorder
+
+TRAINER = "with_transformers.py --output_dir {dir} --seed {seed} --save_steps 3 --per_device_train_batch_size 4"
+
+
+@pytest.fixture
+def preempt(loop):
+    return lambda switches, **options: loop(switches, checks="preempt", **options)["preempt"]
+
+
+@pytest.mark.parametrize(
+    ("switches", "options", "said"),
+    [
+        ("", {}, "the job died (rank 0 was killed by SIGTERM); it lost 1 step"),
+        ("--save-every 100", {}, "the job died (rank 0 was killed by SIGTERM); it lost 12 steps"),
+        ("deaf", {}, "the job ignored it and trained on; a kill then would lose 1 step"),
+        ("graceful", {"signal": "usr1"}, "the job died (rank 0 was killed by SIGUSR1)"),
+        ("graceful --workers {workers}", {"workers": 2}, "is killed by signal"),
+    ],
+)
+def test_no_checkpoint_is_a_note(preempt, switches, options, said):
+    result = preempt(switches, **options)
+    assert result.status == "passed"
+    assert said in result.notes[0]
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_saving_on_the_signal_and_its_broken_twin(preempt, ranks):
+    sound = preempt("graceful --save-every 100", ranks=ranks, signal=signal.SIGTERM)
+    assert (sound.status, sound.notes) == ("passed", ())
+    assert "the job saved and exited; it lost 0 steps" in sound.headline
+    broken = preempt("hasty --save-every 100", ranks=ranks)
+    assert (broken.symptom, "the job saved and exited" in broken.headline) == ("skipped", True)
+
+
+def test_saving_on_the_signal_and_training_on(preempt):
+    result = preempt("undeterred --save-every 100")
+    assert ("saved and trained on; a kill then would lose 0 steps" in result.headline, result.notes) == (True, ())
+
+
+def test_a_signal_that_does_not_exist():
+    with pytest.raises(dataorder.UsageError, match="signal takes a signal"):
+        dataorder.run(dataorder.Script("train.py {dir}"), checks="preempt", signal="SIGNOPE")
+
+
+def test_a_checkpoint_that_is_overwritten_in_place(loop):
+    result = loop("in-place", "--load {dir}/last", checks="torn")["torn"]
+    assert result.symptom == "repeated"
+    assert "written: last/weights0.pt\nstill the old one: last/place0.json" in result.message
+
+
+@pytest.mark.parametrize("switches", ["", "background"])
+def test_a_distributed_checkpoint_is_marked_complete(script, switches):
+    sound = script(f"sharded.py {{dir}} {switches}", ranks=2, checks=["torn", "state"])
+    assert [(result.status, result.notes) for result in sound.values()] == [("passed", ())] * 2
+    careless = script(f"sharded.py {{dir}} {switches} takes-any-folder", ranks=2, checks="torn", max_states=4)["torn"]
+    assert "refuses to start" in careless.notes[0]
+
+
+def test_a_trainer_that_saves_only_its_model(script):
+    resume = "--resume_from_checkpoint {latest:checkpoint-*}"
+    assert script(TRAINER, resume, checks="state")["state"].status == "passed"
+    result = script(f"{TRAINER} --save_only_model", resume, checks="state")["state"]
+    assert "the learning rate of group 0 is 5e-05, and was 4.375e-05" in result.headline
