@@ -89,7 +89,12 @@ class Elastic(Check):
         assert plan.most_batches is not None
         when = f"after resuming {cut} on {count(ranks, 'rank')} with {count(workers, 'worker')}"
         changed = replace(
-            plan, ranks=ranks, workers=workers, saves=frozenset(), most_batches=plan.most_batches * plan.ranks
+            plan,
+            plain=False,
+            ranks=ranks,
+            workers=workers,
+            saves=frozenset(),
+            most_batches=plan.most_batches * plan.ranks,
         )
         history = trial.runs.run(changed)
         if fault := history.fault:

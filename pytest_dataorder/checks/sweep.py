@@ -13,7 +13,14 @@ from ..model.plan import Plan
 from ..model.results import Result, inconclusive, passed
 from ..planning.checkpoints import MOST_CHECKPOINTS
 from ..planning.restarts import Restart, first_offer, from_checkpoints, life_of, offers_of
-from ..planning.resuming import follow_chain, look_one_epoch_further, resume_from, resume_plan, uninterrupted
+from ..planning.resuming import (
+    follow_chain,
+    is_raced_for,
+    look_one_epoch_further,
+    resume_from,
+    resume_plan,
+    uninterrupted,
+)
 from ..planning.runs import Blocked
 from ..planning.trial import Needs, Trial
 from ..words import count, listed, numbered
@@ -134,7 +141,7 @@ def _suspects(trial: Trial, offers: list[int]) -> dict[int, Plan | None]:
     if history.fault:
         return dict.fromkeys(offers)
     plans = {}
-    for offer in filter(None, offers):
+    for offer in [offer for offer in offers if offer and not is_raced_for(history, offer)]:
         with suppress(Blocked):
             plans[offer] = resume_plan(trial, shared, offer)
     trial.runs.run_all(plans.values())

@@ -105,8 +105,8 @@ class _Kill:
     def _places(self) -> list[tuple[int, ...]]:
         """The folder holds this one checkpoint, so the job stands at the cut, or has loaded nothing."""
         expected, got = (history.streams[0].facts for history in (self.reference, self.history))
-        read = {path.partition("/")[2] for stream in self.history.streams for path in stream.facts.files_read}
-        has_read = any(path.partition("/")[2] in read for path in self.tear.whole_files)
+        read = [path for stream in self.history.streams for path in stream.facts.files_read]
+        has_read = any(each.endswith(path[path.index("/") :]) for path in self.tear.whole_files for each in read)
         if expected.epochs_entered:  # the standard loop knows its place anyway
             return [self.starts] if has_read or self.history.fault else []
         has_loaded = state.has_the_weights(expected.state, self.starts[0], got.state)

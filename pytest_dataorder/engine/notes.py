@@ -20,10 +20,12 @@ _ON_CPU = (
 )
 
 
-def with_notes(checks: Sequence[Check], trial: Trial, results: Mapping[str, Result]) -> dict[str, Result]:
+def with_notes(
+    checks: Sequence[Check], trial: Trial, results: Mapping[str, Result], of_runs: Sequence[str]
+) -> dict[str, Result]:
     if trial.obstacle or not any(result.status == "passed" for result in results.values()):
         return dict(results)
-    general, resuming = [*_overruled(trial.options), *_idle_options(trial)], list(_unused_resume_code(trial))
+    general, resuming = [*_overruled(trial.options), *_idle_options(trial), *of_runs], list(_unused_resume_code(trial))
     general += [_ON_CPU] * any(stream.facts.on_cpu for stream in trial.scout.streams)
     results = _with_remarks(trial, results)
     resumes = {check.name for check in checks if check.needs.offers}
@@ -50,6 +52,11 @@ def _unused_resume_code(trial: Trial) -> Iterator[str]:
         yield (
             "resumed by replay, so your own resume code did not run: "
             "to check it, run your own loop or return a dataorder.Resumable"
+        )
+    if len({tuple(stream.facts.unshared_states) for stream in trial.reference.history.streams}) > 1:
+        yield (
+            "the ranks' loaders have different states, and each was given back its own, while save_state keeps only "
+            "one: return (accelerator, loader) to resume through that"
         )
     for methods in facts.unused_methods:
         yield f"{methods} were never called; if your job resumes through them, say so with dataorder.Resumable"

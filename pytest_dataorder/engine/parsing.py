@@ -81,4 +81,4 @@ def _validate(options: Options) -> None:
     if (cells := len(options.ranks) * len(options.workers)) > MOST_CELLS:
         raise UsageError(f"the matrix has {cells:,} cells, and the limit is {MOST_CELLS}")
     for ranks in options.ranks:
-        options.validate_ranks(ranks)
+        options.validate_ranks(ranks or 1)

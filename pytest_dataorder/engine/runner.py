@@ -20,47 +20,64 @@ from ..model.checkpoints import OUR_FILES
 from ..model.history import History, Stream
 from ..model.journal import RunFolder
 from ..model.options import Options
+from ..model.packing import Packer
 from ..model.plan import Plan
 from ..model.snapshots import Listing
-from ..model.subject import PackedSubject, Subject, caller_globals, compiled, pickled
+from ..model.subject import PackedSubject, Subject, compiled
 from .runs import Finished
 from .session import Session
 
 _ABOUT_GPUS = re.compile(r"cuda|gpu|nvidia|accelerator|device_ids|pin_memory", re.IGNORECASE)
+_STALLED = (
+    "a run stalled beside others and not alone, so runs may share something, such as a port or memory; "
+    "--dataorder-serial runs one at a time"
+)
 _MOST_TEXTS = 200
 _MOST_PRINTED = 200_000
 
 
 class Runner:
     def __init__(self, subject: Subject, options: Options, session: Session) -> None:
-        self._subject, self._session = subject, session
+        self._subject, self._options, self._session = subject, options, session
         self._launched = 0
         self._finished: list[Finished] = []
         self._printed: dict[tuple[int, str], str] = {}  # by rank and text: the first run that printed it
         self._placed: dict[Path, Listing] = {}  # by a script's home: the copy that was last put there
         self._on_cpu = False
-        sources = libraries.user_sources([("conftest", subject.conftest)] if subject.conftest else [])
-        self._packed = PackedSubject(
-            sources,
-            subject.module,
-            compiled(subject.module, sources),
-            subject.path and subject.path.parent,
-            subject.job_by_name,
-            pickled({"factory": subject.factory, **options.for_ranks(functions=True)}, subject.caller),
-            pickled({**subject.arguments, **options.arguments}, subject.caller),
-            session.coverage,
-            subject.caller,
-            caller_globals(subject.caller),
-        )
+        self._alone = self._paused_alone = False
+        self.notes: list[str] = []
 
     def __enter__(self) -> Runner:
         with _clear_disk_errors():
             self._launcher = self._session.launcher
             self._folder = Path(tempfile.mkdtemp(prefix="cell-", dir=self._launcher.shared))
             self._temporary = Path(tempfile.mkdtemp(prefix="", dir=self._launcher.scratch))
-            (self._folder / "subject").write_bytes(pickle.dumps(self._packed))
+            try:
+                self._pack()
+            except BaseException:
+                self.__exit__()
+                raise
         self._learn(dict.fromkeys(libraries.used_by(self._subject.module), True))
         return self
+
+    def _pack(self) -> None:
+        subject, options = self._subject, self._options
+        sources = libraries.user_sources([("conftest", subject.conftest)] if subject.conftest else [])
+        packer = Packer(self._folder, subject.caller, max(options.ranks or [1]) or 1)
+        packed = PackedSubject(
+            sources,
+            subject.module,
+            compiled(subject.module, sources),
+            subject.path and subject.path.parent,
+            subject.job_by_name,
+            packer.pack({"factory": subject.factory, **options.for_ranks(functions=True)}),
+            packer.pack({**subject.arguments, **options.arguments}),
+            self._session.coverage,
+            subject.caller,
+            packer.pack_globals(),
+        )
+        (self._folder / "subject").write_bytes(pickle.dumps(packed))
+        self._alone = packer.is_heavy
 
     def __exit__(self, *raised: object) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -68,8 +85,8 @@ class Runner:
 
     def launch(self, plans: Sequence[Plan], earlier: Mapping[Plan, Finished]) -> list[Finished]:
         # A script restarts under the very path that it saved to, so its restarts take turns.
-        restarts = [plan for plan in plans if plan.origin and earlier[plan.origin.run].history.is_script]
-        groups = [[plan for plan in plans if plan not in restarts], *([plan] for plan in restarts)]
+        lone = [plan for plan in plans if self._alone or (plan.origin and earlier[plan.origin.run].history.is_script)]
+        groups = [[plan for plan in plans if plan not in lone], *([plan] for plan in lone)]
         finished = [run for group in groups if group for run in self._launch(group, earlier)]
         if not self._on_cpu and (stuck := [run.plan for run in finished if _may_need_a_gpu(run.history)]):
             self._on_cpu = True  # not from the start, since it slows every torch call down
@@ -80,10 +97,15 @@ class Runner:
 
     def _launch(self, plans: Sequence[Plan], earlier: Mapping[Plan, Finished]) -> list[Finished]:
         requests, finished = [self._request(plan, earlier) for plan in plans], []
-        together = self._launcher.has_room_for_two(requests)
+        together, stalled = self._launcher.has_room_for_two(requests), list[Plan]()
         with _clear_disk_errors():
             for request, outcome in self._launcher.run(requests, partial(self._set_up, earlier), self._tell_progress):
                 plan, history = request.plan, outcome.history
+                self._alone |= outcome.stalled or history.streams[0].facts.runs_alone
+                self._paused_alone |= outcome.paused and not together
+                if outcome.stalled:
+                    stalled.append(plan)
+                    continue
                 if history.is_script:
                     _copy_what_is_left(history, request.folder)
                     history = epochs.named(history, resumed=plan.origin is not None)
@@ -97,6 +119,10 @@ class Runner:
                     shutil.rmtree(request.folder.resume_from, ignore_errors=True)
                     if history.is_script and not plan.origin:
                         snapshots.clear(request.folder.home)
+        for plan in stalled:
+            finished += self._launch([plan], earlier)
+        if stalled and not self._paused_alone:
+            self.notes.append(_STALLED)
         return finished
 
     def _set_up(self, earlier: Mapping[Plan, Finished], request: Request) -> None:
@@ -112,8 +138,9 @@ class Runner:
             self._placed[folder.home] = snapshots.restore(checkpoint, folder.home, self._placed.get(folder.home, {}))
             return
         # A copy, which the run is free to change.
-        shutil.copytree(checkpoint / whole.name if origin.torn else whole, folder.resume_from, symlinks=True)
-        for ours in whole.glob(f"{OUR_FILES}*") if origin.torn else ():
+        (source,) = filter(Path.is_dir, checkpoint.iterdir()) if origin.torn else [whole]
+        shutil.copytree(source, folder.resume_from, symlinks=True)
+        for ours in filter(Path.is_file, whole.glob(f"{OUR_FILES}*")) if origin.torn else ():
             shutil.copy(ours, folder.resume_from)
 
     @property

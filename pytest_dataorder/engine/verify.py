@@ -52,14 +52,14 @@ def _report(subject: Subject, cell: Cell, session: Session, nodeid: str, runner:
     else:
         results, runs = confirmed(checks, trial, runs)
         results = {name: against_known(name, result, cell.options.known) for name, result in results.items()}
-    results = with_notes(checks, trial, results)
+    results = with_notes(checks, trial, results, runner.notes)
     if budget and not trial.obstacle:
         results = diagnose(checks, trial, runs, results, budget)
     results |= inapplicable
     driver = None if fault else trial.scout.streams[0].facts.driver
     notes = list(dict.fromkeys(note for result in results.values() if result.ok for note in result.notes))
     seconds = round(time.monotonic() - started, 3)
-    return CellReport(nodeid, cell.ranks, cell.workers, seconds, results, driver, notes=notes)
+    return CellReport(nodeid, cell.ranks, cell.workers, seconds, results, driver, notes=notes, plain=cell.plain)
 
 
 def _of_a_script(trial: Trial) -> tuple[Trial, list[Check], dict[str, Result]]:

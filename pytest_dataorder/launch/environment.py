@@ -5,12 +5,10 @@ import os
 import sys
 from pathlib import Path
 
+from ..model.launcher_variables import RANK_VARIABLES, of_torchrun, tells_a_place
 from ..model.plan import Plan
 from ..model.subject import SUBJECT_VARIABLE
 
-RANK_VARIABLES = frozenset(
-    {"RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_RANK", "NODE_RANK", "MASTER_ADDR", "MASTER_PORT"}
-)
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
 _ONE_THREAD = {
     **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
@@ -24,9 +22,13 @@ _BOOT = (
 )
 
 
-def shared_environment(*, local: bool) -> dict[str, str]:
-    """What every rank gets. `local` ranks are ours to arrange; the others are torchrun's."""
-    inherited = {name: value for name, value in os.environ.items() if name not in RANK_VARIABLES}
+def shared_environment(*, local: bool, scheduled: bool) -> dict[str, str]:
+    """What every rank gets. `local` ranks are ours to arrange; the others are torchrun's.
+
+    Only the user's own launch command, which may call on the scheduler, is `scheduled` and keeps its variables.
+    """
+    is_dropped = RANK_VARIABLES.__contains__ if scheduled else tells_a_place
+    inherited = {name: value for name, value in os.environ.items() if not is_dropped(name)}
     return {**inherited, **_ONE_THREAD, "PYTHONUNBUFFERED": "1", **({**_NO_GPU, **LOOPBACK} if local else {})}
 
 
@@ -35,11 +37,7 @@ def cell_environment(subject: Path, temporary: Path) -> dict[str, str]:
 
 
 def rank_environment(plan: Plan, rank: int) -> dict[str, str]:
-    variables: dict[str, object] = {"PYTHONHASHSEED": plan.hash_seed(rank)}
-    if plan.ranks > 1:
-        variables |= {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": plan.ranks, "LOCAL_WORLD_SIZE": plan.ranks}
-        variables |= {"GROUP_RANK": 0, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 29500}
-    return {name: str(value) for name, value in variables.items()}
+    return {"PYTHONHASHSEED": str(plan.hash_seed(rank)), **of_torchrun(rank, plan.ranks)}
 
 
 def search_path() -> list[str]:

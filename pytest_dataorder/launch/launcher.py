@@ -55,7 +55,10 @@ class Launcher:
         self._pool.learn(modules)
 
     def has_room_for_two(self, requests: Sequence[Request]) -> bool:
-        if self._settings.debug is not None or self._settings.launch == "torchrun":  # one terminal, one set of GPUs
+        settings = self._settings
+        if (
+            settings.serial or settings.debug is not None or settings.launch == "torchrun"
+        ):  # one terminal or set of GPUs
             return False
         costs = sorted(capacity.cost(request.plan, request.plan.ranks) for request in requests)
         return len(costs) > 1 and sum(costs[:2]) <= capacity.slots(self._memory_per_rank)
@@ -64,7 +67,9 @@ class Launcher:
         self, requests: Sequence[Request], set_up: Callable[[Request], None], tick: Callable[[], None]
     ) -> Iterator[tuple[Request, Outcome]]:
         """Yields each run as it ends. `set_up` is called just before one starts."""
-        environment = shared_environment(local=self._settings.launch != "torchrun")
+        environment = shared_environment(
+            local=self._settings.launch != "torchrun", scheduled=bool(self._settings.torchrun_command)
+        )
         queue, running = deque(requests), list[Run]()
         try:
             self._pool.prepare(environment, tick)
@@ -75,6 +80,7 @@ class Launcher:
                     set_up(request := queue.popleft())
                     running.append(self._open(request))
                 for run in running:
+                    run.crowded |= len(running) > 1
                     self._start_ranks(run, environment, running)
                 self._listen(running, 0.01 if any(run.failing for run in running) else _WATCH_SECONDS)
                 due = time.monotonic() - watched_at >= _WATCH_SECONDS
@@ -89,6 +95,7 @@ class Launcher:
                     if not running:
                         self._pool.end_leftovers()
                     outcome = run.outcome()
+                    slots *= not outcome.stalled
                     self._memory_per_rank = outcome.memory or self._memory_per_rank
                     yield run.request, outcome
         except BaseException:  # also Ctrl-C and pytest-timeout; the next test gets new templates

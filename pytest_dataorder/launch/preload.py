@@ -16,7 +16,7 @@ from unittest import mock
 
 import psutil
 
-from .environment import RANK_VARIABLES
+from ..model.launcher_variables import RANK_VARIABLES
 
 # These read the rank when they are imported. `refresh` corrects the ones that keep it.
 _RANK_READERS = ("torch", "torchmetrics", "lightning", "lightning_fabric", "pytorch_lightning")

@@ -18,11 +18,13 @@ from ..model.plan import Plan
 from ..words import clipped, ranks_among
 from . import stack_traces
 from .output import Output
+from .reaping import descendants
 
 _STARTUP_SECONDS = 120  # an interpreter cannot report progress until it has imported torch
 _EXIT_SECONDS = 1  # that a script may stand idle once its data is known
 _SIGNAL_SECONDS = 10  # the same after a signal, when it may yet save
-_IDLE_CPU_SECONDS = 0.05
+_STALL_SECONDS = 5  # that a run may stand idle beside others, before it is repeated alone
+_IDLE_SHARE = 0.1  # of a core, which polling takes
 _GRACE_SECONDS = 0.05  # after a failure, for the rank that caused it to be seen dying too
 
 
@@ -42,6 +44,8 @@ class Outcome:
     printed: dict[int, str]
     imports: dict[str, bool]
     memory: int  # of the largest rank
+    paused: bool  # at some time it stood idle for long
+    stalled: bool  # and was ended for that, since it ran beside others
 
 
 @dataclass
@@ -58,6 +62,7 @@ class Run:
     whole: bool  # one command starts all ranks
     live: dict[int, Process] = field(default_factory=dict)  # by token
     stopped: bool = False
+    crowded: bool = False
 
     def __post_init__(self) -> None:
         self._plan, self._folder = self.request.plan, self.request.folder
@@ -69,6 +74,7 @@ class Run:
         self._pulses: dict[int, int | None] = {}
         self._moved_at = self._worked_at = time.monotonic()
         self._worked = 0.0  # seconds on the CPU
+        self._paused = self._stalled = False
 
     @property
     def over(self) -> bool:
@@ -99,8 +105,13 @@ class Run:
         pulses = {rank: self._folder.pulse(rank) for rank in ranks}
         if pulses != self._pulses:
             self._pulses, self._moved_at = pulses, now
-        if self._script_lingers(now):
+        idle = self._idle_seconds(now)
+        if idle > (_SIGNAL_SECONDS if self._plan.interruption.signal else _EXIT_SECONDS) and self._script_has_ended():
             return True
+        if idle > _STALL_SECONDS:
+            self._paused, self._stalled = True, self.crowded
+            if self._stalled:
+                return True
         if timeout is None or now - self._moved_at < (
             max(timeout, _STARTUP_SECONDS) if None in pulses.values() else timeout
         ):
@@ -113,18 +124,18 @@ class Run:
         folder, ranks = self._folder, range(self._plan.ranks)
         return folder.script_flag.exists() and all(map(folder.has_ended, ranks)) and len(folder.stream(0, Facts())) > 0
 
-    def _script_lingers(self, now: float) -> bool:
-        if not self._script_has_ended():
-            return False
+    def _idle_seconds(self, now: float) -> float:
+        """Without progress, and without work on the CPU. That is looked at only once there is no progress."""
+        if now - self._moved_at < _EXIT_SECONDS / 2:
+            return 0
         worked = 0.0
         for pid in filter(None, (process.pid for process in self.live.values())):
             with suppress(psutil.Error):
-                worked += sum(psutil.Process(pid).cpu_times()[:2])
-        if abs(worked - self._worked) > _IDLE_CPU_SECONDS:
+                rank = psutil.Process(pid)
+                worked += sum(sum(each.cpu_times()[:2]) for each in (rank, *descendants(rank)))
+        if abs(worked - self._worked) > _IDLE_SHARE * max(0.5, now - max(self._moved_at, self._worked_at)):
             self._worked, self._worked_at = worked, now
-        return now - max(self._moved_at, self._worked_at) > (
-            _SIGNAL_SECONDS if self._plan.interruption.signal else _EXIT_SECONDS
-        )
+        return now - max(self._moved_at, self._worked_at)
 
     def stop(self) -> None:
         self.stopped = True
@@ -147,6 +158,8 @@ class Run:
             self._printed,
             {name: early for ending in endings.values() for name, early in ending.imports.items()},
             max((ending.memory for ending in endings.values()), default=0),
+            self._paused,
+            self._stalled,
         )
 
     def _with_output(self, history: History) -> History:

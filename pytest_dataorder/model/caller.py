@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import dis
 import importlib
-import io
 import sys
 import tokenize
 from collections.abc import Iterator
@@ -57,8 +56,9 @@ class Caller:
         nodes = (node for statement in self._statements()[0] for node in ast.walk(statement))
         return {node.id for node in nodes if isinstance(node, ast.Name)} & self._late_names()
 
-    def pickler(self, file: io.BytesIO) -> Any:
-        return _Pickler(file, _bound(self._compiled(self._statements()[0])) - self._late_names())
+    def pickler(self) -> type:
+        fresh = _bound(self._compiled(self._statements()[0])) - self._late_names()
+        return type("Pickler", (_Pickler,), {"fresh": fresh})
 
     def _statements(self) -> tuple[list[ast.stmt], list[ast.stmt]]:
         """Those that a rank reruns, and the rest."""
@@ -79,10 +79,12 @@ class Caller:
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Sends the script's globals by name wherever a rank makes its own."""
 
-    def __init__(self, file: io.BytesIO, fresh: set[str]) -> None:
-        super().__init__(file)
+    fresh: set[str]
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._main = vars(sys.modules["__main__"])
-        self._globals = {**self._main, **{name: _Global(name) for name in fresh if not name.startswith("__")}}
+        self._globals = {**self._main, **{name: _Global(name) for name in self.fresh if not name.startswith("__")}}
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, FunctionType | type) and value.__module__ == "__main__":

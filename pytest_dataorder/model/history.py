@@ -134,6 +134,10 @@ class Facts:
     files_read: set[str] = field(default_factory=set)  # of its checkpoint, before its first batch
     state: TrainingState = field(default_factory=TrainingState)
     torn: list[TornSave] = field(default_factory=list)
+    runs_alone: bool = False  # two runs of it on one machine get in each other's way
+    usual_offers: set[int] = field(default_factory=set)  # where the job itself is set up to save
+    written: dict[int, dict[str, int]] = field(default_factory=dict)  # by offer: files that ranks may race for
+    unshared_states: list[int] = field(default_factory=list)  # digests of states that a real job keeps one of
     on_cpu: bool = False  # it asked for a GPU, and got the CPU
     script: ScriptFacts = field(default_factory=ScriptFacts)
 

@@ -24,6 +24,7 @@ from .parsers import (
 )
 
 DEFAULT, ALL = GROUPS = "default", "all"  # each stays among the checks that it stands for, since a script has others
+PLAIN = 0  # among the numbers of ranks: one process that no launcher started
 MOST_CELLS = 256
 MOST_RANKS = 256
 MOST_LONE_RANKS = 16_384
@@ -50,6 +51,11 @@ class Scenario:
     seed: int
     noise: int
     cuts: tuple[Cut, ...]
+
+
+def _ranks(name: str, value: Any) -> tuple[int, ...]:
+    count = number(1, MOST_LONE_RANKS)
+    return tuple(dict.fromkeys(PLAIN if str(each) == "plain" else count(name, each) for each in several(value)))
 
 
 def _noise(name: str, value: Any) -> Any:
@@ -101,7 +107,7 @@ class Options(RankOptions):
     allow: Allow = option(Allow(), _allow)
     replicas: int | Callable[[int], Hashable] = option(1, function_or(number(1, MOST_LONE_RANKS)))
 
-    ranks: tuple[int, ...] = option((1, 2), numbers(1, MOST_LONE_RANKS), pinned=False)
+    ranks: tuple[int, ...] = option((1, 2), _ranks, pinned=False)
     workers: tuple[int, ...] = option((0,), numbers(0, MOST_WORKERS), pinned=False)
     checks: tuple[str, ...] = option((DEFAULT,), names, pinned=False)
     skip: tuple[str, ...] = option((), names, pinned=False)
@@ -131,7 +137,7 @@ class Options(RankOptions):
             raise UsageError(
                 "the matrix is empty, so nothing would be checked: list at least one rank and worker count"
             )
-        return [Cell(ranks, workers, self) for ranks in self.ranks for workers in self.workers]
+        return [Cell(ranks or 1, workers, self, ranks == PLAIN) for ranks in self.ranks for workers in self.workers]
 
     def groups(self, ranks: int) -> list[list[int]]:
         """The ranks that must see the same stream as each other."""
@@ -156,10 +162,11 @@ class Cell:
     ranks: int
     workers: int
     options: Options
+    plain: bool = False
 
     @property
     def id(self) -> str:
-        return f"ranks{self.ranks}-workers{self.workers}" + "-pinned" * bool(self.options.cuts)
+        return f"ranks{self.ranks}-workers{self.workers}" + "-plain" * self.plain + "-pinned" * bool(self.options.cuts)
 
     @property
     def groups(self) -> list[list[int]]:

@@ -34,6 +34,7 @@ class Origin:
     offer: int
     positions: tuple[int, ...]  # batches that each rank had seen, over all earlier runs
     torn: str | None = None  # in its place, this snapshot from the middle of its save
+    winner: int = 0  # of a race among ranks to write one file
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Plan(RankOptions):
     ranks: int
     workers: int
     other_hash_seed: bool = False
+    plain: bool = False  # one process without a group or a launcher's variables
     under_torchrun: bool = False  # a script gets torchrun's variables even on one rank
     saves: frozenset[int] = frozenset()
     origin: Origin | None = None

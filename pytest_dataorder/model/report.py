@@ -19,6 +19,7 @@ class CellReport:
     driver: str | None = None
     kept: str | None = None
     notes: list[str] = field(default_factory=list)
+    plain: bool = False
 
     @property
     def ok(self) -> bool:

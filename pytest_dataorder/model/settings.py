@@ -25,11 +25,13 @@ VALUES: dict[str, tuple[str, Callable[[str], Any], str]] = {
 }
 SWITCHES = {
     "keep": "keep checkpoints and histories, and print where",
+    "serial": "run one run at a time, for jobs that share a port, a file or memory",
     "update_lock": "write the order locks of jobs that have the lock check",
 }
 _KINDS: list[tuple[str, Any, str]] = [
     ("timeout", int | float, "a number of seconds"),
     ("epoch_timeout", int | float, "a number of seconds"),
+    ("serial", bool, "True or False"),
     ("keep", bool, "True or False"),
     ("update_lock", bool, "True or False"),
     ("torchrun_command", str | None, "a string"),
@@ -50,6 +52,7 @@ class Settings(NamedTuple):
     debug: int | None = None
     torchrun_command: str | None = None
     shared_dir: str | None = None
+    serial: bool = False
 
     def validated(self) -> "Settings":
         if self.launch not in LAUNCHERS:

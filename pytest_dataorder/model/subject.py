@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import importlib
-import io
 import marshal
 import os
 import pickle
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
-from ..errors import UsageError
 from .caller import MODULE, Caller
+from .packing import Packed
 
 SUBJECT_VARIABLE = "DATAORDER_SUBJECT"
 
@@ -50,11 +46,11 @@ class PackedSubject:
     module_code: bytes | None
     folder: Path | None  # of the test's file
     job_by_name: bool
-    functions: Mapping[str, bytes]  # the factory, and the options that are functions
-    arguments: Mapping[str, bytes]
+    functions: Mapping[str, Packed]  # the factory, and the options that are functions
+    arguments: Mapping[str, Packed]
     coverage: Mapping[str, Any] | None
     caller: Caller | None
-    caller_globals: Mapping[str, bytes]
+    caller_globals: Mapping[str, Packed]
 
     def open(self) -> tuple[dict[str, Any], dict[str, Any]]:
         if self.module and self.module in self.sources:
@@ -64,31 +60,8 @@ class PackedSubject:
         return _unpickled(self.functions), _unpickled(self.arguments)
 
 
-def pickled(values: Mapping[str, Any], caller: Caller | None) -> dict[str, bytes]:
-    packed = {}
-    for name, value in values.items():
-        try:
-            file = io.BytesIO()
-            (caller.pickler(file) if caller else cloudpickle.Pickler(file)).dump(value)
-            packed[name] = file.getvalue()
-        except Exception as error:
-            raise UsageError(
-                f"`{name}` cannot be pickled, so it cannot reach the ranks ({error}); build it inside the factory"
-            ) from None
-    return packed
-
-
-def caller_globals(caller: Caller | None) -> dict[str, bytes]:
-    """What the script set after the part that ranks rerun. One that cannot be pickled may never be used there."""
-    main, packed = vars(sys.modules["__main__"]), dict[str, bytes]()
-    for name in caller.carried_names() & main.keys() if caller else ():
-        with suppress(UsageError):
-            packed |= pickled({name: main[name]}, caller)
-    return packed
-
-
-def _unpickled(packed: Mapping[str, bytes]) -> dict[str, Any]:
-    return {name: pickle.loads(data) for name, data in packed.items()}
+def _unpickled(packed: Mapping[str, Packed]) -> dict[str, Any]:
+    return {name: value.unpack() for name, value in packed.items()}
 
 
 class SourceFinder:
@@ -124,7 +97,7 @@ def compiled(module: str | None, sources: Sources) -> bytes | None:
 
 
 def receive() -> PackedSubject:
-    """Reads this process's packed and makes its modules importable."""
+    """Reads this process's subject and makes its modules importable."""
     packed: PackedSubject = pickle.loads(Path(os.environ[SUBJECT_VARIABLE]).read_bytes())
     sys.meta_path[:0] = [SourceFinder(packed), *filter(None, [packed.caller])]
     return packed

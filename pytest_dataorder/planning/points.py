@@ -60,7 +60,8 @@ def _nearest(stream: Stream, epoch: int, step: int) -> int:
     if not inside:
         advice = f"call job.checkpoint between two of its batches; {_OR_SKIP}"
         raise Blocked(inconclusive(f"no checkpoint is offered inside epoch {epoch}", advice))
-    return min(inside, key=lambda offer: abs(stream.position_of(offer) - span.start - step))
+    usual = sorted(offer for offer in stream.facts.usual_offers if offer in inside)
+    return min(usual or inside, key=lambda offer: abs(stream.position_of(offer) - span.start - step))
 
 
 def _after(stream: Stream, epoch: int) -> range:

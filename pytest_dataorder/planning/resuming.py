@@ -64,6 +64,29 @@ def resume_from(trial: Trial, earlier: JudgedRun, offer: int, cut: Cut, saves: I
     plan, expected = resume_plan(trial, earlier.plan, offer, saves), earlier.expected
     if plan.start[0] >= len(expected.streams[0]):
         raise Blocked(inconclusive(f"no batch follows the cut {cut}: use more samples or epochs", cut=cut))
+    judged = []
+    for winner in _rivals(trial.runs.run(earlier.plan), offer):  # the worst winner counts
+        assert plan.origin is not None
+        judged.append(_judged(trial, replace(plan, origin=replace(plan.origin, winner=winner)), expected, cut))
+        if not (result := judged[-1].result).ok:
+            race = f"every rank writes the loader's state to one file, and here rank {winner} was the last to do so"
+            return replace(judged[-1], result=result.with_details(race)) if winner else judged[-1]
+    return judged[0]
+
+
+def is_raced_for(history: History, offer: int) -> bool:
+    return len(_rivals(history, offer)) > 1
+
+
+def _rivals(history: History, offer: int) -> list[int]:
+    """A rank for each content that a file of this checkpoint may end up with."""
+    written = [stream.facts.written.get(offer, {}) for stream in history.streams]
+    shared = sorted(set(written[0]).intersection(*written))
+    firsts = {tuple(files[name] for name in shared): rank for rank, files in reversed(list(enumerate(written)))}
+    return sorted(firsts.values())
+
+
+def _judged(trial: Trial, plan: Plan, expected: History, cut: Cut) -> JudgedRun:
     history, unsaveable, when = trial.runs.run(plan), None, _when(plan, cut)
     if history.fault and history.fault.kind == "unsaveable":  # that is the next resume's failure, not this one's
         unsaveable = sanity.of_fault(history.fault, history, when, plan.start[0], expected.streams[0])

@@ -85,7 +85,7 @@ class Trial:
         values = {**self.options.for_ranks(functions=False), "restore_rng": False}
         probe = replace(self.probe, other_reentry=False)
         plan = Plan(name=name, ranks=self.cell.ranks, workers=self.cell.workers, probe=probe, **values)
-        return replace(plan, **changes)
+        return replace(plan, plain=self.cell.plain, **changes)
 
     def saving(self, offers: Iterable[int]) -> Plan:
         """The state is watched even if nobody asked, for the sake of a note."""

@@ -14,6 +14,8 @@ from .pytest_internals import parameters_of
 if TYPE_CHECKING:
     from .handover import CheckResume
 
+_IN_BODY = pytest.StashKey[bool]()  # a report that is made meanwhile is a subtest's
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     flags.add(parser)
@@ -38,14 +40,18 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     __tracebackhide__ = True
-    if not item.get_closest_marker(MARK):
-        return (yield)
-    from . import misuse
+    item.stash[_IN_BODY] = True
+    try:
+        if not item.get_closest_marker(MARK):
+            return (yield)
+        from . import misuse
 
-    misuse.before_call(item)
-    yield
-    misuse.after_call(item)
-    return None
+        misuse.before_call(item)
+        yield
+        misuse.after_call(item)
+        return None
+    finally:
+        del item.stash[_IN_BODY]
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -62,7 +68,7 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if report.when == "call" and CELLS in item.stash:
+    if report.when == "call" and CELLS in item.stash and _IN_BODY not in item.stash:
         report.dataorder_cells = item.stash[CELLS]  # type: ignore[attr-defined]
         del item.stash[CELLS]
     return report

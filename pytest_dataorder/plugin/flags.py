@@ -11,6 +11,7 @@ import pytest
 from ..errors import UsageError
 from ..model.files import refuse_unwritable
 from ..model.settings import SWITCHES, VALUES, Settings
+from .pytest_internals import ini_value
 
 
 class Flags(NamedTuple):
@@ -65,8 +66,9 @@ def _read(config: pytest.Config) -> Flags:
     settings = Settings(**values, **switches).validated()
     if settings.debug is not None and (config.getoption("capture") != "no" or config.getoption("numprocesses", None)):
         raise UsageError(f"{flag('debug')} needs the terminal: add -s, and do without xdist")
+    named = ini_value(config, "dataorder_report")
     given = [config.invocation_params.dir / path for path in config.getoption(flag("report")) or ()]
-    reports = tuple(given or (config.rootpath / path for path in config.getini("dataorder_report")))
+    reports = tuple(given or (config.rootpath / path for path in ([named] if isinstance(named, str) else named)))
     for path in reports:
         refuse_unwritable(path)
     return Flags(settings, reports, checks, search)
@@ -75,8 +77,8 @@ def _read(config: pytest.Config) -> Flags:
 def _value(config: pytest.Config, name: str) -> Any:
     text = config.getoption(flag(name))
     if text is None:
-        written = config.getini(f"dataorder_{name}")
-        if not (text := ",".join(written) if isinstance(written, list) else str(written)):
+        written = ini_value(config, f"dataorder_{name}")
+        if not (text := ",".join(map(str, written)) if isinstance(written, list) else str(written)):
             return None
     metavar, convert, _ = _VALUES[name]
     try:

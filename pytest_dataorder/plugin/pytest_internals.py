@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import pytest
 
 
@@ -17,3 +19,11 @@ def running_config() -> pytest.Config | None:
 
 def patched_attributes(patch: pytest.MonkeyPatch) -> list[tuple[object, str]]:
     return [(target, name) for target, name, _ in patch._setattr]
+
+
+def ini_value(config: pytest.Config, name: str) -> Any:
+    """`[tool.pytest]` has typed values, and pytest takes only the declared type. Both 120 and "120" should do."""
+    try:
+        return config.getini(name)
+    except (TypeError, pytest.UsageError):
+        return config._inicfg[name].value

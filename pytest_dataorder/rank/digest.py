@@ -11,6 +11,7 @@ import struct
 import sys
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from operator import itemgetter
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 from ..errors import UsageError
 from ..model.history import Field
 from ..words import clipped
+from .torch_internals import is_wrapper
 
 DEEPEST = 100
 _MOST_FIELDS = 64
@@ -40,12 +42,18 @@ class Digest(NamedTuple):
     whole: int
     fields: dict[str, Field]
     ignored: set[str]  # the names to ignore that the batch had
+    locked: int  # without the finer points that lock format 1 does not cover
 
 
 def digest_of(batch: Any, ignore: Sequence[str] = (), watch: Watcher | None = None) -> Digest:
     walk = _Walk(ignore, watch)
     walk.visit(batch, "")
-    return Digest(walk.whole.intdigest() >> 1, walk.fields, walk.ignored)  # 63 bits fit a signed column
+    locked = walk.whole.intdigest() >> 1  # 63 bits fit a signed column
+    return Digest(mixed(locked, walk.finer), walk.fields, walk.ignored, locked)
+
+
+def mixed(digest: int, more: Sequence[int]) -> int:
+    return xxh3_64_intdigest(ascii(more).encode(), seed=digest) >> 1 if more else digest
 
 
 class _Walk:
@@ -55,6 +63,7 @@ class _Walk:
         self.whole = xxh3_64()
         self.fields: dict[str, Field] = {}
         self.ignored: set[str] = set()
+        self.finer: list[int] = []
         self._ignore, self._watch = ignore, watch
         self._parents = [] if parents is None else parents
 
@@ -131,6 +140,19 @@ class _Walk:
     def _tensor(self, tensor: torch.Tensor, path: str) -> None:
         if hasattr(tensor, "to_local"):
             tensor = tensor.to_local()
+        if isinstance(tensor, torch.masked.MaskedTensor):
+            mask = tensor.get_mask().to_dense()  # type: ignore[no-untyped-call]
+            self.visit({"mask": mask, "values": tensor.get_data().to_dense()[mask]}, path)  # type: ignore[no-untyped-call]
+            return
+        if is_wrapper(tensor):
+            self._tag("wrapper", type(tensor).__name__, tuple(tensor.shape), str(tensor.dtype))
+            if not (inner := {name: part for name, part in vars(tensor).items() if torch.is_tensor(part)}):
+                raise _incomparable(path, f"a {type(tensor).__name__} does not show its data")
+            self.visit(inner, path)
+            self._attributes(tensor, path)
+            return
+        if type(tensor) is not torch.Tensor:
+            self._attributes(tensor, path)
         if tensor.is_meta:
             raise _incomparable(path, "a tensor on the meta device holds no data")
         if tensor.is_nested:
@@ -148,9 +170,44 @@ class _Walk:
         else:
             dense = tensor.detach().cpu().resolve_conj().resolve_neg()
             bits = dense.view(_SAME_WIDTH[dense.element_size()]).numpy()
-            shown = dense.float().numpy() if dense.is_floating_point() and self._watch else bits
-            head = dense.flatten()[:_HEAD].tolist() if dense.is_floating_point() else None
+            converts = dense.is_floating_point() and "float4" not in str(dense.dtype)
+            shown = dense.float().numpy() if converts and self._watch else bits
+            head = dense.flatten()[:_HEAD].tolist() if converts else None
             self._array(bits, str(dense.dtype).removeprefix("torch."), path, shown, head)
+
+    def _attributes(self, tensor: torch.Tensor, path: str) -> None:
+        for name, value in sorted(vars(tensor).items()):
+            if not name.startswith("_") and not torch.is_tensor(value):
+                with suppress(UsageError):
+                    self._finer_point(value, f"{path}.{name}")
+
+    def _finer_point(self, value: Any, path: str) -> None:
+        """It counts in every comparison, and not in a lock."""
+        walk = _Walk(self._ignore, parents=self._parents)
+        walk.visit(value, path)
+        self.finer += [walk.whole.intdigest(), *walk.finer]
+        self.fields = {**walk.fields, **self.fields}
+        self.ignored |= walk.ignored
+
+    def _arrow(self, value: Any, path: str) -> None:
+        self._tag("arrow", str(value.schema.types if hasattr(value, "schema") else value.type))
+        with suppress(ValueError):  # nanoseconds, which the finer points cover
+            self.visit(value.to_pylist(), path)
+        names = value.schema.names if hasattr(value, "schema") else [""]
+        for index, (name, column) in enumerate(zip(names, getattr(value, "columns", [value]), strict=True)):
+            if self._ignore and self._ignores(f"{path}[*].{name}"):
+                continue
+            if str(column.type).endswith("[ns]") or "[ns," in str(column.type):
+                self._finer_point(column.cast("int64").to_pylist(), f"{path}[{index}]")
+            elif names.count(name) > 1:  # a row keeps only the last of them
+                self._finer_point(column, f"{path}[{index}]")
+
+    def _pandas(self, value: Any, path: str) -> None:
+        columns = list(value.items()) if value.ndim == 2 else [(value.name, value)]
+        self.visit([value.index.to_numpy(), [{name: column.to_numpy()} for name, column in columns]], path)
+        for name, column in columns:
+            if column.dtype.kind in "iu" and column.hasnans:  # they were rounded to floats
+                self._finer_point({name: column.dropna().tolist()}, f"{path}[1][*]")
 
     def _array(self, array: Any, dtype: str, path: str, shown: Any = None, head: list[Any] | None = None) -> None:
         flat = numpy.ascontiguousarray(array).reshape(-1)
@@ -175,11 +232,9 @@ class _Walk:
             pixels = value.tobytes()
             self._leaf(path, pixels, f"image {value.mode}{list(value.size)}", pixels, list(pixels[:_HEAD]))
         elif library == "pyarrow" and hasattr(value, "to_pylist"):  # a slice would pickle its whole buffer
-            self._tag("arrow", str(value.schema.types if hasattr(value, "schema") else value.type))
-            self.visit(value.to_pylist(), path)
+            self._arrow(value, path)
         elif library == "pandas" and hasattr(value, "iloc"):  # its pickle depends on how it was put together
-            columns = value.items() if value.ndim == 2 else [(value.name, value)]
-            self.visit([value.index.to_numpy(), [{name: column.to_numpy()} for name, column in columns]], path)
+            self._pandas(value, path)
         elif isinstance(value, type | types.FunctionType | types.BuiltinFunctionType) and _is_named(value):
             self._scalar(value.__qualname__, path)
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from datetime import timedelta
 from itertools import count
@@ -11,6 +12,7 @@ from typing import Any, NoReturn
 import torch.distributed as dist
 
 from ..errors import UsageError
+from ..model.launcher_variables import tells_a_place
 from .torch_internals import FileStore, HashStore
 
 _PATIENCE = timedelta(days=1)  # the launcher judges what is a hang
@@ -45,7 +47,7 @@ def intercept() -> None:
     dist.init_process_group = dist.distributed_c10d.init_process_group = init_process_group
 
 
-def join(folder: Path, rank: int, world_size: int) -> None:
+def join(folder: Path, rank: int, world_size: int, *, now: bool = True) -> None:
     # A file store, because env:// would listen on every interface.
     attempts = count()
 
@@ -57,7 +59,18 @@ def join(folder: Path, rank: int, world_size: int) -> None:
         if world_size > 1:
             dist.barrier()  # or a quick rank could be gone while a slow one still connects to it
 
-    _join_with(join_gloo)
+    _join_with(join_gloo, now=now)
+
+
+def forget_the_launcher() -> None:
+    for name in list(filter(tells_a_place, os.environ)):
+        del os.environ[name]
+
+
+def wait_for_all() -> None:
+    """Ranks that cannot communicate do not wait."""
+    if dist.is_initialized() and dist.get_backend() != _SILENT:
+        dist.barrier()
 
 
 def join_silently(rank: int, world_size: int, tell: Callable[[UsageError], None]) -> None:
@@ -72,12 +85,19 @@ def join_silently(rank: int, world_size: int, tell: Callable[[UsageError], None]
         return refuse
 
     methods: dict[str, Any] = {name: refusal(name) for name in _COLLECTIVES}
-    silent = type("SilentGroup", (dist.ProcessGroup,), {**methods, "getBackendName": lambda self: _SILENT})
+    # A group without a backend has nowhere to keep its name, by which a device mesh knows it.
+    methods |= {
+        "getBackendName": lambda self: _SILENT,
+        "setGroupName": lambda self, name: setattr(self, "_name", name),
+        "getGroupName": lambda self: getattr(self, "_name", ""),
+    }
+    silent = type("SilentGroup", (dist.ProcessGroup,), methods)
     dist.Backend.register_backend(_SILENT, lambda store, rank, size, timeout: silent(rank, size), devices=["cpu"])
     _join_with(lambda: _init_process_group(_SILENT, store=HashStore(), rank=rank, world_size=world_size))
 
 
-def _join_with(join: Callable[[], None]) -> None:
+def _join_with(join: Callable[[], None], *, now: bool = True) -> None:
     global _join
     _join = join
-    join()
+    if now:
+        join()

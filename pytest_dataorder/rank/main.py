@@ -105,8 +105,10 @@ def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: Imp
     torch.set_num_threads(1)
     if config.debug != rank:
         sys.breakpointhook = _refuse_breakpoint if config.debug is None else lambda *args, **kwargs: None
+    if plan.plain:
+        group.forget_the_launcher()
     if plan.collectives or plan.ranks == 1:
-        group.join(folder.path, rank, plan.ranks)
+        group.join(folder.path, rank, plan.ranks, now=not plan.plain)
     else:
         group.join_silently(rank, plan.ranks, partial(setattr, recorder, "misuse"))
     recorder.journal.beat()
@@ -143,7 +145,7 @@ def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: Imp
         if recorder.position:
             raise UsageError("the factory both recorded batches and returned something: an own loop returns nothing")
         driver = drivers.driver_for(made)
-        recorder.facts.driver = driver.name
+        recorder.facts.driver, recorder.facts.runs_alone = driver.name, driver.runs_alone
         driver.run(Rank(job, recorder, delivery, on_cpu, packed.folder, partial(_sign_off, recorder, imports)))
     if recorder.misuse:
         raise recorder.misuse

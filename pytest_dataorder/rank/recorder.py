@@ -8,7 +8,8 @@ import os
 import pickle
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from ..errors import UsageError
 from ..model.checkpoints import settle_links
 from ..model.history import INDICES, OWN_LOOP, Batch, Facts, plain_ids
 from ..model.journal import Journal, RunConfig, RunFolder
-from .digest import digest_of
+from .digest import digest_of, mixed
 from .file_events import FileUse
 from .indices import IndexTracker, Provenance
 from .noise import Noise
@@ -59,6 +60,7 @@ class Recorder:
         self._pid, self._threads = os.getpid(), threading.active_count()
         self._forked = False
         self._saved_at = 0
+        self._held: list[tuple[int, int, Batch]] | None = None
         self.optimizers = Optimizers()
         if self.plan.watch_state:
             StateWatch(self.facts.state, self.optimizers, lambda: (self.position, self.position - self._saved_at))
@@ -66,7 +68,7 @@ class Recorder:
         if self.plan.interruption.tears:
             self.tearing = Tearing(folder, rank, self.facts.torn, is_slow=rank == self.plan.interruption.slow_rank)
         if self.plan.origin and self.plan.origin.torn and folder.home == folder.path:
-            self.watch_files(folder.path, (folder.resume_from.name,))
+            self.watch_files(folder.path, (folder.resume_from.name, folder.output.name))
         os.register_at_fork(after_in_parent=lambda: setattr(self, "_forked", True))
 
     @property
@@ -103,6 +105,23 @@ class Recorder:
         self._refuse_endless()
         self.noise.step()
 
+    @contextmanager
+    def recording(self, batch: Any, epoch: int) -> Iterator[dict[str, Any]]:
+        """For a step that may give its model other data than it was handed. That goes into the dict, and counts too."""
+        reached: dict[str, Any] = {}
+        self._held = held = list[tuple[int, int, Batch]]()
+        try:
+            self.record(batch, epoch)
+            yield reached
+        finally:
+            self._held = None
+            for digest, key, described in held:
+                handed = {field.digest for field in described.fields.values()}
+                fields = digest_of({"model": reached}, self.plan.ignore).fields
+                new = {name: field for name, field in fields.items() if field.digest not in handed}
+                digest = mixed(digest, [field.digest for field in new.values()])
+                self.journal.batch(epoch, digest, key, described._replace(fields={**described.fields, **new}))
+
     def checkpoint(self, save: Callable[[Path], object]) -> Path | None:
         if not callable(save):
             raise UsageError("job.checkpoint takes a function, which it may call with a folder to save in")
@@ -111,8 +130,11 @@ class Recorder:
             self.saved()
         return folder
 
-    def offer(self) -> Path | None:
-        """The folder to save in, if this offer is a chosen one. Call `saved` when that is done."""
+    def offer(self, first_in: Path | None = None) -> Path | None:
+        """The folder to save in, if this offer is a chosen one. Call `saved` when that is done.
+
+        `first_in` is where a trainer writes the checkpoint, before it is copied there.
+        """
         if self.position:
             self._offers += 1
             self.journal.offer(self.position)
@@ -126,8 +148,12 @@ class Recorder:
         folder = self.folder.checkpoint(self._offers)
         folder.mkdir(exist_ok=True)
         if self.tearing:
-            self.tearing.start(self.folder.path, (folder.name,), self._offers)
+            self.tearing.start((first_in or folder).parent, ((first_in or folder).name,), self._offers)
         return folder
+
+    def call_it_usual(self) -> None:
+        """The job itself is set up to save at the last offer."""
+        self.facts.usual_offers.add(self._offers)
 
     def stop_tearing(self) -> None:
         if self.tearing:
@@ -169,15 +195,18 @@ class Recorder:
         if self.plan.probe.capture == (self.rank, self.position):
             self._capture(batch)
         infers = self._indices if self.plan.ids is None and self._rows.has_room else None
-        digest, fields, ignored = digest_of(batch, self.plan.ignore, self._rows.see if infers else None)
+        digest, fields, ignored, locked = digest_of(batch, self.plan.ignore, self._rows.see if infers else None)
         self.facts.ignored |= ignored
         views = self._rows.take()
         found = infers and (provenance or infers.provenance_of(batch))
         if found and found.whole and found.indices is not None:
             views[INDICES], self.facts.dataset_size = found.indices, len(found.dataset)
         ids = None if self.plan.ids is None else self._ids_of(self.plan.ids, batch)
-        key = digest if ids is None else xxh3_64_intdigest(ascii(ids).encode()) >> 1
-        self.journal.batch(epoch, digest, key, Batch(ids, fields, views))
+        key = locked if ids is None else xxh3_64_intdigest(ascii(ids).encode()) >> 1
+        if self._held is None:
+            self.journal.batch(epoch, digest, key, Batch(ids, fields, views))
+        else:
+            self._held.append((digest, key, Batch(ids, fields, views)))
         self.position += 1
 
     def _enter(self, epoch: int) -> None:

@@ -130,3 +130,13 @@ def saved_buffers(model: torch.nn.Module) -> list[tuple[str, torch.Tensor]]:
         for name, buffer in module.named_buffers(recurse=False)
         if name not in getattr(module, "_non_persistent_buffers_set", ())
     ]
+
+
+def is_wrapper(tensor: torch.Tensor) -> bool:
+    """A subclass whose data lies in other tensors, or nowhere."""
+    kind = type(tensor)
+    return (
+        kind is not torch.Tensor
+        and kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        and not tensor.is_nested
+    )

@@ -23,7 +23,7 @@ def word(result: CellDict) -> str:
 
 def label(cell: CellDict) -> str:
     """One test can check several cells, and then its id names none of them."""
-    layout = f"ranks{cell['ranks']}-workers{cell['workers']}"
+    layout = f"ranks{cell['ranks']}-workers{cell['workers']}" + "-plain" * cell["plain"]
     return str(cell["nodeid"]) + ("" if layout in cell["nodeid"] or SEARCH in cell["results"] else f" ({layout})")
 
 

@@ -1,5 +1,7 @@
 """The cells that run.py times."""
 
+import time
+
 import pytest
 import torch
 from torch.utils.data import DistributedSampler
@@ -87,6 +89,18 @@ def test_batch_size(job, rows):
 @matrix(ranks=64)
 def test_real_ranks(job):
     return loader(job, 32 * 64)
+
+
+@pytest.fixture
+def gigabyte():
+    return torch.ones(250_000_000)
+
+
+@matrix(ranks=[1, 4])
+def test_large_fixture(job, gigabyte):
+    assert gigabyte.sum() > 0
+    time.sleep(0.5)  # for the memory to be sampled
+    return loader(job, 32 * job.world_size)
 
 
 @pytest.fixture

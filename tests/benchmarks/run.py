@@ -192,6 +192,13 @@ def script_disk():
     show("disk for a 200 MB checkpoint at each of 24 steps", peak / 1e9, 24 * 0.2, "a copy of each", "GB")
 
 
+def fixture():
+    empty = session("test_warm", memory=of_all)[1]
+    for ranks in (1, 4):
+        peak = session(f"test_large_fixture and ranks{ranks}", memory=of_all)[1]
+        show(f"memory with a 1 GB fixture on {ranks} rank(s)", peak / 1e9, empty / 1e9, "without one", "GB")
+
+
 def state():
     watched, plain = map(float, python("state_watch.py")[1].split())
     show("a step of 100 million parameters and 512 tokens, with its state watched", watched, plain, "unwatched")
@@ -214,6 +221,7 @@ BENCHMARKS = {
         script,
         script_disk,
         state,
+        fixture,
     )
 }
 

@@ -266,3 +266,22 @@ def test_ini_twins_progress_on_a_long_cell_and_the_budget_for_causes(project):
     assert list(outcome.cells["test[ranks1-workers0]"]) == ["mid-epoch-0", "repeat"]
     assert "dataorder: test[ranks1-workers0]: run " in outcome.output
     assert "stopped at its budget" in outcome.failure("test")
+
+
+@pytest.mark.skipif(pytest.version_tuple < (9,), reason="[tool.pytest] came with pytest 9")
+@pytest.mark.parametrize("timeout", ["120", "120.5", '"120"'])
+def test_typed_values_in_pyproject(project, timeout):
+    settings = f"dataorder_timeout = {timeout}\ndataorder_diagnose = 0\ndataorder_checks = 'repeat'\n"
+    project.write("pyproject.toml", f"[tool.pytest]\n{settings}", prelude="")
+    project.write(
+        "test_it.py",
+        f"""
+        from pytest_dataorder.plugin.flags import FLAGS
+
+        def test_it(pytestconfig):
+            flags = pytestconfig.stash[FLAGS]
+            assert (flags.settings.timeout, flags.settings.diagnose, flags.checks) == (float({timeout}), 0, ("repeat",))
+        """,
+        prelude="",
+    )
+    assert project.run().tests == {"test_it": ("passed", "")}

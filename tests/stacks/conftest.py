@@ -2,6 +2,8 @@ from catalog import setups_of
 
 _NEEDS = {
     "test_containment.py": "lightning",
+    "test_drivers.py": "lightning",
+    "test_small_jobs.py": "lightning",
     "test_installed_programs.py": "transformers",
     "test_whole_resume.py": "lightning",
 }

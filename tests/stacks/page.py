@@ -12,10 +12,11 @@ PAGE = HERE.parent.parent / "docs/compatibility.md"
 PROGRAM_VERDICTS = HERE / "installed_programs.json"
 STATE_VERDICTS = HERE / "whole_resume.json"
 COLUMNS = ["mid-epoch-0", "mid-epoch-n", "last-batch", "epoch-end", "twice", "repeat", "partition", "variety"]
+_PACKAGES = {"streaming": "mosaicml-streaming", "energon": "megatron-energon", "fabric": "lightning"}
 
 
 def release(stack):
-    return version(stack).partition("+")[0]
+    return version(_PACKAGES.get(stack, stack)).partition("+")[0]
 
 
 def recorded(stack):
@@ -33,19 +34,26 @@ def markdown(header, rows):
 
 
 def tables(stack):
-    blocks = []
-    for number, record in reversed(recorded(stack).items()):
-        rows = [
-            [
-                row["description"],
-                f"{row['ranks']}/{row['workers']}",
-                *(word(row["verdicts"][check]) for check in COLUMNS),
-            ]
-            for row in record["rows"].values()
-            if not row["cuts"]
-        ]
-        blocks.append(markdown([f"{stack} {number}", "ranks/workers", *COLUMNS], rows))
+    """The newest release in full, and of the older ones the rows that differ from it."""
+    (number, newest), *older = reversed(recorded(stack).items())
+    blocks = [markdown([f"{stack} {number}", "ranks/workers", *COLUMNS], map(cells, default_rows(newest).values()))]
+    releases = {}
+    for number, record in reversed(older):
+        for name, row in default_rows(record).items():
+            if row["verdicts"] != newest["rows"][name]["verdicts"]:
+                releases.setdefault(tuple(cells(row)), []).append(number)
+    if releases:
+        rows = [[", ".join(numbers), *row] for row, numbers in releases.items()]
+        blocks += ["Older releases differ in these rows:", markdown([stack, "set-up", "ranks/workers", *COLUMNS], rows)]
     return "\n\n".join(blocks)
+
+
+def default_rows(record):
+    return {name: row for name, row in record["rows"].items() if not row["cuts"]}
+
+
+def cells(row):
+    return [row["description"], f"{row['ranks']}/{row['workers']}", *(word(row["verdicts"][each]) for each in COLUMNS)]
 
 
 def findings(*stacks):
@@ -82,10 +90,20 @@ def states():
     return markdown(["library", "set-up", "state", "after a kill during a save"], rows)
 
 
+def reproducers():
+    scripts = sorted((PAGE.parent / "examples/bugs").glob("*.py"))
+    rows = [
+        [f"[{path.stem}](examples/bugs/{path.name})", path.read_text().splitlines()[0].strip('"')] for path in scripts
+    ]
+    return markdown(["script", "shows"], rows)
+
+
 def page():
     torch = ", ".join(sorted({json.loads(path.read_text())["torch"] for path in HERE.glob("verdicts/*.json")}))
     template = jinja2.Template((HERE / "page.md.jinja").read_text(), keep_trailing_newline=True)
-    return template.render(tables=tables, findings=findings, programs=programs, states=states, torch=torch)
+    return template.render(
+        tables=tables, findings=findings, programs=programs, states=states, reproducers=reproducers, torch=torch
+    )
 
 
 def write_page():

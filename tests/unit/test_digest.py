@@ -6,6 +6,8 @@ import threading
 from pathlib import Path
 
 import numpy
+import pandas
+import pyarrow
 import pytest
 import torch
 from PIL import Image
@@ -150,3 +152,56 @@ def deep():
 def test_what_cannot_be_compared_is_an_error_that_names_the_field(make, reason):
     with pytest.raises(UsageError, match=rf"field `meta\.x.*{reason}"):
         digest_of({"id": 1, "meta": Record(make())})
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
+def tagged(n):
+    tensor = torch.ones(2).as_subclass(Tagged)
+    tensor.size_of_canvas = n
+    return tensor
+
+
+class Wrapper(torch.Tensor):
+    def __new__(cls, n):
+        wrapper = torch.Tensor._make_wrapper_subclass(cls, (2,))
+        wrapper.inner = torch.full((2,), n)
+        return wrapper
+
+    @classmethod
+    def __torch_dispatch__(cls, *args, **kwargs):
+        raise NotImplementedError
+
+
+def nanoseconds(n):
+    return pyarrow.array([n], pyarrow.time64("ns"))
+
+
+FINER = {
+    "attribute": tagged,
+    "pandas Int64": lambda n: pandas.DataFrame({"id": pandas.array([2**60 + n, None], "Int64")}),
+    "columns of one name": lambda n: pyarrow.table([[n], [0]], names=["x", "x"]),
+}
+EXOTIC = {
+    **FINER,
+    "masked tensor": lambda n: torch.masked.masked_tensor(torch.ones(2), torch.tensor([True, n == 1])),
+    "wrapper": Wrapper,
+    "float4": lambda n: torch.tensor([n], dtype=torch.uint8).view(torch.float4_e2m1fn_x2),
+    "nanoseconds": nanoseconds,
+    "nanoseconds in a table": lambda n: pyarrow.table({"at": nanoseconds(n)}),
+}
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of MaskedTensors")
+@pytest.mark.parametrize("make", EXOTIC.values(), ids=EXOTIC)
+def test_exotic_contents_count(make):
+    first, second, other = (digest_of({"x": make(n)}, watch=lambda *leaf: None) for n in (1, 1, 2))
+    assert first.whole == second.whole != other.whole
+    assert repr(first.fields) == repr(second.fields)
+
+
+@pytest.mark.parametrize("make", FINER.values(), ids=FINER)
+def test_lock_format_1_does_not_cover_the_finer_points(make):
+    assert digest_of(make(1)).locked == digest_of(make(2)).locked

@@ -46,7 +46,7 @@ def hunt(options: Options, nodeid: str, screen: Verify, verify: Verify) -> CellR
         first = 1 + [each.ok for each in search.tried.values()].index(False)
         result = _failure(report).with_details(f"found in scenario {first}, and shrunk")
     else:
-        report = CellReport(nodeid, max(options.ranks), max(options.workers), 0, {})
+        report = CellReport(nodeid, max(1, *options.ranks), max(options.workers), 0, {})
         result = _nothing_found(list(search.tried.values()))
         # Notes with numbers differ from scenario to scenario; those that most share are about the job.
         notes = Counter(note for each in search.tried.values() for note in each.notes)
@@ -63,7 +63,7 @@ class _Search:
         self.smallest: tuple[Cell, CellReport] | None = None
 
     def run(self, nodeid: str) -> None:
-        drawn = scenarios(self._options.ranks, self._options.workers)
+        drawn = scenarios([ranks or 1 for ranks in self._options.ranks], self._options.workers)
         self._explore(drawn, nodeid)
         if not self.smallest:
             return

@@ -5,6 +5,8 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
+from torch.utils.data import DataLoader
+
 from . import iterables
 from .base import Driver, comes_from
 
@@ -14,6 +16,12 @@ _LISTED = {
     "lightning.pytorch.trainer": "lightning",
     "pytorch_lightning.trainer": "lightning",
     "accelerate.data_loader": "accelerate",
+    "accelerate.accelerator": "accelerate",
+    "lightning.fabric": "fabric",
+    "lightning_fabric": "fabric",
+    "streaming": "streaming",
+    "megatron.energon": "energon",
+    "lhotse": "lhotse",
     "torchdata.nodes": "nodes",
     "litdata": "litdata",
     "grain": "grain",
@@ -24,6 +32,8 @@ _LISTED = {
 def driver_for(made: Any) -> Driver:
     """A tuple goes by its first item. A module's `driver_for` may return None to decline."""
     first = made[0] if isinstance(made, tuple | list) and made else made
+    if type(made) is DataLoader and comes_from(made.sampler, "lhotse"):  # there the sampler holds the state
+        first = made.sampler
     for package, module in _LISTED.items():
         if comes_from(first, package) and (driver := import_module(f".{module}", __name__).driver_for(made)):
             return driver  # type: ignore[no-any-return]

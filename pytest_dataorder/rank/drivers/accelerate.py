@@ -1,23 +1,45 @@
 """Loaders that accelerate prepared. They know their last batch, so a checkpoint there enters the next epoch."""
 
+import shutil
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
+import torch
+from accelerate import Accelerator
 from accelerate.data_loader import DataLoaderAdapter, skip_first_batches
+from xxhash import xxh3_64_intdigest
 
+from ...errors import UsageError
+from ...model.checkpoints import OUR_FILES
+from ..containment.files import Diversion
+from ..digest import digest_of
+from ..group import wait_for_all
 from .iterables import Stateful
 from .loop import LoaderDriver
 
 
-def driver_for(loader: Any) -> LoaderDriver | None:
-    if not isinstance(loader, DataLoaderAdapter):  # one of its samplers or datasets
+def driver_for(made: Any) -> LoaderDriver | None:
+    if isinstance(made, DataLoaderAdapter):
+        return Restoring(made) if made.use_stateful_dataloader else Skipping(made)
+    if not isinstance(made[0] if isinstance(made, tuple | list) else made, Accelerator):  # a sampler or a dataset
         return None
-    return Restoring(loader) if loader.use_stateful_dataloader else Skipping(loader)
+    if not isinstance(made, tuple | list) or len(made) != 2 or not isinstance(made[1], DataLoaderAdapter):
+        raise UsageError("for accelerate, return (accelerator, loader), with the training loader that it prepared")
+    return ThroughSaveState(*made)
 
 
 class Restoring(Stateful):
     name = "accelerate state_dict"
     after_last_batch = "next"
+
+    def save(self, folder: Path) -> Any:
+        state = super().save(folder)
+        with suppress(UsageError):
+            self.recorder.facts.unshared_states.append(digest_of(state).whole)
+        return state
 
 
 class Skipping(LoaderDriver):
@@ -26,3 +48,45 @@ class Skipping(LoaderDriver):
 
     def batches(self, done: int, beat: Callable[[], None]) -> Iterable[Any]:
         return skip_first_batches(self.loader, done) if done else self.loader  # type: ignore[no-any-return]
+
+
+class ThroughSaveState(Skipping):
+    """Every rank writes the loader's state to one file. Each keeps a copy, so that any can be made the winner."""
+
+    name = "accelerate save_state"
+    is_users_own = True
+
+    def __init__(self, accelerator: Any, loader: Any) -> None:
+        super().__init__(loader)
+        self._accelerator = accelerator
+        accelerator.project_configuration.automatic_checkpoint_naming = False  # or it would rotate the user's own
+
+    def save(self, folder: Path) -> None:
+        recorder, save = self.recorder, torch.save
+        assert recorder.saving is not None
+        written = recorder.facts.written[recorder.saving] = {}
+        (own := _own_files(folder, recorder.rank)).mkdir()
+
+        def save_and_keep(value: Any, path: Any, *args: Any, **kwargs: Any) -> None:
+            save(value, path, *args, **kwargs)
+            if isinstance(path, str | Path) and Path(path).parent == folder:
+                save(value, kept := own / Path(path).name, *args, **kwargs)
+                written[kept.name] = xxh3_64_intdigest(kept.read_bytes())
+
+        with Diversion(recorder.folder).in_force(), mock.patch.object(torch, "save", save_and_keep):
+            self._accelerator.save_state(str(folder))
+
+    def load(self, folder: Path, state: None) -> None:
+        origin = self.recorder.plan.origin
+        if origin and self.recorder.rank == 0:
+            for rank in (*range(origin.run.ranks), origin.winner):  # the last to write wins
+                shutil.copytree(_own_files(folder, rank), folder, dirs_exist_ok=True)
+        wait_for_all()
+        self._accelerator.load_state(str(folder))
+
+    def batches(self, done: int, beat: Callable[[], None]) -> Iterable[Any]:
+        return self.loader if self.loader.use_stateful_dataloader else super().batches(done, beat)
+
+
+def _own_files(folder: Path, rank: int) -> Path:
+    return folder / f"{OUR_FILES}rank{rank}.files"

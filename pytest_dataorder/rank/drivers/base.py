@@ -28,6 +28,7 @@ class Driver(ABC):
     """Runs what a factory returned, be it a loader or a trainer."""
 
     name: str
+    runs_alone = False  # two runs of it on one machine get in each other's way
 
     @abstractmethod
     def run(self, rank: Rank) -> None:

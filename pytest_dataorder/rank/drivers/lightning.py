@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import os
 from importlib import import_module
+from inspect import signature
+from pathlib import Path
 from typing import Any
 
 from ...errors import UsageError
 from ..containment.files import Diversion
 from ..containment.services import is_from_tracker, no_uploads
+from ..group import wait_for_all
 from ..job import Job
 from ..recorder import Recorder
+from . import trainer_output
 from .base import Driver, Rank, comes_from
 
 _FILE = "lightning.ckpt"
 
 
 def driver_for(made: Any) -> Driver:
-    if not isinstance(made, tuple | list) or len(made) not in (2, 3):
+    if not isinstance(made, tuple | list) or len(made) < 2:
         raise UsageError("for Lightning, return (trainer, module) or (trainer, module, datamodule)")
     return Lightning(*made)
 
@@ -26,7 +30,10 @@ class Lightning(Driver):
     name = "lightning"
 
     def __init__(self, trainer: Any, *fitted: Any) -> None:
-        self._trainer, self._fitted = trainer, fitted
+        """The arguments of `fit`, of which the last may be a dict of its keywords."""
+        has_keywords = isinstance(fitted[-1], dict) and fitted[-1].keys() <= signature(trainer.fit).parameters.keys()
+        self._trainer, self._fitted = trainer, fitted[: len(fitted) - has_keywords]
+        self._keywords = fitted[-1] if has_keywords else {}
         self._package = "lightning.pytorch" if comes_from(trainer, "lightning.pytorch") else "pytorch_lightning"
 
     def run(self, rank: Rank) -> None:
@@ -39,17 +46,40 @@ class Lightning(Driver):
         self._replace_loggers(job)
         self._divert_checkpoints(job, diversion)
         # A Checkpoint callback is called when ModelCheckpoint is: after all the others.
-        checkpoint = import_module(f"{self._package}.callbacks").Checkpoint
-        trainer.callbacks.append(type("DataOrderCheckpoint", (_Offers, checkpoint), {})(recorder, job))
+        callbacks = import_module(f"{self._package}.callbacks")
+        offers = type("DataOrderCheckpoint", (_Offers, callbacks.Checkpoint), {})(recorder, job, callbacks)
+        trainer.callbacks.append(offers)
+        if "dataloader_iter" in signature(self._fitted[0].training_step).parameters:
+            self._record_fetches(recorder)
+            offers.records = False
         recorder.noise.start_up()
+        keywords = self._keywords
+        if job.resume_from:
+            keywords = {**keywords, "ckpt_path": job.resume_from / _FILE}
+            if job.rank == 0:
+                trainer_output.put_back(recorder.folder)
+            wait_for_all()
         with diversion.in_force(), no_uploads():
-            trainer.fit(*self._fitted, ckpt_path=job.resume_from and job.resume_from / _FILE)
+            trainer.fit(*self._fitted, **keywords)
+
+    def _record_fetches(self, recorder: Recorder) -> None:
+        """Such a step fetches its own batches, after the hook that would show them."""
+        wrapper, trainer = import_module(f"{self._package}.loops.fetchers")._DataFetcherWrapper, self._trainer
+        fetch = wrapper.__next__
+
+        def fetch_and_record(iterator: Any) -> Any:
+            fetched = fetch(iterator)
+            if trainer.training:
+                recorder.record(fetched[0], trainer.current_epoch)
+            return fetched
+
+        wrapper.__next__ = fetch_and_record
 
     def _refuse_other_ranks(self, job: Job) -> None:
         trainer = self._trainer
-        if trainer.world_size != job.world_size:
+        if (devices := trainer.num_devices * trainer.num_nodes) != job.world_size:
             raise UsageError(
-                f"the cell has {job.world_size} rank(s) and the Lightning trainer {trainer.world_size}: "
+                f"the cell has {job.world_size} rank(s) and the Lightning trainer {devices}: "
                 "pass accelerator='cpu', devices=job.world_size, or set ranks="
             )
         if type(trainer.strategy.launcher).__name__ == "_MultiProcessingLauncher" or (
@@ -84,9 +114,11 @@ class Lightning(Driver):
 class _Offers:
     """Offers a checkpoint wherever ModelCheckpoint could write one."""
 
-    def __init__(self, recorder: Recorder, job: Job) -> None:
-        self._recorder, self._job = recorder, job
+    def __init__(self, recorder: Recorder, job: Job, callbacks: Any) -> None:
+        self._recorder, self._job, self._saver = recorder, job, callbacks.ModelCheckpoint
         self._step_before = 0
+        self._validated_at: int | None = None
+        self.records = True
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         self._recorder.describe(trainer.train_dataloader)
@@ -94,13 +126,35 @@ class _Offers:
 
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
         self._step_before = trainer.global_step
-        self._recorder.record(batch, trainer.current_epoch)
+        if self.records:
+            self._recorder.record(batch, trainer.current_epoch)
 
     def on_train_batch_end(self, trainer: Any, *rest: Any) -> None:
         if trainer.global_step != self._step_before:  # not while gradients accumulate
-            self.on_train_epoch_end(trainer)
+            self._offer(trainer)
             if self._job.steps and self._recorder.earlier + self._recorder.position >= self._job.steps:
                 trainer.should_stop = True
 
+    def on_validation_end(self, trainer: Any, *rest: Any) -> None:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking and not all(self._save_at_epoch_end(trainer)):
+            self._validated_at = self._recorder.position
+            self._offer(trainer)
+            self._recorder.call_it_usual()
+
     def on_train_epoch_end(self, trainer: Any, *rest: Any) -> None:
-        self._recorder.checkpoint(lambda folder: trainer.save_checkpoint(folder / _FILE))
+        if self._validated_at != self._recorder.position or any(self._save_at_epoch_end(trainer)):
+            self._offer(trainer)
+
+    def _save_at_epoch_end(self, trainer: Any) -> list[bool]:
+        """For each ModelCheckpoint. One that does not, saves after a validation."""
+        savers = [each for each in trainer.callbacks if isinstance(each, self._saver)] or [self._saver()]
+        return [each._should_save_on_train_epoch_end(trainer) for each in savers]
+
+    def _offer(self, trainer: Any) -> None:
+        def save(folder: Path) -> None:
+            trainer.save_checkpoint(folder / _FILE)  # which ends in a barrier
+            self._recorder.stop_tearing()
+            if self._job.rank == 0:
+                trainer_output.carry_along(self._recorder.folder, folder)
+
+        self._recorder.checkpoint(save)

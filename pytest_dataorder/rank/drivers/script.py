@@ -18,6 +18,7 @@ import torch.distributed as dist
 from ...errors import UsageError
 from ...model.history import SCRIPT
 from ...model.subject import SourceFinder
+from .. import group
 from ..containment.files import Diversion
 from ..containment.services import no_uploads
 from ..containment.trackers import turn_trackers_off
@@ -25,16 +26,6 @@ from ..on_cpu.devices import OnCpu
 from ..scripts.script import NoMatch, Script
 from ..scripts.watch import ScriptWatch
 from .base import Driver, Rank
-
-_OF_ONE_RANK = {
-    **dict.fromkeys(("RANK", "LOCAL_RANK", "GROUP_RANK"), "0"),
-    **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), "1"),
-    "MASTER_ADDR": "127.0.0.1",
-    "MASTER_PORT": "29500",
-    "TORCHELASTIC_RUN_ID": "none",
-    "TORCHELASTIC_RESTART_COUNT": "0",
-    "TORCHELASTIC_MAX_RESTARTS": "0",
-}
 
 
 def driver_for(made: Any) -> Driver | None:
@@ -91,15 +82,11 @@ class ScriptDriver(Driver):
 
 def _leave_the_group(*, with_variables: bool) -> None:
     """The script makes its own."""
-    dist.barrier()  # by now every rank has found the latest checkpoint
-    dist.destroy_process_group()
-    for name in [name for name in os.environ if name.startswith("SLURM_")]:  # Lightning would take its rank from them
-        del os.environ[name]
-    for name, value in _OF_ONE_RANK.items():
-        if with_variables:
-            os.environ.setdefault(name, value)
-        else:
-            os.environ.pop(name, None)
+    group.wait_for_all()  # by now every rank has found the latest checkpoint
+    if dist.is_initialized():
+        dist.destroy_process_group()
+    if not with_variables:
+        group.forget_the_launcher()
 
 
 def _turn_compiling_off() -> None:

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import shutil
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import torch.distributed as dist
+import torch
 from transformers import Trainer, TrainerCallback
 
+from ...model.checkpoints import OUR_FILES
 from ..containment.files import Diversion
 from ..containment.services import no_uploads
+from ..group import wait_for_all
 from ..job import Job
 from ..recorder import Recorder
+from ..scripts.batches import data_in, named_inputs
+from . import trainer_output
 from .base import Driver, Rank
+
+_NAME = f"{OUR_FILES}name"  # holds what the Trainer called the checkpoint
 
 
 def driver_for(made: Any) -> Driver | None:
@@ -34,18 +42,43 @@ class Transformers(Driver):
         training_step = trainer.training_step
 
         def record_and_step(model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-            recorder.record(inputs, offers.epoch)  # callbacks never see the batch
-            return training_step(model, inputs, *args, **kwargs)
+            # Callbacks never see the batch.
+            with recorder.recording(inputs, offers.epoch) as reached, _watch_inputs(trainer.model, reached):
+                return training_step(model, inputs, *args, **kwargs)
 
         trainer.training_step = record_and_step
         recorder.noise.start_up()
+        checkpoint = job.resume_from and str(_put_back(recorder, job))
         with Diversion(recorder.folder).in_force(), no_uploads():
-            trainer.train(resume_from_checkpoint=job.resume_from and str(_checkpoint_in(job.resume_from)))
+            trainer.train(resume_from_checkpoint=checkpoint)
 
 
-def _checkpoint_in(folder: Path) -> Path:
-    """A save that was cut short still lies where the Trainer began it."""
-    return next(folder.glob("checkpoint-*"), folder)
+def _watch_inputs(model: Any, reached: dict[str, Any]) -> ExitStack:
+    """The first call that trains. A step may go past the model to a part of it, such as its backbone."""
+
+    def note(module: Any, args: Any, kwargs: Any) -> None:
+        if torch.is_grad_enabled() and not reached and not torch.compiler.is_compiling():
+            inputs = named_inputs(module, args, kwargs)
+            reached.update(data_in({name: each for name, each in inputs.items() if getattr(each, "ndim", 1)}) or {})
+
+    hooks = ExitStack()
+    for module in (model, *model.children()):
+        if not isinstance(module, torch.jit.ScriptModule):
+            hooks.enter_context(module.register_forward_pre_hook(note, with_kwargs=True, prepend=True))
+    return hooks
+
+
+def _put_back(recorder: Recorder, job: Job) -> Path:
+    """Where the Trainer had it, since callbacks build that path themselves."""
+    saved = recorder.folder.resume_from
+    checkpoint = job.dir / (saved / _NAME).read_text()
+    if job.rank == 0:
+        recorder.is_looking = True
+        trainer_output.put_back(recorder.folder)
+        shutil.copytree(saved, checkpoint, ignore=shutil.ignore_patterns(f"{OUR_FILES}*"), dirs_exist_ok=True)
+        recorder.is_looking = False
+    wait_for_all()
+    return checkpoint
 
 
 class _Offers(TrainerCallback):  # type: ignore[misc]
@@ -55,35 +88,41 @@ class _Offers(TrainerCallback):  # type: ignore[misc]
         self.epoch = 0
         self._recorder, self._job = recorder, job
         self._folder: Path | None = None
+        self._strategy: Any = None
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **more: Any) -> None:
-        self.epoch = int(state.epoch or 0)
+        self.epoch, self._strategy = int(state.epoch or 0), args.save_strategy
         self._recorder.describe(more.get("train_dataloader"))
         self._recorder.watch_own_state(more.get("train_dataloader"))
 
     def on_step_end(self, args: Any, state: Any, control: Any, **more: Any) -> None:
-        self._offer(args, control)
+        self._offer(args, state, control)
         if self._job.steps and self._recorder.earlier + self._recorder.position >= self._job.steps:
             control.should_training_stop = True
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         self.epoch += 1
-        self._offer(args, control)
+        self._offer(args, state, control)
 
     def on_save(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         if self._folder is None:
             return
         self._recorder.stop_tearing()
-        dist.barrier()
-        if self._job.rank == 0:  # so that job.resume_from is the checkpoint itself
-            for checkpoint in list(self._folder.glob("checkpoint-*")):
-                for written in list(checkpoint.iterdir()):
-                    written.rename(self._folder / written.name)
-                checkpoint.rmdir()
+        wait_for_all()
+        if self._job.rank == 0:  # job.resume_from is to be the checkpoint itself
+            shutil.copytree(self._checkpoint(state), self._folder, symlinks=True, dirs_exist_ok=True)
+            trainer_output.carry_along(self._recorder.folder, self._folder)
+            (self._folder / _NAME).write_text(self._checkpoint(state).name)
+        wait_for_all()
         self._recorder.saved()
-        self._folder, args.output_dir = None, str(self._job.dir)
+        self._folder, args.save_strategy = None, self._strategy
 
-    def _offer(self, args: Any, control: Any) -> None:
-        self._folder = self._recorder.offer()
-        args.output_dir = str(self._folder or self._job.dir)
-        control.should_save = control.should_save or self._folder is not None
+    def _offer(self, args: Any, state: Any, control: Any) -> None:
+        self._folder = self._recorder.offer(self._checkpoint(state))
+        if self._folder:
+            control.should_save = True
+            if args.save_strategy == "best":  # which would overrule that
+                args.save_strategy = type(args.save_strategy)("steps")
+
+    def _checkpoint(self, state: Any) -> Path:
+        return self._job.dir / f"checkpoint-{state.global_step}"

@@ -93,10 +93,13 @@ class BatchWatch:
             return None
         if not any(tensor.requires_grad for each in (_tensors((args, kwargs)), module.parameters()) for tensor in each):
             return None
-        names = _parameter_names(type(getattr(module, "_orig_mod", module)))  # type: ignore[arg-type]
-        named = {names[at] if at < len(names) else f"input{at}": value for at, value in enumerate(args)} | kwargs
         self._calls += 1
-        return Call(self._calls, module, _data_in(named) or {}, self._tracker.provenance_of((*args, *kwargs.values())))
+        return Call(
+            self._calls,
+            module,
+            data_in(named_inputs(module, args, kwargs)) or {},
+            self._tracker.provenance_of((*args, *kwargs.values())),
+        )
 
     def _backward(self, roots: Sequence[Any], run: Callable[[], Any]) -> Any:
         nesting, was_inside = self._nesting, self._nesting.inside
@@ -139,6 +142,11 @@ def batch_of(calls: Sequence[Call]) -> dict[str, Any]:
     return batch
 
 
+def named_inputs(module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    names = _parameter_names(type(getattr(module, "_orig_mod", module)))  # type: ignore[arg-type]
+    return {names[at] if at < len(names) else f"input{at}": value for at, value in enumerate(args)} | kwargs
+
+
 @cache
 def _parameter_names(kind: type[nn.Module]) -> list[str]:
     try:
@@ -148,11 +156,11 @@ def _parameter_names(kind: type[nn.Module]) -> list[str]:
     return [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
 
 
-def _data_in(value: Any, depth: int = 0) -> Any:
+def data_in(value: Any, depth: int = 0) -> Any:
     """The same structure with only its tensors that have no gradient. None if there are none."""
     if isinstance(value, torch.Tensor):
         return None if value.grad_fn or isinstance(value, nn.Parameter) else value.detach().clone()
-    parts = {key: data for key, part in _parts(value, depth) if (data := _data_in(part, depth + 1)) is not None}
+    parts = {key: data for key, part in _parts(value, depth) if (data := data_in(part, depth + 1)) is not None}
     return (list(parts.values()) if isinstance(value, tuple | list) else parts) or None
 
 

@@ -8,7 +8,7 @@ from . import BATCH, DATA, finding, setup
 def prepared(job, **configuration):
     torch.manual_seed(job.seed)
     accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(**configuration))
-    return accelerator.prepare(DataLoader(DATA, BATCH, shuffle=True, num_workers=job.workers))
+    return accelerator, accelerator.prepare(DataLoader(DATA, BATCH, shuffle=True, num_workers=job.workers))
 
 
 @setup()

@@ -1,0 +1,28 @@
+"""The environment variables by which a process learns its place in a job."""
+
+import re
+
+# Of torchrun, SLURM, MPI, LSF, PBS and Kubeflow. Those that name a folder may lead to the data, and stay.
+_OF_A_SCHEDULER = re.compile(
+    r"(SLURM|OMPI|PMIX?|MV2|MPI|LSB|JSM|PBS|PET|TORCHELASTIC)_(?!.*(DIR|PATH|HOME|ROOT)$).*|KUBERNETES_PORT"
+)
+
+
+def of_torchrun(rank: int, ranks: int) -> dict[str, str]:
+    return {
+        **dict.fromkeys(("RANK", "LOCAL_RANK", "ROLE_RANK"), str(rank)),
+        **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"), str(ranks)),
+        **dict.fromkeys(("GROUP_RANK", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_MAX_RESTARTS"), "0"),
+        "GROUP_WORLD_SIZE": "1",
+        "ROLE_NAME": "default",
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": "29500",
+        "TORCHELASTIC_RUN_ID": "none",
+    }
+
+
+RANK_VARIABLES = frozenset({*of_torchrun(0, 1), "NODE_RANK"})
+
+
+def tells_a_place(name: str) -> bool:
+    return name in RANK_VARIABLES or bool(_OF_A_SCHEDULER.fullmatch(name))
