@@ -71,6 +71,10 @@ def test_verdicts_of_this_accelerate(tmp_path):
     """A release that is not in the table is held to the newest verdicts, so that a change shows."""
     newest = {name: checks for name, checks in VERDICTS.items() if re.match("test_accelerate_", name)}
     expected = table("accelerate_versions").get(version("accelerate"), newest)
+    if version("accelerate") in ("1.0.1", "1.6.0", "1.10.1"):
+        # The table's one rank had no LOCAL_RANK. With it, as under a real torchrun, these raise on a loader's workers.
+        cell = "test_accelerate_stateful_seedable[ranks1-workers2]"
+        expected[cell] = dict.fromkeys(expected[cell], "failed")
     outcome = run_cases(tmp_path, "--dataorder-diagnose=0", *(f"test_libraries.py::{name}" for name in expected))
     assert_verdicts(outcome.cells, expected)
 

@@ -30,10 +30,9 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target)
 
 
-def test_every_symptom_and_every_link_in_a_message_has_its_section():
-    linked = re.findall(r"\{_DOCS\}#([\w-]+)", (ROOT / "pytest_dataorder/engine/experiments.py").read_text())
-    assert linked
-    assert {*SYMPTOMS, *linked} <= anchors(ROOT / "docs/symptoms.md")
+def test_every_symptom_has_its_section_and_no_message_needs_the_docs():
+    assert set(SYMPTOMS) <= anchors(ROOT / "docs/symptoms.md")
+    assert [file.name for file in ROOT.glob("pytest_dataorder/**/*.py") if re.search(r"\.md#", file.read_text())] == []
 
 
 def test_the_reference_names_all_that_is_public():

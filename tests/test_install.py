@@ -11,7 +11,7 @@ ROOT = TESTS.parent
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installs_into_a_new_environment_and_runs_example_2(tmp_path, source):
+def test_installs_into_a_new_environment_and_runs_a_test_and_the_command(tmp_path, source):
     def python(*arguments):
         command = [tmp_path / "venv/bin/python", "-m", *arguments]
         return subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True).stdout
@@ -25,4 +25,7 @@ def test_installs_into_a_new_environment_and_runs_example_2(tmp_path, source):
     python("pip", "install", "--no-compile", torch, "accelerate", "torchdata", package)
     shutil.copy(ROOT / "docs/examples/test_2_accelerate_stateful.py", tmp_path)
     assert "2 passed, 1 xfailed" in python("pytest", "-p", "dataorder", "test_2_accelerate_stateful.py")
+    script = [ROOT / "docs/examples/scripts/train.py", "--out={dir}", "--reseed"]
+    command = [tmp_path / "venv/bin/dataorder", "--resume=--resume {latest:step-*}", *script]
+    assert "sweep: 7 checkpoints" in subprocess.check_output(command, cwd=tmp_path, text=True)
     assert list(tmp_path.glob("venv/lib/*/site-packages/pytest_dataorder/py.typed"))

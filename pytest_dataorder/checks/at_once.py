@@ -13,11 +13,13 @@ from ..planning.sound import sound_resumes
 from ..planning.trial import Needs, Trial
 from .base import ResumeCheck
 
+_FIX = "have the state say where the job stands before any iterator exists, or train a step before saving"
 _POINTS = (Point.MID_EPOCH_N, Point.EPOCH_END)
 
 
 class AtOnce(ResumeCheck):
     name = "at-once"
+    has_its_own_fix = True
     needs = Needs(offers=True, points=frozenset(_POINTS))
 
     def judge(self, trial: Trial) -> Result:
@@ -35,5 +37,5 @@ class AtOnce(ResumeCheck):
                 result = blocked.result
             if not result.ok:
                 which = "straight after a resume, before any batch" if len(chain) > 1 else "before the first batch"
-                return replace(result, details=(f"the job saved {which}", *result.details))
+                return replace(result, details=(f"the job saved {which}", *result.details, _FIX))
         return passed().with_notes(*(note for result in results for note in result.notes))

@@ -25,6 +25,7 @@ class Check(ABC):
     in_all: ClassVar[bool] = True  # it needs no further option or file
     in_search: ClassVar[bool] = False  # each scenario of a search runs it, if it is selected
     announces_pass: ClassVar[bool] = False  # the headline of a pass is printed below the grid
+    has_its_own_fix: ClassVar[bool] = False  # the usual fix of a symptom would mislead
     needs: ClassVar[Needs] = Needs()
 
     @classmethod

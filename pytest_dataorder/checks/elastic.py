@@ -30,6 +30,7 @@ _POINTS = (Point.MID_EPOCH_0, Point.MID_EPOCH_N)
 class Elastic(Check):
     name = "elastic"
     in_all = False
+    has_its_own_fix = True
     needs = Needs(offers=True, points=frozenset(_POINTS))
 
     resume_ranks: tuple[int, ...] = option((), numbers(1, MOST_LONE_RANKS))
@@ -114,6 +115,10 @@ class Elastic(Check):
             before, after = identified
             layouts = elastic.Layouts(leaders(before, groups), starts, leaders(after, options.groups(ranks)))
             result = elastic.judge(layouts, options.allow, self.resume_order, when)
+            if result.symptom in ("skipped", "repeated"):
+                result = result.with_details(
+                    "save a position that means the same on every layout, such as a count of samples"
+                )
         return replace(result, cut=cut, plan=changed)
 
 

@@ -40,7 +40,7 @@ def _signal(name: str, value: Any) -> signals.Signals:
 @dataclass(frozen=True)
 class Preempt(Check):
     name = "preempt"
-    announces_pass = True
+    announces_pass = has_its_own_fix = True
 
     signal: signals.Signals = option(signals.SIGTERM, _signal)
 
@@ -89,14 +89,15 @@ class _OfScript(Preempt):
                 min(unplanned & stream.facts.saved - {position}, default=position) if facts.saves_in_step else position
             )
         restart = Restart(trial, life, offer if trained_on else len(stream))
-        saved = any(write.position > position and write.binary for write in restart.files.values())
+        written = [write for write in restart.files.values() if write.position > position]
+        saved = any(write.binary or write in restart.loaded for write in written)
         epoch, step = reference.streams[0].locate(position)
         did = f"{'saved' if saved else 'ignored it'} and trained on" if trained_on else _ending(history, saved)
         what = f"on {self.signal.name} in step {step} of epoch {epoch}, the job {did}"
 
         result = restart.result if restart.places or saved or _had_saved(trial, position) else passed()
         if not result.ok:
-            return replace(result, headline=f"{what}; {result.headline}", summary=True)
+            return replace(result.with_details(*[_FIX] * saved), headline=f"{what}; {result.headline}", summary=True)
         kept = moments[restart.position if restart.places else 0].optimizer_steps
         lost = count(max(0, moments[restart.offer if trained_on else -1].optimizer_steps - kept), "step")
         headline = f"{what}; {'a kill then would lose' if trained_on else 'it lost'} {lost}"
@@ -104,6 +105,7 @@ class _OfScript(Preempt):
         return passed(headline).with_notes(*notes, *result.notes)
 
 
+_FIX = "let the handler only set a flag, and save on all ranks once the step is complete"
 _UNREPEATABLE = "two runs differ before the signal, so there is no telling what should follow; see the repeat check"
 
 

@@ -23,7 +23,7 @@ from .base import Check
 @dataclass(frozen=True)
 class Torn(Check):
     name = "torn"
-    announces_pass = True
+    announces_pass = has_its_own_fix = True
     needs = Needs(offers=True, points=frozenset(POINTS), checkpoints=MOST_CHECKPOINTS)
 
     max_states: int = option(40, number(1, 100_000))

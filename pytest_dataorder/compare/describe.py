@@ -7,16 +7,25 @@ from itertools import islice
 from ..model.history import Batch, Stream
 from ..words import clipped, count, listed, some
 from .samples import Row
+from .symptoms import first_difference
+
+FURTHER_ON = "differ further on or in later digits"
 
 
 def first_mismatch(rank: int, reference: Stream, position: int, other: Stream, at: int) -> list[str]:
+    # In data that is not shuffled, a stream that is in the wrong place can look right for a while.
+    while position < len(reference) and at < len(other) and reference.digests[position] == other.digests[at]:
+        position, at = position + 1, at + 1
     epoch, step = reference.locate(position)
     expected, got = _batch_at(reference, position), _batch_at(other, at)
     where = f"first at rank {rank}, epoch {epoch}, step {step}:"
     if expected is None or got is None:
         return [f"{where}  expected {_batch(expected)}, got {_batch(got)}"]
     if expected.ids != got.ids:
-        return [f"{where}  expected samples {some(expected.ids or ())}, got {some(got.ids or ())}"]
+        old, new = expected.ids or (), got.ids or ()
+        skipped = first_difference(old, new) or 0 if some(old) == some(new) else 0
+        after = f"after {count(skipped, 'equal sample')}, " * bool(skipped)
+        return [f"{where}  {after}expected samples {some(old[skipped:])}, got {some(new[skipped:])}"]
     names = differing_fields(expected, got)
     if not names:
         return [f"{where}  the same values are arranged in another structure"]
@@ -24,7 +33,12 @@ def first_mismatch(rank: int, reference: Stream, position: int, other: Stream, a
     verdict = f"{_fields(names)} differ{'s' * (len(names) == 1)}"
     lines = [f"{where}  {verdict}" + (f", and not {_fields(same)}" if same else "")]
     for name in names[:2]:
-        lines += [f"  expected {_field(expected, name)}", f"  got      {_field(got, name)}"]
+        if _field(expected, name) == _field(got, name):
+            lines.append(f"  both begin {_field(got, name)}, and {FURTHER_ON}")
+        else:
+            lines += [f"  expected {_field(expected, name)}", f"  got      {_field(got, name)}"]
+    if same and len(names) == 1 and names[0] in expected.fields.keys() & got.fields.keys():
+        lines.append(f"if that field is meant to differ, as a timestamp is, leave it out with ignore={names[0]!r}")
     return lines
 
 
@@ -51,7 +65,7 @@ def tally(references: Sequence[Stream], starts: Sequence[int], others: Sequence[
     return ", ".join(f"{count(number, 'batch')} {what}" for what, number in parts.items() if number) or None
 
 
-def recovery(reference: Stream, position: int, other: Stream) -> str | None:
+def recovery(reference: Stream, start: int, position: int, other: Stream) -> str | None:
     """Whether the epochs after the first wrong batch are right again. None if there are none."""
     first = reference.locate(position)[0] + 1
     if first >= len(reference.epochs):
@@ -63,7 +77,9 @@ def recovery(reference: Stream, position: int, other: Stream) -> str | None:
         right += 1
     for epoch, span in islice(enumerate(reference.epochs), first, None):
         if len(reference) - span.start <= right:
-            return f"it recovers from epoch {epoch} on"
+            if (late := start + len(other) - len(reference)) < 0:
+                return f"epoch {epoch} and any after it are whole, and come {count(-late, 'batch')} early"
+            return f"it recovers from epoch {epoch} on" + f", though {count(late, 'batch')} late" * bool(late)
     return "later epochs do not recover"
 
 

@@ -42,7 +42,7 @@ def continues(
     position = cut + departure.at
     epoch, step = expected.locate(position)
     lost = None if departure.name == "values" else describe.tally(reference.streams, starts, resumed.streams)
-    if extent := "; ".join(filter(None, [lost, describe.recovery(expected, position, got)])):
+    if extent := "; ".join(filter(None, [lost, describe.recovery(expected, cut, position, got)])):
         remarks.insert(0, extent)
     verb, _, rest = departure.phrase.partition(" ")
     phrase = departure.phrase if len(hit) > 1 else f"{verb}{'es' if verb == 'go' else 's'} {rest}"

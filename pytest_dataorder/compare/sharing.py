@@ -16,7 +16,10 @@ from .repeat import same
 from .symptoms import first_difference
 
 Groups = Sequence[Sequence[int]]
-_ONE_PROCESS = "if this loader is for one process, set ranks=1; if these ranks should agree, set replicas="
+_ONE_PROCESS = (
+    "give each rank its own share, as DistributedSampler does; "
+    "if this loader is for one process, set ranks=1, and if these ranks should agree, set replicas="
+)
 
 
 def shares(history: History, groups: Groups, allow: Allow) -> Result | None:

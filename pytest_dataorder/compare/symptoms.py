@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -37,8 +38,10 @@ def classify(reference: Stream, cut: int, resumed: Stream, beyond: Stream | None
     ]
     if named := next((found for found in by_fields if found and found.name != "reshuffled"), None):
         return named
-    if by_keys is None or None in by_fields:
+    if by_keys is None:
         return Departure("values", at, None, "get the right samples with other contents")
+    if None in by_fields:  # that field may not be what tells samples apart
+        return Departure("values", at, None, "get batches that are right in some fields and not in others")
     return by_keys
 
 
@@ -88,6 +91,12 @@ class _Order:
         shift = self._shift(at, surplus)
         if shift is None and (is_subsequence(expected, self.got) or is_subsequence(self.got, expected)):
             shift = -surplus if set(self.got) <= set(self.keys) else None
+        if shift is None and set(self.got) <= set(self.keys):
+            # Workers take turns, so after a skip or a repeat their batches interleave in another way.
+            lost, again = Counter(expected) - Counter(self.got), Counter(self.got) - Counter(expected)
+            if not lost and not again:
+                return Departure("reshuffled", at, None, "get the right batches in another order")
+            shift = None if lost and again else -surplus
         if shift is None:
             return Departure("reshuffled", at, None, "continue with an order that the reference never had")
         if shift < 0:

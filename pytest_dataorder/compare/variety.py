@@ -14,7 +14,10 @@ from .sharing import Groups, leaders
 
 _IDS = View(Source.NUMBERS, "")
 _DISTINCT = 0.8  # of a field's rows, for it to tell samples apart
-_CURE = "call set_epoch(epoch) on the sampler before each epoch; if one fixed order is meant, add skip='variety'"
+_CURE = (
+    "mix the epoch into the shuffle's seed, through set_epoch(epoch) before each epoch if the loader has that; "
+    "if one fixed order is meant, add skip='variety'"
+)
 
 
 def judge(run: History, reseeded: History, groups: Groups, shuffled: bool | None, allow: Allow) -> Result:
@@ -98,7 +101,7 @@ class _Change:
     def witness(self) -> str:
         if not self.changed:
             return ""
-        view = min(self.kept)
+        view = min(self.kept, key=lambda view: ("[*]" in view.field, view))
         return f" (going by {f'field `{view.field}`' if view.field else 'the indices'}; ids= would say for sure)"
 
 

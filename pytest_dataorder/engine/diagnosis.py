@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..checks.base import Check
-from ..compare.describe import differing_fields
+from ..compare.describe import FURTHER_ON, differing_fields
 from ..model.plan import Plan, Probe
 from ..model.report import alike
 from ..model.results import Result
@@ -35,7 +35,7 @@ def diagnose(
         focused = replace(trial, needs=trial.needs | rerun.needs)
         causes, details = list[str](), list[str]()
         try:
-            details += _largest_gaps(runs, result)
+            details += _where_fields_differ(runs, result)
             for experiment in EXPERIMENTS:
                 causes += experiment(Failure(focused, rerun, result, tuple(causes)))
         except OutOfBudget:
@@ -44,19 +44,23 @@ def diagnose(
     return results
 
 
-def _largest_gaps(runs: CellRuns, result: Result) -> Iterator[str]:
+def _where_fields_differ(runs: CellRuns, result: Result) -> Iterator[str]:
     """Histories hold no whole batches, so both runs are repeated to write out the first that differs."""
     resumed, rank = result.plan, result.rank
-    if result.symptom != "values" or resumed is None or rank is None or result.epoch is None or result.step is None:
+    is_hidden = result.symptom == "values" or any(FURTHER_ON in line for line in result.details)
+    if not is_hidden or resumed is None or rank is None or result.epoch is None or result.step is None:
         return
     position = runs.run(resumed.first).streams[rank].epochs[result.epoch].start + result.step
     start = next(trace.cut or 0 for trace in result.traces if trace.rank == rank)
     expected = _captured(runs, resumed.first, rank, position)
     got = _captured(runs, resumed, rank, position - start)
     for name in differing_fields(expected[0], got[0])[:2] if expected and got else ():
-        with suppress(KeyError, ValueError):  # no numbers, or another shape
-            gaps = abs(expected[1][name].astype(float) - got[1][name].reshape(expected[1][name].shape))
-            yield f"field `{name}` differs, largest gap {gaps[gaps == gaps].max():.3g}"
+        with suppress(KeyError, ValueError, IndexError):  # no numbers, another shape, or only another type
+            old, new = expected[1][name], got[1][name].reshape(expected[1][name].shape)
+            at = ((old != new) & ((old == old) | (new == new))).nonzero()[0][0]
+            gaps = abs(old.astype(float) - new)
+            gap = f", largest gap {gaps[gaps == gaps].max():.3g}" if (gaps > 0).any() else ""
+            yield f"field `{name}` differs{gap}; first in value {at:,}: expected {old[at]!s}, got {new[at]!s}"
 
 
 def _captured(runs: CellRuns, plan: Plan, rank: int, position: int) -> Any:

@@ -18,7 +18,6 @@ from .judge import judge
 
 _ABOUT_ORDER = ("values", "wrong-epoch", "reshuffled")
 _GENERATOR_NAMES = {"torch": "torch", "numpy": "numpy", "random": "Python's `random`"}
-_DOCS = "docs/symptoms.md"
 
 
 @dataclass(frozen=True)
@@ -80,11 +79,15 @@ def _hidden_set_epoch(failure: Failure) -> Iterator[str]:
             yield f"passes when set_epoch is called on {parts[0].path} once more as each iterator starts"
     elif not failure.trial.options.set_epoch:
         yield f"passes when set_epoch reaches {missed.path}; under set_epoch=False the loop never calls it"
+    elif missed.told_late:
+        yield (
+            f"passes when set_epoch reaches {missed.path} before the iterator starts; it comes only after that, "
+            "when workers have already fetched ahead"
+        )
     elif missed.told is not None:
         yield f"passes when set_epoch reaches {missed.path}, which was last told that the epoch is {missed.told}"
     elif missed.wrappers:
-        link = f"{_DOCS}#set_epoch-stops-at-a-wrapper"
-        yield f"passes when set_epoch reaches {missed.path}; {missed.wrappers[0]} hides it ({link})"
+        yield f"passes when set_epoch reaches {missed.path}; {missed.wrappers[0]} hides it, so reach inside"
     else:
         yield f"passes when set_epoch reaches {missed.path}; nothing calls it there"
 
@@ -98,8 +101,7 @@ def _unsaved_generator(failure: Failure) -> Iterator[str]:
                 "the checkpoint restores the position, and not the generator behind the permutation"
             )
             if failure.driver.startswith("accelerate"):
-                link = f"{_DOCS}#the-permutation-is-not-saved"
-                yield f"with use_seedable_sampler=True and set_epoch, it follows from seed and epoch instead ({link})"
+                yield "with use_seedable_sampler=True and set_epoch, it follows from seed and epoch instead"
 
 
 def _unsaved_permutation(failure: Failure) -> Iterator[str]:
@@ -126,7 +128,7 @@ def _other_reentry(failure: Failure) -> Iterator[str]:
         other = "same" if stream.facts.after_last_batch == "next" else "next"
         yield (
             f"passes when a checkpoint on the last batch re-enters the {other} epoch; if your loop does that, "
-            f"say so with Resumable(..., after_last_batch={other!r}) ({_DOCS}#the-last-batch)"
+            f"say so with Resumable(..., after_last_batch={other!r})"
         )
 
 
@@ -141,14 +143,14 @@ def _restored_generators(failure: Failure) -> Iterator[str]:
         and not failure.trial.options.restore_rng
         and failure.passes(failure.changed(restore_rng=True))
     ):
-        yield f"passes with restore_rng=True, where the checkpoint restores the global generators ({_DOCS}#values)"
+        yield "passes with restore_rng=True, where the checkpoint restores the global generators"
 
 
 def _hash_seed(failure: Failure) -> Iterator[str]:
     if failure.result.symptom not in get_args(VarietySymptom) and failure.passes(
         failure.changed(Probe(one_hash_seed=True))
     ):
-        yield f"passes when every process has the same hash seed (PYTHONHASHSEED) ({_DOCS}#hash-seed)"
+        yield "passes when every process has the same hash seed (PYTHONHASHSEED)"
 
 
 def _global_generators(failure: Failure) -> Iterator[str]:
@@ -167,7 +169,7 @@ def _global_generators(failure: Failure) -> Iterator[str]:
         names = listed(_GENERATOR_NAMES[name] for name in found)
         what = "data" if failure.result.symptom == "values" else "order"
         how = "which nothing has seeded by then" if unseeded else "and changes when only that is disturbed"
-        yield f"the {what} depends on the global generator of {names}, {how} ({_DOCS}#{failure.result.symptom})"
+        yield f"the {what} depends on the global generator of {names}, {how}"
 
 
 def _noise(failure: Failure) -> Iterator[str]:

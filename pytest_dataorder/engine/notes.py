@@ -104,7 +104,7 @@ def _unread_options(trial: Trial) -> Iterator[str]:
 
 
 def _overruled(options: Options) -> Iterator[str]:
-    if options.search and (options.cuts or options.scenario):
+    if options.given.get("search") and (options.cuts or "scenario" in options.given):
         yield f"search= has no effect beside {'cuts' if options.cuts else 'scenario'}=: give each a marker of its own"
     if options.scenario:
         return

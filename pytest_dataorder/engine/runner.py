@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+from ..compare import gpus
 from ..compare.scripts import epochs
 from ..errors import LaunchError
 from ..launch.run import Request
@@ -24,16 +25,14 @@ from ..model.packing import Packer
 from ..model.plan import Plan
 from ..model.snapshots import Listing
 from ..model.subject import PackedSubject, Subject, compiled
+from .printed import Printed
 from .runs import Finished
 from .session import Session
 
-_ABOUT_GPUS = re.compile(r"cuda|gpu|nvidia|accelerator|device_ids|pin_memory", re.IGNORECASE)
 _STALLED = (
     "a run stalled beside others and not alone, so runs may share something, such as a port or memory; "
     "--dataorder-serial runs one at a time"
 )
-_MOST_TEXTS = 200
-_MOST_PRINTED = 200_000
 
 
 class Runner:
@@ -41,7 +40,7 @@ class Runner:
         self._subject, self._options, self._session = subject, options, session
         self._launched = 0
         self._finished: list[Finished] = []
-        self._printed: dict[tuple[int, str], str] = {}  # by rank and text: the first run that printed it
+        self.printed = Printed()
         self._placed: dict[Path, Listing] = {}  # by a script's home: the copy that was last put there
         self._on_cpu = False
         self._alone = self._paused_alone = False
@@ -88,9 +87,9 @@ class Runner:
         lone = [plan for plan in plans if self._alone or (plan.origin and earlier[plan.origin.run].history.is_script)]
         groups = [[plan for plan in plans if plan not in lone], *([plan] for plan in lone)]
         finished = [run for group in groups if group for run in self._launch(group, earlier)]
-        if not self._on_cpu and (stuck := [run.plan for run in finished if _may_need_a_gpu(run.history)]):
+        if not self._on_cpu and (stuck := [run.plan for run in finished if gpus.may_need_a_gpu(run.history)]):
             self._on_cpu = True  # not from the start, since it slows every torch call down
-            again = {run.plan: run for run in self._launch(stuck, earlier) if _asked_for_a_gpu(run.history)}
+            again = {run.plan: run for run in self._launch(stuck, earlier) if gpus.asked_for_a_gpu(run.history)}
             finished, self._on_cpu = [again.get(run.plan, run) for run in finished], bool(again)
         self._finished += finished
         return finished
@@ -112,9 +111,7 @@ class Runner:
                 crowded = together or bool(plan.origin and earlier[plan.origin.run].crowded)
                 finished.append(Finished(plan, history, request.folder, crowded))
                 self._learn(outcome.imports)
-                for rank, text in outcome.printed.items():
-                    if text and len(self._printed) < _MOST_TEXTS:
-                        self._printed.setdefault((rank, text), plan.name)
+                self.printed.add(plan.name, outcome.printed)
                 if not self._session.settings.keep:
                     shutil.rmtree(request.folder.resume_from, ignore_errors=True)
                     if history.is_script and not plan.origin:
@@ -142,12 +139,6 @@ class Runner:
         shutil.copytree(source, folder.resume_from, symlinks=True)
         for ours in filter(Path.is_file, whole.glob(f"{OUR_FILES}*")) if origin.torn else ():
             shutil.copy(ours, folder.resume_from)
-
-    @property
-    def output(self) -> str:
-        """What the ranks printed."""
-        text = "".join(f"--- rank {rank}, {run} ---\n{said.rstrip()}\n" for (rank, said), run in self._printed.items())
-        return text[:_MOST_PRINTED] + "[more output left out]\n" * (len(text) > _MOST_PRINTED)
 
     def keep(self) -> str:
         """Moves the runs to a folder that outlives the session."""
@@ -180,17 +171,6 @@ def _copy_what_is_left(history: History, folder: RunFolder) -> None:
     stream = history.streams[0]
     if (watch := stream.facts.script.folder_watch) and watch.copy(len(stream), folder.checkpoint(len(stream))):
         stream.facts.saved.add(len(stream))
-
-
-def _asked_for_a_gpu(history: History) -> bool:
-    return any(stream.facts.on_cpu for stream in history.streams)
-
-
-def _may_need_a_gpu(history: History) -> bool:
-    fault = history.fault
-    if fault is None or fault.kind not in ("crash", "unsaveable") or history.is_script:  # a script has the CPU anyway
-        return False
-    return bool(_ABOUT_GPUS.search("\n".join([fault.headline, *fault.lines])))
 
 
 def _write_readably(stream: Stream, path: str) -> None:

@@ -29,7 +29,7 @@ def verify_cell(subject: Subject, cell: Cell, session: Session, nodeid: str) -> 
         try:
             report = _report(subject, cell, session, nodeid, runner, session.settings.diagnose)
         finally:
-            session.show_output(runner.output)
+            session.show_output(str(runner.printed))
         return replace(report, kept=runner.keep()) if session.settings.keep else report
 
 

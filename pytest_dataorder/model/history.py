@@ -82,6 +82,7 @@ class ProbedPart(NamedTuple):
     wrappers: tuple[str, ...] = ()  # the classes on the way to it that have no set_epoch
     knew_epoch: bool = False
     told: str | None = None  # the epoch that it had last been given
+    told_late: bool = False  # it was given the right one after its iterator had started
 
 
 class Shuffle(NamedTuple):

@@ -85,7 +85,8 @@ class Restart:
         if not self._ties:
             is_fresh = len(self._stream) == len(life.expected.streams[0]) and not self.loaded
             return [] if is_fresh else [[at] for at in self._written if placing.is_near(moments, at, weights)]
-        found = placing.candidates(moments, [at for at in self._ties if at <= max(self._written, default=0)], timely)
+        in_time = [at for at in self._ties if at <= max(self._written, default=0)]
+        found = placing.candidates(moments, in_time or self._ties, timely)
         if 0 in self._ties and not self.loaded and self._continues(0).ok:
             return []
         # In the background, a save from before the first batch can show late.

@@ -19,7 +19,8 @@ class Summary:
         self._said: list[str] = []
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._cells += getattr(report, "dataorder_cells", ())
+        xfailed = report.skipped and hasattr(report, "wasxfail")
+        self._cells += [{**cell, "xfailed": xfailed} for cell in getattr(report, "dataorder_cells", ())]
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if session.config.pluginmanager.has_plugin("dsession"):

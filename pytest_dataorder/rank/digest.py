@@ -12,6 +12,7 @@ import sys
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
 from operator import itemgetter
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -114,7 +115,7 @@ class _Walk:
 
     def _sequence(self, items: Sequence[Any], path: str) -> None:
         self._tag("sequence", len(items))
-        if all(type(item) in _SCALARS for item in items):
+        if _are_scalars(items):
             # A record of plain values is one field, so its items are left out by their index.
             values = (
                 [item for index, item in enumerate(items) if not self._ignores(f"{path}[{index}]")]
@@ -124,7 +125,7 @@ class _Walk:
             self._leaf(path, values, f"list[{len(values)}]", ascii(values).encode(), values[:_HEAD])
             return
         # A short tuple is a record; anything else is a list of samples, whose fields belong together.
-        is_record = len(items) <= 8 and not isinstance(items[0], Mapping)
+        is_record = len(items) <= 8 and not all(isinstance(item, Mapping) for item in items)
         for index, item in enumerate(items):
             self.visit(item, f"{path}[{index if is_record else '*'}]")
 
@@ -240,7 +241,22 @@ class _Walk:
         else:
             self._tag("object", type(value).__name__)
             for part in _state_of(value, path):
-                self.visit(part, path)
+                self._part_of(value, part, path)
+
+    def _part_of(self, owner: Any, part: Any, path: str) -> None:
+        """Pickle keeps slots in a sequence. That is hashed as any other, and its fields are named as users do."""
+        if type(part) is tuple and len(part) == 2 and isinstance(part[1], dict) and hasattr(owner, "__slots__"):
+            self._tag("sequence", 2)
+            known = dict(self.fields)
+            self.visit(part[0], path)
+            self.fields = known if part[0] is None else self.fields
+            self.visit(part[1], path)
+        elif is_dataclass(owner) and type(part) is list and len(part) == len(fields(owner)) and not _are_scalars(part):
+            self._tag("sequence", len(part))
+            for field, item in zip(fields(owner), part, strict=True):
+                self.visit(item, f"{path}.{field.name}")
+        else:
+            self.visit(part, path)
 
     def _leaf(self, path: str, value: Any, kind: str, data: Any, head: list[Any]) -> None:
         digest = xxh3_64_intdigest(data, seed=xxh3_64_intdigest(kind.encode()))
@@ -271,6 +287,10 @@ class _Walk:
         walk = _Walk(parents=self._parents)
         walk.visit(value, path)
         return walk.whole.intdigest()
+
+
+def _are_scalars(items: Sequence[Any]) -> bool:
+    return all(type(item) in _SCALARS for item in items)
 
 
 def _is_plain_memory(array: Any) -> bool:

@@ -25,6 +25,7 @@ class EpochDelivery:
         self._recorder = recorder
         self._loop_epoch: int | None = None  # the standard loop knows its epoch; another loop's is inferred
         self._told: dict[int, tuple[object, object]] = {}  # by id: the part, which keeps the id taken, and its epoch
+        self._unaware: dict[int, tuple[int, int, int]] = {}  # by id: the epoch it lacked, its entry, and when
         self._delivering = False
         before_each_iterator(self._deliver)
         sys.setprofile(self._overhear)
@@ -38,6 +39,10 @@ class EpochDelivery:
         if event == "call" and code.co_name == "set_epoch" and code.co_argcount > 1 and not self._delivering:
             part, epoch = (frame.f_locals[name] for name in code.co_varnames[:2])
             self._told[id(part)] = part, epoch
+            due, at, position = self._unaware.pop(id(part), (None, 0, 0))
+            if due == epoch and position == self._recorder.position:
+                probed = self._recorder.facts.probed
+                probed[at] = probed[at]._replace(told_late=True)
 
     def _deliver(self, loader: Any) -> None:
         recorder, epoch = self._recorder, self._loop_epoch
@@ -52,6 +57,8 @@ class EpochDelivery:
                 probed = ProbedPart(path, wrappers, told == epoch, None if told is None else str(told))
                 if probed not in recorder.facts.probed:
                     recorder.facts.probed.append(probed)
+                if told != epoch and self._loop_epoch is None:
+                    self._unaware[id(part)] = epoch, recorder.facts.probed.index(probed), recorder.position
         self._delivering = False
 
 

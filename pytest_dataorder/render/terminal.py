@@ -3,9 +3,11 @@
 import textwrap
 from collections.abc import Callable
 
+from ..checks import CHECKS
 from ..model.report import CellReport, alike
 from ..model.results import Result
 from ..words import listed
+from .fixes import FIXES
 from .timeline import timeline
 
 _WIDTH = 160
@@ -43,6 +45,10 @@ def _failure(name: str, result: Result) -> list[str]:
             subsequent_indent=" " * 9,
             break_long_words=False,
             break_on_hyphens=False,
+        )
+    if result.symptom in FIXES and not (name in CHECKS and CHECKS[name].has_its_own_fix):
+        lines += textwrap.wrap(
+            f"usually: {FIXES[result.symptom]}", 120, initial_indent="  fix    ", subsequent_indent=" " * 9
         )
     return lines
 

@@ -102,3 +102,23 @@ def test_an_own_loop_gets_the_cause_of_a_permutation_that_is_not_saved(explained
                 job.checkpoint(lambda folder, done=done: (folder / "step").write_text(str(done)))
 
     assert "the RandomSampler always gives the same permutation" in explained(train, "mid-epoch-n").causes[0]
+
+
+def test_a_difference_past_the_first_values_is_shown_where_it_is(explained):
+    def build(job):
+        return Loader(job, collate=lambda ids: {"id": ids, "x": torch.tensor([0] * 20 + [7 * bool(job.resume_from)])})
+
+    assert "first in value 20: expected 0, got 7" in explained(build).message
+
+
+def test_a_set_epoch_that_comes_after_the_iterator_has_started(explained):
+    def train(job):
+        loader = DataLoader(range(32), 4, sampler=DistributedSampler(range(32), seed=job.seed), num_workers=1)
+        for epoch in range(job.epochs):
+            batches = iter(loader)
+            loader.sampler.set_epoch(epoch)
+            for batch in batches:
+                job.record(batch, epoch=epoch)
+            loader.sampler.epoch = 0
+
+    assert "it comes only after that" in explained(train, "variety").causes[0]

@@ -18,16 +18,16 @@ def torn(results):
 
 @pytest.mark.parametrize(("switches", "ranks"), [((), 1), ((), 2), (("sharded",), 2)], ids=["one", "per-rank", "dcp"])
 def test_a_save_has_to_be_renamed_into_place(torn, switches, ranks):
-    sound = torn("renames", *switches, ranks=ranks)
+    sound = torn("renames", *switches, ranks=ranks, max_states=8)
     assert (sound.status, sound.notes) == ("passed", ())
-    broken = torn(*switches, ranks=ranks)
+    broken = torn(*switches, ranks=ranks, max_states=12)
     assert broken.status == "failed"
     assert "written: last/" in broken.message
     assert "place0.json" in broken.message or "place1.json" in broken.message
 
 
 def test_a_rank_that_does_not_wait_for_the_others(torn):
-    result = torn("renames", "no-barrier", ranks=2)
+    result = torn("renames", "no-barrier", ranks=2, max_states=12)
     assert result.status == "failed"
     assert "missing: draft/model1.pt" in result.message
 

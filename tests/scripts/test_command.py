@@ -17,7 +17,7 @@ def project(tmp_path):
 
 def test_a_pass_with_reports_and_a_lock(project):
     lock = project.folder / "loops.dataorder.lock"
-    outcome = project.command("--ranks=1,2", "--checks=default,lock", "--update-lock", "--report=r.html", *LOOP)
+    outcome = project.command("--ranks=1,2", "--checks=sweep,lock", "--update-lock", "--report=r.html", *LOOP)
     assert outcome.code == 0
     assert list(outcome.cells) == ["loops.py[ranks1-workers0]", "loops.py[ranks2-workers0]"]
     assert "sweep: 7 checkpoints" in outcome.output

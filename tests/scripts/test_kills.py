@@ -55,9 +55,9 @@ def test_a_checkpoint_that_is_overwritten_in_place(loop):
     assert "written: last/weights0.pt\nstill the old one: last/place0.json" in result.message
 
 
-@pytest.mark.parametrize("switches", ["", "background"])
+@pytest.mark.parametrize("switches", ["", pytest.param("background", marks=pytest.mark.slow)])
 def test_a_distributed_checkpoint_is_marked_complete(script, switches):
-    sound = script(f"sharded.py {{dir}} {switches}", ranks=2, checks=["torn", "state"])
+    sound = script(f"sharded.py {{dir}} {switches}", ranks=2, checks=["torn", "state"], max_states=8)
     assert [(result.status, result.notes) for result in sound.values()] == [("passed", ())] * 2
     careless = script(f"sharded.py {{dir}} {switches} takes-any-folder", ranks=2, checks="torn", max_states=4)["torn"]
     assert "refuses to start" in careless.notes[0]

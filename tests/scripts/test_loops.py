@@ -1,8 +1,11 @@
 """Each way of writing a loop, sound and with a fault."""
 
+from functools import partial
+
 import pytest
 from verdicts import not_passed, notes
 
+slow = partial(pytest.param, marks=pytest.mark.slow)
 ONE_AHEAD = {"sweep": "skipped"}  # the symptom, not the status
 
 
@@ -12,13 +15,13 @@ ONE_AHEAD = {"sweep": "skipped"}  # the symptom, not the status
         ("--order by-hand", 2, "seed-per-rank", {"partition": "overlap"}),
         ("--order by-hand no-ddp", 2, "rank-1-ahead", ONE_AHEAD),
         ("gan", 2, "seed-per-rank", {"partition": "overlap"}),
-        ("gan --order by-hand", 2, "one-ahead", {"sweep": "reshuffled"}),
-        ("frozen", 1, "one-ahead", ONE_AHEAD),
+        slow("gan --order by-hand", 2, "one-ahead", {"sweep": "reshuffled"}),
+        slow("frozen", 1, "one-ahead", ONE_AHEAD),
         ("frozen pictures --save-every 5", 1, "one-ahead", ONE_AHEAD),
         ("bfloat16", 1, "one-ahead", ONE_AHEAD),
         ("background", 2, "one-ahead", ONE_AHEAD),
         ("unseeded-model", 1, "forgets-weights", {"sweep": "not-resumed"}),
-        ("compiled", 1, "forgets-weights", {"sweep": "not-resumed"}),
+        slow("compiled", 1, "forgets-weights", {"sweep": "not-resumed"}),
         ("exits-hard", 1, "counts-from-restart", {"twice": "repeated"}),
     ],
 )
@@ -58,42 +61,9 @@ def test_still_weights_and_a_late_save_cannot_be_placed(loop):
     assert "its weights stand still" in result.headline
 
 
-def test_draws_that_a_step_mixes_in_are_other_values(loop):
-    result = loop("diffusion", checks="sweep")["sweep"]
-    assert result.symptom == "values"
-    assert 'allow={"values": True}' in result.message
-    assert "global generator of torch" in result.causes[0]
-    assert not_passed(loop("diffusion", allow={"values": True}, ranks=2)) == {}
-    assert loop("diffusion one-ahead", allow={"values": True}, checks="sweep")["sweep"].symptom == "skipped"
-
-
 def test_ignore_takes_the_name_of_an_argument(loop):
     assert loop("gan one-ahead", ignore="input", checks="sweep")["sweep"].status == "failed"
     assert "a batch has `input`" in "".join(notes(loop(ignore="x", checks="repeat")))
-
-
-@pytest.mark.parametrize(
-    ("order", "cause"),
-    [
-        ("global", "the RandomSampler always gives the same permutation"),
-        ("generator", "not the state that its generator had"),
-        ("numpy", "numpy.random.shuffle at loops.py:"),
-    ],
-)
-def test_a_permutation_that_is_not_saved_is_named(loop, order, cause):
-    causes = loop(f"--order {order}", checks="sweep")["sweep"].causes
-    assert cause in causes[0]
-    assert any("global generator of" in each for each in causes) == (order != "generator")
-
-
-def test_the_fix_that_this_cause_names_passes(loop):
-    assert not_passed(loop("--order generator reseeds")) == {}
-
-
-def test_a_missing_set_epoch_is_named(loop):
-    result = loop("no-set-epoch", checks="variety")["variety"]
-    assert result.symptom == "same-every-epoch"
-    assert "set_epoch reaches loader.sampler" in result.causes[0]
 
 
 def test_workers_that_draw_alike(loop):

@@ -14,7 +14,7 @@ FABRIC = "with_fabric.py +file={dir}/last.pt +seed={seed} +wrapped="
     ("sound", "broken", "symptom", "for_gpus"),
     [
         ("for_gpus.py {dir} 0", "for_gpus.py {dir} 1", "repeated", True),
-        ("sharded.py {dir}", "sharded.py {dir} one-behind", "repeated", False),
+        pytest.param("sharded.py {dir}", "sharded.py {dir} one-behind", "repeated", False, marks=pytest.mark.slow),
         ("sharded.py {dir} background cuda", "sharded.py {dir} background one-behind", "repeated", True),
         ("with_accelerate.py {dir}", "with_accelerate.py {dir} no-skip", "restarted", False),
         (f"{TRAINER} --bf16 --report_to wandb --push_to_hub", f"{TRAINER} --ignore_data_skip", None, True),

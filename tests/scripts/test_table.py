@@ -27,7 +27,8 @@ def assert_verdicts(entry, found):
 def test_through_a_test(results, entry, monkeypatch):
     monkeypatch.chdir(CASES)
     checks = entry["checks"].split(",") if "checks" in entry else "default"
-    found = results(dataorder.Script(entry["command"], resume=entry["resume"]), ranks=entry["ranks"], checks=checks)
+    script = dataorder.Script(entry["command"], resume=entry["resume"])
+    found = results(script, ranks=entry["ranks"], checks=checks, max_cuts=6, max_states=12)  # in full below
     assert_verdicts(entry, {check: (result.status, result.symptom) for check, result in found.items()})
 
 

@@ -120,6 +120,7 @@ def rank_main(setup, folder, rank, source, cut, seed, last_writer):
     def see(batch):
         log["batches"].append(repr(batch))
         torch.rand(3), random.random()  # dropout
+        setup.options.get("noise", lambda: None)()
 
     def saved(path, position=None):
         log["saved"] = path, len(log["batches"]) if position is None else position

@@ -1,13 +1,16 @@
 """What the drivers of trainers and of accelerate do beyond the small jobs."""
 
+import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import lightning
 import pytest
 from catalog.of_accelerate import stateful_dispatch, stateful_seedable
-from catalog.of_lightning import CountingLoader, Module
+from catalog.of_lightning import CountingLoader, Module, loader_of
 from catalog.of_transformers import Model, Rows
-from torch.utils.data import DataLoader
+from sessions import TESTS
+from torch.utils.data import DataLoader, DistributedSampler
 from transformers import Trainer, TrainingArguments
 
 QUIET = {"accelerator": "cpu", "logger": False, "enable_progress_bar": False, "max_epochs": 3}
@@ -89,3 +92,20 @@ def test_a_loader_alone_is_noted_if_its_ranks_states_differ(results):
 def test_the_worst_winner_counts_in_a_sweep_too(results):
     result = results(stateful_dispatch.build, ranks=2, checks="sweep", epochs=1)["sweep"]
     assert (result.symptom, "rank 1 was the last" in result.message) == ("restarted", True)
+
+
+@pytest.mark.parametrize("number", [0, 1])
+def test_the_manuals_snippets(faults, number):
+    snippets = re.findall(r"```python\n(.*?)```", (TESTS.parent / "docs/stacks.md").read_text(), re.DOTALL)
+    names = {
+        "dataorder": SimpleNamespace(resume_matrix=lambda ranks: lambda factory: factories.append((factory, ranks))),
+        "make_model": lambda: Model(1, 1),
+        "make_dataset": Rows,
+        "make_module": lambda job: Module(lambda: CountingLoader(loader_of(job, DataLoader, DistributedSampler)())),
+    }
+    factories = []
+    exec(
+        snippets[number], {**names, "lightning": lightning, "Trainer": Trainer, "TrainingArguments": TrainingArguments}
+    )
+    ((factory, ranks),) = factories
+    assert (len(snippets), faults(factory, ranks=ranks, checks="mid-epoch-n")) == (2, {})

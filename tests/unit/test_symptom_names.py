@@ -89,4 +89,4 @@ def test_the_message_says_which_ranks_how_many_samples_and_whether_it_recovers()
     resumed = history(stream([flat[5:]]), stream([flat[3:]]), stream([flat[5:]]))
     message = continues(history(*[stream(epochs)] * 3), [5] * 3, resumed, Allow(), "then").message
     assert "rank 1 goes back: 2 batches came twice" in message
-    assert "0 samples lost and 4 seen twice; it recovers from epoch 1 on" in message
+    assert "0 samples lost and 4 seen twice; it recovers from epoch 1 on, though 2 batches late" in message

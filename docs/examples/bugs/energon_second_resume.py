@@ -2,6 +2,7 @@
 
 import io
 import tarfile
+import time
 from pathlib import Path
 
 from megatron import energon
@@ -22,7 +23,9 @@ def run(steps, state=None):
     settings = {"batch_size": 1, "shuffle_buffer_size": None, "max_samples_per_sequence": None}
     loader = energon.get_savable_loader(energon.get_train_dataset(Path.cwd(), worker_config=config, **settings))
     loader.restore_state_rank(state)
-    return [batch.text[0] for _, batch in zip(range(steps), loader, strict=False)], loader.save_state_rank()
+    texts = [batch.text[0] for _, batch in zip(range(steps), loader, strict=False)]
+    time.sleep(1)  # a training step, during which the other worker starts
+    return texts, loader.save_state_rank()
 
 
 expected, got = run(8)[0][4:], run(4, run(1, run(3)[1])[1])[0]

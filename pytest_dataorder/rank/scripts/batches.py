@@ -105,7 +105,9 @@ class BatchWatch:
         nesting, was_inside = self._nesting, self._nesting.inside
         nesting.inside = True  # so that modules which are called again, to recompute, do not count
         try:
-            calls = [] if was_inside else [call for call in self._reached(roots) if call.inputs]
+            calls = (
+                [] if was_inside or os.getpid() != self._pid else [call for call in self._reached(roots) if call.inputs]
+            )
             if calls:
                 with without_modes():
                     self._listeners.before_backward(calls)

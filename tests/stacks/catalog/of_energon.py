@@ -1,5 +1,7 @@
 import io
 import tarfile
+import time
+from functools import cache
 
 from megatron import energon
 from megatron.energon.flavors import BaseWebdatasetFactory
@@ -39,7 +41,13 @@ def train_dataset(job):
     return energon.get_savable_loader(dataset)
 
 
-@setup(steps=15, ranks=1, workers=2)
+@cache
+def first_step():
+    """A real step takes long enough for all workers to start, and only then does the fault show."""
+    time.sleep(0.7)
+
+
+@setup(steps=15, ranks=1, workers=2, noise=first_step)
 def with_workers(job):
     """`get_train_dataset`, `get_savable_loader`"""
     return train_dataset.build(job)

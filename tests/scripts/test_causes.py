@@ -1,0 +1,37 @@
+"""Causes that experiments on a script show."""
+
+import pytest
+from verdicts import not_passed
+
+
+def test_draws_that_a_step_mixes_in_are_other_values(loop):
+    result = loop("diffusion", checks="sweep")["sweep"]
+    assert result.symptom == "values"
+    assert 'allow={"values": True}' in result.message
+    assert "global generator of torch" in result.causes[0]
+    assert not_passed(loop("diffusion", allow={"values": True}, ranks=2)) == {}
+    assert loop("diffusion one-ahead", allow={"values": True}, checks="sweep")["sweep"].symptom == "skipped"
+
+
+@pytest.mark.parametrize(
+    ("order", "cause"),
+    [
+        ("global", "the RandomSampler always gives the same permutation"),
+        ("generator", "not the state that its generator had"),
+        ("numpy", "numpy.random.shuffle at loops.py:"),
+    ],
+)
+def test_a_permutation_that_is_not_saved_is_named(loop, order, cause):
+    causes = loop(f"--order {order}", checks="sweep")["sweep"].causes
+    assert cause in causes[0]
+    assert any("global generator of" in each for each in causes) == (order != "generator")
+
+
+def test_the_fix_that_this_cause_names_passes(loop):
+    assert not_passed(loop("--order generator reseeds")) == {}
+
+
+def test_a_missing_set_epoch_is_named(loop):
+    result = loop("no-set-epoch", checks="variety")["variety"]
+    assert result.symptom == "same-every-epoch"
+    assert "set_epoch reaches loader.sampler" in result.causes[0]

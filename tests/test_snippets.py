@@ -1,0 +1,71 @@
+"""The tests that the manual shows, run as they stand."""
+
+import re
+import shutil
+
+from sessions import TESTS, Project
+
+ROOT = TESTS.parent
+# The trainers' are run in stacks/test_drivers.py, and those for contributors in test_extending.py.
+PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if page.stem not in ("stacks", "how-it-works")]
+PRELUDE = """
+import torch
+from hypothesis import given, settings, strategies as st
+from torch.utils.data import DistributedSampler
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+import pytest_dataorder as dataorder
+
+settings.register_profile("brief", max_examples=2, derandomize=True)
+settings.load_profile("brief")
+
+
+def make_loader(job, size=None):
+    data = range(size or 16 * job.world_size)
+    return StatefulDataLoader(data, batch_size=2, sampler=DistributedSampler(data, seed=job.seed))
+
+"""
+# What would take too long, or needs other data than `make_loader` has.
+SMALLER = {
+    "ranks=[1, 2])": "ranks=1)",
+    '["default", "sweep"]': '["sweep"], max_cuts=3',
+    "ranks=1024": "ranks=3",
+    "ranks=[1, 2, 3], search=100": "ranks=2, search=2",
+    'batch["id"]': "batch",
+    "--resume {latest:step-*}": "--resume",
+    '"train.py --out {dir}': '"train.py --save-every 5 --out {dir}',
+    'checks=["default", "state", "torn"]': 'checks=["state", "torn"], max_states=2',
+}
+
+
+def snippets(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def test_the_readme_runs_as_pasted_and_gives_the_tutorials_grid(tmp_path):
+    project, (example,) = Project(tmp_path), snippets(ROOT / "README.md")
+    project.write("test_it.py", example, prelude="")
+    outcome, tutorial = project.run(), ROOT / "docs/tutorial.md"
+    assert outcome.code == 0
+    assert example in snippets(tutorial)
+    assert re.search(r"```text\n(.*?)```", tutorial.read_text(), re.DOTALL)[1] in outcome.output
+
+
+def test_every_other_snippet_runs(tmp_path):
+    project, expected = Project(tmp_path), 0
+    shutil.copy(TESTS / "cases/scripts/train.py", tmp_path)
+    for page in PAGES:
+        for number, snippet in enumerate(each for each in snippets(page) if "import " not in each):
+            for large, small in SMALLER.items():
+                snippet = snippet.replace(large, small)
+            project.write(f"test_{page.stem}_{number}.py", snippet, prelude=PRELUDE)
+            expected += 1
+    outcome = project.run("--dataorder-update-lock", "--dataorder-diagnose=0")
+    failing = {
+        cell["nodeid"].partition(".")[0]
+        for cell in outcome.report["cells"]
+        for each in cell["results"].values()
+        if each["status"] in ("failed", "inconclusive")
+    }
+    assert failing == {"test_elastic_0"}  # a StatefulDataLoader's position means nothing on another layout
+    assert len({cell["nodeid"].partition("::")[0] for cell in outcome.report["cells"]}) == expected

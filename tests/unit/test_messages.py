@@ -1,0 +1,91 @@
+"""Every sentence of a message has to be true."""
+
+from dataclasses import dataclass
+
+import torch
+from histories import distinct_epochs, history, stream
+
+from pytest_dataorder.compare.resume import continues
+from pytest_dataorder.engine.printed import Printed
+from pytest_dataorder.model.options import Allow
+from pytest_dataorder.model.report import CellReport
+from pytest_dataorder.model.results import failed
+from pytest_dataorder.rank.digest import digest_of
+from pytest_dataorder.render.grid import grid
+from pytest_dataorder.render.terminal import explain
+
+
+def resumed(reference, cut, got, **more):
+    return continues(history(stream(reference)), [cut], history(stream([got], **more)), Allow(), "after resuming")
+
+
+def test_samples_are_shown_from_the_first_that_differs():
+    result = resumed([[(0,), (*range(20), 20)]], 1, [(*range(20), 99)])
+    assert "after 20 equal samples, expected samples [20], got [99]" in result.message
+
+
+def test_one_field_that_differs_may_be_ignored():
+    (epoch,) = distinct_epochs(1, 4)
+    assert "ignore='x'" in resumed([epoch], 2, epoch[2:], salt=lambda at: 1).message
+    assert "ignore=" not in resumed([epoch], 2, epoch[1:]).message
+
+
+def test_equal_batches_are_not_said_to_differ():
+    (epoch,) = distinct_epochs(1, 4)
+    result = resumed([epoch] * 3, 4, epoch * 3)
+    assert "expected the end of the run" in result.message
+
+
+def test_it_recovers_only_if_it_is_back_in_step():
+    first, second, third = distinct_epochs(3, 4)
+    assert "it recovers from epoch 2 on" in resumed([first, second, third], 6, first[2:] + third).message
+    assert "come 2 batches early" in resumed([first, second, third], 6, third).message
+
+
+def test_workers_that_interleave_anew_after_a_skip_have_not_reshuffled():
+    (epoch,) = distinct_epochs(1, 12)
+    assert resumed([epoch], 2, [epoch[at] for at in (4, 3, 6, 5, 8, 7, 10, 9, 11)]).symptom == "skipped"
+    assert resumed([epoch], 2, [epoch[at] for at in (2, 1, 4, 3, 6, 5, 8, 7, 10, 9, 11)]).symptom == "repeated"
+
+
+def test_fields_are_named_as_users_reach_them():
+    @dataclass(slots=True)
+    class Slotted:
+        text: str
+        x: object
+
+    @dataclass(slots=True, frozen=True)
+    class Frozen:
+        text: str
+        x: object
+
+    for kind in (Slotted, Frozen):
+        assert set(digest_of(kind("a", torch.ones(1))).fields) == {"text", "x"}
+    assert set(digest_of(({"x": torch.ones(1)}, torch.ones(1))).fields) == {"batch[0].x", "batch[1]"}
+
+
+def test_a_failure_carries_its_usual_fix():
+    report = CellReport("test_it.py::test", 1, 0, 0, {"repeat": failed("hash-seed", "it differs")})
+    assert "fix    usually: sort the set" in explain(report)
+
+
+def test_the_grid_tells_tests_apart():
+    def cell(nodeid, **more):
+        return CellReport(nodeid, 1, 0, 0, {"repeat": failed("unseeded", "")}).to_dict() | more
+
+    long = f"test_{'x' * 90}[ranks1-workers0]"
+    cells = [cell(f"{file}::test[ranks1-workers0]") for file in ("a.py", "b.py")] + [
+        cell(f"a.py::{long}", xfailed=True)
+    ]
+    assert [row.split() for row in grid(cells)[1:]] == [
+        ["a.py::test[ranks1-workers0]", "FAIL"],
+        ["b.py::test[ranks1-workers0]", "FAIL"],
+        [f"{long[:43]}...{long[-24:]}", "xfail"],
+    ]
+
+
+def test_a_warning_is_printed_once():
+    printed, warning = Printed(), "/lib/loader.py:7: UserWarning: old\n  call()\n"
+    printed.add("repeat", {0: f"{warning}I am 0\n", 1: f"{warning}I am 1\n", 2: warning, 3: "alike\n", 4: "alike\n"})
+    parts = {"rank 0": f"{warning}I am 0", "rank 1": "I am 1", "ranks 3 to 4": "alike"}
+    assert str(printed) == "".join(f"--- {ranks}, repeat ---\n{text}\n" for ranks, text in parts.items())
