@@ -14,13 +14,13 @@ from ..model.options import MOST_LONE_RANKS, MOST_WORKERS, Options
 from ..model.parsers import flag, numbers, option
 from ..model.plan import Plan
 from ..model.results import Result, inconclusive, passed, skipped
+from ..model.words import count
 from ..planning.checkpoints import MOST_CHECKPOINTS
 from ..planning.points import Point
 from ..planning.restarts import early_restarts, life_of
 from ..planning.resuming import point_plan
 from ..planning.runs import Blocked
 from ..planning.trial import Needs, Trial
-from ..words import count
 from .base import Check
 
 _POINTS = (Point.MID_EPOCH_0, Point.MID_EPOCH_N)

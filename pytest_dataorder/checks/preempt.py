@@ -14,11 +14,11 @@ from ..model.history import History, Stream
 from ..model.parsers import option
 from ..model.plan import Interruption
 from ..model.results import Result, inconclusive, passed, skipped
+from ..model.words import count
 from ..planning.checkpoints import MOST_CHECKPOINTS
 from ..planning.restarts import Life, Restart, from_checkpoints, life_of, offers_of
 from ..planning.runs import Blocked
 from ..planning.trial import UNINTERRUPTED, Needs, Trial
-from ..words import count
 from .base import Check
 
 _GRACE_BATCHES = 6  # within which a job that trains on has to save for the signal

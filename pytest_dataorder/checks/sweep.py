@@ -11,6 +11,7 @@ from ..model.history import Cut, Stream
 from ..model.parsers import number, option
 from ..model.plan import Plan
 from ..model.results import Result, inconclusive, passed
+from ..model.words import count, listed, numbered
 from ..planning.checkpoints import MOST_CHECKPOINTS
 from ..planning.restarts import Restart, first_offer, from_checkpoints, life_of, offers_of
 from ..planning.resuming import (
@@ -23,7 +24,6 @@ from ..planning.resuming import (
 )
 from ..planning.runs import Blocked
 from ..planning.trial import Needs, Trial
-from ..words import count, listed, numbered
 from .base import Check
 
 _MOST_CUTS = 200

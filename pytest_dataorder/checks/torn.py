@@ -12,11 +12,11 @@ from ..model.history import Cut, History
 from ..model.parsers import number, option
 from ..model.plan import Interruption, Plan
 from ..model.results import Result, passed, skipped
+from ..model.words import count
 from ..planning.checkpoints import MOST_CHECKPOINTS
 from ..planning.resuming import later_plan
 from ..planning.sound import POINTS, sound_restarts, sound_resumes
 from ..planning.trial import Needs, Trial
-from ..words import count
 from .base import Check
 
 

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from ..model.history import Stream
 from ..model.options import Allow
-from ..words import count
+from ..model.words import count
 from .samples import share_most
 from .symptoms import first_difference
 

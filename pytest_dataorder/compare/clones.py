@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from ..model.history import Draw, History, Stream
 from ..model.plan import WATCHED_FETCHES
 from ..model.results import Result, failed
-from ..words import some
+from ..model.words import some
 from . import samples
 
 _CURES = {

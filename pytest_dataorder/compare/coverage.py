@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..model.history import INDICES, OWN_LOOP, SCRIPT, History, Source, Stream, View
 from ..model.results import Result, failed, passed
-from ..words import count
+from ..model.words import count
 from . import recurrence, samples
 from .recurrence import Repeats, Steps
 from .sharing import Gap, Groups, about_repeats, leaders, twins, whole_epochs

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from itertools import islice
 
 from ..model.history import Batch, Stream
-from ..words import clipped, count, listed, some
+from ..model.words import clipped, count, listed, some
 from .samples import Row
 from .symptoms import first_difference
 

@@ -11,7 +11,7 @@ from itertools import zip_longest
 from ..model.history import Stream
 from ..model.options import Allow
 from ..model.results import Result, failed, inconclusive, passed
-from ..words import count, some
+from ..model.words import count, some
 from .sharing import Gap, epoch_ids, global_batch, uneven
 from .symptoms import first_difference
 

@@ -10,7 +10,7 @@ from xxhash import xxh32_hexdigest
 from ..model.history import History
 from ..model.lockfile import LockedEpoch, LockedOrder
 from ..model.results import Result, failed, passed
-from ..words import count
+from ..model.words import count
 
 _MOST_MARKS = 128  # per epoch; in a longer one each mark covers several steps
 

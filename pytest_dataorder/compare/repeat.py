@@ -5,7 +5,7 @@ from dataclasses import replace
 from ..model.history import History
 from ..model.options import Allow
 from ..model.results import RepeatSymptom, Result, failed
-from ..words import ranks_among
+from ..model.words import ranks_among
 from . import allowance, describe, samples
 from .resume import differing_ranks, traces
 

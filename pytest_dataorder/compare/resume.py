@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..model.history import History, Stream
 from ..model.options import Allow
 from ..model.results import Result, Trace, failed, inconclusive, passed
-from ..words import ranks_among
+from ..model.words import ranks_among
 from . import allowance, describe, samples
 from .sanity import of_fault
 from .symptoms import classify, first_difference

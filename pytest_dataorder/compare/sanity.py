@@ -2,7 +2,7 @@
 
 from ..model.history import OWN_LOOP, Fault, History, Stream
 from ..model.results import Result, failed, inconclusive
-from ..words import count
+from ..model.words import count
 from .samples import all_alike
 
 WORKERS_UNASKED = (

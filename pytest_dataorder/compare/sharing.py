@@ -10,7 +10,7 @@ from itertools import zip_longest
 from ..model.history import History, Stream
 from ..model.options import Allow
 from ..model.results import Result, SharingSymptom, failed, inconclusive, passed
-from ..words import count, listed, numbered, some
+from ..model.words import count, listed, numbered, some
 from . import samples
 from .repeat import same
 from .symptoms import first_difference

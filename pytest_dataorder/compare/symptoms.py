@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..model.history import Stream
 from ..model.results import ResumeSymptom
-from ..words import count
+from ..model.words import count
 
 _EVIDENCE = 8  # batches that have to match for a stream to count as being somewhere
 

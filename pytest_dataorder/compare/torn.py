@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..model.history import History, TornSave
-from ..words import listed
+from ..model.words import listed
 from .cuts import evenly
 from .scripts.files import Files
 

@@ -12,8 +12,8 @@ from ..compare.resume import differing_ranks
 from ..model.history import ProbedPart
 from ..model.plan import GENERATORS, Plan, Probe
 from ..model.results import Result, SharingSymptom, VarietySymptom
+from ..model.words import listed
 from ..planning.trial import Trial
-from ..words import listed
 from .judge import judge
 
 _ABOUT_ORDER = ("values", "wrong-epoch", "reshuffled")

@@ -11,8 +11,8 @@ from ..model.history import OWN_LOOP
 from ..model.options import Options
 from ..model.parsers import parsers_of
 from ..model.results import Result
+from ..model.words import listed
 from ..planning.trial import Trial
-from ..words import listed
 
 _ON_CPU = (
     "the job asked for a GPU and got the CPU, with torch.cuda.is_available() false: "

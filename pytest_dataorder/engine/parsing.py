@@ -11,7 +11,7 @@ from ..errors import UsageError
 from ..model.options import GROUPS, MOST_CELLS, Options, Scenario
 from ..model.parsers import instance, parse_all, parsers_of
 from ..model.results import SYMPTOMS
-from ..words import unknown
+from ..model.words import unknown
 
 SEARCH = "search"  # stands among the checks in `known=` and in reports
 _OF_CHECKS = {name: parser for kind in CHECKS.values() for name, parser in parsers_of(kind).items()}

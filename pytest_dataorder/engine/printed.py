@@ -2,7 +2,7 @@
 
 import re
 
-from ..words import numbered
+from ..model.words import numbered
 
 _WARNING = re.compile(r"^\S+:\d+: \w*Warning: .*\n(  .*\n)?", re.MULTILINE)  # as the warnings module prints one
 _MOST_TEXTS = 200

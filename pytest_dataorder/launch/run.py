@@ -15,7 +15,7 @@ from ..errors import LaunchError
 from ..model.history import Facts, Fault, History
 from ..model.journal import DISK_FULL_EXIT, Ending, RunFolder
 from ..model.plan import Plan
-from ..words import clipped, ranks_among
+from ..model.words import clipped, ranks_among
 from . import stack_traces
 from .output import Output
 from .reaping import descendants

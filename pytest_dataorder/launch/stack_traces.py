@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from ..model.journal import RunFolder
-from ..words import clipped, numbered
+from ..model.words import clipped, numbered
 from .reaping import descendants
 
 _PLUMBING = (str(Path(__file__).parent.parent), "<frozen", "<string>", "/runpy.py")

@@ -8,7 +8,7 @@ from numbers import Integral
 from typing import Any, TypeVar
 
 from ..errors import UsageError
-from ..words import unknown
+from .words import unknown
 
 T = TypeVar("T")
 Parser = Callable[[str, Any], Any]  # gets an option's name, and the value that the user wrote

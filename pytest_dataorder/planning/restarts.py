@@ -14,7 +14,7 @@ from ..model.history import Cut, History, Stream
 from ..model.plan import Plan
 from ..model.results import Result, failed, inconclusive
 from ..model.training import Moment
-from ..words import listed
+from ..model.words import listed
 from .resuming import later_plan
 from .runs import Blocked
 from .trial import Trial

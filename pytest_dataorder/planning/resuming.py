@@ -9,7 +9,7 @@ from ..compare import cuts, resume, sanity
 from ..model.history import Cut, History
 from ..model.plan import Origin, Plan
 from ..model.results import Result, inconclusive, passed
-from ..words import listed
+from ..model.words import listed
 from .points import Point, offer_in_a_later_epoch
 from .runs import Blocked
 from .trial import Trial

@@ -23,7 +23,7 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 
 from ..errors import UsageError
 from ..model.history import Field
-from ..words import clipped
+from ..model.words import clipped
 from .torch_internals import is_wrapper
 
 DEEPEST = 100

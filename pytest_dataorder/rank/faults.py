@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..errors import UsageError
 from ..model.history import SCRIPT, Fault
-from ..words import clipped
+from ..model.words import clipped
 from .recorder import Recorder, Stop
 
 PLUGIN_FOLDER = str(Path(__file__).parent.parent)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..checks import CHECKS
 from ..engine.parsing import SEARCH
-from ..words import listed
+from ..model.words import listed
 
 WORDS = {"passed": "ok", "failed": "FAIL", "known": "known", "skipped": "-", "inconclusive": "UNSURE"}
 _LONGEST_NAME, _KEPT_END = 70, 24

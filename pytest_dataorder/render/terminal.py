@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ..checks import CHECKS
 from ..model.report import CellReport, alike
 from ..model.results import Result
-from ..words import listed
+from ..model.words import listed
 from .fixes import FIXES
 from .timeline import timeline
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ...model.history import Fault, History, Stream
 from ...model.results import Result, inconclusive
-from ...words import count, listed
+from ...model.words import count, listed
 from .files import Files, likely_checkpoints
 
 _ADVICE = {

@@ -16,7 +16,7 @@ from ...errors import UsageError
 from ...model.options import Cell, Options, Scenario
 from ...model.report import CellReport
 from ...model.results import Result, inconclusive, passed
-from ...words import count
+from ...model.words import count
 from ..known import against_known
 from ..parsing import SEARCH, under
 from .hypothesis_internals import give_own_database_entry

@@ -14,7 +14,7 @@ from ...model.folder_watch import FolderWatch
 from ...model.plan import WATCHED_FETCHES
 from ...model.snapshots import WATCHED
 from ...model.training import Fetch, Moment, Weights
-from ...words import count as counted
+from ...model.words import count as counted
 from ..digest import digest_of
 from ..indices import Provenance, joined
 from ..on_cpu.devices import OnCpu
