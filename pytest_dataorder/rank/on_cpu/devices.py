@@ -122,8 +122,8 @@ def _is_called_by_a_library() -> bool:
 
 
 def _in_place_of(real: Any, call: Any) -> Any:
-    """A class has to stay one, for `isinstance` and annotations."""
+    """A class has to stay one, for `isinstance`, `issubclass` and annotations."""
     if not isinstance(real, type):
         return call
     methods = {"__call__": staticmethod(call), "__instancecheck__": lambda _, value: isinstance(value, real)}
-    return type("StandIn", (type,), methods)(real.__name__, (), {"__module__": real.__module__})
+    return type("StandIn", (type(real),), methods)(real.__name__, (real,), {"__module__": real.__module__})
