@@ -15,7 +15,6 @@ from ..model.parsers import flag, numbers, option
 from ..model.plan import Plan
 from ..model.results import Result, inconclusive, passed, skipped
 from ..model.words import count
-from ..planning.checkpoints import MOST_CHECKPOINTS
 from ..planning.points import Point
 from ..planning.restarts import early_restarts, life_of
 from ..planning.resuming import point_plan
@@ -123,7 +122,7 @@ class Elastic(Check):
 
 
 class _OfScript(Elastic):
-    needs = Needs(offers=True, checkpoints=MOST_CHECKPOINTS)
+    needs = Needs(offers=True)
 
     def _resumes(self, trial: Trial) -> Iterator[tuple[Plan, Cut]]:
         """A restart on the same layout shows where its checkpoint stands."""

@@ -15,7 +15,6 @@ from ..model.parsers import option
 from ..model.plan import Interruption
 from ..model.results import Result, inconclusive, passed, skipped
 from ..model.words import count
-from ..planning.checkpoints import MOST_CHECKPOINTS
 from ..planning.restarts import Life, Restart, from_checkpoints, life_of, offers_of
 from ..planning.runs import Blocked
 from ..planning.trial import UNINTERRUPTED, Needs, Trial
@@ -52,7 +51,7 @@ class Preempt(Check):
 
 
 class _OfScript(Preempt):
-    needs = Needs(offers=True, checkpoints=MOST_CHECKPOINTS)
+    needs = Needs(offers=True)
 
     def judge(self, trial: Trial) -> Result:
         results = []

@@ -9,7 +9,6 @@ from dataclasses import replace
 from ..compare import cuts, resume, state
 from ..model.plan import Plan
 from ..model.results import Result, passed, skipped
-from ..planning.checkpoints import MOST_CHECKPOINTS
 from ..planning.resuming import point_plan
 from ..planning.runs import Blocked
 from ..planning.sound import POINTS, sound_restarts, sound_resumes
@@ -19,7 +18,7 @@ from .base import Check
 
 class State(Check):
     name = "state"
-    needs = Needs(offers=True, points=frozenset(POINTS), checkpoints=MOST_CHECKPOINTS)
+    needs = Needs(offers=True, points=frozenset(POINTS))
 
     def for_scripts(self) -> Check:
         return self

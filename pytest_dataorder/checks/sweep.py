@@ -12,7 +12,6 @@ from ..model.parsers import number, option
 from ..model.plan import Plan
 from ..model.results import Result, inconclusive, passed
 from ..model.words import count, listed, numbered
-from ..planning.checkpoints import MOST_CHECKPOINTS
 from ..planning.restarts import Restart, first_offer, from_checkpoints, life_of, offers_of
 from ..planning.resuming import (
     follow_chain,
@@ -38,7 +37,7 @@ class Sweep(Check):
     max_cuts: int | None = option(None, number(1, 100_000))
 
     def for_scripts(self) -> Check:
-        return _OfScript(self.max_cuts or MOST_CHECKPOINTS)
+        return _OfScript(self.max_cuts or 0)
 
     def judge(self, trial: Trial) -> Result:
         stream = trial.reference.history.streams[0]
@@ -88,7 +87,7 @@ class _OfScript(Check):
 
     name = Sweep.name
 
-    most: int
+    most: int  # 0: the usual number
     only: frozenset[int] = frozenset()
 
     @property

@@ -13,7 +13,6 @@ from ..model.parsers import number, option
 from ..model.plan import Interruption, Plan
 from ..model.results import Result, passed, skipped
 from ..model.words import count
-from ..planning.checkpoints import MOST_CHECKPOINTS
 from ..planning.resuming import later_plan
 from ..planning.sound import POINTS, sound_restarts, sound_resumes
 from ..planning.trial import Needs, Trial
@@ -24,7 +23,7 @@ from .base import Check
 class Torn(Check):
     name = "torn"
     announces_pass = has_its_own_fix = True
-    needs = Needs(offers=True, points=frozenset(POINTS), checkpoints=MOST_CHECKPOINTS)
+    needs = Needs(offers=True, points=frozenset(POINTS))
 
     max_states: int = option(40, number(1, 100_000))
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from ..model.history import Cut, Stream
 from ..model.plan import Plan
 from ..model.results import Result, inconclusive, skipped
-from ..planning.checkpoints import MOST_CHECKPOINTS
 from ..planning.points import Point
 from ..planning.restarts import Life, Restart, early_restarts, first_offer, life_of, offers_of
 from ..planning.resuming import JudgedRun, point_plan, resume_at, resume_from, resume_plan
@@ -62,7 +61,7 @@ class _OfScript(Check):
 
     @property
     def needs(self) -> Needs:  # type: ignore[override]
-        return Needs(offers=True, checkpoints=MOST_CHECKPOINTS, only=self.only)
+        return Needs(offers=True, only=self.only)
 
     def for_experiments(self, failure: Result) -> Check | None:
         return replace(self, only=only) if (only := first_offer(failure)) else None

@@ -35,7 +35,7 @@ class Needs:
     offers: bool = False  # the job has to offer checkpoints
     points: frozenset[Point] = frozenset()  # the reference has to save at these
     draws: bool = False  # the scout has to watch the dataset's generators
-    checkpoints: int = 0  # the most copies of its folder that a script's reference has to make
+    checkpoints: int = 0  # the most copies of a script's folder, if not the usual number
     only: frozenset[int] = frozenset()  # for an experiment, just these
 
     def __or__(self, other: Needs) -> Needs:
@@ -118,7 +118,8 @@ class Trial:
             raise Blocked(self.obstacle)
         scouted = self.scout.streams[0]
         if self.scout.is_script:
-            plan = self.saving(self.needs.only or checkpoints.chosen(scouted, self.needs.checkpoints))
+            most = (self.needs.checkpoints or checkpoints.MOST_CHECKPOINTS) if self.needs.offers else 0
+            plan = self.saving(self.needs.only or checkpoints.chosen(scouted, most))
             if unfit := self._unfit(history := self.runs.run(plan)):
                 raise Blocked(unfit)
             return Reference(plan, history)

@@ -43,6 +43,11 @@ def test_checkpoints_are_spread_out_past_the_budget(loop):
     assert result.headline == "24 checkpoints, spread over the 31 times that the folder changed"
 
 
+def test_the_budget_holds_beside_other_checks(loop):
+    found = loop(checks=["sweep", "twice"], max_cuts=3)
+    assert (not_passed(found), found["sweep"].headline[:13]) == ({}, "3 checkpoints")
+
+
 def test_one_that_is_overwritten_in_place(loop):
     assert loop("in-place --save-every 1", "--load {dir}/last", checks="sweep")["sweep"].headline == "23 checkpoints"
 
