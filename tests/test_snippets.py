@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import pytest
 from sessions import TESTS, Project
 
 ROOT = TESTS.parent
@@ -51,6 +52,7 @@ def test_the_readme_runs_as_pasted_and_gives_the_tutorials_grid(tmp_path):
     assert re.search(r"```text\n(.*?)```", tutorial.read_text(), re.DOTALL)[1] in outcome.output
 
 
+@pytest.mark.slow
 def test_every_other_snippet_runs(tmp_path):
     project, expected = Project(tmp_path), 0
     shutil.copy(TESTS / "cases/scripts/train.py", tmp_path)

@@ -16,7 +16,11 @@ def torn(results):
     return lambda *switches, **options: results(training(*switches), checks="torn", **options)["torn"]
 
 
-@pytest.mark.parametrize(("switches", "ranks"), [((), 1), ((), 2), (("sharded",), 2)], ids=["one", "per-rank", "dcp"])
+@pytest.mark.parametrize(
+    ("switches", "ranks"),
+    [((), 1), ((), 2), pytest.param(("sharded",), 2, marks=pytest.mark.slow)],
+    ids=["one", "per-rank", "dcp"],
+)
 def test_a_save_has_to_be_renamed_into_place(torn, switches, ranks):
     sound = torn("renames", *switches, ranks=ranks, max_states=8)
     assert (sound.status, sound.notes) == ("passed", ())

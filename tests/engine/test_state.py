@@ -10,7 +10,7 @@ def state(results):
     return lambda *switches, ranks=1, **more: results(training(*switches, **more), checks="state", ranks=ranks)["state"]
 
 
-@pytest.mark.parametrize(("switches", "ranks"), [((), 1), (("accumulates",), 2), *SOUND])
+@pytest.mark.parametrize(("switches", "ranks"), [((), 1), (("accumulates",), 2), (("sharded",), 2), (("autocast",), 4)])
 def test_a_whole_resume_passes(state, switches, ranks):
     assert state(*switches, ranks=ranks).status == "passed"
 
@@ -43,7 +43,9 @@ def test_the_first_difference_is_named(state, switches, symptom, said):
     assert (result.symptom, said in result.headline) == (symptom, True), result.headline
 
 
-@pytest.mark.parametrize("switches", [(), ("sharded",), ("autocast",)])
+@pytest.mark.parametrize(
+    "switches", [(), *(pytest.param((each,), marks=pytest.mark.slow) for each in ("sharded", "autocast"))]
+)
 def test_a_lost_optimizer_shows_at_a_tiny_learning_rate(state, switches):
     result = state("optimizer-lost", *switches, ranks=4, lr=1e-6)
     assert (result.symptom, "`exp_avg` of AdamW" in result.headline) == ("optimizer", True)

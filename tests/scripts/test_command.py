@@ -29,6 +29,7 @@ def test_a_pass_with_reports_and_a_lock(project):
     assert (changed.code, "[changed]" in changed.output, lock.read_text()) == (1, True, written)
 
 
+@pytest.mark.slow
 def test_a_failure_prints_a_command_that_repeats_it(project):
     outcome = project.command("--diagnose=0", *LOOP[:2], "-m", "loops", *LOOP[3:], "one-ahead")
     assert outcome.code == 1

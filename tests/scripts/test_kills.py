@@ -55,7 +55,8 @@ def test_a_checkpoint_that_is_overwritten_in_place(loop):
     assert "written: last/weights0.pt\nstill the old one: last/place0.json" in result.message
 
 
-@pytest.mark.parametrize("switches", ["", pytest.param("background", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("switches", ["", "background"])
+@pytest.mark.slow
 def test_a_distributed_checkpoint_is_marked_complete(script, switches):
     sound = script(f"sharded.py {{dir}} {switches}", ranks=2, checks=["torn", "state"], max_states=8)
     assert [(result.status, result.notes) for result in sound.values()] == [("passed", ())] * 2
@@ -63,6 +64,7 @@ def test_a_distributed_checkpoint_is_marked_complete(script, switches):
     assert "refuses to start" in careless.notes[0]
 
 
+@pytest.mark.slow
 def test_a_trainer_that_saves_only_its_model(script):
     resume = "--resume_from_checkpoint {latest:checkpoint-*}"
     assert script(TRAINER, resume, checks="state")["state"].status == "passed"

@@ -13,7 +13,7 @@ ONE_AHEAD = {"sweep": "skipped"}  # the symptom, not the status
     ("switches", "ranks", "fault", "verdict"),
     [
         ("--order by-hand", 2, "seed-per-rank", {"partition": "overlap"}),
-        ("--order by-hand no-ddp", 2, "rank-1-ahead", ONE_AHEAD),
+        slow("--order by-hand no-ddp", 2, "rank-1-ahead", ONE_AHEAD),
         ("gan", 2, "seed-per-rank", {"partition": "overlap"}),
         slow("gan --order by-hand", 2, "one-ahead", {"sweep": "reshuffled"}),
         slow("frozen", 1, "one-ahead", ONE_AHEAD),
@@ -26,7 +26,7 @@ ONE_AHEAD = {"sweep": "skipped"}  # the symptom, not the status
     ],
 )
 def test_a_sound_loop_and_its_broken_twin(loop, switches, ranks, fault, verdict):
-    sound = loop(switches, ranks=ranks)
+    sound = loop(switches, ranks=ranks, skip=["state"] * ("bfloat16" in switches))  # rounded weights get a note
     assert (not_passed(sound), notes(sound)) == ({}, set())
     broken = loop(f"{switches} {fault}", ranks=ranks, checks=list(verdict))
     assert {name: (result.status, result.symptom) for name, result in broken.items()} == {
@@ -38,6 +38,7 @@ def test_logs_and_pictures_are_no_checkpoints(loop):
     assert loop("pictures --save-every 5", checks="sweep")["sweep"].headline == "4 checkpoints"
 
 
+@pytest.mark.slow
 def test_checkpoints_are_spread_out_past_the_budget(loop):
     result = loop("--save-every 1 --epochs 4", checks="sweep")["sweep"]
     assert result.headline == "24 checkpoints, spread over the 31 times that the folder changed"
@@ -48,6 +49,7 @@ def test_the_budget_holds_beside_other_checks(loop):
     assert (not_passed(found), found["sweep"].headline[:13]) == ({}, "3 checkpoints")
 
 
+@pytest.mark.slow
 def test_one_that_is_overwritten_in_place(loop):
     assert loop("in-place --save-every 1", "--load {dir}/last", checks="sweep")["sweep"].headline == "23 checkpoints"
 
@@ -56,6 +58,7 @@ def test_a_script_that_picks_its_checkpoint_by_ctime(loop):
     assert loop("finds-its-own", "", checks="sweep")["sweep"].headline == "7 checkpoints"
 
 
+@pytest.mark.slow
 def test_a_script_that_saves_into_its_working_folder(script):
     assert not_passed(script("loops.py finds-its-own", cwd="{dir}")) == {}
 
@@ -78,7 +81,7 @@ def test_workers_that_draw_alike(loop):
     }
 
 
-@pytest.mark.parametrize("order", ["sampler", "by-hand"])
+@pytest.mark.parametrize("order", ["sampler", slow("by-hand")])
 def test_a_restart_on_another_layout(loop, order):
     options = {"ranks": 2, "resume_ranks": 1, "checks": "elastic"}
     assert not_passed(loop(f"--order {order} --save-every 2 elastic rescales", **options)) == {}

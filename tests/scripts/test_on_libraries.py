@@ -18,7 +18,9 @@ FABRIC = "with_fabric.py +file={dir}/last.pt +seed={seed} +wrapped="
         ("sharded.py {dir} background cuda", "sharded.py {dir} background one-behind", "repeated", True),
         ("with_accelerate.py {dir}", "with_accelerate.py {dir} no-skip", "restarted", False),
         (f"{TRAINER} --bf16 --report_to wandb --push_to_hub", f"{TRAINER} --ignore_data_skip", None, True),
-        ("with_lightning.py {dir}", "with_lightning.py {dir} mid-epoch", None, True),
+        pytest.param(
+            "with_lightning.py {dir}", "with_lightning.py {dir} mid-epoch", None, True, marks=pytest.mark.slow
+        ),
         (f"{FABRIC}false", f"{FABRIC}true", "wrong-epoch", True),
     ],
     ids=["cuda", "fsdp2", "fsdp2-async", "accelerate", "transformers", "lightning", "fabric-hydra"],

@@ -10,11 +10,17 @@ import pytest_dataorder as dataorder
 
 CASES = TESTS / "cases/scripts"
 ENTRIES = json.loads((CASES / "verdicts.json").read_text())
-each_entry = pytest.mark.parametrize(
-    "entry",
-    ENTRIES,
-    ids=lambda entry: f"{entry['ranks']}{entry['command'].partition('{seed}')[2]} {entry.get('checks', '')}",
-)
+
+
+def each(entries):
+    def name(entry):
+        return f"{entry['ranks']}{entry['command'].partition('{seed}')[2]} {entry.get('checks', '')}"
+
+    return pytest.mark.parametrize("entry", entries, ids=name)
+
+
+def is_quick(entry):
+    return entry["ranks"] == 1 or (entry["ranks"] == 2 and "--fault" in entry["command"])
 
 
 def assert_verdicts(entry, found):
@@ -23,7 +29,7 @@ def assert_verdicts(entry, found):
     assert {check: list(found[check][: len(verdict)]) for check, verdict in expected.items()} == expected
 
 
-@each_entry
+@each([pytest.param(entry, marks=() if is_quick(entry) else pytest.mark.slow) for entry in ENTRIES])
 def test_through_a_test(results, entry, monkeypatch):
     monkeypatch.chdir(CASES)
     checks = entry["checks"].split(",") if "checks" in entry else "default"
@@ -33,7 +39,7 @@ def test_through_a_test(results, entry, monkeypatch):
 
 
 @pytest.mark.slow
-@each_entry
+@each(ENTRIES)
 def test_through_the_command(tmp_path, entry):
     flags = [f"--ranks={entry['ranks']}", f"--resume={entry['resume']}", f"--checks={entry.get('checks', 'default')}"]
     name, *arguments = shlex.split(entry["command"])

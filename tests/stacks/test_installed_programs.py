@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from confirm_by_killing import after_a_kill
 from installed_programs import PROGRAMS, RESUME, write_inputs
 from page import PROGRAM_VERDICTS, release, write_page
@@ -9,6 +10,7 @@ from page import PROGRAM_VERDICTS, release, write_page
 import pytest_dataorder as dataorder
 
 
+@pytest.mark.slow
 def test_verdicts(results, tmp_path, monkeypatch, request):
     monkeypatch.setenv("HF_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")

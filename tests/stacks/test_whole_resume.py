@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pytest
 from confirm_by_killing import after_a_kill
 from page import STATE_VERDICTS, release, write_page
 
@@ -23,6 +24,7 @@ SETUPS = [
 ]
 
 
+@pytest.mark.slow
 def test_verdicts(results, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     rows = []
