@@ -36,6 +36,7 @@ def forked(tmp_path_factory):
 
 
 def test_verdicts_with_forked_ranks(forked):
+    assert set(forked) == set(VERDICTS)
     assert_verdicts(forked, VERDICTS)
 
 
@@ -60,10 +61,10 @@ def test_a_sample_with_spawned_ranks(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", VERDICTS)
-def test_verdicts_with_spawned_ranks(tmp_path, name):
+def test_each_check_has_the_same_status_with_spawned_ranks(tmp_path, forked, name):
     file = "test_faults.py" if name in table("test_faults") else "test_libraries.py"
     cells = run_cases(tmp_path, "--dataorder-launch=spawn", "--dataorder-diagnose=0", f"{file}::{name}").cells
-    assert_verdicts(cells, {name: VERDICTS[name]})
+    assert_verdicts(cells, {name: {check: result["status"] for check, result in forked[name].items()}})
 
 
 @pytest.mark.per_accelerate
