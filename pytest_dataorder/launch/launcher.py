@@ -19,9 +19,10 @@ from ..model.settings import Settings
 from . import capacity, torchrun
 from .environment import cell_environment, entry_command, rank_environment, shared_environment
 from .output import Output
-from .pool import Pool, Template
+from .pool import Pool
 from .run import Outcome, Process, Request, Run
 from .template import Start
+from .template_client import TemplateClient
 
 _LONGEST_TEMPORARY = 40  # sockets under TMPDIR fail near 100 characters
 _WATCH_SECONDS = 0.25
@@ -43,7 +44,7 @@ class Launcher:
                 self.scratch.rmdir()
                 raise LaunchError(f"cannot use the shared folder {settings.shared_dir}: {error.strerror}") from None
         guarded = [str(self.scratch), str(self.shared)]
-        self._pool = Pool(self.scratch, guarded, forks=settings.launch == "fork", terminal=settings.debug is not None)
+        self._pool = Pool(self.scratch, guarded, settings)
 
     def close(self) -> None:
         self._pool.close()
@@ -56,9 +57,8 @@ class Launcher:
 
     def has_room_for_two(self, requests: Sequence[Request]) -> bool:
         settings = self._settings
-        if (
-            settings.serial or settings.debug is not None or settings.launch == "torchrun"
-        ):  # one terminal or set of GPUs
+        # There is one terminal, and one set of GPUs.
+        if settings.serial or settings.debug is not None or settings.launch == "torchrun":
             return False
         costs = sorted(capacity.cost(request.plan, request.plan.ranks) for request in requests)
         return len(costs) > 1 and sum(costs[:2]) <= capacity.slots(self._memory_per_rank)
@@ -139,11 +139,12 @@ class Launcher:
                 if self._settings.launch == "spawn":
                     command = entry_command("rank", request.folder.path, rank)
             pipe = None if rank == self._settings.debug else str(self.scratch / f"output{token}")
-            run.live[token] = Process(run, rank, Output(pipe) if pipe else None)
+            template = self._pool.templates[0 if command else plan.hash_seed(rank)]
+            run.live[token] = Process(run, rank, Output(pipe) if pipe else None, template)
             start = Start(
                 token, request.folder.path, rank, command, environment | variables | added, str(Path.cwd()), pipe
             )
-            self._pool.templates[0 if command else plan.hash_seed(rank)].send("start", start)
+            template.send("start", start)
             self._listen(running, 0)  # or, with many ranks, both sides could block on a full socket
 
     def _listen(self, running: list[Run], seconds: float) -> None:
@@ -162,9 +163,14 @@ class Launcher:
             run.stop()
             for template in self._pool.templates:
                 template.send("stop", set(run.live))
+        elif run.live and run.stopped_at and time.monotonic() - run.stopped_at > self._pool.patience:
+            silent = {process.template for process in run.live.values()}
+            for template in silent:
+                template.kill()
+            raise silent.pop().give_up()
 
 
-def _hear(template: Template, processes: dict[int, Process]) -> None:
+def _hear(template: TemplateClient, processes: dict[int, Process]) -> None:
     while template.connection.poll():
         event, token, number = template.receive()
         process = processes[token]

@@ -19,6 +19,7 @@ from ..model.words import clipped, ranks_among
 from . import stack_traces
 from .output import Output
 from .reaping import descendants
+from .template_client import TemplateClient
 
 _STARTUP_SECONDS = 120  # an interpreter cannot report progress until it has imported torch
 _EXIT_SECONDS = 1  # that a script may stand idle once its data is known
@@ -53,6 +54,7 @@ class Process:
     run: Run
     rank: int  # under torchrun, 0 stands for the command that holds all ranks
     output: Output | None
+    template: TemplateClient
     pid: int | None = None
 
 
@@ -61,7 +63,7 @@ class Run:
     request: Request
     whole: bool  # one command starts all ranks
     live: dict[int, Process] = field(default_factory=dict)  # by token
-    stopped: bool = False
+    stopped_at: float | None = None
     crowded: bool = False
 
     def __post_init__(self) -> None:
@@ -89,7 +91,7 @@ class Run:
         self._moved_at = time.monotonic()
         if process.output:
             self._printed[process.rank] = process.output.close()
-        if not self.stopped:
+        if not self.stopped_at:
             self._exits[process.rank] = code
             if not self.failing and (code or not self._folder.has_ended(process.rank)):
                 self._failed_at = time.monotonic()
@@ -97,7 +99,7 @@ class Run:
 
     def must_stop(self, timeout: float | None) -> bool:
         now = time.monotonic()
-        if self.stopped or not self.live:
+        if self.stopped_at or not self.live:
             return False
         if self._failed_at is not None:
             return now - self._failed_at >= (_SIGNAL_SECONDS if self._plan.interruption.signal else _GRACE_SECONDS)
@@ -138,7 +140,7 @@ class Run:
         return now - max(self._moved_at, self._worked_at)
 
     def stop(self) -> None:
-        self.stopped = True
+        self.stopped_at = time.monotonic()
         self.waiting.clear()
 
     def outcome(self) -> Outcome:

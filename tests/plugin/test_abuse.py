@@ -73,6 +73,7 @@ ABUSES = {
     "worker-hangs": lambda job: in_a_worker(job, sleeping),
     "lingers": lingers,
     "kills-template": lambda job: halfway(job, lambda: (os.kill(os.getppid(), signal.SIGKILL), sleeping())),
+    "stops-template": lambda job: halfway(job, lambda: os.kill(os.getppid(), signal.SIGSTOP)),
     "endless": lambda job: itertools.count(),
     "endless-epochs": lambda job: [job.record(step, epoch=step // 4) for step in itertools.count()],
     "full-disk": fills_the_disk,
@@ -109,6 +110,7 @@ def outcome(module_project):
         ("worker-hangs", ["[hang]", "a worker of it", "in sleeping"]),
         ("lingers", ["no progress for 7 s while exiting"]),
         ("kills-template", ["the template process that starts the ranks died"]),
+        ("stops-template", ["the template process that starts the ranks did not answer within 10 s"]),
         ("endless", ["the stream looks endless", "set steps="]),
         ("endless-epochs", ["the stream looks endless"]),
         ("full-disk", ["the disk is full", "[inconclusive]"]),
@@ -167,6 +169,21 @@ def test_pytest_timeout_ends_the_run_and_the_next_test_works(project):
     assert outcome.tests["test_next[ranks1-workers0]"][0] == "passed"
 
 
+HANGS_IN_A_TEMPLATE = """
+import os, time
+if "DATAORDER_SUBJECT" not in os.environ and "PYTHONHASHSEED" in os.environ:
+    time.sleep(600)
+"""
+
+
+def test_an_import_that_hangs_in_a_template(project):
+    project.write("site-packages/stuck.py", HANGS_IN_A_TEMPLATE, prelude="")
+    project.write("test_it.py", "import stuck\n@dataorder.resume_matrix(ranks=1)\ndef test(job): return Loader(job)")
+    outcome = project.run("--dataorder-timeout=1", "--override-ini=pythonpath=site-packages")
+    assert "did not answer within 10 s" in outcome.failure("test")
+
+
+@pytest.mark.slow  # so that the default suite mounts nothing
 def test_a_disk_that_really_fills_up(project):
     (small := project.folder / "small").mkdir()
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=512k", "tmpfs", small], capture_output=True).returncode:
