@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from ..model.history import Cut, Stream
@@ -79,3 +79,21 @@ class ResumeCheck(Check):
 
     def explain(self, trial: Trial, failure: Result) -> Result:
         return look_one_epoch_further(trial, failure)
+
+
+@dataclass(frozen=True)
+class RestartCheck(Check):
+    """A check whose failures are those of a script's restart. Experiments copy only the checkpoint that failed."""
+
+    most: int = 0  # checkpoints, if not the usual number
+    only: frozenset[int] = frozenset()
+
+    @property
+    def needs(self) -> Needs:  # type: ignore[override]
+        return Needs(offers=True, checkpoints=self.most, only=self.only)
+
+    def for_experiments(self, failure: Result) -> Check | None:
+        origin = failure.plan and failure.plan.origin
+        while origin and origin.run.origin:
+            origin = origin.run.origin
+        return replace(self, only=frozenset([origin.offer])) if origin else None

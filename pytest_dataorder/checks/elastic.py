@@ -16,7 +16,7 @@ from ..model.plan import Plan
 from ..model.results import Result, inconclusive, passed, skipped
 from ..model.words import count
 from ..planning.points import Point
-from ..planning.restarts import early_restarts, life_of
+from ..planning.restarts import early_restarts
 from ..planning.resuming import point_plan
 from ..planning.runs import Blocked
 from ..planning.trial import Needs, Trial
@@ -126,7 +126,7 @@ class _OfScript(Elastic):
 
     def _resumes(self, trial: Trial) -> Iterator[tuple[Plan, Cut]]:
         """A restart on the same layout shows where its checkpoint stands."""
-        for restart in early_restarts(trial, life_of(trial)):
+        for restart in early_restarts(trial):
             if not restart.places:
                 raise Blocked(restart.result)
             yield restart.plan, restart.cut

@@ -5,7 +5,7 @@ from __future__ import annotations
 import signal as signals
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..compare import sanity
 from ..compare.scripts.files import Files
@@ -15,7 +15,8 @@ from ..model.parsers import option
 from ..model.plan import Interruption
 from ..model.results import Result, inconclusive, passed, skipped
 from ..model.words import count
-from ..planning.restarts import Life, Restart, from_checkpoints, life_of, offers_of
+from ..planning.restarts import Life, Restart, from_checkpoints, life_of
+from ..planning.resuming import most_batches_after
 from ..planning.runs import Blocked
 from ..planning.trial import UNINTERRUPTED, Needs, Trial
 from .base import Check
@@ -65,43 +66,51 @@ class _OfScript(Preempt):
         return None
 
     def _at(self, trial: Trial, position: int) -> Result:
-        reference = trial.reference.history
-        plan = replace(
-            trial.saving(range(position, position + _GRACE_BATCHES)),
-            interruption=Interruption(signal=self.signal, signal_at=position),
-            most_batches=3 * len(reference.streams[0]) + 100,
-        )
-        history = trial.runs.run(plan)
-        stream, facts = history.streams[0], history.streams[0].facts.script
-        if len(stream) not in stream.facts.saved:  # it never got as far as the signal
-            return (
-                sanity.of_fault(history.fault, history, UNINTERRUPTED) if history.fault else inconclusive(_UNREPEATABLE)
-            )
-        if stream.digests[: position + 1] != reference.streams[0].digests[: position + 1]:
-            return inconclusive(_UNREPEATABLE)
-        moments = [*facts.moments, *filter(None, [facts.after_the_signal])]
-        life = Life(plan, 0, reference, moments, Files(facts.writes), facts.saves_in_step)
-        trained_on = len(stream) >= len(reference.streams[0])  # then it is killed, soon after any save for the signal
-        if trained_on:
-            unplanned = set(life.files.changes(len(stream))) - set(life_of(trial).files.changes(len(stream)))
-            offer = (
-                min(unplanned & stream.facts.saved - {position}, default=position) if facts.saves_in_step else position
-            )
-        restart = Restart(trial, life, offer if trained_on else len(stream))
+        history, restart, trained_on = _signalled(trial, self.signal, position)
         written = [write for write in restart.files.values() if write.position > position]
         saved = any(write.binary or write in restart.loaded for write in written)
-        epoch, step = reference.streams[0].locate(position)
+        epoch, step = trial.reference.history.streams[0].locate(position)
         did = f"{'saved' if saved else 'ignored it'} and trained on" if trained_on else _ending(history, saved)
         what = f"on {self.signal.name} in step {step} of epoch {epoch}, the job {did}"
 
         result = restart.result if restart.places or saved or _had_saved(trial, position) else passed()
         if not result.ok:
             return replace(result.with_details(*[_FIX] * saved), headline=f"{what}; {result.headline}", summary=True)
+        moments = restart.life.moments
         kept = moments[restart.position if restart.places else 0].optimizer_steps
         lost = count(max(0, moments[restart.offer if trained_on else -1].optimizer_steps - kept), "step")
         headline = f"{what}; {'a kill then would lose' if trained_on else 'it lost'} {lost}"
         notes = [] if saved else [f"no checkpoint came of the signal: {headline}"]
         return passed(headline).with_notes(*notes, *result.notes)
+
+
+class _Signalled(NamedTuple):
+    history: History
+    restart: Restart
+    trained_on: bool  # then it is taken to be killed, soon after any save for the signal
+
+
+def _signalled(trial: Trial, signal: int, position: int) -> _Signalled:
+    reference = trial.reference.history
+    plan = replace(
+        trial.saving(range(position, position + _GRACE_BATCHES)),
+        interruption=Interruption(signal=signal, signal_at=position),
+        most_batches=most_batches_after(reference),
+    )
+    history = trial.runs.run(plan)
+    stream, facts = history.streams[0], history.streams[0].facts.script
+    got_the_signal = len(stream) in stream.facts.saved
+    if history.fault and not got_the_signal:
+        raise Blocked(sanity.of_fault(history.fault, history, UNINTERRUPTED))
+    if not got_the_signal or stream.digests[: position + 1] != reference.streams[0].digests[: position + 1]:
+        raise Blocked(inconclusive(_UNREPEATABLE))
+    moments = [*facts.moments, *filter(None, [facts.after_the_signal])]
+    life = Life(plan, 0, reference, moments, Files(facts.writes), facts.saves_in_step)
+    if len(stream) < len(reference.streams[0]):
+        return _Signalled(history, Restart(trial, life, len(stream)), trained_on=False)
+    unplanned = set(life.files.changes(len(stream))) - set(life_of(trial).files.changes(len(stream)))
+    offer = min(unplanned & stream.facts.saved - {position}, default=position) if facts.saves_in_step else position
+    return _Signalled(history, Restart(trial, life, offer), trained_on=True)
 
 
 _FIX = "let the handler only set a flag, and save on all ranks once the step is complete"
@@ -126,8 +135,6 @@ def _ending(history: History, saved: bool) -> str:
 
 def _had_saved(trial: Trial, position: int) -> bool:
     """Before its first checkpoint, a job may start afresh or fail to restart."""
-    life = life_of(trial)
     with suppress(Blocked):
-        earlier = [offer for offer in offers_of(trial, life) if offer <= position]
-        return bool(from_checkpoints(trial, (Restart(trial, life, offer) for offer in earlier)))
+        return bool(from_checkpoints(trial, until=position))
     return False

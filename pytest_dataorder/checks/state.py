@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ..compare import cuts, resume, state
+from ..model.history import History
 from ..model.plan import Plan
-from ..model.results import Result, passed, skipped
+from ..model.results import Result, passed, skipped, typical
 from ..planning.resuming import point_plan
 from ..planning.runs import Blocked
 from ..planning.sound import POINTS, sound_restarts, sound_resumes
@@ -25,13 +26,13 @@ class State(Check):
 
     def waves(self, trial: Trial) -> Iterator[Sequence[Plan]]:
         plans = []
-        for point in POINTS if _trains(trial) and not trial.scout.is_script else ():
+        for point in POINTS if _trains(trial.reference.history) and not trial.scout.is_script else ():
             with suppress(Blocked):
                 plans.append(point_plan(trial, point))
         yield plans
 
     def judge(self, trial: Trial) -> Result:
-        if not _trains(trial):
+        if not _trains(trial.reference.history):
             return skipped("the job steps no torch optimizer")
         if trial.scout.is_script:
             resumes = [restart.result for restart in sound_restarts(trial)]
@@ -41,9 +42,8 @@ class State(Check):
         if not results:
             reason = "the data differs after every resume, within allow=, so training cannot go on alike"
             return skipped(reason).with_notes(f"the training state was not compared: {reason}")
-        # A fault at the very start, where a schedule or a moment is still zero, can look like another.
         failures = [result for result in results if not result.ok]
-        return max(failures, key=lambda one: sum(one.symptom == other.symptom for other in failures), default=passed())
+        return typical(failures) if failures else passed()
 
     def remark(self, trial: Trial, result: Result) -> str | None:
         if (found := _compare(trial, result)) and not found.ok:
@@ -54,8 +54,8 @@ class State(Check):
         return None
 
 
-def _trains(trial: Trial) -> bool:
-    return any(stream.facts.state.steps for stream in trial.reference.history.streams)
+def _trains(history: History) -> bool:
+    return any(stream.facts.state.steps for stream in history.streams)
 
 
 def _compare(trial: Trial, resumed: Result) -> Result | None:
@@ -64,7 +64,7 @@ def _compare(trial: Trial, resumed: Result) -> Result | None:
     if plan is None or cut is None or plan.resumes != 1:
         return None
     reference, history = trial.runs.run(plan.first), trial.runs.run(plan)
-    if not any(stream.facts.state.steps for stream in reference.streams):
+    if not _trains(reference):
         return None
     starts = [cuts.position_of(reference.streams[0], cut)] * plan.ranks if history.is_script else plan.start
     if resume.differing_ranks(reference, starts, history):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -10,9 +9,9 @@ from ..compare import cuts, resume
 from ..model.history import Cut, Stream
 from ..model.parsers import number, option
 from ..model.plan import Plan
-from ..model.results import Result, inconclusive, passed
+from ..model.results import Result, inconclusive, passed, typical
 from ..model.words import count, listed, numbered
-from ..planning.restarts import Restart, first_offer, from_checkpoints, life_of, offers_of
+from ..planning.restarts import from_checkpoints, life_of
 from ..planning.resuming import (
     follow_chain,
     is_raced_for,
@@ -23,7 +22,7 @@ from ..planning.resuming import (
 )
 from ..planning.runs import Blocked
 from ..planning.trial import Needs, Trial
-from .base import Check
+from .base import Check, RestartCheck
 
 _MOST_CUTS = 200
 
@@ -59,7 +58,7 @@ class Sweep(Check):
                     scope += ", as far as the first hang"
                     break
         if not failures:
-            return _despite(trial, stream, suspects, passed(scope))
+            return _despite(trial, [result for result in suspects.values() if result], passed(scope))
         first = next((result for result in failures.values() if result.status == "failed"), None)
         if first is None:
             return next(iter(failures.values()))
@@ -81,22 +80,13 @@ class _OneCut(Check):
         return follow_chain(trial, [self.cut])
 
 
-@dataclass(frozen=True)
-class _OfScript(Check):
+class _OfScript(RestartCheck):
     """A restart from each distinct checkpoint."""
 
     name = Sweep.name
 
-    most: int  # 0: the usual number
-    only: frozenset[int] = frozenset()
-
-    @property
-    def needs(self) -> Needs:  # type: ignore[override]
-        return Needs(offers=True, checkpoints=self.most, only=self.only)
-
     def judge(self, trial: Trial) -> Result:
-        life, stream = life_of(trial), trial.reference.history.streams[0]
-        restarts = from_checkpoints(trial, (Restart(trial, life, offer) for offer in offers_of(trial, life)))
+        life, stream, restarts = life_of(trial), trial.reference.history.streams[0], from_checkpoints(trial)
         judged = [each for each in restarts if each.result.status != "inconclusive" or each.result.fault]
         if len(judged) < len(restarts) / 2 and all(each.result.ok for each in judged):
             return next(each.result for each in restarts if not each.result.ok)
@@ -108,33 +98,27 @@ class _OfScript(Check):
             scope += f"; {len(restarts) - len(judged)} more could not be placed"
         failures = [each.result for each in judged if not each.result.ok]
         if not failures:
-            typical = judged[len(judged) // 2]
+            middle = judged[len(judged) // 2]
             notes = (note for each in judged for note in each.result.notes)
-            return passed(scope, plan=typical.plan, cut=typical.cut).with_notes(*notes)
-        # Near the start of an epoch, going back a little looks like starting over.
-        symptoms = Counter[str | None](result.symptom for result in failures if result.symptom)
-        first = max(failures, key=lambda result: symptoms[result.symptom])
+            return passed(scope, plan=middle.plan, cut=middle.cut).with_notes(*notes)
+        first = typical(failures)
         if first.status != "failed":
             return first
         return _summary(first, stream, tried, {result.cut for result in failures if result.cut}, scope)
 
-    def for_experiments(self, failure: Result) -> Check | None:
-        return replace(self, only=only) if (only := first_offer(failure)) else None
-
 
 def _summary(first: Result, stream: Stream, tried: list[Cut], failing: set[Cut], scope: str) -> Result:
     which = "the first" if first.cut == min(failing, key=tried.index) else "a typical one"
-    details = (
-        f"{len(failing):,} of {scope}; {which}:",
-        first.headline,
-        *first.details,
-    )
+    details = (f"{len(failing):,} of {scope}; {which}:", first.headline, *first.details)
     headline = f"resuming fails from {in_ranges(stream, tried, failing)}"
     return replace(first, headline=headline, details=details, summary=True)
 
 
-def _suspects(trial: Trial, offers: list[int]) -> dict[int, Plan | None]:
-    """One reference serves all cuts but the one before the first batch, where saving often starts the loader early."""
+def _suspects(trial: Trial, offers: list[int]) -> dict[int, Result | None]:
+    """The offers that did not pass from a reference that saves at all of them, each with its failure if it was tried.
+
+    The one before the first batch is not, since saving there often starts the loader early.
+    """
     shared = trial.saving(offer for offer in offers if offer)
     history = trial.runs.run(shared)
     if history.fault:
@@ -145,16 +129,15 @@ def _suspects(trial: Trial, offers: list[int]) -> dict[int, Plan | None]:
             plans[offer] = resume_plan(trial, shared, offer)
     trial.runs.run_all(plans.values())
     results = {offer: _continues(trial, plan, cuts.cut_of(history.streams[0], offer)) for offer, plan in plans.items()}
-    return {offer: plans.get(offer) for offer in offers if offer not in plans or not results[offer].ok}
+    return {offer: results.get(offer) for offer in offers if offer not in results or not results[offer].ok}
 
 
-def _despite(trial: Trial, stream: Stream, suspects: dict[int, Plan | None], result: Result) -> Result:
+def _despite(trial: Trial, seen: list[Result], result: Result) -> Result:
     """A cut that failed only from the shared reference has to do so again, or else it comes and goes."""
-    seen = {cuts.cut_of(stream, offer): plan for offer, plan in suspects.items() if plan}
-    for cut, plan in seen.items():
-        first, again = (_continues(trial, each, cut) for each in (plan, replace(plan, attempt=1)))
-        if again.ok:
-            return first
+    for failure in seen:
+        assert failure.plan is not None and failure.cut is not None
+        if _continues(trial, replace(failure.plan, attempt=1), failure.cut).ok:
+            return failure
     note = f"{count(len(seen), 'cut')} failed only after the job had saved at every offer, so saving may disturb it"
     return result.with_notes(note) if seen else result
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-from ..compare import resume, state, torn
+from ..compare import cuts, resume, state, torn
 from ..compare.scripts import placing
 from ..compare.scripts.files import Files
 from ..compare.torn import Tear
-from ..model.history import Cut, History
+from ..model.history import RESUMABLE, Cut, History
 from ..model.parsers import number, option
 from ..model.plan import Interruption, Plan
 from ..model.results import Result, passed, skipped
@@ -35,7 +36,7 @@ class Torn(Check):
 
     def judge(self, trial: Trial) -> Result:
         facts = trial.reference.history.streams[0].facts
-        if facts.epochs_entered and facts.driver != "Resumable":
+        if facts.in_standard_loop and facts.driver != RESUMABLE:
             return skipped("the plugin writes this job's checkpoints, and not the job")
         found = _kills(trial)
         chosen = [found[at] for at in torn.within_budget([kill.tear for kill in found], self.max_states)]
@@ -77,10 +78,9 @@ class _Kill:
 
     @property
     def cut(self) -> Cut:
-        epoch, step = self.reference.streams[0].locate(self.starts[0] - 1)
-        return Cut(epoch, step + 1)
+        return cuts.after_batches(self.reference.streams[0], self.starts[0])
 
-    @property
+    @cached_property
     def plan(self) -> Plan:
         plan = later_plan(self.trial, self.run, self.tear.state.offer, self.starts, ())
         assert plan.origin is not None
@@ -106,7 +106,7 @@ class _Kill:
         expected, got = (history.streams[0].facts for history in (self.reference, self.history))
         read = [path for stream in self.history.streams for path in stream.facts.files_read]
         has_read = any(each.endswith(path[path.index("/") :]) for path in self.tear.whole_files for each in read)
-        if expected.epochs_entered:  # the standard loop knows its place anyway
+        if expected.in_standard_loop:  # which knows its place anyway
             return [self.starts] if has_read or self.history.fault else []
         has_loaded = state.has_the_weights(expected.state, self.starts[0], got.state)
         if has_loaded is None or state.has_the_weights(expected.state, 0, got.state) == has_loaded is True:
@@ -114,16 +114,15 @@ class _Kill:
         return [self.starts] if has_loaded else [(0,) * len(self.starts), self.starts]
 
     def _places_of_a_script(self) -> list[tuple[int, ...]]:
+        """By its weights alone. Unlike a whole checkpoint's, these files may be of several saves, or of none."""
         expected, got = (history.streams[0].facts.script for history in (self.reference, self.history))
         if got.unmatched:
             return []
         moments = expected.moments[: self.starts[0] + 1]
         saved = [0, *Files(expected.writes).changes(len(moments))]
         ties = placing.matches(moments, got.moments[0].weights) if got.moments else []
-        positions = [at for same in placing.candidates(moments, ties, []) for at in same] + [
-            at for at in ties if at in saved
-        ]
-        return [(at,) * len(self.starts) for at in sorted(set(positions or saved), reverse=True)]
+        positions = {at for same in placing.candidates(moments, ties, []) for at in same} | set(ties) & set(saved)
+        return [(at,) * len(self.starts) for at in sorted(positions or set(saved), reverse=True)]
 
 
 def _kills(trial: Trial) -> list[_Kill]:

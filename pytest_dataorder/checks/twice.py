@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from ..compare import cuts
 from ..model.history import Cut, Stream
 from ..model.plan import Plan
 from ..model.results import Result, inconclusive, skipped
 from ..planning.points import Point
-from ..planning.restarts import Life, Restart, early_restarts, first_offer, life_of, offers_of
+from ..planning.restarts import Life, Restart, early_restarts, life_of, offers_of
 from ..planning.resuming import JudgedRun, point_plan, resume_at, resume_from, resume_plan
 from ..planning.runs import Blocked
 from ..planning.trial import Needs, Trial
-from .base import Check, ResumeCheck
+from .base import Check, RestartCheck, ResumeCheck
 
 
 class Twice(ResumeCheck):
@@ -51,25 +52,15 @@ class Twice(ResumeCheck):
         return _OfScript()
 
 
-@dataclass(frozen=True)
-class _OfScript(Check):
+class _OfScript(RestartCheck):
     """A restart is stopped at its next checkpoint, and at one in a later epoch."""
 
     name = Twice.name
 
-    only: frozenset[int] = frozenset()
-
-    @property
-    def needs(self) -> Needs:  # type: ignore[override]
-        return Needs(offers=True, only=self.only)
-
-    def for_experiments(self, failure: Result) -> Check | None:
-        return replace(self, only=only) if (only := first_offer(failure)) else None
-
     def judge(self, trial: Trial) -> Result:
         life, results = life_of(trial), []
-        earlies = early_restarts(trial, life)
-        if "sweep" in trial.options.wanted | trial.options.excused and not all(each.result.ok for each in earlies):
+        earlies = early_restarts(trial)
+        if "sweep" in trial.options.accounted_for and not all(each.result.ok for each in earlies):
             return skipped("sweep did not pass, so there is no sound run to save again")
         for early in earlies:
             first = replace(early, saves=_later_checkpoints(life, early.position)) if early.result.ok else early
@@ -120,8 +111,7 @@ def _resume_twice(trial: Trial, point: Point) -> Result:
             return inconclusive("none offers a checkpoint with a batch after it")
         if position is None:
             return inconclusive("the resumed run offered no checkpoint after a batch: call job.checkpoint there too")
-        epoch, step = first.expected.streams[0].locate(position - 1)
-        return resume_from(trial, first, offer, Cut(epoch, step + 1)).result
+        return resume_from(trial, first, offer, cuts.after_batches(first.expected.streams[0], position)).result
     except Blocked as blocked:
         return blocked.result
 
@@ -135,7 +125,6 @@ def _first_resume(trial: Trial, point: Point) -> JudgedRun:
     except Blocked as blocked:
         failure = blocked.result
     # Nobody would hear of it if the check at this point is not selected.
-    is_reported = point.value in trial.options.wanted | trial.options.excused
-    if is_reported or (point is not Point.MID_EPOCH_0 and not _is_offered(trial, point)):
+    if point.value in trial.options.accounted_for or (point is not Point.MID_EPOCH_0 and not _is_offered(trial, point)):
         raise Blocked(skipped(f"{point.value} did not pass, so there is no sound run to save again"))
     raise Blocked(failure.with_details("this is the first of the two resumes"))

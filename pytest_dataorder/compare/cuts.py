@@ -10,11 +10,15 @@ from ..model.history import Cut, Stream
 
 def cut_of(stream: Stream, offer: int) -> Cut:
     position = stream.position_of(offer)
-    if not position:
-        return Cut(0, 0)
-    epoch, step = stream.locate(position - 1)
-    after_the_loop = position == stream.epochs[epoch].stop and offer != offers_at(stream, position)[0]
-    return Cut(epoch + 1, 0) if after_the_loop else Cut(epoch, step + 1)
+    cut = after_batches(stream, position)
+    is_last = position and position == stream.epochs[cut.epoch].stop
+    after_the_loop = is_last and offer != offers_at(stream, position)[0]
+    return Cut(cut.epoch + 1, 0) if after_the_loop else cut
+
+
+def after_batches(stream: Stream, position: int) -> Cut:
+    epoch, step = stream.locate(max(0, position - 1))
+    return Cut(epoch, step + bool(position))
 
 
 def position_of(stream: Stream, cut: Cut) -> int:
@@ -27,7 +31,7 @@ def offer_at(stream: Stream, cut: Cut) -> int | None:
         return 0 if stream.facts.offered_at_start else None
     if cut.epoch >= len(stream.epochs) or cut.step > len(stream.epochs[cut.epoch]):
         return None
-    position = stream.epochs[cut.epoch].start + cut.step
+    position = position_of(stream, cut)
     offers = offers_at(stream, position)
     return offers[0 if cut.step else -1] if offers and position < len(stream) else None
 

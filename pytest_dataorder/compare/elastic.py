@@ -12,6 +12,7 @@ from ..model.history import Stream
 from ..model.options import Allow
 from ..model.results import Result, failed, inconclusive, passed
 from ..model.words import count, some
+from .recurrence import counted
 from .sharing import Gap, epoch_ids, global_batch, uneven
 from .symptoms import first_difference
 
@@ -81,7 +82,7 @@ def judge(layouts: Layouts, allow: Allow, in_order: bool, when: str) -> Result:
 
 
 def _rest_of_epoch(layouts: Layouts, allow: Allow) -> Result:
-    owed, came, batch, padding = _counted(layouts.owed), _counted(layouts.got), layouts.batch, layouts.padding
+    owed, came, batch, padding = counted(layouts.owed), counted(layouts.got), layouts.batch, layouts.padding
     seen = layouts.whole - owed
     unseen = Counter(sample for sample in owed if sample not in seen)
     # A reference that drops its tail never had those samples; they may stand in for others.
@@ -90,7 +91,7 @@ def _rest_of_epoch(layouts: Layouts, allow: Allow) -> Result:
     lost, again = list(unseen - came), came - unseen - Counter(strangers)
 
     last_steps = -(-len(lost) // global_batch(layouts.old))
-    from_the_tail = set(lost) <= set(_counted([steps[len(steps) - last_steps :] for steps in layouts.owed]))
+    from_the_tail = set(lost) <= set(counted([steps[len(steps) - last_steps :] for steps in layouts.owed]))
     dropped = from_the_tail and not padding and not again and len(lost) in (left % len(layouts.new), left % batch)
     padded = not lost and again.total() < (batch if left % batch or padding else 1) + padding
     excused = len(lost) <= allow.lost and again.total() <= allow.repeated
@@ -131,7 +132,7 @@ def _global_order(layouts: Layouts) -> Result | None:
     epochs = [(layouts.epoch, layouts.owed, layouts.got)]
     epochs += [(old, _epoch_steps(layouts.old, old), _epoch_steps(layouts.new, new)) for old, new in layouts.later]
     for epoch, expected, got in epochs:
-        if differs := _order_differs(expected, got, max(0, _counted(expected).total() - layouts.padding)):
+        if differs := _order_differs(expected, got, max(0, counted(expected).total() - layouts.padding)):
             return failed(
                 "reshuffled", f"epoch {epoch} has the right samples in another global order", differs, epoch=epoch
             )
@@ -163,7 +164,3 @@ def _steps(stream: Stream, start: int, stop: int) -> list[tuple[Hashable, ...]]:
 
 def _epoch_steps(streams: Sequence[Stream], epoch: int) -> Steps:
     return [_steps(stream, span.start, span.stop) for stream in streams for span in stream.epochs[epoch : epoch + 1]]
-
-
-def _counted(steps: Steps) -> Counter[Hashable]:
-    return Counter(sample for rank in steps for ids in rank for sample in ids)

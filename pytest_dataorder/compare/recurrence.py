@@ -25,6 +25,10 @@ class Repeats:
     beyond_chance: bool = False
 
 
+def counted(ranks: Sequence[Steps]) -> Counter[Hashable]:
+    return Counter(sample for steps in ranks for batch in steps for sample in batch)
+
+
 def in_a_stream(ranks: Sequence[Steps], single: Steps, lag: int, *, inferred: bool, pieces: bool = False) -> Repeats:
     """Compares half as many samples as one rank gets before its first repeat: shards may differ in size.
 

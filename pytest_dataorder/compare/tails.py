@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from .recurrence import Steps
+from .recurrence import Steps, counted
 from .samples import Row
 
 _FOREIGN = 0.1  # of an epoch's samples; with more that one rank never has, the two do not cover the same data
@@ -35,13 +35,13 @@ class Epochs:
         """Without what one rank itself repeats to fill its last batch."""
         epochs = []
         for steps in self.single:
-            body = _counted([steps[:-1]])
-            epochs.append(body | Counter(set(steps[-1])) if len(body) == body.total() else _counted([steps]))
+            body = counted([steps[:-1]])
+            epochs.append(body | Counter(set(steps[-1])) if len(body) == body.total() else counted([steps]))
         return epochs
 
     @cached_property
     def got(self) -> list[Counter[Hashable]]:
-        return [_counted(ranks) for ranks in self.ranks]
+        return [counted(ranks) for ranks in self.ranks]
 
     @cached_property
     def single_repeats(self) -> bool:
@@ -127,10 +127,6 @@ class Epochs:
     def _is_multiple(self, epoch: int) -> bool:
         times = self.got[epoch].total() // self.expected[epoch].total()
         return self.got[epoch] == Counter({sample: times * n for sample, n in self.expected[epoch].items()})
-
-
-def _counted(ranks: Sequence[Steps]) -> Counter[Hashable]:
-    return Counter(sample for steps in ranks for batch in steps for sample in batch)
 
 
 def _is_regular(steps: Steps) -> bool:

@@ -41,7 +41,7 @@ class Failure:
 
     @property
     def in_standard_loop(self) -> bool:
-        return self.resumes and self.trial.scout.streams[0].facts.epochs_entered > 0
+        return self.resumes and self.trial.scout.streams[0].facts.in_standard_loop
 
     def changed(self, probe: Probe | None = None, **options: Any) -> Trial:
         cell = replace(self.trial.cell, options=replace(self.trial.options, **options))
@@ -211,13 +211,16 @@ def _needs(failure: Failure, smaller: Trial, what: str, layout: str) -> Iterator
 
 
 EXPERIMENTS: tuple[Callable[[Failure], Iterator[str]], ...] = (
-    *(
-        _hidden_set_epoch,
-        _unsaved_generator,
-        _unsaved_permutation,
-        _other_reentry,
-        _order_from_seed,
-        _global_generators,
-    ),
-    *(_restored_generators, _hash_seed, _noise, _workers, _ranks, _clock),
+    _hidden_set_epoch,
+    _unsaved_generator,
+    _unsaved_permutation,
+    _other_reentry,
+    _order_from_seed,
+    _global_generators,
+    _restored_generators,
+    _hash_seed,
+    _noise,
+    _workers,
+    _ranks,
+    _clock,
 )

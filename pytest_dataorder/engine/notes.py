@@ -39,7 +39,7 @@ def _with_remarks(trial: Trial, results: Mapping[str, Result]) -> dict[str, Resu
     """One from each check that was neither asked for nor excused."""
     results = dict(results)
     for check in configured(trial.options):
-        if check.name not in trial.options.wanted | trial.options.excused:
+        if check.name not in trial.options.accounted_for:
             remarks = ((name, check.remark(trial, each)) for name, each in results.items() if each.status == "passed")
             if found := next(((name, remark) for name, remark in remarks if remark), None):
                 results[found[0]] = results[found[0]].with_notes(found[1])
@@ -65,9 +65,8 @@ def _unused_resume_code(trial: Trial) -> Iterator[str]:
 def _idle_options(trial: Trial) -> Iterator[str]:
     options, scout = trial.options, trial.scout
     facts = scout.streams[0].facts
-    in_standard_loop, is_own_loop = facts.epochs_entered > 0, facts.driver == OWN_LOOP
-    kind = "a script" if scout.is_script else "an own loop" if is_own_loop else "a trainer"
-    if not in_standard_loop:
+    kind = "a script" if scout.is_script else "an own loop" if facts.driver == OWN_LOOP else "a trainer"
+    if not facts.in_standard_loop:
         for name in ("set_epoch", "restore_rng"):
             if name in options.given and getattr(options, name) != getattr(type(options), name):
                 yield f"{name}= has no effect on {kind}, which does that itself or not at all"
@@ -89,7 +88,7 @@ def _idle_options(trial: Trial) -> Iterator[str]:
 def _unread_options(trial: Trial) -> Iterator[str]:
     options, scout = trial.options, trial.scout
     facts = scout.streams[0].facts
-    in_standard_loop, is_own_loop = facts.epochs_entered > 0, facts.driver == OWN_LOOP
+    in_standard_loop, is_own_loop = facts.in_standard_loop, facts.driver == OWN_LOOP
     if options.steps and is_own_loop and "steps" not in scout.read:
         yield "steps= has no effect, since the loop never reads job.steps"
     if "epochs" in options.given and "epochs" not in scout.read:

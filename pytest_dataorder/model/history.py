@@ -16,6 +16,7 @@ from .training import ScriptFacts
 
 OWN_LOOP = "own loop"
 SCRIPT = "script"
+RESUMABLE = "Resumable"
 
 
 class Cut(NamedTuple):
@@ -141,6 +142,10 @@ class Facts:
     unshared_states: list[int] = field(default_factory=list)  # digests of states that a real job keeps one of
     on_cpu: bool = False  # it asked for a GPU, and got the CPU
     script: ScriptFacts = field(default_factory=ScriptFacts)
+
+    @property
+    def in_standard_loop(self) -> bool:
+        return self.epochs_entered > 0
 
 
 @dataclass(frozen=True)

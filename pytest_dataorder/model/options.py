@@ -132,6 +132,11 @@ class Options(RankOptions):
         """Checks that the user has given up on, one way or the other."""
         return frozenset({*self.skip, *(key.partition(":")[0] for key in self.known)})
 
+    @property
+    def accounted_for(self) -> frozenset[str]:
+        """Checks whose failures no other has to report."""
+        return self.wanted | self.excused
+
     def cells(self) -> list[Cell]:
         if not self.ranks or not self.workers:
             raise UsageError(

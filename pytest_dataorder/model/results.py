@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -108,3 +110,9 @@ def skipped(reason: str) -> Result:
 
 def inconclusive(reason: str, *details: str, **more: Any) -> Result:
     return Result("inconclusive", reason, details=details, **more)
+
+
+def typical(failures: Sequence[Result]) -> Result:
+    """The first with the commonest symptom. Near a start, one fault can look like another."""
+    symptoms = Counter[str | None](result.symptom for result in failures if result.symptom)
+    return max(failures, key=lambda result: symptoms[result.symptom])

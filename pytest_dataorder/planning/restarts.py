@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ..compare import resume, sanity
+from ..compare import cuts, resume, sanity
 from ..compare.scripts import first_try, placing
 from ..compare.scripts.files import Files, kinds, likely_checkpoints
 from ..model.folder_watch import Write
@@ -104,8 +105,7 @@ class Restart:
 
     @property
     def cut(self) -> Cut:
-        epoch, step = self.life.expected.streams[0].locate(max(0, self.position - 1))
-        return Cut(epoch, step + bool(self.position))
+        return cuts.after_batches(self.life.expected.streams[0], self.position)
 
     @cached_property
     def result(self) -> Result:
@@ -127,8 +127,8 @@ class Restart:
         return Life(self.plan, start, expected, [*life.moments[:start], *moments], Files(writes), facts.saves_in_step)
 
     def when(self, position: int) -> str:
-        epoch, step = self.life.expected.streams[0].locate(max(0, position - 1))
-        return f"after restarting {'again ' * (self.plan.resumes > 1)}{Cut(epoch, step + bool(position))}"
+        cut = cuts.after_batches(self.life.expected.streams[0], position)
+        return f"after restarting {'again ' * (self.plan.resumes > 1)}{cut}"
 
     @property
     def _stream(self) -> Stream:
@@ -200,18 +200,15 @@ def offers_of(trial: Trial, life: Life) -> list[int]:
     return [offer for files, offer in distinct.items() if files]
 
 
-def from_checkpoints(trial: Trial, restarts: Iterable[Restart]) -> list[Restart]:
-    """Runs them, and leaves out those whose copy held no checkpoint yet. Stops at the first hang."""
-    tried: list[Restart] = []
-    for restart in restarts:
-        tried.append(restart)
+def from_checkpoints(trial: Trial, until: float = math.inf) -> list[Restart]:
+    """A restart from each of the reference's copies that held a checkpoint. Stops at the first hang."""
+    life, tried = life_of(trial), list[Restart]()
+    for offer in [offer for offer in offers_of(trial, life) if offer <= until]:
+        tried.append(restart := Restart(trial, life, offer))
         if (fault := restart.history.fault) and fault.kind in ("hang", "misuse", "disk-full"):
             if not any(each.places for each in tried):
-                raise Blocked(
-                    replace(
-                        sanity.of_fault(fault, restart.history, restart.when(restart.stopped_at)), plan=restart.plan
-                    )
-                )
+                result = sanity.of_fault(fault, restart.history, restart.when(offer))
+                raise Blocked(replace(result, plan=restart.plan))
             break
     first = next((restart for restart in tried if restart.places), None)
     if first is None:
@@ -228,8 +225,9 @@ def from_checkpoints(trial: Trial, restarts: Iterable[Restart]) -> list[Restart]
     return [each for each in found if not each.history.streams[0].facts.script.unmatched]
 
 
-def early_restarts(trial: Trial, life: Life) -> list[Restart]:
+def early_restarts(trial: Trial) -> list[Restart]:
     """From the middle of epoch 0 and of epoch 1, as far as the script saves there."""
+    life = life_of(trial)
     stream, offers = life.expected.streams[0], offers_of(trial, life)
     middles = [span.start + len(span) // 2 for span in stream.epochs[:-1][:2]] or [len(stream) // 4]
     found = []
@@ -239,16 +237,8 @@ def early_restarts(trial: Trial, life: Life) -> list[Restart]:
         restarts = (Restart(trial, life, offer) for offer in nearest)
         found.append(next((each for each in restarts if each.places and each.result.status != "inconclusive"), None))
     if not any(found):
-        return from_checkpoints(trial, (Restart(trial, life, offer) for offer in offers))[-1:]
+        return from_checkpoints(trial)[-1:]
     return list({each.offer: each for each in found if each}.values())
-
-
-def first_offer(failure: Result) -> frozenset[int]:
-    """The reference's copy that a failure goes back to, if any."""
-    origin = failure.plan and failure.plan.origin
-    while origin and origin.run.origin:
-        origin = origin.run.origin
-    return frozenset([origin.offer] if origin else ())
 
 
 def _is_early(restart: Restart) -> bool:

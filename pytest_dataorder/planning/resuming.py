@@ -43,7 +43,7 @@ def resume_plan(trial: Trial, origin: Plan, offer: int, saves: Iterable[int] = (
 
 
 def later_plan(trial: Trial, origin: Plan, offer: int, positions: tuple[int, ...], saves: Iterable[int]) -> Plan:
-    streams, options = trial.runs.run(origin).streams, trial.options
+    options = trial.options
     return trial.fresh(
         f"{origin.name}, then offer {offer}" if origin.origin else f"resumed from offer {offer}",
         seed=options.seed + (0 if options.reseed else _OTHER_SEED * (origin.resumes + 1)),
@@ -51,11 +51,16 @@ def later_plan(trial: Trial, origin: Plan, offer: int, positions: tuple[int, ...
         other_hash_seed=True,
         saves=frozenset(saves),
         origin=Origin(origin, offer, positions),
-        most_batches=origin.most_batches or 3 * max(map(len, streams)) + 100,
+        most_batches=origin.most_batches or most_batches_after(trial.runs.run(origin)),
         clock_ahead=_RESTART_SECONDS + 2 * min(origin.resumes, 10),
         probe=trial.probe,
         watch_state=origin.watch_state,
     )
+
+
+def most_batches_after(reference: History) -> int:
+    """Past which a run that should be like this one is stopped."""
+    return 3 * max(map(len, reference.streams)) + 100
 
 
 def resume_from(trial: Trial, earlier: JudgedRun, offer: int, cut: Cut, saves: Iterable[int] = ()) -> JudgedRun:

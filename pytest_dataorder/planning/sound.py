@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..model.results import Result, inconclusive, skipped
 from .points import Point
-from .restarts import Restart, from_checkpoints, life_of, offers_of
+from .restarts import Restart, from_checkpoints
 from .resuming import resume_at
 from .runs import Blocked
 from .trial import Trial
@@ -30,8 +30,7 @@ def sound_resumes(trial: Trial, points: Sequence[Point] = POINTS) -> dict[Point,
 
 
 def sound_restarts(trial: Trial) -> list[Restart]:
-    life = life_of(trial)
-    restarts = from_checkpoints(trial, (Restart(trial, life, offer) for offer in offers_of(trial, life)))
+    restarts = from_checkpoints(trial)
     if not any(each.result.ok for each in restarts):
         _refuse_if_none_is_sound(trial, {"sweep": restarts[0].result})
     return [each for each in restarts if each.result.ok]
@@ -40,7 +39,7 @@ def sound_restarts(trial: Trial) -> list[Restart]:
 def _refuse_if_none_is_sound(trial: Trial, by_check: dict[str, Result]) -> None:
     if any(result.ok for result in by_check.values()):
         return
-    if reported := next((name for name in by_check if name in trial.options.wanted | trial.options.excused), None):
+    if reported := next((name for name in by_check if name in trial.options.accounted_for), None):
         raise Blocked(skipped(f"{reported} did not pass, so there is no resume on the right data to build on"))
     name, result = next(iter(by_check.items()))
     details = (result.headline, *result.details)

@@ -20,10 +20,8 @@ def fault_of(error: BaseException, recorder: Recorder) -> Fault:
         return Fault("misuse", rank, str(misuse), _traceback(misuse)[:-1])
     if isinstance(error, Stop):
         return Fault("overran", rank, f"rank {rank} {error}")
-    if isinstance(error, unittest.SkipTest) or (type(error).__module__, type(error).__name__) == (
-        "builtins",
-        "Skipped",
-    ):
+    is_pytests_skip = (type(error).__module__, type(error).__name__) == ("builtins", "Skipped")
+    if is_pytests_skip or isinstance(error, unittest.SkipTest):
         return Fault("skip", rank, str(error))
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return Fault("disk-full", rank, f"the disk is full: rank {rank} could not write ({error})", _traceback(error))

@@ -11,14 +11,8 @@ from typing import Any
 
 from .torch_internals import before_each_save
 
-_CHANGES = {
-    "os.rename": 1,
-    "os.link": 1,
-    "os.symlink": 1,
-    "os.mkdir": 0,
-    "os.remove": 0,
-    "os.rmdir": 0,
-}  # the path's place
+# Each audit event, and which of its details is the path.
+_CHANGES = {"os.rename": 1, "os.link": 1, "os.symlink": 1, "os.mkdir": 0, "os.remove": 0, "os.rmdir": 0}
 
 
 def on_file_events(read: Callable[[Any], None], change: Callable[[str, Any], None]) -> None:

@@ -118,9 +118,8 @@ def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: Imp
     if packed.coverage:
         _measure_coverage(packed.coverage)
     if plan.probe.clock or plan.clock_ahead:
-        time_machine.travel(
-            plan.probe.clock or time.time() + plan.clock_ahead
-        ).start().time_ns()  # the first look sets it going
+        clock = time_machine.travel(plan.probe.clock or time.time() + plan.clock_ahead).start()
+        clock.time_ns()  # the first look sets it going
     start_generators(plan, rank, config.noise_seed)
     imports.note_seeds()
     contain_trainers(folder)

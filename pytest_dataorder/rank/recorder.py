@@ -76,6 +76,10 @@ class Recorder:
         """Batches that this rank saw in the runs before this one."""
         return self.plan.start[self.rank % len(self.plan.start)]
 
+    @property
+    def has_done_its_steps(self) -> bool:
+        return self.plan.steps is not None and self.earlier + self.position >= self.plan.steps
+
     def adopt(self, functions: dict[str, Any]) -> None:
         """Takes the options that are functions, which could not be unpickled before the user's modules were there."""
         self.plan = replace(self.plan, **functions)
@@ -182,7 +186,7 @@ class Recorder:
             self._own_state = OwnState(loader)
 
     def finish(self) -> Facts:
-        if self.plan.steps and self.facts.driver == OWN_LOOP and self.earlier + self.position >= self.plan.steps:
+        if self.facts.driver == OWN_LOOP and self.has_done_its_steps:
             self.facts.step_bound = self.folder.read_flag("steps").exists()
         self.facts.unused_methods = self._own_state.unused() if self._own_state else []
         return self.facts

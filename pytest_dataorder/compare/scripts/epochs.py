@@ -21,7 +21,7 @@ _SHARED = 0.55  # of two epochs' samples; ranks that each shuffle on their own h
 def named(history: History, *, resumed: bool) -> History:
     """An epoch is a pass through the training loader, or else the stretch after which the samples come again."""
     streams = history.streams
-    if not all(len(stream.facts.script.moments) == len(stream) > 0 for stream in streams):
+    if not _is_complete(history):
         return history
     labels = [_by_loader(stream) for stream in streams]
     first = labels[0] or _by_samples(streams, resumed)
@@ -44,9 +44,14 @@ def ending_like(resumed: History, reference: History) -> History:
 
 def with_new_data(history: History) -> History:
     """Without the backward passes that go over a batch again, or have only noise, as a GAN's generator does."""
-    if not all(len(stream.facts.script.moments) == len(stream) > 0 for stream in history.streams):
+    if not _is_complete(history):
         return history
     return replace(history, streams=[_only(stream, _positions_of_data(stream)) for stream in history.streams])
+
+
+def _is_complete(history: History) -> bool:
+    """A rank that died leaves its batches, and not what else it knew of them."""
+    return all(len(stream.facts.script.moments) == len(stream) > 0 for stream in history.streams)
 
 
 def _labelled(stream: Stream, labels: list[int], is_whole: bool) -> Stream:

@@ -9,6 +9,7 @@ from typing import Any
 from torch.utils.data import DataLoader, Dataset
 
 from ...errors import UsageError
+from ...model.history import RESUMABLE
 from ..calling import needs_argument
 from ..resumable import Resumable
 from .base import comes_from
@@ -70,7 +71,7 @@ class Stateful(LoaderDriver):
 
 
 class UserDriven(LoaderDriver):
-    name = "Resumable"
+    name = RESUMABLE
     is_users_own = True
 
     def __init__(self, resumable: Resumable) -> None:

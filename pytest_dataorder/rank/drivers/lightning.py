@@ -132,7 +132,7 @@ class _Offers:
     def on_train_batch_end(self, trainer: Any, *rest: Any) -> None:
         if trainer.global_step != self._step_before:  # not while gradients accumulate
             self._offer(trainer)
-            if self._job.steps and self._recorder.earlier + self._recorder.position >= self._job.steps:
+            if self._recorder.has_done_its_steps:
                 trainer.should_stop = True
 
     def on_validation_end(self, trainer: Any, *rest: Any) -> None:

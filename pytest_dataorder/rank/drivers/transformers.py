@@ -97,7 +97,7 @@ class _Offers(TrainerCallback):  # type: ignore[misc]
 
     def on_step_end(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         self._offer(args, state, control)
-        if self._job.steps and self._recorder.earlier + self._recorder.position >= self._job.steps:
+        if self._recorder.has_done_its_steps:
             control.should_training_stop = True
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **more: Any) -> None:
