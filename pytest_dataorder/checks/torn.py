@@ -13,7 +13,7 @@ from ..model.history import RESUMABLE, Cut, History
 from ..model.parsers import number, option
 from ..model.plan import Interruption, Plan
 from ..model.results import Result, passed, skipped
-from ..model.words import count
+from ..model.words import count, listed
 from ..planning.resuming import later_plan
 from ..planning.sound import POINTS, sound_restarts, sound_resumes
 from ..planning.trial import Needs, Trial
@@ -38,12 +38,13 @@ class Torn(Check):
         facts = trial.reference.history.streams[0].facts
         if facts.in_standard_loop and facts.driver != RESUMABLE:
             return skipped("the plugin writes this job's checkpoints, and not the job")
-        found = _kills(trial)
+        runs = _torn_runs(trial)
+        found, notes = _kills(trial, runs), _about_unheard(torn.unheard(trial.finished(runs[0])))
         chosen = [found[at] for at in torn.within_budget([kill.tear for kill in found], self.max_states)]
         if not chosen:
-            if facts.epochs_entered:
+            if facts.in_standard_loop:
                 return skipped("save(folder) wrote no file, or one in a single step")
-            return passed("the save showed as a single step, so a kill leaves all of it or none")
+            return passed("the save showed as a single step").with_notes(*notes)
         scope = count(len(chosen), "state")
         if len(chosen) < len(found):
             scope += f", sampled from {len(found):,} (max_states={self.max_states})"
@@ -54,7 +55,7 @@ class Torn(Check):
             details = (*kill.tear.describe(), *result.details, f"{len(failures):,} of {scope} fail", _FIX)
             return replace(result, details=details, cut=kill.cut, plan=kill.plan, summary=True)
         refusals = [kill for kill in chosen if kill.is_refused]
-        notes = [_about_refusals(refusals, scope)] if refusals else []
+        notes += [_about_refusals(refusals, scope)] if refusals else []
         return passed(scope).with_notes(*notes)
 
 
@@ -125,13 +126,17 @@ class _Kill:
         return [(at,) * len(self.starts) for at in sorted(positions or set(saved), reverse=True)]
 
 
-def _kills(trial: Trial) -> list[_Kill]:
+def _torn_runs(trial: Trial) -> list[Plan]:
     """With several ranks the save is made twice, once with the first rank behind and once with the last."""
-    offers, ranks = _offers(trial), trial.cell.ranks
+    offers, ranks = frozenset(_offers(trial)), trial.cell.ranks
     plan = trial.saving([] if trial.scout.is_script else offers)
+    slow_ranks = (ranks - 1, 0) if ranks > 1 else (None,)
+    return [replace(plan, interruption=Interruption(tears=offers, slow_rank=rank)) for rank in slow_ranks]
+
+
+def _kills(trial: Trial, runs: list[Plan]) -> list[_Kill]:
     kills: dict[object, _Kill] = {}
-    for slow_rank in (ranks - 1, 0) if ranks > 1 else (None,):
-        run = replace(plan, interruption=Interruption(tears=frozenset(offers), slow_rank=slow_rank))
+    for run in runs:
         for tear in torn.tears(trial.finished(run)):
             if trial.scout.is_script or tear.whole_files or tear.state.cut_short:
                 kills.setdefault(torn.identity(tear.state), _Kill(trial, run, tear))
@@ -147,6 +152,14 @@ def _offers(trial: Trial) -> list[int]:
     if not restarts[0].life.saves_in_step:
         offers |= {offer + shift for offer in offers for shift in (-1, 1)}
     return sorted(offer for offer in offers if 0 < offer < len(trial.reference.history.streams[0]))
+
+
+def _about_unheard(files: list[str]) -> list[str]:
+    note = (
+        f"torn tried no kill while {listed(files, 3)} was being written, since native code or another process did "
+        "that; write it under another name and rename it, and there is none to try"
+    )
+    return [note] if files else []
 
 
 def _about_refusals(refusals: list[_Kill], scope: str) -> str:

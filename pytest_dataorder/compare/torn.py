@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..model.history import History, TornSave
@@ -39,16 +39,31 @@ class Tear:
 def tears(history: History) -> list[Tear]:
     """Each distinct state between the start and the end of a save."""
     found = []
+    for before, states, after in _saves(history):
+        distinct, ends = {identity(state): state for state in states}, (identity(before), identity(after))
+        found += [Tear(state, before, after) for key, state in distinct.items() if key not in ends]
+    return found
+
+
+def unheard(history: History) -> list[str]:
+    """Files that a save wrote through native code or another process, which no state shows under way."""
+    found: dict[str, None] = {}
+    for before, states, after in _saves(history):
+        heard = set[str]().union(*(state.heard for state in states))
+        written = [path for path, file in _files(after).items() if file != before.files.get(path)]
+        found |= dict.fromkeys(_shown(path) for path in written if path not in heard)
+    return list(found)
+
+
+def _saves(history: History) -> Iterator[tuple[TornSave, list[TornSave], TornSave]]:
+    """Each save's first state, the states of all its ranks, and its last."""
     logs = Files(history.streams[0].facts.script.writes).logs
     by_rank = [[_without(logs, state) for state in stream.facts.torn] for stream in history.streams]
     for offer in dict.fromkeys(state.offer for states in by_rank for state in states):
         ranks = [own for states in by_rank if (own := [state for state in states if state.offer == offer])]
         before = min((own[0] for own in ranks), key=lambda state: len(state.files))
         after = max((own[-1] for own in ranks), key=lambda state: sum(size for _, size in state.files.values()))
-        distinct = {identity(state): state for own in ranks for state in own}
-        ends = (identity(before), identity(after))
-        found += [Tear(state, before, after) for key, state in distinct.items() if key not in ends]
-    return found
+        yield before, [state for own in ranks for state in own], after
 
 
 def identity(state: TornSave) -> frozenset[object]:

@@ -101,6 +101,7 @@ class TornSave(NamedTuple):
     snapshot: str
     files: Mapping[str, tuple[object, int]]  # by path: a digest, and the size
     cut_short: str | None = None
+    heard: frozenset[str] = frozenset()  # the files that this rank was heard to write
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from .imports import after_import
 from .torch_internals import before_each_save
 
 # Each audit event, and which of its details is the path.
@@ -16,19 +17,31 @@ _CHANGES = {"os.rename": 1, "os.link": 1, "os.symlink": 1, "os.mkdir": 0, "os.re
 
 
 def on_file_events(read: Callable[[Any], None], change: Callable[[str, Any], None]) -> None:
-    """`change(event, path)` runs before it. Opening is "create" or "update"; appending, as to a log, is left out."""
+    """`change(event, path)` runs before it. Opening a file to write it is "create", "update" or "append"."""
 
     def overhear(event: str, details: tuple[Any, ...]) -> None:
         if event in _CHANGES:
             change(event, details[_CHANGES[event]])
-        elif event == "open" and not details[2] & os.O_APPEND:
-            if details[2] & (os.O_WRONLY | os.O_RDWR):
+        elif event == "open":
+            if details[2] & os.O_APPEND:
+                change("append", details[0])
+            elif details[2] & (os.O_WRONLY | os.O_RDWR):
                 change("create" if details[2] & (os.O_TRUNC | os.O_EXCL) else "update", details[0])
             else:
                 read(details[0])
 
+    def overhear_safetensors(module: Any) -> None:
+        write = module.serialize_file
+
+        def tell_and_write(data: Any, filename: Any, *args: Any, **kwargs: Any) -> Any:
+            change("update", filename)  # not "create", since newer releases rename the whole file into place
+            return write(data, filename, *args, **kwargs)
+
+        module.serialize_file = tell_and_write
+
     sys.addaudithook(overhear)
     before_each_save(lambda path: change("create", path))
+    after_import("safetensors.torch", overhear_safetensors)
 
 
 def within(home: Path, names: Sequence[str], path: object) -> str | None:

@@ -27,7 +27,8 @@ class Tearing:
         self._names: tuple[str, ...] = ()
         self._offer, self._must_wait, self._busy = 0, False, False
         self._created: tuple[Path, str] | None = None  # the file that is being written, and the snapshot before it
-        on_file_events(lambda path: None, self._before)
+        self._heard: set[str] = set()  # the paths that were opened for writing, or put in place
+        on_file_events(lambda path: None, self._hear)
 
     def start(self, home: Path, names: tuple[str, ...], offer: int) -> None:
         with self._lock:
@@ -40,6 +41,13 @@ class Tearing:
             self._must_wait = False
             self._before("stop", None)
             self._watch = None
+
+    def _hear(self, event: str, path: object) -> None:
+        if event != "append":  # as to a log
+            self._before(event, path)
+        if event not in ("os.mkdir", "os.remove", "os.rmdir") and isinstance(path, str | bytes | os.PathLike):
+            folder, name = os.path.split(os.path.abspath(os.fsdecode(path)))
+            self._heard.add(os.path.join(os.path.realpath(folder), name))
 
     def _before(self, event: str, path: object) -> None:
         if os.getpid() != self._pid:
@@ -85,4 +93,9 @@ class Tearing:
             path + "/" * (entry.kind == "folder"): (entry.content, entry.size * (entry.kind == "file"))
             for path, entry in listing.items()
         }
-        self._states.append(TornSave(self._offer, snapshot.name, files, cut_short))
+        assert self._watch is not None
+        home = self._watch.home.resolve()
+        heard = frozenset(
+            path for path in listing if any(str(each) in self._heard for each in (home / path, *(home / path).parents))
+        )
+        self._states.append(TornSave(self._offer, snapshot.name, files, cut_short, heard))

@@ -1,6 +1,7 @@
 """`torn` and `at-once`, on own loops and loaders."""
 
 import json
+import subprocess
 
 import pytest
 from loaders import Loader
@@ -63,6 +64,31 @@ def test_a_resumable_that_writes_its_own_files(results, is_strict):
         return dataorder.Resumable(loader, save=save, load=load)
 
     assert results(build, checks="torn")["torn"].status == ("passed" if is_strict else "failed")
+
+
+@pytest.mark.parametrize("renames", [False, True])
+def test_a_file_that_another_process_writes_is_noted(results, renames):
+    def loop(job):
+        loader, first = Loader(job), 0
+
+        def save(folder):
+            draft = job.dir / "draft" if renames else folder / "state"
+            subprocess.run(["tee", draft], input=json.dumps([epoch, loader.state_dict()]), text=True, check=True)
+            if renames:
+                draft.rename(folder / "state")
+
+        if job.resume_from:
+            first, state = json.loads((job.resume_from / "state").read_text())
+            loader.load_state_dict(state)
+        for epoch in range(first, job.epochs):
+            loader.set_epoch(epoch)
+            for batch in loader:
+                job.record(batch, epoch=epoch)
+                job.checkpoint(save)
+
+    result = results(loop, checks="torn")["torn"]
+    assert result.status == "passed"
+    assert [note.startswith("torn tried no kill while state was") for note in result.notes] == [True] * (not renames)
 
 
 def test_a_save_straight_after_a_load(results):

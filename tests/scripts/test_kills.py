@@ -55,6 +55,13 @@ def test_a_checkpoint_that_is_overwritten_in_place(loop):
     assert "written: last/weights0.pt\nstill the old one: last/place0.json" in result.message
 
 
+def test_a_kill_before_safetensors_writes(loop):
+    result = loop("in-place safetensors", "--load {dir}/last", checks="torn")["torn"]
+    assert (result.symptom, "still the old one: last/weights.safetensors" in result.message) == ("skipped", True)
+    twin = loop("safetensors", checks="torn")["torn"]
+    assert (twin.status, ["refuses to start" in note for note in twin.notes]) == ("passed", [True])
+
+
 @pytest.mark.parametrize("switches", ["", "background"])
 @pytest.mark.slow
 def test_a_distributed_checkpoint_is_marked_complete(script, switches):

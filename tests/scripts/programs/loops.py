@@ -7,6 +7,7 @@ import random
 import signal
 import threading
 import time
+from importlib import import_module
 from itertools import islice
 from pathlib import Path
 
@@ -99,6 +100,11 @@ def train(x):
 
 def write(folder, weights, place):
     folder.mkdir(parents=True, exist_ok=True)
+    if on("safetensors"):  # last, and the only file that native code writes
+        (folder / "place.draft").write_text(json.dumps(place))
+        (folder / "place.draft").rename(folder / f"place{rank}.json")
+        import_module("safetensors.torch").save_file(weights[0], folder / "weights.safetensors")
+        return
     torch.save(weights, folder / f"weights{rank}.pt")
     time.sleep(0.1 * on("background"))
     (folder / f"place{rank}.json").write_text(json.dumps(place))
@@ -120,7 +126,9 @@ if on("finds-its-own"):
     args.load = max(args.out.glob("step-*"), key=os.path.getctime, default=None)
 if args.load:
     own_rank = 0 if on("elastic") else rank
-    if not on("forgets-weights"):
+    if on("safetensors"):
+        bare.load_state_dict(import_module("safetensors.torch").load_file(args.load / "weights.safetensors"))
+    elif not on("forgets-weights"):
         for module, weights in zip((bare, generator), torch.load(args.load / f"weights{own_rank}.pt"), strict=True):
             module.load_state_dict(weights)
     place = json.loads((args.load / f"place{own_rank}.json").read_text())
