@@ -47,7 +47,7 @@ def seen_through(stream: Stream, view: View) -> Stream:
     samples = column(stream, view)
     if view.source not in (Source.INDICES, Source.NUMBERS):
         samples = [tuple(map(Row, batch)) for batch in samples]  # type: ignore[arg-type]
-    return replace(stream, keys=[hash(batch) for batch in samples], inferred=samples)
+    return replace(stream, keys=[hash(batch) for batch in samples], inferred=samples, inferred_from=view)
 
 
 def identified(expected: History, got: History, *more: History) -> list[History] | None:

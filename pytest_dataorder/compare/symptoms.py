@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..model.history import Stream
+from ..model.history import INDICES, Stream
 from ..model.results import ResumeSymptom
 from ..model.words import count
 
@@ -38,6 +38,8 @@ def classify(reference: Stream, cut: int, resumed: Stream, beyond: Stream | None
     ]
     if named := next((found for found in by_fields if found and found.name != "reshuffled"), None):
         return named
+    if by_keys is None and reference.inferred_from == INDICES:  # the dataset may pick other samples for them
+        return Departure("values", at, None, "get other contents for the right dataset indices")
     if by_keys is None:
         return Departure("values", at, None, "get the right samples with other contents")
     if None in by_fields:  # that field may not be what tells samples apart

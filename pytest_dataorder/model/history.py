@@ -160,6 +160,7 @@ class Stream:
     offers: Sequence[int]  # the position of offer 1, 2, ...
     facts: Facts = field(default_factory=Facts)
     inferred: Sequence[Samples] | None = None  # stands in for ids
+    inferred_from: View | None = None
 
     def __len__(self) -> int:
         return len(self.digests)

@@ -143,3 +143,20 @@ def test_allow_and_elastic_work_from_them(faults):
     assert faults(skipping, checks="mid-epoch-0", allow={"lost": 3}) == {"mid-epoch-0": "skipped"}
     options = {"ranks": 2, "resume_ranks": 1, "checks": "elastic", "arguments": {"collate": COLLATES["padded"]}}
     assert (faults(Elastic, **options), faults(OffByOne, **options)) == ({}, {"elastic": "skipped"})
+
+
+def test_indices_are_not_called_samples_if_the_dataset_picks_its_own(results):
+    class Picking:
+        def __len__(self):
+            return 32
+
+        def __getitem__(self, index):
+            return {"id": int(torch.randint(10**9, ()))}
+
+    def build(job):
+        torch.manual_seed(job.seed)
+        return DataLoader(Picking(), 4)
+
+    message = results(build, checks="mid-epoch-n")["mid-epoch-n"].message
+    assert "gets other contents for the right dataset indices" in message
+    assert "field `id` differs" in message
