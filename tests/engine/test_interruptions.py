@@ -69,21 +69,19 @@ def test_a_resumable_that_writes_its_own_files(results, is_strict):
 @pytest.mark.parametrize("renames", [False, True])
 def test_a_file_that_another_process_writes_is_noted(results, renames):
     def loop(job):
-        loader, first = Loader(job), 0
+        loader = Loader(job)
 
         def save(folder):
             draft = job.dir / "draft" if renames else folder / "state"
-            subprocess.run(["tee", draft], input=json.dumps([epoch, loader.state_dict()]), text=True, check=True)
+            subprocess.run(["tee", draft], input=json.dumps(loader.state_dict()), text=True, check=True)
             if renames:
                 draft.rename(folder / "state")
 
         if job.resume_from:
-            first, state = json.loads((job.resume_from / "state").read_text())
-            loader.load_state_dict(state)
-        for epoch in range(first, job.epochs):
-            loader.set_epoch(epoch)
+            loader.load_state_dict(json.loads((job.resume_from / "state").read_text()))
+        while loader.epoch < job.epochs:
             for batch in loader:
-                job.record(batch, epoch=epoch)
+                job.record(batch, epoch=loader.epoch)
                 job.checkpoint(save)
 
     result = results(loop, checks="torn")["torn"]
