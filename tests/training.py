@@ -7,8 +7,8 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from torch import nn
+from torch.distributed import fsdp
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
-from torch.distributed.fsdp import fully_shard
 from torch.utils.data import DistributedSampler
 
 
@@ -27,7 +27,7 @@ class Training:
         self.model = self.bare
         if self.on("sharded"):
             for part in (self.bare[1], self.bare):
-                fully_shard(part)
+                fsdp.fully_shard(part)
         elif job.world_size > 1:
             self.model = nn.parallel.DistributedDataParallel(self.bare)
         body, head = (list(part.parameters()) for part in (self.bare[1:3], self.bare[5]))

@@ -15,7 +15,7 @@ class Config:
     seed: int | None = None
 
 
-def setup(config):
+def make_loader(config):
     """The project's own function, which knows nothing of the plugin."""
     if config.seed is not None:
         torch.manual_seed(config.seed)
@@ -25,9 +25,9 @@ def setup(config):
 @pytest.mark.xfail(strict=True, reason="broken on purpose")
 @dataorder.resume_matrix(ranks=1)
 def test_broken(check_resume):
-    check_resume(lambda job: setup(Config()))
+    check_resume(lambda job: make_loader(Config()))
 
 
 @dataorder.resume_matrix(ranks=1)
 def test_fixed(check_resume):
-    check_resume(lambda job: setup(Config(seed=job.seed)))
+    check_resume(lambda job: make_loader(Config(seed=job.seed)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import pickle
 import random
 from collections import deque
@@ -62,6 +63,11 @@ class DrawWatch:
     def __init__(self, plan: Plan, rank: int, folder: RunFolder) -> None:
         self._plan, self._rank, self._folder = plan, rank, folder
         around_each_fetch(self._fetch)
+        # A worker that is not forked unpickles its parent's configuration, and so starts a watch of its own.
+        multiprocessing.current_process()._config["dataorder"] = self  # type: ignore[attr-defined]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DrawWatch, (self._plan, self._rank, self._folder)
 
     def _fetch(self, fetcher: Any, fetch: Callable[[], Any]) -> Any:
         if "_dataorder" not in vars(fetcher):

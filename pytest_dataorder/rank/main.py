@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import faulthandler
+import multiprocessing
 import os
 import pickle
 import signal
@@ -97,12 +98,15 @@ def _live(path: Path, rank: int) -> int:
 
 def _sign_off(recorder: Recorder, imports: ImportWatch, fault: Fault | None = None) -> None:
     memory = psutil.Process().memory_info().rss
-    recorder.journal.end(Ending(recorder.finish(), fault, time.time(), imports.loaded(), memory))
+    # The true time, since the first rank to raise is blamed, and shifted clocks differ a little.
+    clock = time_machine.escape_hatch.time if time_machine.escape_hatch.is_travelling() else time
+    recorder.journal.end(Ending(recorder.finish(), fault, clock.time(), imports.loaded(), memory))
 
 
 def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: ImportWatch) -> None:
     plan, rank = config.plan, recorder.rank
     torch.set_num_threads(1)
+    multiprocessing.set_forkserver_preload(["__main__", "torch"])  # or each such worker would import torch anew
     if config.debug != rank:
         sys.breakpointhook = _refuse_breakpoint if config.debug is None else lambda *args, **kwargs: None
     if plan.plain:

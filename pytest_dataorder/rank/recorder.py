@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +59,7 @@ class Recorder:
         self._rows = RowReader()
         self._indices: IndexTracker | None = None
         self._pid, self._threads = os.getpid(), threading.active_count()
-        self._forked = False
+        self._has_started_a_process = False
         self._saved_at = 0
         self._held: list[tuple[int, int, Batch]] | None = None
         self.optimizers = Optimizers()
@@ -69,7 +70,7 @@ class Recorder:
             self.tearing = Tearing(folder, rank, self.facts.torn, is_slow=rank == self.plan.interruption.slow_rank)
         if self.plan.origin and self.plan.origin.torn and folder.home == folder.path:
             self.watch_files(folder.path, (folder.resume_from.name, folder.output.name))
-        os.register_at_fork(after_in_parent=lambda: setattr(self, "_forked", True))
+        _after_each_new_process(lambda: setattr(self, "_has_started_a_process", True))
 
     @property
     def earlier(self) -> int:
@@ -176,7 +177,7 @@ class Recorder:
         """Takes the loader's word for its length and its workers, where it gives one."""
         if isinstance(workers := getattr(loader, "num_workers", None), int):
             self.facts.workers = workers
-            self._forked = False
+            self._has_started_a_process = False
         if getattr(loader, "batch_size", None) and isinstance(drops := getattr(loader, "drop_last", None), bool):
             self.facts.drops_last = drops
         self._loader = loader
@@ -233,7 +234,7 @@ class Recorder:
     def _look_for_workers(self) -> None:
         # Threads count only if the factory asked how many to start: a progress bar is a thread too.
         threads = threading.active_count() > self._threads and self.folder.read_flag("workers").exists()
-        if self.facts.workers == 0 and (self._forked or threads or multiprocessing.active_children()):
+        if self.facts.workers == 0 and (self._has_started_a_process or threads or multiprocessing.active_children()):
             self.facts.workers = None
 
     def _capture(self, batch: Any) -> None:
@@ -267,3 +268,15 @@ class Recorder:
         except Exception:  # loaders have many ways to say that they do not know
             return False
         return self._epochs <= self.plan.epochs and self.position - self._epoch_start <= length <= LONGEST_EPOCH
+
+
+def _after_each_new_process(action: Callable[[], None]) -> None:
+    """From Python 3.14 on, workers are not forked by default."""
+    start = BaseProcess.start
+
+    def start_and_act(process: BaseProcess) -> None:
+        start(process)
+        action()
+
+    BaseProcess.start = start_and_act  # type: ignore[method-assign, assignment]
+    os.register_at_fork(after_in_parent=action)

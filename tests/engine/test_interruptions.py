@@ -1,6 +1,7 @@
 """`torn` and `at-once`, on own loops and loaders."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -34,7 +35,7 @@ def test_a_save_has_to_be_renamed_into_place(torn, switches, ranks):
 def test_a_rank_that_does_not_wait_for_the_others(torn):
     result = torn("renames", "no-barrier", ranks=2, max_states=12)
     assert result.status == "failed"
-    assert "missing: draft/model1.pt" in result.message
+    assert re.search(r"missing: .*draft/place1.json|cut short: draft/place1.json", result.message)
 
 
 def test_refusing_to_start_is_a_note(torn):

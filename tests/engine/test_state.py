@@ -10,7 +10,11 @@ def state(results):
     return lambda *switches, ranks=1, **more: results(training(*switches, **more), checks="state", ranks=ranks)["state"]
 
 
-@pytest.mark.parametrize(("switches", "ranks"), [((), 1), (("accumulates",), 2), (("sharded",), 2), (("autocast",), 4)])
+@pytest.mark.parametrize(
+    ("switches", "ranks"),
+    [((), 1), (("accumulates",), 2), (("sharded",), 2), (("autocast",), 4)],
+    ids=["plain", "accumulation", "fsdp2", "autocast"],
+)
 def test_a_whole_resume_passes(state, switches, ranks):
     assert state(*switches, ranks=ranks).status == "passed"
 

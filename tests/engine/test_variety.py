@@ -1,3 +1,5 @@
+import random
+
 import pytest
 import torch
 from loaders import Loader, own_ids, shuffled
@@ -62,12 +64,38 @@ def test_two_shards_that_keep_their_order_by_chance_raise_no_alarm(faults):
     assert faults(TwoShards, checks="variety", ids=own_ids) == {}
 
 
-def test_counters_and_constants_that_workers_share_are_no_cloned_generator(faults):
-    class Shards(IterableDataset):
-        def __iter__(self):
-            worker = torch.utils.data.get_worker_info().id
-            return (
-                {"id": 16 * worker + row, "row": row, "label": row // 4 * 7 % 5, "weight": 1.0} for row in range(16)
-            )
+class Shards(IterableDataset):
+    def __iter__(self):
+        worker = torch.utils.data.get_worker_info().id
+        return ({"id": 16 * worker + row, "row": row, "label": row // 4 * 7 % 5, "weight": 1.0} for row in range(16))
 
+
+def test_counters_and_constants_that_workers_share_are_no_cloned_generator(faults):
     assert faults(lambda job: DataLoader(Shards(), 4, num_workers=job.workers), workers=2, checks="variety") == {}
+
+
+class Augmented:
+    def __init__(self, seed):
+        self.generator = random.Random(seed)
+
+    def __len__(self):
+        return 16
+
+    def __getitem__(self, index):
+        return torch.tensor([index + self.generator.random()])
+
+
+def seed_the_worker(worker):
+    info = torch.utils.data.get_worker_info()
+    info.dataset.generator.seed(info.seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("start", "expected"), [(None, {"variety": "cloned-rng"}), (seed_the_worker, {})])
+def test_a_cloned_generator_in_workers_that_are_not_forked(faults, start, expected):
+    def build(job):
+        torch.manual_seed(job.seed)
+        options = {"num_workers": job.workers, "worker_init_fn": start, "multiprocessing_context": "forkserver"}
+        return DataLoader(Augmented(job.seed), 4, shuffle=True, **options)
+
+    assert faults(build, workers=2, epochs=2, checks="variety") == expected
