@@ -1,4 +1,5 @@
 import random
+from functools import partial
 
 import numpy
 import pytest
@@ -65,12 +66,13 @@ def test_it_needs_several_ranks(explained):
     assert result.causes == ("it needs several ranks: passes with ranks=1",)
 
 
+def reversed_in_resumed_workers(job, ids):
+    return ids[::-1] if job.resume_from and get_worker_info() else ids
+
+
 def test_it_needs_workers(explained):
     def build(job):
-        def collate(ids):
-            return ids[::-1] if job.resume_from and get_worker_info() else ids
-
-        return DataLoader(range(16), 4, collate_fn=collate, num_workers=job.workers)
+        return DataLoader(range(16), 4, collate_fn=partial(reversed_in_resumed_workers, job), num_workers=job.workers)
 
     assert explained(build, "epoch-end", workers=1).causes == ("it needs workers: passes with workers=0",)
 
