@@ -71,15 +71,17 @@ class TemplateClient:
             now = time.monotonic()
             if (total := sum(psutil.Process(self._process.pid).cpu_times()[:2])) != worked:
                 worked, worked_at = total, now
-            if now - worked_at > self._patience or now - asked_at > max(_IMPORT_SECONDS, self._patience):
+            if now - worked_at > self._patience:
                 raise self.give_up()
+            if now - asked_at > (longest := max(_IMPORT_SECONDS, self._patience)):
+                raise self.give_up(longest)
             tick()
         return self.receive()[1:]
 
-    def give_up(self) -> LaunchError:
+    def give_up(self, seconds: float | None = None) -> LaunchError:
         self.kill()
         return LaunchError(
-            f"the template process that starts the ranks did not answer within {self._patience:g} s "
+            f"the template process that starts the ranks did not answer within {seconds or self._patience:g} s "
             "(--dataorder-timeout); if an import hangs in it, --dataorder-launch=spawn shows which"
         )
 

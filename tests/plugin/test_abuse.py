@@ -170,8 +170,8 @@ def test_pytest_timeout_ends_the_run_and_the_next_test_works(project):
 
 
 HANGS_IN_A_TEMPLATE = """
-import os, time
-if "DATAORDER_SUBJECT" not in os.environ and "PYTHONHASHSEED" in os.environ:
+import os, sys, time
+if sys.argv[0].endswith("entry.py") and "DATAORDER_SUBJECT" not in os.environ:
     time.sleep(600)
 """
 
