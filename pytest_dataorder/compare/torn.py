@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from ..model.history import History, TornSave
 from ..model.words import listed
@@ -47,11 +48,13 @@ def tears(history: History) -> list[Tear]:
 
 def unheard(history: History) -> list[str]:
     """Files that a save wrote through native code or another process, which no state shows under way."""
+    heard = {PurePath(path) for stream in history.streams for path in stream.facts.heard}
     found: dict[str, None] = {}
-    for before, states, after in _saves(history):
-        heard = set[str]().union(*(state.heard for state in states))
-        written = [path for path, file in _files(after).items() if file != before.files.get(path)]
-        found |= dict.fromkeys(_shown(path) for path in written if path not in heard)
+    for before, _, after in _saves(history):
+        for path, file in _files(after).items():
+            whole = PurePath(after.home, path)
+            if file != before.files.get(path) and heard.isdisjoint([whole, *whole.parents]):
+                found[_shown(path)] = None
     return list(found)
 
 

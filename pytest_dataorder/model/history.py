@@ -101,7 +101,7 @@ class TornSave(NamedTuple):
     snapshot: str
     files: Mapping[str, tuple[object, int]]  # by path: a digest, and the size
     cut_short: str | None = None
-    heard: frozenset[str] = frozenset()  # the files that this rank was heard to write
+    home: str = ""  # from which those paths start
 
 
 @dataclass(frozen=True)
@@ -137,6 +137,7 @@ class Facts:
     files_read: set[str] = field(default_factory=set)  # of its checkpoint, before its first batch
     state: TrainingState = field(default_factory=TrainingState)
     torn: list[TornSave] = field(default_factory=list)
+    heard: set[str] = field(default_factory=set)  # while saves are torn: what was opened to write, or put in place
     runs_alone: bool = False  # two runs of it on one machine get in each other's way
     usual_offers: set[int] = field(default_factory=set)  # where the job itself is set up to save
     written: dict[int, dict[str, int]] = field(default_factory=dict)  # by offer: files that ranks may race for

@@ -67,7 +67,7 @@ class Recorder:
             StateWatch(self.facts.state, self.optimizers, lambda: (self.position, self.position - self._saved_at))
         self.tearing: Tearing | None = None
         if self.plan.interruption.tears:
-            self.tearing = Tearing(folder, rank, self.facts.torn, is_slow=rank == self.plan.interruption.slow_rank)
+            self.tearing = Tearing(folder, rank, self.facts, is_slow=rank == self.plan.interruption.slow_rank)
         if self.plan.origin and self.plan.origin.torn and folder.home == folder.path:
             self.watch_files(folder.path, (folder.resume_from.name, folder.output.name))
         _after_each_new_process(lambda: setattr(self, "_has_started_a_process", True))

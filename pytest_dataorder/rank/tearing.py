@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..model import snapshots
 from ..model.folder_watch import FolderWatch
-from ..model.history import TornSave
+from ..model.history import Facts, TornSave
 from ..model.journal import RunFolder
 from ..model.snapshots import Listing
 from .file_events import on_file_events, within
@@ -20,14 +20,14 @@ _HEAD_START_SECONDS = 0.3  # without a write, after which the other ranks are ta
 
 
 class Tearing:
-    def __init__(self, folder: RunFolder, rank: int, states: list[TornSave], *, is_slow: bool) -> None:
-        self._folder, self._rank, self._states, self._is_slow = folder, rank, states, is_slow
+    def __init__(self, folder: RunFolder, rank: int, facts: Facts, *, is_slow: bool) -> None:
+        self._folder, self._rank, self._is_slow = folder, rank, is_slow
+        self._states, self._heard = facts.torn, facts.heard
         self._pid, self._lock = os.getpid(), threading.RLock()
         self._watch: FolderWatch | None = None  # during a save
         self._names: tuple[str, ...] = ()
         self._offer, self._must_wait, self._busy = 0, False, False
         self._created: tuple[Path, str] | None = None  # the file that is being written, and the snapshot before it
-        self._heard: set[str] = set()  # the paths that were opened for writing, or put in place
         on_file_events(lambda path: None, self._hear)
 
     def start(self, home: Path, names: tuple[str, ...], offer: int) -> None:
@@ -94,8 +94,5 @@ class Tearing:
             for path, entry in listing.items()
         }
         assert self._watch is not None
-        home = self._watch.home.resolve()
-        heard = frozenset(
-            path for path in listing if any(str(each) in self._heard for each in (home / path, *(home / path).parents))
-        )
-        self._states.append(TornSave(self._offer, snapshot.name, files, cut_short, heard))
+        home = os.path.realpath(self._watch.home)
+        self._states.append(TornSave(self._offer, snapshot.name, files, cut_short, home))
