@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 from ..compare import fingerprints
@@ -24,7 +25,7 @@ class Lock(Check):
             return inconclusive("the factory has no source file for a lock to lie beside")
         path = lockfile.path_beside(trial.subject.path)
         try:
-            return _judge(trial, path)
+            return _judge(replace(trial, warm_up=0), path)  # a lock holds every pass, whatever is inferred of it
         except lockfile.Unreadable as error:
             return inconclusive(str(error))
         except OSError as error:

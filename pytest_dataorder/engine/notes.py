@@ -11,7 +11,7 @@ from ..model.history import OWN_LOOP
 from ..model.options import Options
 from ..model.parsers import parsers_of
 from ..model.results import Result
-from ..model.words import listed
+from ..model.words import count, listed
 from ..planning.trial import Trial
 
 _ON_CPU = (
@@ -27,6 +27,8 @@ def with_notes(
         return dict(results)
     general, resuming = [*_overruled(trial.options), *_idle_options(trial), *of_runs], list(_unused_resume_code(trial))
     general += [_ON_CPU] * any(stream.facts.on_cpu for stream in trial.scout.streams)
+    if trial.warm_up:
+        general.append(f"the script undoes its first {count(trial.warm_up, 'batch')}, so that warm-up was not compared")
     results = _with_remarks(trial, results)
     resumes = {check.name for check in checks if check.needs.offers}
     return {

@@ -13,6 +13,7 @@ from ..model.report import CellReport
 from ..model.results import Result, skipped
 from ..model.subject import Subject
 from ..planning.trial import Needs, Trial
+from ..planning.warm_up import without_warm_up
 from .confirm import confirmed
 from .diagnosis import diagnose
 from .judge import needs_of
@@ -71,4 +72,4 @@ def _of_a_script(trial: Trial) -> tuple[Trial, list[Check], dict[str, Result]]:
     reason = "a script saves where it likes, so it cannot be cut at a chosen point: use the sweep check"
     inapplicable = {name: skipped(reason) for name, check in variants.items() if check is None}
     needs = needs_of(checks) | Needs(draws=trial.needs.draws)  # the scout has run already
-    return replace(trial, cell=cell, needs=needs), checks, inapplicable
+    return without_warm_up(replace(trial, cell=cell, needs=needs)), checks, inapplicable

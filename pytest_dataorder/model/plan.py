@@ -57,6 +57,7 @@ class Plan(RankOptions):
     other_hash_seed: bool = False
     plain: bool = False  # one process without a group or a launcher's variables
     under_torchrun: bool = False  # a script gets torchrun's variables even on one rank
+    warm_up: int = 0  # backward passes at a script's start that are no batches
     saves: frozenset[int] = frozenset()
     origin: Origin | None = None
     most_batches: int | None = None

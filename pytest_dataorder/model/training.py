@@ -27,6 +27,7 @@ class Moment(NamedTuple):
     weights: Weights
     optimizer_steps: int
     fetch: Fetch | None
+    undid_the_last: bool = False  # nothing is left of the pass before this one
 
 
 @dataclass

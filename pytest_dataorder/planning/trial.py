@@ -75,6 +75,7 @@ class Trial:
     runs: Runs
     probe: Probe = field(default_factory=Probe)
     guide: History | None = None  # shows where the offers are, in place of a scout of this trial's own
+    warm_up: int = 0
 
     @property
     def options(self) -> Options:
@@ -85,7 +86,7 @@ class Trial:
         values = {**self.options.for_ranks(functions=False), "restore_rng": False}
         probe = replace(self.probe, other_reentry=False)
         plan = Plan(name=name, ranks=self.cell.ranks, workers=self.cell.workers, probe=probe, **values)
-        return replace(plan, plain=self.cell.plain, **changes)
+        return replace(plan, plain=self.cell.plain, warm_up=self.warm_up, **changes)
 
     def saving(self, offers: Iterable[int]) -> Plan:
         """The state is watched even if nobody asked, for the sake of a note."""

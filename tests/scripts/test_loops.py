@@ -18,10 +18,12 @@ ONE_AHEAD = {"sweep": "skipped"}  # the symptom, not the status
         slow("gan --order by-hand", 2, "one-ahead", ONE_AHEAD),
         slow("frozen", 1, "one-ahead", ONE_AHEAD),
         ("frozen pictures --save-every 5", 1, "one-ahead", ONE_AHEAD),
-        ("bfloat16", 1, "one-ahead", ONE_AHEAD),
+        ("bfloat16 counts-flops", 1, "one-ahead", ONE_AHEAD),
         ("background", 2, "one-ahead", ONE_AHEAD),
         ("unseeded-model", 1, "forgets-weights", {"sweep": "not-resumed"}),
         slow("compiled", 1, "forgets-weights", {"sweep": "not-resumed"}),
+        slow("warms-up-once", 1, "one-ahead", ONE_AHEAD),
+        slow("adversarial", 1, "forgets-weights", {"sweep": "not-resumed"}),
         ("exits-hard", 1, "counts-from-restart", {"twice": "repeated"}),
     ],
 )
@@ -32,6 +34,21 @@ def test_a_sound_loop_and_its_broken_twin(loop, switches, ranks, fault, verdict)
     assert {name: (result.status, result.symptom) for name, result in broken.items()} == {
         name: ("failed", symptom) for name, symptom in verdict.items()
     }
+
+
+@pytest.mark.parametrize(
+    ("switches", "ranks", "fault", "symptom"),
+    [
+        ("warms-up-first with-steps", 2, "forgets-weights", "not-resumed"),
+        slow("warms-up-first --order by-hand", 2, "one-ahead", "skipped"),
+        slow("warms-up-last with-steps", 1, "one-ahead", "skipped"),
+    ],
+)
+def test_a_warm_up_at_every_start_is_left_out(loop, switches, ranks, fault, symptom):
+    sound = loop(switches, ranks=ranks, checks=["default", "state"])
+    assert not_passed(sound) == {}
+    assert notes(sound) == {"the script undoes its first 2 batches, so that warm-up was not compared"}
+    assert not_passed(loop(f"{switches} {fault}", ranks=ranks, checks="sweep")) == {"sweep": symptom}
 
 
 def test_logs_and_pictures_are_no_checkpoints(loop):

@@ -159,9 +159,10 @@ def _parameter_names(kind: type[nn.Module]) -> list[str]:
 
 
 def data_in(value: Any, depth: int = 0) -> Any:
-    """The same structure with only its tensors that have no gradient. None if there are none."""
+    """The same structure with only its tensors that have values and no gradient. None if there are none."""
     if isinstance(value, torch.Tensor):
-        return None if value.grad_fn or isinstance(value, nn.Parameter) else value.detach().clone()
+        is_data = not (value.grad_fn or value.is_meta or isinstance(value, nn.Parameter))
+        return value.detach().clone() if is_data else None
     parts = {key: data for key, part in _parts(value, depth) if (data := data_in(part, depth + 1)) is not None}
     return (list(parts.values()) if isinstance(value, tuple | list) else parts) or None
 

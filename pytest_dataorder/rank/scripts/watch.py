@@ -23,6 +23,7 @@ from ..torch_internals import LoaderPass, without_modes
 from .batches import BatchWatch, Call, Listeners, batch_of
 from .lockstep import Lockstep
 from .preemption import signal_the_rank
+from .undoing import Undoing
 from .weights import sketch
 from .writers import OtherWriters
 
@@ -46,8 +47,9 @@ class ScriptWatch:
         self._started_at: float | None = None
         self._beaten_at = 0.0
         self._signalled = self._in_backward = False
+        self._undoing, self._passes = Undoing(self._optimizers), 0
         self._optimizers.count_steps()
-        self._optimizers.on_step = self._keep_word
+        self._optimizers.on_step = self._after_step
         tracker = recorder.follow_batches(self._note_fetch)
         BatchWatch(mode, tracker, Listeners(self._note_progress, self._before_backward, self._after_backward))
 
@@ -77,10 +79,14 @@ class ScriptWatch:
         recorder, interruption = self._recorder, self._recorder.plan.interruption
         if not self._signalled:
             recorder.journal.go_on()
+        undid_the_last = self._undoing.before_backward(calls)
+        if self._is_warming_up():
+            return
         if self._looks:
             self._look(recorder.position)
         found = joined([call.provenance for call in calls if call.provenance])
-        self._facts.moments.append(Moment(self._weights(calls), self._optimizers.steps, found and self._fetch(found)))
+        fetch = found and self._fetch(found)
+        self._facts.moments.append(Moment(self._weights(calls), self._optimizers.steps, fetch, undid_the_last))
         if found:
             self._last = found
             recorder.facts.workers, recorder.facts.drops_last = found.loader_pass.workers, found.loader_pass.drops_last
@@ -95,8 +101,24 @@ class ScriptWatch:
                 pass
             signal_the_rank(interruption.signal)
 
+    def _is_warming_up(self) -> bool:
+        """Counts a pass, and forgets what a warm-up did. A pass comes after its forward call and before its step."""
+        state, left = self._recorder.facts.state, self._recorder.plan.warm_up - self._passes
+        self._passes += 1
+        if left > 0:
+            state.forwards.clear()
+        elif left == 0 and self._recorder.plan.warm_up:
+            state.steps.clear()
+            self._optimizers.steps = 0
+        return left > 0
+
     def _after_backward(self) -> None:
         self._in_backward = False
+        self._undoing.after_backward()
+        self._keep_word()
+
+    def _after_step(self) -> None:
+        self._undoing.after_step()
         self._keep_word()
 
     def _keep_word(self) -> None:

@@ -85,6 +85,9 @@ def train(x):
     x = x * 2
     if on("diffusion"):
         x = x + torch.randn_like(x)
+    if on("adversarial"):
+        model(x.requires_grad_()).mean().backward()
+        x = (x + 0.01 * x.grad.sign()).detach()
     loss = model(x).pow(2).mean()
     if on("gan"):
         noise = torch.randn(4, 2, generator=torch.Generator().manual_seed(place["step"]))
@@ -96,6 +99,18 @@ def train(x):
         optimizers[1].zero_grad()
         bare(generator(noise)).mean().backward()
         optimizers[1].step()
+
+
+def warm_up():
+    """Leaves the model as it was."""
+    before = {name: value.clone() for name, value in bare.state_dict().items()}
+    for _ in range(2):
+        model(torch.randn(4, 4)).mean().backward()
+        if on("with-steps"):
+            optimizers[0].step()
+        optimizers[0].zero_grad(set_to_none=False)
+    if on("with-steps"):
+        bare.load_state_dict(before)
 
 
 def write(folder, weights, place):
@@ -122,6 +137,8 @@ def save():
     writer.start() if on("background") else writer.run()
 
 
+if on("warms-up-first") or (on("warms-up-once") and not args.load):
+    warm_up()
 if on("finds-its-own"):
     args.load = max(args.out.glob("step-*"), key=os.path.getctime, default=None)
 if args.load:
@@ -136,6 +153,10 @@ if args.load:
     if on("rescales"):
         place["batch"] = place["batch"] * place["ranks"] // ranks
 place["ranks"] = ranks
+if on("warms-up-last"):
+    warm_up()
+if on("counts-flops"):
+    nn.Linear(4, 1, device="meta")(torch.empty(4, 4, device="meta")).mean().backward()
 
 
 def on_signal(*details):

@@ -1,0 +1,46 @@
+"""A script may warm its kernels up at every start, with backward passes that are no training."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+
+from ..compare.scripts.files import Files
+from ..model.history import Stream
+from .restarts import Restart, life_of, offers_of
+from .runs import Blocked
+from .trial import Needs, Trial
+
+
+def without_warm_up(trial: Trial) -> Trial:
+    """Passes are left out only if a restart undoes as many as a first start, and would fail for them."""
+    passes = _undone_at_the_start(trial.scout.streams[0])
+    if passes and not trial.obstacle and (restart := _last_restart(trial)):
+        streams = [*trial.scout.streams, *restart.history.streams]
+        if all(passes in _undone(stream) for stream in streams) and not restart.result.ok:
+            return replace(trial, warm_up=passes)
+    return trial
+
+
+def _undone(stream: Stream) -> list[int]:
+    return [position for position, moment in enumerate(stream.facts.script.moments) if moment.undid_the_last]
+
+
+def _undone_at_the_start(stream: Stream) -> int:
+    """Passes that are undone all along, as those that make adversarial examples are, belong to the training."""
+    moments, undone = stream.facts.script.moments, _undone(stream)
+    back = [at for at in undone if not moments[at].optimizer_steps or moments[at].weights == moments[0].weights]
+    if not back:
+        return 0
+    later_steps = moments[-1].optimizer_steps - moments[back[-1]].optimizer_steps
+    return back[-1] if 2 * sum(at > back[-1] for at in undone) < later_steps else 0
+
+
+def _last_restart(trial: Trial) -> Restart | None:
+    stream = trial.scout.streams[0]
+    if last := Files(stream.facts.script.writes).changes(len(stream))[-1:]:
+        trial = replace(trial, needs=trial.needs | Needs(offers=True, only=frozenset(last)))
+        with suppress(Blocked):  # the checks will report it
+            life = life_of(trial)
+            return next((Restart(trial, life, offer) for offer in offers_of(trial, life)), None)
+    return None
