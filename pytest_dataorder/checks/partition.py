@@ -49,49 +49,54 @@ class Partition(Check):
         if self.samples is not None and self._is_declared(trial):
             return sharing.covers_declared(history, cell.groups, self.samples)
         first = _compare(trial, trial.reference.plan)
-        if not first.by_chance:
-            return first.result
-        # Random draws repeat a few samples now and then. A fault does so with any seed, and more in a longer run.
-        options = trial.options
-        longer = (
-            {"steps": 2 * min(options.steps, _MOST_STEPS)}
-            if options.steps
-            else {"epochs": options.epochs + MORE_EPOCHS}
-        )
-        second = _compare(trial, trial.fresh("second opinion", seed=options.seed + DISTANT_SEED, **longer)).result
-        if second.status == "failed":
-            return (
-                second.with_details(f"this run had job.seed = {options.seed + DISTANT_SEED}")
-                if first.result.ok
-                else first.result
-            )
-        doubt = f"{first.result.headline}, but not with another seed, as happens in draws with replacement"
-        return first.result if first.result.ok else passed().with_notes(doubt)
+        return _with_a_second_opinion(trial, first.result) if first.by_chance else first.result
 
     def _is_declared(self, trial: Trial) -> bool:
         stream = trial.reference.history.streams[0]
         return self.samples is not None and sharing.whole_epochs(stream, stream.facts.step_bound) > 0
 
 
+def _with_a_second_opinion(trial: Trial, first: Result) -> Result:
+    """Random draws repeat a few samples now and then. A fault does so with any seed, and more in a longer run."""
+    options = trial.options
+    reseeded = trial.fresh("second opinion", seed=options.seed + DISTANT_SEED)
+    if options.steps:
+        longer = replace(reseeded, steps=2 * min(options.steps, _MOST_STEPS))
+    else:
+        longer = replace(reseeded, epochs=options.epochs + MORE_EPOCHS)
+    for plan in (longer, reseeded):  # the job may be unable to run longer
+        if fault := trial.runs.run(plan).fault or _standard(trial, plan).fault:
+            continue
+        second = _compare(trial, plan).result
+        if second.status == "failed":
+            return second.with_details(f"this run had job.seed = {plan.seed}") if first.ok else first
+        doubt = f"{first.headline}, but not with another seed, as happens in draws with replacement"
+        return first if first.ok else passed().with_notes(doubt)
+    if first.ok:
+        return first
+    assert fault is not None
+    reason = f"{first.headline}; a run with job.seed = {reseeded.seed} would rule out chance, but {fault.headline}"
+    return inconclusive(reason, *first.details, *fault.lines, fault=fault)
+
+
 def _compare(trial: Trial, plan: Plan) -> coverage.Coverage:
-    history, alone = trial.runs.run(plan), _on_one_rank(trial, plan)
-    if history.fault:
-        return coverage.Coverage(passed())
-    single = trial.runs.run(alone)
-    if (
-        single.fault
-        and single.fault.kind == "crash"
-        and plan.workers
-        and (plan.ranks, plan.workers) != (alone.ranks, 1)
-    ):
-        single = trial.runs.run(replace(alone, workers=1))  # persistent_workers, for one, cannot do without
+    history, single = trial.runs.run(plan), _standard(trial, plan)
     if single.fault or not len(single.streams[0]):
         return coverage.Coverage(_without_a_standard(trial, single))
     workers = history.streams[0].facts.workers
     found = coverage.compare(history, trial.cell.groups, single.streams[0], workers or plan.workers)
-    if not trial.runs.run(alone).fault and single.streams[0].facts.workers:
+    if single.streams[0].facts.workers and not trial.runs.run(_on_one_rank(trial, plan)).fault:
         return found._replace(result=found.result.with_notes(sanity.WORKERS_UNASKED))
     return found
+
+
+def _standard(trial: Trial, plan: Plan) -> History:
+    alone = _on_one_rank(trial, plan)
+    single = trial.runs.run(alone)
+    has_crashed = single.fault is not None and single.fault.kind == "crash"
+    if has_crashed and plan.workers and (plan.ranks, plan.workers) != (alone.ranks, 1):
+        return trial.runs.run(replace(alone, workers=1))  # persistent_workers, for one, cannot do without
+    return single
 
 
 def _without_a_standard(trial: Trial, single: History) -> Result:

@@ -112,6 +112,21 @@ def test_an_endless_packed_stream(partition, fault, workers):
     assert (result.symptom, result.notes) == (fault and "overlap", ())
 
 
+@pytest.mark.parametrize(
+    ("can_run", "verdict"),
+    [(lambda job: job.steps <= 120, ("failed", "overlap")), (lambda job: job.seed == 0, ("inconclusive", None))],
+    ids=["no longer", "no other seed"],
+)
+def test_a_second_opinion_that_crashes_excuses_no_overlap(partition, can_run, verdict):
+    def build(job, fault):
+        assert can_run(job)
+        return DataLoader(Packed(job, fault), 2)
+
+    sound, broken = (partition(build, steps=30, arguments={"fault": fault}) for fault in (None, "seeds"))
+    assert (sound.status, sound.notes) == ("passed", ())
+    assert (broken.status, broken.symptom) == verdict
+
+
 def test_random_windows_of_one_text_are_sound(partition):
     def build(job):
         text, rng = numpy.random.default_rng(0).integers(50_000, size=9000), random.Random(f"{job.seed} {job.rank}")
