@@ -105,8 +105,10 @@ def _unread_options(trial: Trial) -> Iterator[str]:
 
 
 def _overruled(options: Options) -> Iterator[str]:
-    if options.given.get("search") and (options.cuts or "scenario" in options.given):
-        yield f"search= has no effect beside {'cuts' if options.cuts else 'scenario'}=: give each a marker of its own"
+    is_searching = options.scenario is not None and "scenario" not in options.given  # then the cuts are drawn ones
+    if options.given.get("search") and (options.cuts or options.scenario) and not is_searching:
+        other = "scenario" if options.scenario else "cuts"
+        yield f"search= has no effect beside {other}=: give each a marker of its own"
     if options.scenario:
         return
     for kind in CHECKS.values():

@@ -174,5 +174,10 @@ class Cell:
         return f"ranks{self.ranks}-workers{self.workers}" + "-plain" * self.plain + "-pinned" * bool(self.options.cuts)
 
     @property
+    def layout(self) -> dict[str, int | str]:
+        """The keywords that select this cell alone."""
+        return {"ranks": "plain" if self.plain else self.ranks, "workers": self.workers}
+
+    @property
     def groups(self) -> list[list[int]]:
         return self.options.groups(self.ranks)

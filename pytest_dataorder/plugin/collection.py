@@ -29,8 +29,7 @@ def _selections(mark: pytest.Mark, search: int | None) -> list[tuple[str, Select
     if not options.ranks or not options.workers:
         return [("empty", Selection(keywords))]  # fails when it runs, where pytest would skip it
     selections = [
-        (cell.id, Selection({**keywords, "ranks": "plain" if cell.plain else cell.ranks, "workers": cell.workers}))
-        for cell in (options.cells() if options.wanted else ())
+        (cell.id, Selection({**keywords, **cell.layout})) for cell in (options.cells() if options.wanted else ())
     ]
     if (scenarios := options.search if search is None else search) and not options.cuts:
         selections.append(("search", Selection(keywords, scenarios)))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import hypothesis
 import pytest
+import torch.distributed as dist
 from hypothesis import strategies as st
 from loaders import Loader, own_ids
 
@@ -84,6 +85,16 @@ def test_the_search_finds_it_shrinks_it_and_pins_it(search, faults, name, seed):
 def test_the_correct_twin_survives(search, scenarios):
     tried = re.fullmatch(r"(\d+) scenarios, of which 0 were discarded", search(lambda it: False, scenarios, 0).message)
     assert 0.9 * scenarios <= int(tried[1]) <= scenarios  # a scenario that is drawn twice runs once
+
+
+def test_a_search_keeps_a_plain_process_plain(results):
+    def search(ranks):
+        build = partial(Planted, fault=lambda it: not dist.is_initialized())
+        return results(build, ranks=ranks, search=5, checks="repeat")["search"]
+
+    sound, found = search(1), search("plain")
+    assert (sound.status, sound.notes) == ("passed", ())
+    assert (found.status, pinned_options(found)["ranks"]) == ("failed", "plain")
 
 
 def test_a_search_in_which_every_scenario_is_too_small_is_inconclusive(results):

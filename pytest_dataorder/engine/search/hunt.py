@@ -63,7 +63,7 @@ class _Search:
         self.smallest: tuple[Cell, CellReport] | None = None
 
     def run(self, nodeid: str) -> None:
-        drawn = scenarios([ranks or 1 for ranks in self._options.ranks], self._options.workers)
+        drawn = scenarios([ranks or "plain" for ranks in self._options.ranks], self._options.workers)
         self._explore(drawn, nodeid)
         if not self.smallest:
             return

@@ -59,7 +59,7 @@ def _concluded(trial: Trial, check: Check, result: Result) -> Result:
 def pin(cell: Cell, check: Check) -> str:
     """The marker that makes an ordinary cell of a scenario."""
     options = cell.options
-    keywords: dict[str, object] = {"ranks": cell.ranks, "workers": cell.workers, "seed": options.seed}
+    keywords: dict[str, object] = {**cell.layout, "seed": options.seed}
     if not callable(options.noise):
         keywords["noise"] = options.noise
     if options.cuts:

@@ -13,7 +13,9 @@ from ...model.options import Scenario
 from ..parsing import parse_options
 
 
-def scenarios(ranks: int | Sequence[int] = (1, 2), workers: int | Sequence[int] = 0) -> st.SearchStrategy[Scenario]:
+def scenarios(
+    ranks: int | str | Sequence[int | str] = (1, 2), workers: int | Sequence[int] = 0
+) -> st.SearchStrategy[Scenario]:
     """Draws a layout, a seed, an amount of noise and a chain of one to four cuts, for `scenario=`."""
     layouts = parse_options({"ranks": ranks, "workers": workers, "collectives": False})
     if not layouts.ranks or not layouts.workers:
