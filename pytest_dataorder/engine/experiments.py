@@ -80,10 +80,8 @@ def _hidden_set_epoch(failure: Failure) -> Iterator[str]:
     elif not failure.trial.options.set_epoch:
         yield f"passes when set_epoch reaches {missed.path}; under set_epoch=False the loop never calls it"
     elif missed.told_late:
-        yield (
-            f"passes when set_epoch reaches {missed.path} before the iterator starts; it comes only after that, "
-            "when workers have already fetched ahead"
-        )
+        late = "workers have already fetched ahead" if stream.facts.workers != 0 else "the order is already drawn"
+        yield f"passes when set_epoch reaches {missed.path} before the iterator starts; it comes only once {late}"
     elif missed.told is not None:
         yield f"passes when set_epoch reaches {missed.path}, which was last told that the epoch is {missed.told}"
     elif missed.wrappers:
@@ -138,18 +136,14 @@ def _order_from_seed(failure: Failure) -> Iterator[str]:
 
 
 def _restored_generators(failure: Failure) -> Iterator[str]:
-    if (
-        failure.in_standard_loop
-        and not failure.trial.options.restore_rng
-        and failure.passes(failure.changed(restore_rng=True))
-    ):
+    applies = failure.in_standard_loop and not failure.trial.options.restore_rng
+    if applies and failure.passes(failure.changed(restore_rng=True)):
         yield "passes with restore_rng=True, where the checkpoint restores the global generators"
 
 
 def _hash_seed(failure: Failure) -> Iterator[str]:
-    if failure.result.symptom not in get_args(VarietySymptom) and failure.passes(
-        failure.changed(Probe(one_hash_seed=True))
-    ):
+    applies = failure.result.symptom not in get_args(VarietySymptom)
+    if applies and failure.passes(failure.changed(Probe(one_hash_seed=True))):
         yield "passes when every process has the same hash seed (PYTHONHASHSEED)"
 
 
@@ -178,9 +172,8 @@ def _noise(failure: Failure) -> Iterator[str]:
 
 
 def _clock(failure: Failure) -> Iterator[str]:
-    if failure.result.symptom in (*_ABOUT_ORDER, "unseeded") and failure.passes(
-        failure.changed(Probe(clock=int(time.time())))
-    ):
+    applies = failure.result.symptom in (*_ABOUT_ORDER, "unseeded")
+    if applies and failure.passes(failure.changed(Probe(clock=int(time.time())))):
         yield "passes when every run starts at the same time of day: a seed or a field comes from the clock"
 
 

@@ -113,8 +113,10 @@ def test_a_save_before_the_first_batch(results):
     assert (result.symptom, result.details[0]) == ("unsaveable", "the job saved before the first batch")
 
 
-def test_torchdata_starts_its_iterator_to_save(faults):
+def test_torchdata_starts_its_iterator_to_save(results):
     def build(job):
         return StatefulDataLoader(range(32), 4, sampler=DistributedSampler(range(32), seed=job.seed))
 
-    assert faults(build, checks=["mid-epoch-n", "at-once"]) == {"at-once": "wrong-epoch"}
+    found = results(build, checks=["mid-epoch-n", "at-once"])
+    assert (found["mid-epoch-n"].status, found["at-once"].symptom) == ("passed", "wrong-epoch")
+    assert found["at-once"].causes[0].endswith("it comes only once the order is already drawn")
