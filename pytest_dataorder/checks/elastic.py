@@ -15,8 +15,8 @@ from ..model.parsers import flag, numbers, option
 from ..model.plan import Plan
 from ..model.results import Result, inconclusive, passed, skipped
 from ..model.words import count
+from ..planning.checkpoint_restarts import early_restarts
 from ..planning.points import Point
-from ..planning.restarts import early_restarts
 from ..planning.resuming import point_plan
 from ..planning.runs import Blocked
 from ..planning.trial import Needs, Trial

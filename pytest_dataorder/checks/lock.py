@@ -37,18 +37,14 @@ class Lock(Check):
 
 def _judge(trial: Trial, path: Path) -> Result:
     subject = trial.subject
-    name = subject.name if trial.cell.id in subject.name else f"{subject.name}[{trial.cell.id}]"
+    shared = subject.name if trial.cell.id in subject.name else f"{subject.name}[{trial.cell.id}]"
     versions = libraries.versions(module.partition(".")[0] for module in libraries.used_by(subject.module))
     # The scout never saves, so choosing other checks cannot change its fingerprints.
     # A script's epochs are inferred, and a lock must not depend on how.
     scout, reference = (epochs.unnamed(run) if run.is_script else run for run in (trial.scout, trial.reference.history))
     now, entries = fingerprints.of(scout, versions), lockfile.read(path)
-    shared = name
-    if subject.namesakes:
-        name = f"{subject.name} #{subject.namesakes + 1}[{trial.cell.id}]"
+    name = f"{subject.name} #{subject.namesakes + 1}[{trial.cell.id}]" if subject.namesakes else shared
     locked = entries.get(name)
-    if not trial.settings.update_lock:  # a lock may have one entry for all namesakes
-        locked = locked or entries.get(shared)
     if trial.settings.update_lock:
         if fingerprints.of(reference, versions) != now:
             return inconclusive("the order differs from run to run, so it cannot be locked; see the repeat check")
@@ -56,6 +52,7 @@ def _judge(trial: Trial, path: Path) -> Result:
             return passed()
         lockfile.store(path, name, now)
         return passed(f"wrote {path.name}")
+    locked = locked or entries.get(shared)  # a lock may have one entry for all namesakes
     if locked is None:
         return inconclusive(f"{path} has no lock for {name}" if path.exists() else f"{path} is missing", _UPDATE)
     if locked.by != now.by:

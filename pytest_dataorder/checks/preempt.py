@@ -15,13 +15,16 @@ from ..model.parsers import option
 from ..model.plan import Interruption
 from ..model.results import Result, inconclusive, passed, skipped
 from ..model.words import count
-from ..planning.restarts import Life, Restart, from_checkpoints, life_of
+from ..planning.checkpoint_restarts import from_checkpoints, life_of
+from ..planning.restart import Life, Restart
 from ..planning.resuming import most_batches_after
 from ..planning.runs import Blocked
 from ..planning.trial import UNINTERRUPTED, Needs, Trial
 from .base import Check
 
 _GRACE_BATCHES = 6  # within which a job that trains on has to save for the signal
+_FIX = "let the handler only set a flag, and save on all ranks once the step is complete"
+_UNREPEATABLE = "two runs differ before the signal, so there is no telling what should follow; see the repeat check"
 
 
 def _signal(name: str, value: Any) -> signals.Signals:
@@ -75,7 +78,8 @@ class _OfScript(Preempt):
 
         result = restart.result if restart.places or saved or _had_saved(trial, position) else passed()
         if not result.ok:
-            return replace(result.with_details(*[_FIX] * saved), headline=f"{what}; {result.headline}", summary=True)
+            result = replace(result, headline=f"{what}; {result.headline}", summary=True)
+            return result.with_details(_FIX) if saved else result
         moments = restart.life.moments
         kept = moments[restart.position if restart.places else 0].optimizer_steps
         lost = count(max(0, moments[restart.offer if trained_on else -1].optimizer_steps - kept), "step")
@@ -113,14 +117,10 @@ def _signalled(trial: Trial, signal: int, position: int) -> _Signalled:
     return _Signalled(history, Restart(trial, life, offer), trained_on=True)
 
 
-_FIX = "let the handler only set a flag, and save on all ranks once the step is complete"
-_UNREPEATABLE = "two runs differ before the signal, so there is no telling what should follow; see the repeat check"
-
-
 def _positions(stream: Stream) -> list[int]:
     """In the middle of an epoch, if possible where no save is due anyway; and on an epoch's last batch."""
     changes = Files(stream.facts.script.writes).changes(len(stream))
-    epoch = stream.epochs[len(stream.epochs) > 2]
+    epoch = stream.epochs[1 if len(stream.epochs) > 2 else 0]
     middle = (epoch.start + epoch.stop) // 2
     inside = min(epoch[:-1] or epoch, key=lambda at: (at + 1 in changes, at in changes, at == 0, abs(at - middle)))
     return list(dict.fromkeys([inside, epoch.stop - 1] if epoch.stop < len(stream) else [inside]))

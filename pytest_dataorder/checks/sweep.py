@@ -11,7 +11,7 @@ from ..model.parsers import number, option
 from ..model.plan import Plan
 from ..model.results import Result, inconclusive, passed, typical
 from ..model.words import count, listed, numbered
-from ..planning.restarts import from_checkpoints, life_of
+from ..planning.checkpoint_restarts import from_checkpoints, life_of
 from ..planning.resuming import (
     follow_chain,
     is_raced_for,

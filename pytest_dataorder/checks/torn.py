@@ -19,6 +19,8 @@ from ..planning.sound import POINTS, sound_restarts, sound_resumes
 from ..planning.trial import Needs, Trial
 from .base import Check
 
+_FIX = "write into a temporary folder and rename it once every rank is done, or load only what is marked complete"
+
 
 @dataclass(frozen=True)
 class Torn(Check):
@@ -55,11 +57,9 @@ class Torn(Check):
             details = (*kill.tear.describe(), *result.details, f"{len(failures):,} of {scope} fail", _FIX)
             return replace(result, details=details, cut=kill.cut, plan=kill.plan, summary=True)
         refusals = [kill for kill in chosen if kill.is_refused]
-        notes += [_about_refusals(refusals, scope)] if refusals else []
+        if refusals:
+            notes.append(_about_refusals(refusals, scope))
         return passed(scope).with_notes(*notes)
-
-
-_FIX = "write into a temporary folder and rename it once every rank is done, or load only what is marked complete"
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,8 @@ class _Kill:
         if expected.in_standard_loop:  # which knows its place anyway
             return [self.starts] if has_read or self.history.fault else []
         has_loaded = state.has_the_weights(expected.state, self.starts[0], got.state)
-        if has_loaded is None or state.has_the_weights(expected.state, 0, got.state) == has_loaded is True:
+        is_also_fresh = has_loaded and state.has_the_weights(expected.state, 0, got.state)
+        if has_loaded is None or is_also_fresh:  # the weights do not tell
             has_loaded = has_read
         return [self.starts] if has_loaded else [(0,) * len(self.starts), self.starts]
 

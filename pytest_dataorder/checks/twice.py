@@ -8,8 +8,9 @@ from ..compare import cuts
 from ..model.history import Cut, Stream
 from ..model.plan import Plan
 from ..model.results import Result, inconclusive, skipped
+from ..planning.checkpoint_restarts import early_restarts, life_of, offers_of
 from ..planning.points import Point
-from ..planning.restarts import Life, Restart, early_restarts, life_of, offers_of
+from ..planning.restart import Life, Restart
 from ..planning.resuming import JudgedRun, point_plan, resume_at, resume_from, resume_plan
 from ..planning.runs import Blocked
 from ..planning.trial import Needs, Trial
@@ -84,7 +85,8 @@ class _OfScript(RestartCheck):
 def _later_checkpoints(life: Life, start: int) -> frozenset[int]:
     """Where a restart will have saved again, counted from its own first batch."""
     stream = life.expected.streams[0]
-    later = [at for at in life.files.changes(len(stream)) if at > start + (not life.saves_in_step)]
+    earliest = start + (1 if life.saves_in_step else 2)  # a save in the background shows a batch late
+    later = [at for at in life.files.changes(len(stream)) if at >= earliest]
     epoch = stream.epochs[min(stream.locate(start)[0] + 1, len(stream.epochs) - 1)]
     middle = (max(epoch.start, start) + epoch.stop) // 2
     return frozenset(at - start for at in (*later[:1], *sorted(later, key=lambda at: abs(at - middle))[:1]))

@@ -90,6 +90,7 @@ _OPTIONS: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "resume_workers": ("N,...", _numbers, "also restart with these values of {workers}"),
     "resume_order": ("true|false", _truth, "whether such a restart has to keep the global order"),
 }
+_ALIASES = {"ranks": ("--nproc-per-node", "--nproc_per_node")}
 _LISTS = (_numbers, _names, _allowances, _excuses)
 
 
@@ -130,7 +131,7 @@ def _parser() -> tuple[argparse.ArgumentParser, set[str]]:
         add("--report", metavar="PATH", type=Path, action="append", help="write a .json or .html report"),
     ]
     for name, (metavar, convert, text) in _OPTIONS.items():
-        names = [_flag(name), *("--nproc-per-node", "--nproc_per_node") * (name == "ranks")]
+        names = [_flag(name), *_ALIASES.get(name, ())]
         action = "extend" if convert in _LISTS else "store"
         actions.append(add(*names, metavar=metavar, type=_told(convert, metavar), action=action, help=text))
     # Messages name these by their pytest flags, so those work too.

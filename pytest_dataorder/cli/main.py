@@ -75,8 +75,8 @@ def _conclude(invocation: Invocation, reports: list[CellReport]) -> int:
 def _rerun(invocation: Invocation, cell: Cell, check: str) -> str:
     replaced = ("--ranks=", "--nproc", "--workers=", "--checks=", "--report=")
     flags = [flag for flag in invocation.flags if not flag.startswith(replaced)]
-    layout = [f"--ranks={cell.ranks}", *[f"--workers={cell.workers}"] * bool(cell.workers), f"--checks={check}"]
-    return shlex.join(["dataorder", *layout, *flags, *invocation.script.command])
+    layout = [f"--{name}={value}" for name, value in cell.layout.items() if value]
+    return shlex.join(["dataorder", *layout, f"--checks={check}", *flags, *invocation.script.command])
 
 
 def _width() -> int | None:

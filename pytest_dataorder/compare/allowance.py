@@ -146,7 +146,8 @@ def _left_out(part: list[Hashable], whole: list[Hashable], open_ended: bool) -> 
     """How much of `whole` is passed over to match `part` in order. An open-ended `part` may go on past its end."""
     matched = 0
     for sample in whole:
-        matched += matched < len(part) and part[matched] == sample
+        if matched < len(part) and part[matched] == sample:
+            matched += 1
     if matched < len(part) and not open_ended:
         return None
     passed_over = Counter(whole) - Counter(part[:matched])

@@ -23,8 +23,8 @@ def first_mismatch(rank: int, reference: Stream, position: int, other: Stream, a
         return [f"{where}  expected {_batch(expected)}, got {_batch(got)}"]
     if expected.ids != got.ids:
         old, new = expected.ids or (), got.ids or ()
-        skipped = first_difference(old, new) or 0 if some(old) == some(new) else 0
-        after = f"after {count(skipped, 'equal sample')}, " * bool(skipped)
+        skipped = (first_difference(old, new) or 0) if some(old) == some(new) else 0
+        after = f"after {count(skipped, 'equal sample')}, " if skipped else ""
         return [f"{where}  {after}expected samples {some(old[skipped:])}, got {some(new[skipped:])}"]
     names = differing_fields(expected, got)
     if not names:
@@ -79,7 +79,7 @@ def recovery(reference: Stream, start: int, position: int, other: Stream) -> str
         if len(reference) - span.start <= right:
             if (late := start + len(other) - len(reference)) < 0:
                 return f"epoch {epoch} and any after it are whole, and come {count(-late, 'batch')} early"
-            return f"it recovers from epoch {epoch} on" + f", though {count(late, 'batch')} late" * bool(late)
+            return f"it recovers from epoch {epoch} on" + (f", though {count(late, 'batch')} late" if late else "")
     return "later epochs do not recover"
 
 

@@ -72,12 +72,9 @@ def judge(layouts: Layouts, allow: Allow, in_order: bool, when: str) -> Result:
             "ids repeat within an epoch of the reference, so there is no telling which are still to come"
         )
     rest = _rest_of_epoch(layouts, allow)
-    result = (
-        (None if rest.ok else rest)
-        or uneven(layouts.new)
-        or _later_epochs(layouts)
-        or (_global_order(layouts) if in_order else None)
-    )
+    result = (uneven(layouts.new) or _later_epochs(layouts)) if rest.ok else rest
+    if result is None and in_order:
+        result = _global_order(layouts)
     return replace(result, headline=f"{when}, {result.headline}") if result else rest
 
 

@@ -48,8 +48,9 @@ def in_a_stream(ranks: Sequence[Steps], single: Steps, lag: int, *, inferred: bo
         if compared + sum(map(len, step)) > len(fresh) / 2:
             break
         for batch in step:
-            found = [sample for sample in batch if sample in seen or seen.add(sample)]  # type: ignore[func-returns-value]
-            again, batches_hit = again + found, batches_hit + bool(found)
+            if found := _seen_before(batch, seen):
+                again += found
+                batches_hit += 1
         compared, steps = compared + sum(map(len, step)), steps + 1
     if steps * len(ranks) < 2:
         return Repeats(0)
@@ -86,12 +87,20 @@ def _is_beyond_chance(repeats: int, pairs_hit: int, pairs_clean: int) -> bool:
     return repeats > 0 and repeats * log(pairs_hit / (pairs_hit + pairs_clean)) < log(_CHANCE)
 
 
+def _seen_before(batch: Samples, seen: set[Hashable]) -> list[Hashable]:
+    """Also adds the batch to `seen`."""
+    found = []
+    for sample in batch:
+        if sample in seen:
+            found.append(sample)
+        seen.add(sample)
+    return found
+
+
 def _fresh_steps(steps: Steps) -> int:
     seen: set[Hashable] = set()
     for step, batch in enumerate(steps):
-        size = len(seen)
-        seen.update(batch)
-        if len(seen) < size + len(batch):
+        if _seen_before(batch, seen):
             return step
     return len(steps)
 

@@ -145,8 +145,8 @@ class _Rank:
     def _in_gradients(self, expected: Step, got: Step) -> Iterator[Difference]:
         """All parameters count together, since some have a gradient that is nothing but rounding."""
         gaps: dict[str, float] = {}
-        size = 0.0
-        for before, now in zip(expected.parameters, got.parameters, strict=False):
+        pairs, size = list(zip(expected.parameters, got.parameters, strict=False)), 0.0
+        for before, now in pairs:
             old, new = (each.gradient.values if each.gradient else () for each in (before, now))
             gaps[before.name] = math.dist(old, new) if len(old) == len(new) else math.hypot(*old, *new)
             size = max(size, math.hypot(*old), math.hypot(*new))
@@ -154,11 +154,8 @@ class _Rank:
         error = max(max(gaps.values()) / (size or 1), abs(norms[0] - norms[1]) / (max(norms) or 1))
         is_broken = math.isfinite(norms[0]) and not math.isfinite(norms[1])
         if is_broken or error > (max(_GROSS, _JUMP * self.rounding) if self.rounding else self.tolerance):
-            before, now = next(
-                pair
-                for pair in zip(expected.parameters, got.parameters, strict=False)
-                if pair[0].name == max(gaps, key=gaps.__getitem__)
-            )
+            worst = max(gaps, key=gaps.__getitem__)
+            before, now = next(pair for pair in pairs if pair[0].name == worst)
             yield Difference(
                 "gradients", expected.position, _told(f"the gradient of `{before.name}`", before.gradient, now.gradient)
             )
@@ -173,7 +170,7 @@ def _before_a_step(expected: Step, got: Step, *, is_exact: bool) -> Iterator[Dif
         values = zip(expected.schedule[key], got.schedule[key], strict=False)
         if not all(math.isclose(old, new, rel_tol=1e-6 if is_exact else 1e-3) or old != old for old, new in values):
             new, old = (", ".join(f"{value:.7g}" for value in step.schedule[key]) for step in (got, expected))
-            of = f" of {got.optimizer}" * ("(" in got.optimizer)
+            of = f" of {got.optimizer}" if "(" in got.optimizer else ""  # one of several has its number there
             yield Difference("schedule", at, f"{_named(key)}{of} is {new}, and was {old}", key)
     for before, now in pairs if is_exact else ():
         # A step count says less than a moment, so it comes last.

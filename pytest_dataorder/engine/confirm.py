@@ -47,7 +47,8 @@ def _fails_again(checks: Sequence[Check], trial: Trial, runs: CellRuns, needed: 
     for _ in range(_TRIES_SIDE_BY_SIDE):
         again = runs.afresh()
         results = judge_side_by_side(checks, replace(trial, runs=again), again)
-        needed -= any(result.status == "failed" for result in results.values())
+        if any(result.status == "failed" for result in results.values()):
+            needed -= 1
         if not needed:
             return True
     return False

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ..checks import CHECKS, configured
 from ..checks.base import Check
+from ..compare.gpus import asked_for_a_gpu
 from ..compare.sanity import WORKERS_UNASKED
 from ..model.history import OWN_LOOP
 from ..model.options import Options
@@ -25,16 +26,18 @@ def with_notes(
 ) -> dict[str, Result]:
     if trial.obstacle or not any(result.status == "passed" for result in results.values()):
         return dict(results)
-    general, resuming = [*_overruled(trial.options), *_idle_options(trial), *of_runs], list(_unused_resume_code(trial))
-    general += [_ON_CPU] * any(stream.facts.on_cpu for stream in trial.scout.streams)
+    general = [*_overruled(trial.options), *_idle_options(trial), *of_runs]
+    if asked_for_a_gpu(trial.scout):
+        general.append(_ON_CPU)
     if trial.warm_up:
         general.append(f"the script undoes its first {count(trial.warm_up, 'batch')}, so that warm-up was not compared")
     results = _with_remarks(trial, results)
+    of_resumes = [*_unused_resume_code(trial), *general]
     resumes = {check.name for check in checks if check.needs.offers}
-    return {
-        name: result.with_notes(*resuming * (name in resumes), *general) if result.status == "passed" else result
-        for name, result in results.items()
-    }
+    for name, result in results.items():
+        if result.status == "passed":
+            results[name] = result.with_notes(*(of_resumes if name in resumes else general))
+    return results
 
 
 def _with_remarks(trial: Trial, results: Mapping[str, Result]) -> dict[str, Result]:
@@ -79,11 +82,10 @@ def _idle_options(trial: Trial) -> Iterator[str]:
     else:
         yield from _unread_options(trial)
     if absent := set(options.ignore).difference(*(stream.facts.ignored for stream in scout.streams)):
-        names, fields = (
-            listed(f"`{n}`" for n in each) for each in (sorted(absent), scout.streams[0].batches[0].fields)
-        )
+        names = listed(f"`{name}`" for name in sorted(absent))
+        fields = listed(f"`{name}`" for name in scout.streams[0].batches[0].fields)
         yield f"ignore= names {names}, which no batch has; a batch has {fields}"
-    if not trial.cell.workers and facts.workers and "workers" not in scout.read:
+    if not trial.cell.workers and facts.workers:
         yield WORKERS_UNASKED
 
 

@@ -25,4 +25,4 @@ class Printed:
                 parts.append(f"--- {numbered('rank', sorted(ranks))}, {run} ---\n{fresh}\n")
             warned.update(found[0] for found in _WARNING.finditer(text))
         whole = "".join(parts)
-        return whole[:_MOST_CHARACTERS] + "[more output left out]\n" * (len(whole) > _MOST_CHARACTERS)
+        return whole if len(whole) <= _MOST_CHARACTERS else whole[:_MOST_CHARACTERS] + "[more output left out]\n"

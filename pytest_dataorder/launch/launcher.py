@@ -95,7 +95,8 @@ class Launcher:
                     if not running:
                         self._pool.end_leftovers()
                     outcome = run.outcome()
-                    slots *= not outcome.stalled
+                    if outcome.stalled:
+                        slots = 0
                     self._memory_per_rank = outcome.memory or self._memory_per_rank
                     yield run.request, outcome
         except BaseException:  # also Ctrl-C and pytest-timeout; the next test gets new templates
@@ -113,13 +114,13 @@ class Launcher:
             min(epoch_timeout, 2 * settings.epoch_timeout) if request.is_first else 20 * epoch_timeout
         )
         config = RunConfig(
-            request.plan,
-            settings.noise_seed,
-            epoch_timeout,
-            settings.debug,
-            script_timeout,
-            request.folder.home,
-            request.on_cpu,
+            plan=request.plan,
+            noise_seed=settings.noise_seed,
+            epoch_timeout=epoch_timeout,
+            debug=settings.debug,
+            script_timeout=script_timeout,
+            home=request.folder.home,
+            on_cpu=request.on_cpu,
         )
         request.folder.config.write_bytes(pickle.dumps(config))
         return Run(request, whole=settings.launch == "torchrun")
@@ -150,7 +151,8 @@ class Launcher:
     def _listen(self, running: list[Run], seconds: float) -> None:
         processes = {token: process for run in running for token, process in run.live.items()}
         outputs = {process.output.descriptor: process.output for process in processes.values() if process.output}
-        ready = wait([*(template.connection for template in self._pool.templates), *outputs], seconds * bool(processes))
+        connections = [template.connection for template in self._pool.templates]
+        ready = wait([*connections, *outputs], seconds if processes else 0)
         for descriptor, output in outputs.items():
             if descriptor in ready:
                 output.drain()

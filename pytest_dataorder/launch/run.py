@@ -114,9 +114,10 @@ class Run:
             self._paused, self._stalled = True, self.crowded
             if self._stalled:
                 return True
-        if timeout is None or now - self._moved_at < (
-            max(timeout, _STARTUP_SECONDS) if None in pulses.values() else timeout
-        ):
+        if timeout is None:
+            return False
+        is_starting = None in pulses.values()
+        if now - self._moved_at < (max(timeout, _STARTUP_SECONDS) if is_starting else timeout):
             return False
         self._hang = None if self._script_has_ended() else self._describe_hang(timeout)
         return True

@@ -67,7 +67,8 @@ class _Template:
     def _obey(self, request: str, detail: object = None) -> Start | None:
         match request, detail:
             case "start", Start() as start:
-                self._forks += not start.command
+                if not start.command:
+                    self._forks += 1
                 if self._forks == _FORKS_BEFORE_COLLAPSE:
                     collapse_heap()
                 if not (pid := os.fork()):

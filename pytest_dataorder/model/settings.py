@@ -57,7 +57,7 @@ class Settings(NamedTuple):
     def validated(self) -> "Settings":
         if self.launch not in LAUNCHERS:
             raise UsageError(f"launch is one of {', '.join(LAUNCHERS)}, not {self.launch!r}")
-        for name in ("noise_seed", "diagnose", *("debug",) * (self.debug is not None)):
+        for name in ("noise_seed", "diagnose") if self.debug is None else ("noise_seed", "diagnose", "debug"):
             if type(value := getattr(self, name)) is not int or value < 0:
                 raise UsageError(f"{name} takes a whole number from 0 up, not {value!r}")
         for name, kinds, what in _KINDS:

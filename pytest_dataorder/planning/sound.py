@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..model.results import Result, inconclusive, skipped
+from .checkpoint_restarts import from_checkpoints
 from .points import Point
-from .restarts import Restart, from_checkpoints
+from .restart import Restart
 from .resuming import resume_at
 from .runs import Blocked
 from .trial import Trial

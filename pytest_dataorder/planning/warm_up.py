@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from ..compare.scripts.files import Files
 from ..model.history import Stream
-from .restarts import Restart, life_of, offers_of
+from .checkpoint_restarts import life_of, offers_of
+from .restart import Restart
 from .runs import Blocked
 from .trial import Needs, Trial
 

@@ -93,7 +93,9 @@ def _check(item: pytest.Function, subject: Subject, keywords: dict[str, Any]) ->
         recorded.clear()
     with session_for(item) as session:
         steps = [partial(verify_cell, subject, cell) for cell in matrix if cell.options.wanted]
-        for step in steps + [partial(api.search, subject, options)] * bool(options.search):
+        if options.search:
+            steps.append(partial(api.search, subject, options))
+        for step in steps:
             try:
                 cells.append(step(session, item.nodeid))
             except Skip as skip:

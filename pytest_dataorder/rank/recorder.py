@@ -7,7 +7,6 @@ import operator
 import os
 import pickle
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -23,6 +22,7 @@ from ..model.checkpoints import settle_links
 from ..model.history import INDICES, OWN_LOOP, Batch, Facts, plain_ids
 from ..model.journal import Journal, RunConfig, RunFolder
 from .digest import digest_of, mixed
+from .epoch_limit import EpochLimit
 from .file_events import FileUse
 from .indices import IndexTracker, Provenance
 from .noise import Noise
@@ -31,8 +31,6 @@ from .own_state import OwnState
 from .rows import RowReader
 from .state_watch import StateWatch
 from .tearing import Tearing
-
-LONGEST_EPOCH = 1_000_000
 
 
 class Stop(BaseException):
@@ -49,12 +47,9 @@ class Recorder:
         self.is_looking = False  # files that are read now are read by us
         self.misuse: UsageError | None = None  # kept, in case the user's loop swallows it
         self.folder = folder
-        self._loader: Any = None
-        self._epoch_timeout = config.epoch_timeout
+        self._epoch_limit = EpochLimit(config.plan, config.epoch_timeout)
         self._offers = 0
         self._label: int | None = None
-        self._epochs = self._epoch_start = 0
-        self._epoch_clock = 0.0
         self._own_state: OwnState | None = None
         self._rows = RowReader()
         self._indices: IndexTracker | None = None
@@ -90,7 +85,7 @@ class Recorder:
     def follow_batches(self, on_fetch: Callable[[Provenance, Any], None]) -> IndexTracker:
         """For a script, whose batches are not the loader's own, and which has its own limit on time."""
         self._indices = self._indices or IndexTracker()
-        self._indices.on_fetch, self._epoch_timeout = on_fetch, None
+        self._indices.on_fetch, self._epoch_limit.seconds = on_fetch, None
         return self._indices
 
     def watch_files(self, home: Path, names: tuple[str, ...]) -> FileUse:
@@ -180,7 +175,7 @@ class Recorder:
             self._has_started_a_process = False
         if getattr(loader, "batch_size", None) and isinstance(drops := getattr(loader, "drop_last", None), bool):
             self.facts.drops_last = drops
-        self._loader = loader
+        self._epoch_limit.loader = loader
 
     def watch_own_state(self, loader: Any) -> None:
         if self.plan.saves and not self.plan.origin:
@@ -219,10 +214,7 @@ class Recorder:
             self._label = operator.index(epoch)
         except TypeError:
             raise UsageError(f"job.record takes a whole number for epoch=, not {epoch!r}") from None
-        self._epochs += 1
-        self._epoch_start = self.position
-        if self._epochs <= self.plan.epochs:  # endless epochs are as endless as one that never ends
-            self._epoch_clock = time.monotonic()
+        self._epoch_limit.enter(self.position)
 
     @staticmethod
     def _ids_of(ids: Callable[[Any], Any], batch: Any) -> tuple[Any, ...]:
@@ -248,26 +240,13 @@ class Recorder:
         self.folder.captured.write_bytes(pickle.dumps({name: numpy.concatenate(n) for name, n in numbers.items()}))
 
     def _refuse_endless(self) -> None:
-        if self.plan.most_batches is not None:
-            if self.position > self.plan.most_batches:
-                raise Stop(f"was stopped after {self.position:,} batches, far more than the whole reference has")
-            return
-        if self.position <= (self.plan.steps or 0) or self._epoch_timeout is None:
-            return
-        if time.monotonic() - self._epoch_clock > self._epoch_timeout and not self._end_is_promised():
-            advice = "stop your loop at job.steps" if self.plan.steps else "for an endless or huge loader set steps="
-            self.misuse = UsageError(
-                f"the stream looks endless: no end after {self.position:,} batches and {self._epoch_timeout:g} s; "
-                f"{advice}, or raise --dataorder-epoch-timeout"
-            )
-            raise Stop
-
-    def _end_is_promised(self) -> bool:
-        try:
-            length = len(self._loader)
-        except Exception:  # loaders have many ways to say that they do not know
-            return False
-        return self._epochs <= self.plan.epochs and self.position - self._epoch_start <= length <= LONGEST_EPOCH
+        most = self.plan.most_batches
+        if most is None:
+            if complaint := self._epoch_limit.complaint(self.position):
+                self.misuse = UsageError(complaint)
+                raise Stop
+        elif self.position > most:
+            raise Stop(f"was stopped after {self.position:,} batches, far more than the whole reference has")
 
 
 def _after_each_new_process(action: Callable[[], None]) -> None:

@@ -67,7 +67,7 @@ class StateWatch:
         }
         parameters = [
             Parameter("", sketch(value), _sketches(iter(optimizer.state.get(value, {}).items())))
-            for value in _parameters(optimizer) * self._in_full
+            for value in (_parameters(optimizer) if self._in_full else ())
         ]
         self._stepping.append(Step(0, self._optimizers.name_of(optimizer), schedule, parameters))
 

@@ -71,7 +71,8 @@ class Tearing:
             return
         if created and (entry := listing.get(created[1])):
             # A small file is written in one piece, so it is either empty or whole.
-            for size in {0, entry.size // 2 * (entry.size > io.DEFAULT_BUFFER_SIZE)} - {entry.size}:
+            sizes = {0, entry.size // 2} if entry.size > io.DEFAULT_BUFFER_SIZE else {0}
+            for size in sizes - {entry.size}:
                 part = self._next_snapshot("part")
                 self._add(part, snapshots.cut_short(created[0], snapshot, created[1], size, part), created[1])
         self._add(snapshot, listing)

@@ -87,8 +87,10 @@ def _by_samples(streams: Sequence[Stream], resumed: bool) -> list[int]:
     choices = [[list(stream.samples()) for stream in data]] if data[0].has_ids else []
     choices += [[list(column(stream, view)) for stream in data] for view in views]
     period = max((_period([rank[::step] for rank in ranks]) for ranks in choices), default=0)
-    starts = _positions_of_data(streams[0])[len(data[0]) % period * resumed :: period] if period else []
-    later = set(starts) - {0} if resumed else set(starts[1:])
+    if not period:
+        return [0] * len(streams[0])
+    positions = _positions_of_data(streams[0])
+    later = set(positions[len(data[0]) % period :: period]) - {0} if resumed else set(positions[period::period])
     return list(accumulate(int(position in later) for position in range(len(streams[0]))))
 
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from ...model.history import Fault, History, Stream
 from ...model.results import Result, inconclusive
 from ...model.words import count, listed
 from .files import Files, likely_checkpoints
 
+_REJECTED = "the script rejected its arguments: change the command"
+_NO_LAUNCHER = "one rank is a plain process without torchrun's variables: a script that needs them needs ranks=2"
 _ADVICE = {
-    "the following arguments are required": "the script rejected its arguments: change the command",
-    "unrecognized arguments": "the script rejected its arguments: change the command",
-    "RANK'": "one rank is a plain process without torchrun's variables: a script that needs them needs ranks=2",
-    "WORLD_SIZE'": "one rank is a plain process without torchrun's variables: a script that needs them needs ranks=2",
+    "the following arguments are required": _REJECTED,
+    "unrecognized arguments": _REJECTED,
+    "RANK'": _NO_LAUNCHER,
+    "WORLD_SIZE'": _NO_LAUNCHER,
     "cuda.is_available": "torch.cuda.is_available() is false in ranks: the script has to go on without a GPU",
 }
 
@@ -22,9 +22,7 @@ def advised(result: Result, fault: Fault) -> Result:
     if fault.kind == "hang":
         return result.with_details("if the script is only slow, shrink its data and its model")
     text = "\n".join([fault.headline, *fault.lines])
-    return replace(
-        result, details=(*result.details, *dict.fromkeys(say for sign, say in _ADVICE.items() if sign in text))
-    )
+    return result.with_details(*dict.fromkeys(advice for sign, advice in _ADVICE.items() if sign in text))
 
 
 def nothing_trained(history: History) -> Result | None:

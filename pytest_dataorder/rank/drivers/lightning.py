@@ -32,7 +32,8 @@ class Lightning(Driver):
     def __init__(self, trainer: Any, *fitted: Any) -> None:
         """The arguments of `fit`, of which the last may be a dict of its keywords."""
         has_keywords = isinstance(fitted[-1], dict) and fitted[-1].keys() <= signature(trainer.fit).parameters.keys()
-        self._trainer, self._fitted = trainer, fitted[: len(fitted) - has_keywords]
+        self._trainer = trainer
+        self._fitted = fitted[:-1] if has_keywords else fitted
         self._keywords = fitted[-1] if has_keywords else {}
         self._package = "lightning.pytorch" if comes_from(trainer, "lightning.pytorch") else "pytorch_lightning"
 

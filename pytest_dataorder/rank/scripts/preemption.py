@@ -23,7 +23,8 @@ def signal_the_rank(signal: int) -> None:
     pids = [each.pid for each in (rank, *rank.children(recursive=True))]
     threads = set(threading.enumerate())
     subprocess.Popen([sys.executable, "-I", "-S", "-c", _SEND, *map(str, (int(signal), *pids))]).wait()
-    time.sleep(_DYING_SECONDS * (len(pids) > 1))
+    if len(pids) > 1:
+        time.sleep(_DYING_SECONDS)
     # A handler may act through a timer, as that of transformers does. A tiny job would be done before it fires.
     for thread in set(threading.enumerate()) - threads:
         thread.join(_TIMER_SECONDS)

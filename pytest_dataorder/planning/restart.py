@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ..compare import cuts, resume, sanity
+from ..compare import cuts, resume
 from ..compare.scripts import first_try, placing
-from ..compare.scripts.files import Files, kinds, likely_checkpoints
+from ..compare.scripts.files import Files
 from ..model.folder_watch import Write
 from ..model.history import Cut, History, Stream
 from ..model.plan import Plan
@@ -17,7 +16,6 @@ from ..model.results import Result, failed, inconclusive
 from ..model.training import Moment
 from ..model.words import listed
 from .resuming import later_plan
-from .runs import Blocked
 from .trial import Trial
 
 _BY_TIME = (
@@ -61,6 +59,11 @@ class Restart:
     @cached_property
     def history(self) -> History:
         return self.trial.runs.run(self.plan)
+
+    @property
+    def unmatched(self) -> str | None:
+        """A `{latest:GLOB}` that found nothing, so that the script never started."""
+        return self._stream.facts.script.unmatched
 
     @property
     def stopped_at(self) -> int:
@@ -141,8 +144,11 @@ class Restart:
     @cached_property
     def _written(self) -> list[int]:
         """When its checkpoint may have been written. Native code reads unheard, so that may be the newest."""
-        newest = max((write.position for write in self.files.values()), default=0)
-        return sorted({write.position for write in self.loaded} or {newest} - {0})
+        return sorted({write.position for write in self.loaded} or {self._newest} - {0})
+
+    @property
+    def _newest(self) -> int:
+        return max((write.position for write in self.files.values()), default=0)
 
     def _continues(self, position: int) -> Result:
         starts, allow = [position] * self.plan.ranks, self.trial.options.allow
@@ -167,8 +173,7 @@ class Restart:
         return result.with_notes(_BY_TIME) if result.ok and not self._ties else result
 
     def _not_resumed(self) -> Result:
-        newest = max((write.position for write in self.files.values()), default=0)
-        there = [path.partition("/")[2] for path, write in self.files.items() if write.position == newest]
+        there = [path.partition("/")[2] for path, write in self.files.items() if write.position == self._newest]
         if self.loaded:
             advice = (
                 f"it read {listed((write.path.partition('/')[2] for write in self.loaded), 3)}, but not into the model"
@@ -186,71 +191,3 @@ class Restart:
             step=self.cut.step,
             traces=resume.traces(expected, [self.position] * self.plan.ranks, self.history, [0]),
         )
-
-
-def life_of(trial: Trial) -> Life:
-    return Life.uninterrupted(trial.reference.plan, trial.reference.history)
-
-
-def offers_of(trial: Trial, life: Life) -> list[int]:
-    """The copies of the last run's folder, one for each distinct state."""
-    distinct: dict[frozenset[Write], int] = {}
-    for offer in sorted(trial.runs.run(life.plan).streams[0].facts.saved):
-        distinct.setdefault(frozenset(life.files.at(life.start + offer).values()), offer)
-    return [offer for files, offer in distinct.items() if files]
-
-
-def from_checkpoints(trial: Trial, until: float = math.inf) -> list[Restart]:
-    """A restart from each of the reference's copies that held a checkpoint. Stops at the first hang."""
-    life, tried = life_of(trial), list[Restart]()
-    for offer in [offer for offer in offers_of(trial, life) if offer <= until]:
-        tried.append(restart := Restart(trial, life, offer))
-        if (fault := restart.history.fault) and fault.kind in ("hang", "misuse", "disk-full"):
-            if not any(each.places for each in tried):
-                result = sanity.of_fault(fault, restart.history, restart.when(offer))
-                raise Blocked(replace(result, plan=restart.plan))
-            break
-    first = next((restart for restart in tried if restart.places), None)
-    if first is None:
-        return _none_resumed(trial, tried)
-    # Before the first that resumed, a copy holds a checkpoint if it has the kinds of file which that one needed.
-    needed = kinds(write.path for write in first.loaded) or kinds(first.files)
-    found = [
-        each for each in tried if each.offer >= first.offer or (needed <= kinds(each.files) and not _is_early(each))
-    ]
-    if not any(likely_checkpoints(each.files.values(), "output") for each in found) and all(
-        write.path.startswith("diverted/") for write in first.loaded or first.files.values()
-    ):
-        raise Blocked(first_try.no_checkpoint(trial.reference.history.streams[0]))
-    return [each for each in found if not each.history.streams[0].facts.script.unmatched]
-
-
-def early_restarts(trial: Trial) -> list[Restart]:
-    """From the middle of epoch 0 and of epoch 1, as far as the script saves there."""
-    life = life_of(trial)
-    stream, offers = life.expected.streams[0], offers_of(trial, life)
-    middles = [span.start + len(span) // 2 for span in stream.epochs[:-1][:2]] or [len(stream) // 4]
-    found = []
-    for middle in middles:
-        # The nearest may be ambiguous, or hold no checkpoint yet.
-        nearest = sorted(offers[:-1] or offers, key=lambda offer: abs(offer - middle))
-        restarts = (Restart(trial, life, offer) for offer in nearest)
-        found.append(next((each for each in restarts if each.places and each.result.status != "inconclusive"), None))
-    if not any(found):
-        return from_checkpoints(trial)[-1:]
-    return list({each.offer: each for each in found if each}.values())
-
-
-def _is_early(restart: Restart) -> bool:
-    """It may have loaded a save from before the first batch, which a background thread finished late."""
-    return bool(restart.loaded) and not restart.life.saves_in_step and not restart.history.fault
-
-
-def _none_resumed(trial: Trial, tried: list[Restart]) -> list[Restart]:
-    stream = trial.reference.history.streams[0]
-    saved = [each for each in tried if likely_checkpoints(each.files.values(), "output") or each.loaded]
-    if not saved:
-        raise Blocked(first_try.no_checkpoint(stream))
-    if pattern := saved[-1].history.streams[0].facts.script.unmatched:
-        raise Blocked(first_try.no_match(stream, pattern))
-    return [each for each in saved if not each.history.streams[0].facts.script.unmatched]
