@@ -123,4 +123,4 @@ def test_a_set_epoch_that_comes_after_the_iterator_has_started(explained):
                 job.record(batch, epoch=epoch)
             loader.sampler.epoch = 0
 
-    assert "it comes only after that" in explained(train, "variety").causes[0]
+    assert explained(train, "variety").causes[0].endswith("it comes only once workers have already fetched ahead")
