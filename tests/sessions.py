@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -55,7 +56,11 @@ class Project:
         environment |= {"TORCHINDUCTOR_CACHE_DIR": str(self.folder / "inductor"), **variables}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         return subprocess.Popen(
-            [sys.executable, *command, *map(str, arguments)], cwd=self.folder, env=environment, **pipes
+            [sys.executable, *command, *map(str, arguments)],
+            cwd=self.folder,
+            env=environment,
+            preexec_fn=heed_interrupts,
+            **pipes,
         )
 
     def run(self, *arguments, typed=None, **variables):
@@ -98,6 +103,11 @@ class Project:
         if not keep:
             assert list(self.temporary.iterdir()) == []
             self.temporary.rmdir()
+
+
+def heed_interrupts():
+    """A suite that a shell started in the background ignores SIGINT, and so would its children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def wait_for(condition, seconds=180):

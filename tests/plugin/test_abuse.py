@@ -154,7 +154,7 @@ def test_ending_pytest_ends_everything(project, ending):
     process = project.start()
     assert wait_for(lambda: len(list(project.folder.glob("waiting*"))) == 2)
     process.send_signal(ending)
-    process.communicate()
+    process.communicate(timeout=40)  # before the plugin would end the ranks for their hang
     project.assert_nothing_left(within=30)
 
 
