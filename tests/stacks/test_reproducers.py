@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,14 @@ runpy.run_path(sys.argv[1], run_name="__main__")
 """
 
 
-def test_reproducers(stack, tmp_path):
+@pytest.fixture
+def environment():
+    """Some of the libraries leave sockets and locks in TMPDIR, and `tmp_path` is too long for a socket."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield os.environ | {"TMPDIR": folder}
+
+
+def test_reproducers(stack, tmp_path, environment):
     scripts = sorted(BUGS.glob(f"{stack}_*.py"))
     if not scripts or release(stack) != list(recorded(stack))[-1]:
         pytest.skip("there is none for this release")
@@ -31,7 +39,7 @@ def test_reproducers(stack, tmp_path):
             subprocess.Popen(
                 [sys.executable, "-c", _START, script],
                 cwd=folder,
-                env=os.environ | own,
+                env=environment | own,
                 stderr=subprocess.PIPE,
                 text=True,
             )
