@@ -20,7 +20,7 @@ def torn(results):
 
 @pytest.mark.parametrize(
     ("switches", "ranks"),
-    [((), 1), ((), 2), pytest.param(("sharded",), 2, marks=pytest.mark.slow)],
+    [((), 1), *(pytest.param(switches, 2, marks=pytest.mark.slow) for switches in [(), ("sharded",)])],
     ids=["one", "per-rank", "dcp"],
 )
 def test_a_save_has_to_be_renamed_into_place(torn, switches, ranks):

@@ -30,7 +30,7 @@ def following(*keys, size=32, augment=False):
         (following(), True, "same-every-epoch"),
         (following(augment=True), True, "same-every-epoch"),
         (following("seed", augment=True), None, "same-every-epoch"),
-        (following("seed", size=2000), None, "same-every-epoch"),
+        pytest.param(following("seed", size=2000), None, "same-every-epoch", marks=pytest.mark.slow),
         (following("epoch"), None, "seed-ignored"),
     ],
 )

@@ -47,6 +47,7 @@ def run_script(project, source, *arguments):
     return json.loads(output.splitlines()[-1])
 
 
+@pytest.mark.slow
 def test_each_rank_runs_the_top_of_the_script_and_each_lambda_has_its_lock(project):
     assert run_script(project, SCRIPT, 7) == ["unseeded", "unseeded", *["passed"] * 5]
     assert len(json.loads((project.folder / "script.dataorder.lock").read_text())["cells"]) == 2

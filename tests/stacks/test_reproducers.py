@@ -27,6 +27,7 @@ def environment():
         yield os.environ | {"TMPDIR": folder}
 
 
+@pytest.mark.slow
 def test_reproducers(stack, tmp_path, environment):
     scripts = sorted(BUGS.glob(f"{stack}_*.py"))
     if not scripts or release(stack) != list(recorded(stack))[-1]:
