@@ -72,7 +72,9 @@ def reversed_in_resumed_workers(job, ids):
 
 def test_it_needs_workers(explained):
     def build(job):
-        return DataLoader(range(16), 4, collate_fn=partial(reversed_in_resumed_workers, job), num_workers=job.workers)
+        # Workers that import torch anew, as from Python 3.14 on, would use up the time for causes.
+        workers = {"num_workers": job.workers, "multiprocessing_context": "fork"} if job.workers else {}
+        return DataLoader(range(16), 4, collate_fn=partial(reversed_in_resumed_workers, job), **workers)
 
     assert explained(build, "epoch-end", workers=1).causes == ("it needs workers: passes with workers=0",)
 
