@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from .plugin.mark import resume_matrix
     from .rank.job import Job, current_job
     from .rank.resumable import Resumable
-    from .rank.scripts.script import Script
+    from .rank.script import Script
 else:
     # Names load on first use: every pytest run imports this package, and so do training scripts.
     _HOMES = {
@@ -32,7 +32,7 @@ else:
         "Report": ".model.report",
         "Resumable": ".rank.resumable",
         "ResumeFailure": ".model.report",
-        "Script": ".rank.scripts.script",
+        "Script": ".rank.script",
         "UsageError": ".errors",
         "current_job": ".rank.job",
         "resume_matrix": ".plugin.mark",

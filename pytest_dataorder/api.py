@@ -18,14 +18,14 @@ from .engine.parsing import parse_options
 from .engine.session import Session
 from .engine.verify import screen_cell, verify_cell
 from .errors import Skip, UsageError
-from .model.caller import Caller
 from .model.options import Cell, Options
 from .model.report import CellReport, Report, ResumeFailure
 from .model.settings import Settings
-from .model.subject import Subject
 from .rank.job import Job, current_job
-from .rank.scripts.script import Script
+from .rank.script import Script
 from .render.terminal import explain
+from .subject.caller import Caller
+from .subject.packed import Subject
 
 _locked: dict[object, list[object]] = {}  # by lock entry: the factories that have asked for it
 

@@ -45,8 +45,6 @@ def for_a_script(options: Options) -> Options:
     """Only a run shows that a factory returns a script, which has other default checks."""
     if not (groups := [name for name in options.checks if name in GROUPS]):
         return options
-    implicit = {
-        check.name for check in configured(options) if any(map(check.is_in, groups)) and not check.for_scripts()
-    }
+    implicit = {check.name for check in configured(options) if any(map(check.is_in, groups)) and check.chooses_its_cuts}
     others = [name for name in options.checks if name not in implicit]
     return replace(options, checks=(*others, *(name for name, kind in CHECKS.items() if kind.default_for_scripts)))

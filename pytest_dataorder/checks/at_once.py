@@ -7,9 +7,8 @@ from dataclasses import replace
 from ..model.history import Cut
 from ..model.results import Result, passed, skipped
 from ..planning.points import Point
-from ..planning.resuming import follow_chain
 from ..planning.runs import Blocked
-from ..planning.sound import sound_resumes
+from ..planning.sources.offers import Offers
 from ..planning.trial import Needs, Trial
 from .base import ResumeCheck
 
@@ -19,20 +18,21 @@ _POINTS = (Point.MID_EPOCH_N, Point.EPOCH_END)
 
 class AtOnce(ResumeCheck):
     name = "at-once"
-    has_its_own_fix = True
+    has_its_own_fix = chooses_its_cuts = True
     needs = Needs(offers=True, points=frozenset(_POINTS))
 
     def judge(self, trial: Trial) -> Result:
         chains = [[Cut(0, 0)]] if trial.reference.history.streams[0].facts.offered_at_start else []
-        for resumed in sound_resumes(trial, _POINTS).values():
-            if resumed.plan and resumed.cut and trial.runs.run(resumed.plan).streams[0].facts.offered_at_start:
-                chains.append([resumed.cut, resumed.cut])
+        source = Offers(trial)
+        for restart in source.sound([source.choice(point) for point in _POINTS]):
+            if restart.verdict.restarted.streams[0].facts.offered_at_start:
+                chains.append([restart.checkpoint.cut] * 2)
         if not chains:
             return skipped("the job offers no checkpoint before its first batch")
         results = []
         for chain in chains:
             try:
-                results.append(result := follow_chain(trial, chain))
+                results.append(result := source.follow(chain))
             except Blocked as blocked:
                 result = blocked.result
             if not result.ok:

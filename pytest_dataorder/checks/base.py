@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 from ..model.history import Cut, Stream
 from ..model.options import ALL, DEFAULT, Options
 from ..model.plan import Plan
 from ..model.results import Result
-from ..planning.resuming import look_one_epoch_further
+from ..planning.sources import source_of
 from ..planning.trial import Needs, Trial
 
 
@@ -22,6 +22,7 @@ class Check(ABC):
     name: ClassVar[str]
     default: ClassVar[bool] = False
     default_for_scripts: ClassVar[bool] = False
+    chooses_its_cuts: ClassVar[bool] = False  # so it does not apply to a script, which saves where it likes
     in_all: ClassVar[bool] = True  # it needs no further option or file
     in_search: ClassVar[bool] = False  # each scenario of a search runs it, if it is selected
     announces_pass: ClassVar[bool] = False  # the headline of a pass is printed below the grid
@@ -35,10 +36,6 @@ class Check(ABC):
     @abstractmethod
     def judge(self, trial: Trial) -> Result:
         """Asks `trial.runs` for the runs that it needs, and compares their histories."""
-
-    def for_scripts(self) -> Check | None:
-        """What takes its place for a script, which makes no offers. None if nothing does."""
-        return None if self.needs.offers else self
 
     def waves(self, trial: Trial) -> Iterator[Sequence[Plan]]:
         """Runs that `judge` will ask for, to be started beside those of other checks, one wave after another."""
@@ -78,22 +75,4 @@ class ResumeCheck(Check):
     needs = Needs(offers=True)
 
     def explain(self, trial: Trial, failure: Result) -> Result:
-        return look_one_epoch_further(trial, failure)
-
-
-@dataclass(frozen=True)
-class RestartCheck(Check):
-    """A check whose failures are those of a script's restart. Experiments copy only the checkpoint that failed."""
-
-    most: int = 0  # checkpoints, if not the usual number
-    only: frozenset[int] = frozenset()
-
-    @property
-    def needs(self) -> Needs:  # type: ignore[override]
-        return Needs(offers=True, checkpoints=self.most, only=self.only)
-
-    def for_experiments(self, failure: Result) -> Check | None:
-        origin = failure.plan and failure.plan.origin
-        while origin and origin.run.origin:
-            origin = origin.run.origin
-        return replace(self, only=frozenset([origin.offer])) if origin else None
+        return source_of(trial).explained(failure)

@@ -2,7 +2,7 @@
 
 from ..model.options import Options
 from ..model.results import Result
-from ..planning.resuming import follow_chain
+from ..planning.sources.offers import Offers
 from ..planning.trial import Trial
 from .base import ResumeCheck
 
@@ -10,7 +10,7 @@ from .base import ResumeCheck
 class Chain(ResumeCheck):
     name = "chain"
     in_all = False
-    in_search = True
+    in_search = chooses_its_cuts = True
 
     def is_implied(self, options: Options) -> bool:
         return bool(options.cuts or options.scenario)
@@ -19,4 +19,4 @@ class Chain(ResumeCheck):
         return None if self.is_implied(options) else "chain needs cuts=[(epoch, step), ...]"
 
     def judge(self, trial: Trial) -> Result:
-        return follow_chain(trial, trial.options.cuts)
+        return Offers(trial).follow(trial.options.cuts)

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ..compare import cuts, elastic, samples, sanity
+from ..compare import elastic, samples, sanity
 from ..compare.scripts import epochs
 from ..compare.sharing import leaders
 from ..errors import UsageError
-from ..model.history import Cut
 from ..model.options import MOST_LONE_RANKS, MOST_WORKERS, Options
 from ..model.parsers import flag, numbers, option
-from ..model.plan import Plan
 from ..model.results import Result, inconclusive, passed, skipped
 from ..model.words import count
-from ..planning.checkpoint_restarts import early_restarts
 from ..planning.points import Point
-from ..planning.resuming import point_plan
-from ..planning.runs import Blocked
+from ..planning.restart import Restart
+from ..planning.sources import source_of
 from ..planning.trial import Needs, Trial
 from .base import Check
 
@@ -66,8 +62,8 @@ class Elastic(Check):
             )
         results = []
         for ranks, workers in layouts:
-            for plan, cut in self._resumes(trial):
-                results.append(self._resume_on(trial, plan, cut, ranks, workers))
+            for restart in source_of(trial).mid_epoch():
+                results.append(self._resume_on(trial, restart, ranks, workers))
                 if not results[-1].ok:
                     return results[-1]
         headline = "; ".join(dict.fromkeys(result.headline for result in results if result.headline))
@@ -76,15 +72,9 @@ class Elastic(Check):
     def for_experiments(self, failure: Result) -> Check | None:
         return None
 
-    def for_scripts(self) -> Check:
-        return _OfScript(**vars(self))
-
-    def _resumes(self, trial: Trial) -> Iterator[tuple[Plan, Cut]]:
-        reference = trial.reference
-        for point in _POINTS:
-            yield point_plan(trial, point), cuts.cut_of(reference.history.streams[0], reference.offer_for(point))
-
-    def _resume_on(self, trial: Trial, plan: Plan, cut: Cut, ranks: int, workers: int) -> Result:
+    def _resume_on(self, trial: Trial, restart: Restart, ranks: int, workers: int) -> Result:
+        """The restart on the same layout shows where its checkpoint stands."""
+        plan, cut = restart.plan, restart.verdict.cut
         options, reference = trial.options, trial.reference
         assert plan.most_batches is not None
         when = f"after resuming {cut} on {count(ranks, 'rank')} with {count(workers, 'worker')}"
@@ -105,10 +95,8 @@ class Elastic(Check):
                 result = replace(result, symptom="refused", headline=headline)
         else:
             groups = trial.cell.groups
-            starts = [plan.start[group[0]] for group in groups]
-            if history.is_script:
-                starts = [cuts.position_of(reference.history.streams[0], cut)] * len(groups)
-                history = epochs.ending_like(history, reference.history)
+            starts = [restart.verdict.starts[group[0]] for group in groups]
+            history = epochs.ending_like(history, reference.history)
             if not (identified := samples.identified(reference.history, history)):
                 return inconclusive(samples.NOT_TOLD_APART, cut=cut, plan=changed)
             before, after = identified
@@ -119,14 +107,3 @@ class Elastic(Check):
                     "save a position that means the same on every layout, such as a count of samples"
                 )
         return replace(result, cut=cut, plan=changed)
-
-
-class _OfScript(Elastic):
-    needs = Needs(offers=True)
-
-    def _resumes(self, trial: Trial) -> Iterator[tuple[Plan, Cut]]:
-        """A restart on the same layout shows where its checkpoint stands."""
-        for restart in early_restarts(trial):
-            if not restart.places:
-                raise Blocked(restart.result)
-            yield restart.plan, restart.cut

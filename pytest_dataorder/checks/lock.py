@@ -7,9 +7,10 @@ from pathlib import Path
 
 from ..compare import fingerprints
 from ..compare.scripts import epochs
-from ..model import libraries, lockfile
+from ..disk import lockfile
 from ..model.results import Result, inconclusive, passed
 from ..planning.trial import Trial
+from ..subject import libraries
 from .base import Check
 
 _UPDATE = "run again with --dataorder-update-lock, and commit the file"
@@ -41,7 +42,7 @@ def _judge(trial: Trial, path: Path) -> Result:
     versions = libraries.versions(module.partition(".")[0] for module in libraries.used_by(subject.module))
     # The scout never saves, so choosing other checks cannot change its fingerprints.
     # A script's epochs are inferred, and a lock must not depend on how.
-    scout, reference = (epochs.unnamed(run) if run.is_script else run for run in (trial.scout, trial.reference.history))
+    scout, reference = epochs.unnamed(trial.scout), epochs.unnamed(trial.reference.history)
     now, entries = fingerprints.of(scout, versions), lockfile.read(path)
     name = f"{subject.name} #{subject.namesakes + 1}[{trial.cell.id}]" if subject.namesakes else shared
     locked = entries.get(name)

@@ -13,7 +13,8 @@ from ..model.options import Options
 from ..model.parsers import number, option, optional
 from ..model.plan import Plan
 from ..model.results import Result, inconclusive, passed, skipped
-from ..planning.trial import DISTANT_SEED, MORE_EPOCHS, Trial
+from ..planning.thresholds import DISTANT_SEED, MORE_EPOCHS
+from ..planning.trial import Trial
 from .base import Check
 
 _MOST_STEPS = 500  # of a stream that are compared
@@ -120,4 +121,4 @@ def _on_one_rank(trial: Trial, plan: Plan) -> Plan:
     # One rank has to get further in a stream than all ranks together.
     steps = plan.steps and 2 * len(groups) * min(plan.steps, _MOST_STEPS)
     alone = replace(plan, name="one rank", ranks=ranks, workers=0, steps=steps, saves=frozenset())
-    return replace(alone, watch_state=False, under_torchrun=trial.scout.is_script and plan.ranks > 1)
+    return replace(alone, watch_state=False, under_torchrun=plan.ranks > 1)

@@ -7,23 +7,23 @@ from ..model.history import Cut, Stream
 from ..model.plan import Plan
 from ..model.results import Result
 from ..planning.points import Point, point_of
-from ..planning.resuming import point_plan, resume_at
+from ..planning.sources.offers import Offers
 from ..planning.trial import Needs, Trial
 from .base import ResumeCheck
 
 
 class _AtPoint(ResumeCheck):
-    default = True
+    default = chooses_its_cuts = True
     point: ClassVar[Point]
 
     def __init_subclass__(cls) -> None:
         cls.name, cls.needs = cls.point.value, Needs(offers=True, points=frozenset({cls.point}))
 
     def waves(self, trial: Trial) -> Iterator[Sequence[Plan]]:
-        yield [point_plan(trial, self.point)]
+        yield [Offers(trial).at(self.point).plan]
 
     def judge(self, trial: Trial) -> Result:
-        return resume_at(trial, self.point).result
+        return Offers(trial).at(self.point).result
 
     def avoid(self, stream: Stream, chain: list[Cut]) -> list[Cut]:
         return [cut for cut in chain if point_of(stream, cut) is not self.point]

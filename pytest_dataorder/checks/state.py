@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import replace
 
-from ..compare import cuts, resume, state
-from ..model.history import History
+from ..compare import state
+from ..compare.judge import state_after
 from ..model.plan import Plan
 from ..model.results import Result, passed, skipped, typical
-from ..planning.resuming import point_plan
-from ..planning.runs import Blocked
-from ..planning.sound import POINTS, sound_restarts, sound_resumes
+from ..planning.points import POINTS
+from ..planning.sources import source_of
+from ..planning.sources.base import restarts_of
 from ..planning.trial import Needs, Trial
 from .base import Check
 
@@ -21,24 +19,14 @@ class State(Check):
     name = "state"
     needs = Needs(offers=True, points=frozenset(POINTS))
 
-    def for_scripts(self) -> Check:
-        return self
-
     def waves(self, trial: Trial) -> Iterator[Sequence[Plan]]:
-        plans = []
-        for point in POINTS if _trains(trial.reference.history) and not trial.scout.is_script else ():
-            with suppress(Blocked):
-                plans.append(point_plan(trial, point))
-        yield plans
+        if state.trains(trial.reference.history):
+            yield [restart.plan for restart in restarts_of(source_of(trial).usual())]
 
     def judge(self, trial: Trial) -> Result:
-        if not _trains(trial.reference.history):
+        if not state.trains(trial.reference.history):
             return skipped("the job steps no torch optimizer")
-        if trial.scout.is_script:
-            resumes = [restart.result for restart in sound_restarts(trial)]
-        else:
-            resumes = list(sound_resumes(trial).values())
-        results = [result for each in resumes if (result := _compare(trial, each))]
+        results = [result for restart in source_of(trial).sound() if (result := restart.verdict.state)]
         if not results:
             reason = "the data differs after every resume, within allow=, so training cannot go on alike"
             return skipped(reason).with_notes(f"the training state was not compared: {reason}")
@@ -46,27 +34,10 @@ class State(Check):
         return typical(failures) if failures else passed()
 
     def remark(self, trial: Trial, result: Result) -> str | None:
-        if (found := _compare(trial, result)) and not found.ok:
+        plan = result.plan
+        if plan and (found := state_after(result, trial.runs.run(plan.first), trial.runs.run(plan))) and not found.ok:
             return f'the data is right, but {found.headline}; checks=["default", "state"] says more, skip="state" less'
         return None
 
     def for_experiments(self, failure: Result) -> Check | None:
         return None
-
-
-def _trains(history: History) -> bool:
-    return any(stream.facts.state.steps for stream in history.streams)
-
-
-def _compare(trial: Trial, resumed: Result) -> Result | None:
-    """None unless this is the result of a first resume that had exactly the reference's data."""
-    plan, cut = resumed.plan, resumed.cut
-    if plan is None or cut is None or plan.resumes != 1:
-        return None
-    reference, history = trial.runs.run(plan.first), trial.runs.run(plan)
-    if not _trains(reference):
-        return None
-    starts = [cuts.position_of(reference.streams[0], cut)] * plan.ranks if history.is_script else plan.start
-    if resume.differing_ranks(reference, starts, history):
-        return None
-    return replace(state.compare(reference, starts, history, f"after resuming {cut}") or passed(), cut=cut, plan=plan)

@@ -11,7 +11,8 @@ from ..model.parsers import flag, option, optional
 from ..model.plan import Plan
 from ..model.results import Result
 from ..planning.runs import Blocked
-from ..planning.trial import DISTANT_SEED, MORE_EPOCHS, Needs, Trial
+from ..planning.thresholds import DISTANT_SEED, MORE_EPOCHS
+from ..planning.trial import Needs, Trial
 from .base import Check
 
 

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..disk.files import refuse_unwritable
 from ..engine.parsing import parse_options
 from ..errors import UsageError
-from ..model.files import refuse_unwritable
 from ..model.options import Options
 from ..model.settings import SWITCHES, VALUES, Settings
-from ..rank.scripts.script import Script
+from ..rank.script import Script
 
 _DESCRIPTION = """\
 Checks that a training script sees the same data after a restart from each of its checkpoints. The script runs as it

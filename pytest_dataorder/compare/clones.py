@@ -12,6 +12,7 @@ from ..model.plan import WATCHED_FETCHES
 from ..model.results import Result, failed
 from ..model.words import some
 from . import samples
+from .thresholds import WELL_RECOGNISED
 
 _CURES = {
     "workers": "seed the dataset's generator in each worker, from torch.utils.data.get_worker_info().seed",
@@ -75,7 +76,7 @@ def shapes_samples(clone: Clone, run: History, stirred: History) -> bool:
     if identified := samples.identified(run, stirred):
         return all(list(a.keys) == list(b.keys) for a, b in zip(*(each.streams for each in identified), strict=True))
     rows = samples.Candidate(samples.WHOLE_ROWS, run.streams, stirred.streams)
-    return len(run.streams[0].epochs) > 1 and rows.recognised < 0.9
+    return len(run.streams[0].epochs) > 1 and rows.recognised < WELL_RECOGNISED
 
 
 def _passes(rank: int, stream: Stream) -> Iterator[tuple[str, set[int], _Pass]]:

@@ -14,6 +14,7 @@ from . import recurrence, samples
 from .recurrence import Repeats, Steps
 from .sharing import Gap, Groups, about_repeats, leaders, twins, whole_epochs
 from .tails import Epochs
+from .thresholds import NEARLY_HALF, PADDED, WELL_RECOGNISED, WHOLE_DATASET
 
 _NUMBERED = (Source.INDICES, Source.NUMBERS)
 _STANDARD = "a run with one rank and no workers"
@@ -91,8 +92,8 @@ class _Comparison:
         expected, got = numbers[0], sum(numbers[1:])
         steps = len(self.streams[0].epochs[0])
         tails = got // steps * max(1, self.workers)
-        fewer_batches = len(self.streams) * steps <= 0.55 * len(self.single.epochs[0])
-        if fewer_batches and expected - got >= max(0.45 * expected, tails + 1):
+        fewer_batches = len(self.streams) * steps <= (1 - NEARLY_HALF) * len(self.single.epochs[0])
+        if fewer_batches and expected - got >= max(NEARLY_HALF * expected, tails + 1):
             headline = f"epoch 0 has {count(got, 'sample')}, and {expected:,} in {_STANDARD}"
             return Coverage(failed("missing", headline, epoch=0))
         return None
@@ -186,14 +187,16 @@ def _view_of(streams: Sequence[Stream], single: Stream) -> View | None:
     found = [each for each in samples.candidates([single], streams) if _means_the_same_everywhere(each)]
     # Whole rows are what the model gets, so they overrule an index or a field wherever they can be recognised.
     rows = [each for each in found if each.view in (samples.WHOLE_ROWS, samples.WHOLE_UNPADDED)]
-    rows = [each for each in rows if each.stable or each.recognised > 0.9]
+    rows = [each for each in rows if each.stable or each.recognised > WELL_RECOGNISED]
     finest = max((each.variety[0] for each in found if each.reliable), default=0)
     best = max((each for each in rows if each.variety[0] >= finest), key=lambda each: each.recognised, default=None)
     if best:
         return samples.most_readable(best, found).view
     # Rows that only some ranks share with the one-rank run have been augmented, which hides what indices show.
     if any(each.view == INDICES for each in found):
-        found = [each for each in found if each.view.source in _NUMBERED or each.stable or each.recognised > 0.9]
+        found = [
+            each for each in found if each.view.source in _NUMBERED or each.stable or each.recognised > WELL_RECOGNISED
+        ]
     return best.view if (best := samples.best_of(found)) else None
 
 
@@ -202,10 +205,10 @@ def _means_the_same_everywhere(candidate: samples.Candidate) -> bool:
     alone, ranks = candidate.standard_epochs[0][0], candidate.other_epochs[0]
     if candidate.view == INDICES:
         size = candidate.standard[0].facts.dataset_size
-        unshared = len(ranks) > 1 and (ranks[0] == ranks[1] or len(ranks[0]) > 0.75 * (size or 0))
+        unshared = len(ranks) > 1 and (ranks[0] == ranks[1] or len(ranks[0]) > WHOLE_DATASET * (size or 0))
         return not unshared or _labels_follow_indices(candidate.other)
     counts_up = candidate.view.source is Source.NUMBERS and alone == sorted(alone)  # type: ignore[type-var]
-    return not (counts_up and len({n for rank in ranks for n in rank}) < sum(map(len, ranks)) <= 1.25 * len(alone))
+    return not (counts_up and len({n for rank in ranks for n in rank}) < sum(map(len, ranks)) <= PADDED * len(alone))
 
 
 def _labels_follow_indices(streams: Sequence[Stream]) -> bool:

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from xxhash import xxh32_hexdigest
 
 from ..model.history import History
-from ..model.lockfile import LockedEpoch, LockedOrder
+from ..model.lock import LockedEpoch, LockedOrder
 from ..model.results import Result, failed, passed
 from ..model.words import count
 

@@ -8,11 +8,9 @@ from dataclasses import dataclass
 from math import log
 
 from ..model.history import Samples
+from .thresholds import CHANCE, GROSS_REPEATS
 
 Steps = Sequence[Samples]  # one rank's batches
-
-_CHANCE = 1e-4  # that draws with replacement give what is called a fault
-_GROSS = 0.4  # of the samples compared
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ def in_a_stream(ranks: Sequence[Steps], single: Steps, lag: int, *, inferred: bo
         compared, steps = compared + sum(map(len, step)), steps + 1
     if steps * len(ranks) < 2:
         return Repeats(0)
-    gross = len(again) >= max(2, _GROSS * compared)
+    gross = len(again) >= max(2, GROSS_REPEATS * compared)
     # Made-up data is often periodic, which looks like a wrap and lets different samples have equal rows.
     if inferred and later and later == fresh[: len(later)] and (pieces or not gross):
         return Repeats(0 if again else compared)
@@ -84,7 +82,7 @@ def across_ranks(epochs: Sequence[Sequence[Steps]], single: Sequence[Steps]) -> 
 
 def _is_beyond_chance(repeats: int, pairs_hit: int, pairs_clean: int) -> bool:
     """Under draws with replacement any pair of samples is as likely to be equal as any other."""
-    return repeats > 0 and repeats * log(pairs_hit / (pairs_hit + pairs_clean)) < log(_CHANCE)
+    return repeats > 0 and repeats * log(pairs_hit / (pairs_hit + pairs_clean)) < log(CHANCE)
 
 
 def _seen_before(batch: Samples, seen: set[Hashable]) -> list[Hashable]:

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from ..model.history import History, Stream
+from ..model.history import Cut, History, Stream
 from ..model.options import Allow
+from ..model.plan import Plan
 from ..model.results import Result, Trace, failed, inconclusive, passed
 from ..model.words import ranks_among
 from . import allowance, describe, samples
@@ -56,6 +57,10 @@ def continues(
         step=step,
         traces=traces(reference, starts, resumed, list(hit)),
     )
+
+
+def when(plan: Plan, cut: Cut, verb: str = "resuming") -> str:
+    return f"after {verb} {'again ' * (plan.resumes > 1)}{cut}"
 
 
 def differing_ranks(reference: History, starts: Sequence[int], other: History) -> dict[int, int]:

@@ -8,15 +8,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..model.history import INDICES, History, Samples, Source, Stream, View
+from .thresholds import AS_FINE, DISTINCT_ROWS, FEWEST_SAMPLES, RECOGNISED, SHARED_SAMPLES
 
 WHOLE_ROWS = View(Source.ROWS, "")
 WHOLE_UNPADDED = View(Source.UNPADDED, "")
 NOT_TOLD_APART = "the batches do not show which samples they hold: add ids=lambda batch: ..."
-_DISTINCT = 0.5  # of a rank's rows in an epoch, for a view to tell samples apart; draws with replacement have 0.63
-_AS_FINE = 0.95
-_SHARED = 0.7  # of two epochs' samples, for them to count as the same; padding and dropping change a few
-_RECOGNISED = 0.5
-_FEWEST = 8
 
 
 class Row(int):
@@ -101,7 +97,7 @@ class Candidate:
 
     @property
     def reliable(self) -> bool:
-        return self.view == INDICES or self.stable or self.recognised >= _RECOGNISED
+        return self.view == INDICES or self.stable or self.recognised >= RECOGNISED
 
 
 def candidates(standard: Sequence[Stream], other: Sequence[Stream]) -> list[Candidate]:
@@ -116,11 +112,11 @@ def candidates(standard: Sequence[Stream], other: Sequence[Stream]) -> list[Cand
     found = [Candidate(view, standard, other) for view in complete]
     # A stream that wraps around repeats every view; there the finest one is the measure.
     finest = max((each.variety[0] for each in found), default=0)
-    wraps = len(standard[0].epochs) == 1 and finest >= _FEWEST
+    wraps = len(standard[0].epochs) == 1 and finest >= FEWEST_SAMPLES
     return [
         each
         for each in found
-        if each.variety[0] >= max(2, _DISTINCT * each.variety[1]) or (wraps and each.variety[0] >= _AS_FINE * finest)
+        if each.variety[0] >= max(2, DISTINCT_ROWS * each.variety[1]) or (wraps and each.variety[0] >= AS_FINE * finest)
     ]
 
 
@@ -128,7 +124,7 @@ def best_of(found: Sequence[Candidate]) -> Candidate | None:
     found = [each for each in found if each.reliable]
     found = [each for each in found if each.stable or each.view == INDICES or not any(it.stable for it in found)]
     finest = max((each.distinct for each in found), default=0)
-    found = [each for each in found if each.distinct >= _AS_FINE * finest]
+    found = [each for each in found if each.distinct >= AS_FINE * finest]
     best = max(found, key=lambda each: (each.recognised, each.view != INDICES, each.distinct), default=None)
     return best and most_readable(best, found)
 
@@ -143,7 +139,7 @@ def most_readable(best: Candidate, found: Sequence[Candidate]) -> Candidate:
 
 
 def share_most(one: set[Hashable], other: set[Hashable]) -> bool:
-    return len(one & other) >= _SHARED * max(len(one), len(other), 1)
+    return len(one & other) >= SHARED_SAMPLES * max(len(one), len(other), 1)
 
 
 def all_alike(history: History) -> bool:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from ..model.history import History
 from ..model.results import Curve, Result, StateSymptom, failed
 from ..model.state import Forward, Sketch, Step, TrainingState
+from .thresholds import GROSS_ERROR, JUMP, ROUNDING, ROUNDING_IN_A_RING, SETTING, SETTING_AFTER_ROUNDING
 
 FIXES: dict[StateSymptom, str] = {
     "weights": "save the model's whole state_dict at full precision, buffers and frozen parameters too, and load it",
@@ -23,9 +24,6 @@ FIXES: dict[StateSymptom, str] = {
     ),
 }
 _SETTINGS = {"lr": "the learning rate", "weight_decay": "the weight decay"}
-_ROUNDING = 1e-4
-_ROUNDING_IN_A_RING = 2e-2  # from three ranks on, gradients are summed in another order, perhaps in 16 bits
-_GROSS, _JUMP = 0.3, 1000  # rounding grows from step to step, and then only an error this large and sudden counts
 _MOST_POINTS = 400
 
 
@@ -37,7 +35,7 @@ class Difference(NamedTuple):
 
 
 def compare(reference: History, starts: Sequence[int], resumed: History, when: str) -> Result | None:
-    tolerance = _ROUNDING if len(starts) <= 2 else _ROUNDING_IN_A_RING
+    tolerance = ROUNDING if len(starts) <= 2 else ROUNDING_IN_A_RING
     calls = [call for stream in reference.streams for call in stream.facts.state.forwards]
     ranks = [
         _Rank(expected.facts.state, start, got.facts.state, tolerance)
@@ -60,6 +58,10 @@ def compare(reference: History, starts: Sequence[int], resumed: History, when: s
         step=step,
         curves=ranks[rank].curves(difference.setting),
     )
+
+
+def trains(history: History) -> bool:
+    return any(stream.facts.state.steps for stream in history.streams)
 
 
 def has_the_weights(reference: TrainingState, start: int, resumed: TrainingState) -> bool | None:
@@ -153,7 +155,7 @@ class _Rank:
         norms = expected.gradient_norm, got.gradient_norm
         error = max(max(gaps.values()) / (size or 1), abs(norms[0] - norms[1]) / (max(norms) or 1))
         is_broken = math.isfinite(norms[0]) and not math.isfinite(norms[1])
-        if is_broken or error > (max(_GROSS, _JUMP * self.rounding) if self.rounding else self.tolerance):
+        if is_broken or error > (max(GROSS_ERROR, JUMP * self.rounding) if self.rounding else self.tolerance):
             worst = max(gaps, key=gaps.__getitem__)
             before, now = next(pair for pair in pairs if pair[0].name == worst)
             yield Difference(
@@ -166,9 +168,10 @@ def _before_a_step(expected: Step, got: Step, *, is_exact: bool) -> Iterator[Dif
     pairs, at = list(zip(expected.parameters, got.parameters, strict=False)), expected.position
     for before, now in pairs if is_exact else ():
         yield from _exactly("weights", at, f"`{before.name}`", before.weights, now.weights)
+    tolerance = SETTING if is_exact else SETTING_AFTER_ROUNDING
     for key in [key for key in expected.schedule if key in got.schedule]:
         values = zip(expected.schedule[key], got.schedule[key], strict=False)
-        if not all(math.isclose(old, new, rel_tol=1e-6 if is_exact else 1e-3) or old != old for old, new in values):
+        if not all(math.isclose(old, new, rel_tol=tolerance) or old != old for old, new in values):
             new, old = (", ".join(f"{value:.7g}" for value in step.schedule[key]) for step in (got, expected))
             of = f" of {got.optimizer}" if "(" in got.optimizer else ""  # one of several has its number there
             yield Difference("schedule", at, f"{_named(key)}{of} is {new}, and was {old}", key)

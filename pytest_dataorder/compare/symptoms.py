@@ -10,8 +10,7 @@ from typing import NamedTuple
 from ..model.history import INDICES, Stream
 from ..model.results import ResumeSymptom
 from ..model.words import count
-
-_EVIDENCE = 8  # batches that have to match for a stream to count as being somewhere
+from .thresholds import EVIDENCE_BATCHES
 
 
 class Departure(NamedTuple):
@@ -145,7 +144,7 @@ class _Order:
         return None
 
     def _evidence(self, at: int, source: int, stream: Stream) -> int:
-        return min(_EVIDENCE, len(self.got) - at, stream.epochs[stream.locate(source)[0]].stop - source)
+        return min(EVIDENCE_BATCHES, len(self.got) - at, stream.epochs[stream.locate(source)[0]].stop - source)
 
     def _follows(self, at: int, source: int, stream: Stream, keys: Sequence[int | None]) -> bool:
         return self._match(at, source, self._evidence(at, source, stream), keys)

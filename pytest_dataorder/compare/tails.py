@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from .recurrence import Steps, counted
 from .samples import Row
-
-_FOREIGN = 0.1  # of an epoch's samples; with more that one rank never has, the two do not cover the same data
+from .thresholds import FOREIGN, NEARLY_HALF
 
 
 class Balance(NamedTuple):
@@ -56,7 +55,7 @@ class Epochs:
             if not (same_samples and (reordered or self._is_multiple(0))):
                 return False
         pairs = zip(self.expected, self.got, strict=True)
-        return all(len(got.keys() - expected) <= max(self.batch, _FOREIGN * len(got)) for expected, got in pairs)
+        return all(len(got.keys() - expected) <= max(self.batch, FOREIGN * len(got)) for expected, got in pairs)
 
     @cached_property
     def batch(self) -> int:
@@ -94,7 +93,7 @@ class Epochs:
         if lost < share or (lost < self.tails and (size % self.tails or not self._size_is_known)):
             return False
         if self._buckets is None:
-            return lost >= 0.45 * size if self.shapes_vary else True
+            return lost >= NEARLY_HALF * size if self.shapes_vary else True
         by_bucket = Counter(self._buckets[sample] for sample in self.expected[epoch].keys() - self.got[epoch])
         return sum(gone for gone in by_bucket.values() if gone >= self.tails) >= share
 

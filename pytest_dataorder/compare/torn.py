@@ -12,7 +12,7 @@ from .cuts import evenly
 from .scripts.files import Files
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tear:
     state: TornSave
     before: TornSave
@@ -73,13 +73,13 @@ def identity(state: TornSave) -> frozenset[object]:
     return frozenset(state.files.items())
 
 
-def within_budget(found: Sequence[Tear], budget: int) -> list[int]:
+def within_budget(found: Sequence[Tear], budget: int) -> list[Tear]:
     """A file that is missing goes unnoticed more often than one that is cut short, so those states come first."""
     whole, short = (
         [at for at, tear in enumerate(found) if bool(tear.state.cut_short) is kind] for kind in (False, True)
     )
     chosen = evenly(whole, max(budget - len(short), -(-budget * 2 // 3)))
-    return sorted(chosen + evenly(short, budget - len(chosen)))
+    return [found[at] for at in sorted(chosen + evenly(short, budget - len(chosen)))]
 
 
 def _without(logs: set[str], state: TornSave) -> TornSave:

@@ -11,9 +11,9 @@ from ..model.options import Allow
 from ..model.results import Result, failed, passed
 from .samples import column, share_most
 from .sharing import Groups, leaders
+from .thresholds import DISTINCT_IN_AN_ORDER
 
 _IDS = View(Source.NUMBERS, "")
-_DISTINCT = 0.8  # of a field's rows, for it to tell samples apart
 _CURE = (
     "mix the epoch into the shuffle's seed, through set_epoch(epoch) before each epoch if the loader has that; "
     "if one fixed order is meant, add skip='variety'"
@@ -161,5 +161,5 @@ def _moved(before: list[Sequence[Samples]], after: list[Sequence[Samples]], comm
 def _distinct(view: View, ranks: list[Sequence[Samples]]) -> set[Hashable] | None:
     """An epoch's samples. None if the view cannot tell them apart."""
     shares = [[sample for batch in rank for sample in batch] for rank in ranks]
-    tells_apart = view in (_IDS, INDICES) or len(set(shares[0])) >= max(2, _DISTINCT * len(shares[0]))
+    tells_apart = view in (_IDS, INDICES) or len(set(shares[0])) >= max(2, DISTINCT_IN_AN_ORDER * len(shares[0]))
     return set[Hashable]().union(*shares) if tells_apart else None

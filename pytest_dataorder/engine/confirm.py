@@ -8,11 +8,10 @@ from dataclasses import replace
 from ..checks.base import Check
 from ..model.results import Result
 from ..planning.trial import Trial
-from .judge import explained, judge, judge_side_by_side
+from .judging import explained, judge, judge_side_by_side
 from .runs import CellRuns
+from .thresholds import ROUNDS_ALONE, TRIES_SIDE_BY_SIDE
 
-_TRIES_SIDE_BY_SIDE = 4
-_ROUNDS_ALONE = 5
 _IN_EACH_OTHERS_WAY = (
     "runs failed side by side and passed one at a time, so they share something, such as a file or a port; "
     "give each run its own, under job.dir"
@@ -44,7 +43,7 @@ def confirmed(checks: Sequence[Check], trial: Trial, runs: CellRuns) -> tuple[di
 
 
 def _fails_again(checks: Sequence[Check], trial: Trial, runs: CellRuns, needed: int) -> bool:
-    for _ in range(_TRIES_SIDE_BY_SIDE):
+    for _ in range(TRIES_SIDE_BY_SIDE):
         again = runs.afresh()
         results = judge_side_by_side(checks, replace(trial, runs=again), again)
         if any(result.status == "failed" for result in results.values()):
@@ -55,7 +54,7 @@ def _fails_again(checks: Sequence[Check], trial: Trial, runs: CellRuns, needed: 
 
 
 def _always_passes_alone(checks: Sequence[Check], trial: Trial, runs: CellRuns) -> bool:
-    rounds = (replace(trial, runs=runs.alone()) for _ in range(_ROUNDS_ALONE))
+    rounds = (replace(trial, runs=runs.alone()) for _ in range(ROUNDS_ALONE))
     return all(judge(check, calm).ok for calm in rounds for check in checks)
 
 

@@ -14,7 +14,7 @@ from ..model.plan import GENERATORS, Plan, Probe
 from ..model.results import Result, SharingSymptom, VarietySymptom
 from ..model.words import listed
 from ..planning.trial import Trial
-from .judge import judge
+from .judging import judge
 
 _ABOUT_ORDER = ("values", "wrong-epoch", "reshuffled")
 _GENERATOR_NAMES = {"torch": "torch", "numpy": "numpy", "random": "Python's `random`"}

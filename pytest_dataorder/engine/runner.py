@@ -14,17 +14,18 @@ from pathlib import Path
 
 from ..compare import gpus
 from ..compare.scripts import epochs
+from ..disk import snapshots
+from ..disk.checkpoints import OUR_FILES
+from ..disk.journal import RunFolder
+from ..disk.snapshots import Listing
 from ..errors import LaunchError
 from ..launch.run import Request
-from ..model import libraries, snapshots
-from ..model.checkpoints import OUR_FILES
 from ..model.history import History, Stream
-from ..model.journal import RunFolder
 from ..model.options import Options
-from ..model.packing import Packer
 from ..model.plan import Plan
-from ..model.snapshots import Listing
-from ..model.subject import PackedSubject, Subject, compiled
+from ..subject import libraries
+from ..subject.packed import PackedSubject, Subject, compiled
+from ..subject.packing import Packer
 from .printed import Printed
 from .runs import Finished
 from .session import Session

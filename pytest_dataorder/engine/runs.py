@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from ..disk.journal import RunFolder
 from ..model.history import History
-from ..model.journal import RunFolder
 from ..model.plan import Plan
 
 

@@ -11,12 +11,12 @@ from ..errors import Skip
 from ..model.options import Cell
 from ..model.report import CellReport
 from ..model.results import Result, skipped
-from ..model.subject import Subject
 from ..planning.trial import Needs, Trial
 from ..planning.warm_up import without_warm_up
+from ..subject.packed import Subject
 from .confirm import confirmed
 from .diagnosis import diagnose
-from .judge import needs_of
+from .judging import needs_of
 from .known import against_known
 from .notes import with_notes
 from .runner import Runner
@@ -67,9 +67,8 @@ def _of_a_script(trial: Trial) -> tuple[Trial, list[Check], dict[str, Result]]:
     if trial.options.scenario:
         raise Skip("a search draws its own cuts, and a script saves where it likes: use the sweep check")
     cell = replace(trial.cell, options=for_a_script(trial.options))
-    variants = {check.name: check.for_scripts() for check in selected(cell.options)}
-    checks = [check for check in variants.values() if check]
+    checks = [check for check in selected(cell.options) if not check.chooses_its_cuts]
     reason = "a script saves where it likes, so it cannot be cut at a chosen point: use the sweep check"
-    inapplicable = {name: skipped(reason) for name, check in variants.items() if check is None}
+    inapplicable = {check.name: skipped(reason) for check in selected(cell.options) if check.chooses_its_cuts}
     needs = needs_of(checks) | Needs(draws=trial.needs.draws)  # the scout has run already
     return without_warm_up(replace(trial, cell=cell, needs=needs)), checks, inapplicable

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 if __name__ == "__mp_main__":  # a loader worker that was not forked has to find the test module too
-    from ..model.subject import receive
+    from ..subject.packed import receive
 
     receive()
 elif __name__ == "__main__":

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..model.launcher_variables import RANK_VARIABLES, of_torchrun, tells_a_place
 from ..model.plan import Plan
-from ..model.subject import SUBJECT_VARIABLE
+from ..subject.packed import SUBJECT_VARIABLE
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
 _ONE_THREAD = {

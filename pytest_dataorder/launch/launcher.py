@@ -13,10 +13,10 @@ from itertools import count
 from multiprocessing.connection import wait
 from pathlib import Path
 
+from ..disk.journal import RunConfig
 from ..errors import LaunchError
-from ..model.journal import RunConfig
 from ..model.settings import Settings
-from . import capacity, torchrun
+from . import capacity, torchrun, waits
 from .environment import cell_environment, entry_command, rank_environment, shared_environment
 from .output import Output
 from .pool import Pool
@@ -25,7 +25,6 @@ from .template import Start
 from .template_client import TemplateClient
 
 _LONGEST_TEMPORARY = 40  # sockets under TMPDIR fail near 100 characters
-_WATCH_SECONDS = 0.25
 
 
 class Launcher:
@@ -82,8 +81,9 @@ class Launcher:
                 for run in running:
                     run.crowded |= len(running) > 1
                     self._start_ranks(run, environment, running)
-                self._listen(running, 0.01 if any(run.failing for run in running) else _WATCH_SECONDS)
-                due = time.monotonic() - watched_at >= _WATCH_SECONDS
+                is_failing = any(run.failing for run in running)
+                self._listen(running, waits.BETWEEN_LOOKS_AT_A_FAILURE if is_failing else waits.BETWEEN_LOOKS)
+                due = time.monotonic() - watched_at >= waits.BETWEEN_LOOKS
                 for run in running:
                     if due or run.failing:
                         self._watch(run)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..model.settings import Settings
+from . import waits
 from .environment import search_path
 from .template_client import TemplateClient
 
@@ -25,7 +26,6 @@ _NATIVE_PREFIXES = (
     "MALLOC",
 )
 _SET_BY_IMPORTS = {"TORCHINDUCTOR_CACHE_DIR", "PYTORCH_NVML_BASED_CUDA_CHECK"}
-_LEAST_PATIENCE = 10  # seconds; ending a rank's helpers can take half of that
 
 
 class Pool:
@@ -33,7 +33,7 @@ class Pool:
 
     def __init__(self, scratch: Path, guarded: list[str], settings: Settings) -> None:
         self.templates: list[TemplateClient] = []
-        self.patience = max(settings.timeout, _LEAST_PATIENCE)
+        self.patience = max(settings.timeout, waits.FOR_A_TEMPLATE)
         self._scratch, self._guarded = scratch, guarded
         self._forks, self._terminal = settings.launch == "fork", settings.debug is not None
         self._wanted: dict[str, bool] = {}  # whether it is imported before any seeding

@@ -12,11 +12,11 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
-from unittest import mock
 
 import psutil
 
 from ..model.launcher_variables import RANK_VARIABLES
+from ..rank.hooks.patches import caller, patch
 
 # These read the rank when they are imported. `refresh` corrects the ones that keep it.
 _RANK_READERS = ("torch", "torchmetrics", "lightning", "lightning_fabric", "pytorch_lightning")
@@ -66,37 +66,34 @@ class Preloader:
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
-        kind = type(os.environ)
-        read, iterate, seed = kind.__getitem__, kind.__iter__, random.Random.seed
         copying: deque[str] = deque()  # a copy of the whole environment says nothing about what matters
 
-        def note_copy(environment: Any) -> Iterator[str]:
+        def note_copy(iterate: Any, environment: Any) -> Iterator[str]:
             copying.clear()
             copying.extend(names := list(iterate(environment)))
             return iter(names)
 
-        def note_read(environment: Any, name: str) -> Any:
+        def note_read(environment: Any, name: str) -> None:
             if copying and copying[0] == name:
                 copying.popleft()
             else:
                 self.variables_read.add(name)
                 self._rank_was_read |= name in RANK_VARIABLES and _calling_package() not in _RANK_READERS
-            return read(environment, name)
 
         def note_seed(generator: random.Random, a: Any = None, version: int = 2) -> None:
             if a is None:
                 self._unseeded.append(generator)
-            seed(generator, a, version)
 
         with (
-            mock.patch.multiple(kind, __getitem__=note_read, __iter__=note_copy),
-            mock.patch.object(random.Random, "seed", note_seed),
+            patch(type(os.environ), "__iter__").around(note_copy),
+            patch(type(os.environ), "__getitem__").before(note_read),
+            patch(random.Random, "seed").before(note_seed),
         ):
             yield
 
 
 def _calling_package() -> str:
-    frame = sys._getframe(2)
+    frame = caller()
     while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc", "_collections_abc"):
         frame = frame.f_back
     return str(frame.f_globals.get("__name__")).partition(".")[0]
@@ -107,7 +104,7 @@ def _threads() -> int:
 
 
 def _generators() -> bytes:
-    from ..rank.noise import generator_states
+    from ..rank.disturb.noise import generator_states
 
     of_torch, *others = generator_states()
     return pickle.dumps((of_torch.numpy(), others))

@@ -7,10 +7,11 @@ from contextlib import suppress
 
 import psutil
 
+from . import waits
+
 _PR_SET_CHILD_SUBREAPER = 36
 # These free shared memory once their clients are gone, and then exit by themselves.
 _JANITORS = ("multiprocessing.resource_tracker", "torch_shm_manager")
-_JANITOR_SECONDS = 5
 
 
 def adopt_orphans() -> None:
@@ -39,6 +40,6 @@ def kill_trees(roots: Iterable[psutil.Process]) -> None:
 def end_own_descendants() -> None:
     while left := descendants(psutil.Process()):  # again, in case one forked meanwhile
         kill(left)
-        for process in psutil.wait_procs(left, timeout=_JANITOR_SECONDS)[1]:
+        for process in psutil.wait_procs(left, timeout=waits.FOR_JANITORS)[1]:
             with suppress(psutil.Error):
                 process.kill()

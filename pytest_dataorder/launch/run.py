@@ -11,22 +11,15 @@ from pathlib import Path
 
 import psutil
 
+from ..disk.journal import DISK_FULL_EXIT, Ending, RunFolder
 from ..errors import LaunchError
 from ..model.history import Facts, Fault, History
-from ..model.journal import DISK_FULL_EXIT, Ending, RunFolder
 from ..model.plan import Plan
 from ..model.words import clipped, ranks_among
-from . import stack_traces
+from . import stack_traces, waits
 from .output import Output
 from .reaping import descendants
 from .template_client import TemplateClient
-
-_STARTUP_SECONDS = 120  # an interpreter cannot report progress until it has imported torch
-_EXIT_SECONDS = 1  # that a script may stand idle once its data is known
-_SIGNAL_SECONDS = 10  # the same after a signal, when it may yet save
-_STALL_SECONDS = 5  # that a run may stand idle beside others, before it is repeated alone
-_IDLE_SHARE = 0.1  # of a core, which polling takes
-_GRACE_SECONDS = 0.05  # after a failure, for the rank that caused it to be seen dying too
 
 
 @dataclass(frozen=True)
@@ -102,22 +95,27 @@ class Run:
         if self.stopped_at or not self.live:
             return False
         if self._failed_at is not None:
-            return now - self._failed_at >= (_SIGNAL_SECONDS if self._plan.interruption.signal else _GRACE_SECONDS)
+            return now - self._failed_at >= (
+                waits.IDLE_AFTER_A_SIGNAL if self._plan.interruption.signal else waits.FOR_THE_CULPRIT
+            )
         ranks = range(self._plan.ranks) if self.whole else [process.rank for process in self.live.values()]
         pulses = {rank: self._folder.pulse(rank) for rank in ranks}
         if pulses != self._pulses:
             self._pulses, self._moved_at = pulses, now
         idle = self._idle_seconds(now)
-        if idle > (_SIGNAL_SECONDS if self._plan.interruption.signal else _EXIT_SECONDS) and self._script_has_ended():
+        if (
+            idle > (waits.IDLE_AFTER_A_SIGNAL if self._plan.interruption.signal else waits.IDLE_AT_THE_END)
+            and self._script_has_ended()
+        ):
             return True
-        if idle > _STALL_SECONDS:
+        if idle > waits.IDLE_BESIDE_OTHERS:
             self._paused, self._stalled = True, self.crowded
             if self._stalled:
                 return True
         if timeout is None:
             return False
         is_starting = None in pulses.values()
-        if now - self._moved_at < (max(timeout, _STARTUP_SECONDS) if is_starting else timeout):
+        if now - self._moved_at < (max(timeout, waits.FOR_START_UP) if is_starting else timeout):
             return False
         self._hang = None if self._script_has_ended() else self._describe_hang(timeout)
         return True
@@ -129,14 +127,16 @@ class Run:
 
     def _idle_seconds(self, now: float) -> float:
         """Without progress, and without work on the CPU. That is looked at only once there is no progress."""
-        if now - self._moved_at < _EXIT_SECONDS / 2:
+        if now - self._moved_at < waits.IDLE_AT_THE_END / 2:
             return 0
         worked = 0.0
         for pid in filter(None, (process.pid for process in self.live.values())):
             with suppress(psutil.Error):
                 rank = psutil.Process(pid)
                 worked += sum(sum(each.cpu_times()[:2]) for each in (rank, *descendants(rank)))
-        if abs(worked - self._worked) > _IDLE_SHARE * max(0.5, now - max(self._moved_at, self._worked_at)):
+        if abs(worked - self._worked) > waits.IDLE_SHARE * max(
+            waits.IDLE_AT_THE_END / 2, now - max(self._moved_at, self._worked_at)
+        ):
             self._worked, self._worked_at = worked, now
         return now - max(self._moved_at, self._worked_at)
 
@@ -214,9 +214,7 @@ class Run:
     def _describe_hang(self, timeout: float) -> Fault:
         if self.whole:
             self._folder.stop.touch()
-            time.sleep(1)
-            found = {rank: stack_traces.written_stack(self._folder, rank) for rank in range(self._plan.ranks)}
-            found = {rank: stack for rank, stack in found.items() if stack} or found
+            found = stack_traces.await_stacks(self._folder, self._plan.ranks)
         else:
             pids = {process.rank: process.pid for process in self.live.values() if process.pid}
             found = stack_traces.ask_for_stacks(self._folder, pids)

@@ -3,19 +3,23 @@
 import os
 import re
 import signal
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
-from ..model.journal import RunFolder
+from ..disk.journal import RunFolder
 from ..model.words import clipped, numbered
+from ..rank.waits import wait_until
+from . import waits
 from .reaping import descendants
 
 _PLUMBING = (str(Path(__file__).parent.parent), "<frozen", "<string>", "/runpy.py")
 _FRAME = re.compile(r'  File "(?P<file>.*)", line \S+ in ')
+_OUTERMOST = re.compile(
+    r'("<string>", line \S+ in <module>|  \.\.\.)\n$'
+)  # with which the stack of a rank or a worker ends
 _MOST_FRAMES = 8
 _MOST_STACKS = 4
 _MOST_WORKERS = 2
@@ -36,6 +40,14 @@ def ask_for_stacks(folder: RunFolder, pids: Mapping[int, int]) -> dict[int, tupl
     return stacks
 
 
+def await_stacks(folder: RunFolder, ranks: int) -> dict[int, tuple[str, ...]]:
+    """Of ranks that write them once they see that their run is called off. Those that had ended write none."""
+    paths = [folder.of_rank(rank, "stacks") for rank in range(ranks)]
+    wait_until(lambda: all(_OUTERMOST.search(_text_from(path, 0)) for path in paths), waits.FOR_REMOTE_STACKS)
+    found = {rank: written_stack(folder, rank) for rank in range(ranks)}
+    return {rank: stack for rank, stack in found.items() if stack} or found
+
+
 def written_stack(folder: RunFolder, rank: int) -> tuple[str, ...]:
     return _main_thread(_text_from(folder.of_rank(rank, "stacks"), 0))
 
@@ -53,13 +65,9 @@ def told_once(stacks: Mapping[int, tuple[str, ...]]) -> tuple[str, ...]:
 
 def _ask(pid: int, path: str) -> tuple[str, ...]:
     with suppress(OSError):
-        start = size = os.path.getsize(path)
+        start = os.path.getsize(path)
         os.kill(pid, signal.SIGURG)
-        for _ in range(50):
-            time.sleep(0.01)
-            before, size = size, os.path.getsize(path)
-            if size == before > start:
-                break
+        wait_until(lambda: _OUTERMOST.search(_text_from(path, start)), waits.FOR_A_STACK)
         return _main_thread(_text_from(path, start))
     return ()
 

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 import psutil
 
-from . import reaping
+from . import reaping, waits
 from .huge_pages import collapse_heap
 from .preload import Preloader
 
@@ -56,7 +56,7 @@ class _Template:
         with suppress(EOFError, ConnectionError):
             # The connection is the lifeline, but a fork of pytest can hold it open.
             while os.getppid() == self._parent:
-                ready = wait([self._client, self._woken], timeout=1)
+                ready = wait([self._client, self._woken], timeout=waits.HEARTBEAT)
                 if self._woken in ready:
                     os.read(self._woken, 4096)
                 self._reap()

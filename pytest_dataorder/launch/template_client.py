@@ -17,10 +17,9 @@ from typing import Any
 import psutil
 
 from ..errors import LaunchError
+from . import waits
 from .environment import entry_command
 from .reaping import kill_trees
-
-_IMPORT_SECONDS = 600
 
 
 class TemplateClient:
@@ -67,13 +66,13 @@ class TemplateClient:
         """Imports can take minutes, so using the CPU counts as progress."""
         asked_at = worked_at = time.monotonic()
         worked = 0.0
-        while not self.connection.poll(1):
+        while not self.connection.poll(waits.HEARTBEAT):
             now = time.monotonic()
             if (total := sum(psutil.Process(self._process.pid).cpu_times()[:2])) != worked:
                 worked, worked_at = total, now
             if now - worked_at > self._patience:
                 raise self.give_up()
-            if now - asked_at > (longest := max(_IMPORT_SECONDS, self._patience)):
+            if now - asked_at > (longest := max(waits.FOR_IMPORTS, self._patience)):
                 raise self.give_up(longest)
             tick()
         return self.receive()[1:]

@@ -9,8 +9,9 @@ import threading
 import time
 from pathlib import Path
 
-from ..model.journal import RunFolder
+from ..disk.journal import RunFolder
 from ..model.plan import Plan
+from . import waits
 from .environment import LOOPBACK, entry_command
 
 # A hash seed cannot be set in a running interpreter, so the script starts another.
@@ -61,7 +62,7 @@ def obey_stop(path: Path, rank: int) -> None:
 
     def watch() -> None:
         while folder.config.exists() and not folder.stop.exists():
-            time.sleep(0.2)
+            time.sleep(waits.BETWEEN_LOOKS)
         try:
             with open(folder.of_rank(rank, "stacks"), "a") as stacks:
                 faulthandler.dump_traceback(stacks)

@@ -1,1 +1,1 @@
-"""Frozen data, and the files in which it travels between processes."""
+"""Frozen data."""

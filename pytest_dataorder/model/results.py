@@ -71,6 +71,7 @@ class Result:
     epoch: int | None = None
     step: int | None = None
     cut: Cut | None = None
+    starts: tuple[int, ...] = field(default=(), repr=False)  # the batches before that cut, on each rank
     chain: tuple[Cut, ...] = ()  # all cuts of a failing scenario
     details: tuple[str, ...] = ()
     causes: tuple[str, ...] = ()

@@ -4,11 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
-
-from .folder_watch import FolderWatch, Write
+from typing import Any, NamedTuple
 
 Weights = Mapping[str, tuple[float, ...]]  # by parameter: its sum, and then a few of its values
+
+
+class Write(NamedTuple):
+    """A file that was found new, changed or gone."""
+
+    position: int  # the batches before the look that found it
+    path: str  # within the run's home, so under `output` or `diverted`
+    size: int | None  # None: it is gone
+    appended: bool = False
+    binary: bool = False
 
 
 class Fetch(NamedTuple):
@@ -38,4 +46,4 @@ class ScriptFacts:
     ended_a_pass: bool = False  # the last batch was its loader's last
     unmatched: str | None = None  # a {latest:GLOB} that matched nothing, so that there was no restart
     after_the_signal: Moment | None = None  # as the last backward pass or optimizer step left the job
-    folder_watch: FolderWatch | None = None  # of a job that got a signal, for a look at what it leaves
+    folder_watch: Any = None  # of a job that got a signal, for a look at what it leaves

@@ -30,6 +30,9 @@ class Point(Enum):
         return _middle_of(stream, int(later))
 
 
+POINTS = (Point.MID_EPOCH_N, Point.MID_EPOCH_0, Point.EPOCH_END, Point.LAST_BATCH)  # the most telling first
+
+
 def point_of(stream: Stream, cut: Cut) -> Point | None:
     """The point that is the same kind of place."""
     if not cut.step:

@@ -9,22 +9,19 @@ from functools import cached_property
 from typing import Any
 
 from ..compare import cuts, sanity
+from ..compare.checkpoint import Life
 from ..compare.scripts import epochs, first_try
 from ..model.history import History, Stream
 from ..model.options import Cell, Options
 from ..model.plan import Plan, Probe
 from ..model.results import Result, inconclusive
 from ..model.settings import Settings
-from ..model.subject import Subject
-from . import checkpoints
+from ..subject.packed import Subject
+from . import copying
 from .points import Point, point_of
 from .runs import Blocked, Runs
+from .thresholds import MOST_COPIES, REPLANS, SCOUT_SECONDS
 
-_REPLANS = 2
-_SCOUT_CLOCK = -2  # seconds, so that it never starts within the same second as the reference
-# Samplers add the epoch to the seed, so a near one would only shift the epochs. Users multiply it, so it stays small.
-DISTANT_SEED = 1009
-MORE_EPOCHS = 13  # for a second look at what chance might explain
 UNINTERRUPTED = "in an uninterrupted run"
 
 
@@ -34,14 +31,15 @@ class Needs:
 
     offers: bool = False  # the job has to offer checkpoints
     points: frozenset[Point] = frozenset()  # the reference has to save at these
+    restarts: bool = False  # they are made only of a script, so no other job has to offer any
     draws: bool = False  # the scout has to watch the dataset's generators
-    checkpoints: int = 0  # the most copies of a script's folder, if not the usual number
+    copies: int = 0  # of a script's folder at most; `offers` asks for the usual number
     only: frozenset[int] = frozenset()  # for an experiment, just these
 
     def __or__(self, other: Needs) -> Needs:
-        most = max(self.checkpoints, other.checkpoints)
-        offers, draws = self.offers or other.offers, self.draws or other.draws
-        return Needs(offers, self.points | other.points, draws, most, self.only | other.only)
+        offers, restarts, draws = self.offers | other.offers, self.restarts | other.restarts, self.draws | other.draws
+        copies, only = max(self.copies, other.copies), self.only | other.only
+        return Needs(offers, self.points | other.points, restarts, draws, copies, only)
 
 
 @dataclass(frozen=True)
@@ -99,10 +97,15 @@ class Trial:
             raise Blocked(replace(sanity.of_fault(history.fault, history, when), plan=plan))
         return history
 
+    def life(self, plan: Plan | None = None) -> Life:
+        """Of a run without interruption; by default, of the reference."""
+        plan = plan or self.reference.plan
+        return Life.uninterrupted(plan, self.finished(plan))
+
     @property
     def scout_plan(self) -> Plan:
         """The run that never saves. It goes first, and shows where the offers are. Users know it by its check."""
-        return self.fresh("repeat", other_hash_seed=True, watch_draws=self.needs.draws, clock_ahead=_SCOUT_CLOCK)
+        return self.fresh("repeat", other_hash_seed=True, watch_draws=self.needs.draws, clock_ahead=SCOUT_SECONDS)
 
     @property
     def scout(self) -> History:
@@ -119,8 +122,8 @@ class Trial:
             raise Blocked(self.obstacle)
         scouted = self.scout.streams[0]
         if self.scout.is_script:
-            most = (self.needs.checkpoints or checkpoints.MOST_CHECKPOINTS) if self.needs.offers else 0
-            plan = self.saving(self.needs.only or checkpoints.chosen(scouted, most))
+            most = (self.needs.copies or MOST_COPIES) if self.needs.offers or self.needs.restarts else 0
+            plan = self.saving(self.needs.only or copying.chosen(scouted, most))
             if unfit := self._unfit(history := self.runs.run(plan)):
                 raise Blocked(unfit)
             return Reference(plan, history)
@@ -136,7 +139,7 @@ class Trial:
             if unfit := self._unfit(history):
                 raise Blocked(unfit)
             actual = self._aim(history.streams[0])
-            if actual == aimed or replans == _REPLANS:
+            if actual == aimed or replans == REPLANS:
                 return Reference(plan, history, unsaveable, aimed)
             aimed, replans = actual, replans + 1  # epochs of varying length moved the offers
 

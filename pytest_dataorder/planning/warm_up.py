@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from ..compare.scripts.files import Files
 from ..model.history import Stream
-from .checkpoint_restarts import life_of, offers_of
 from .restart import Restart
 from .runs import Blocked
+from .sources.copies import distinct
 from .trial import Needs, Trial
 
 
@@ -17,7 +17,7 @@ def without_warm_up(trial: Trial) -> Trial:
     """Passes are left out only if a restart undoes as many as a first start, and would fail for them."""
     passes = _undone_at_the_start(trial.scout.streams[0])
     if passes and not trial.obstacle and (restart := _last_restart(trial)):
-        streams = [*trial.scout.streams, *restart.history.streams]
+        streams = [*trial.scout.streams, *restart.verdict.restarted.streams]
         if all(passes in _undone(stream) for stream in streams) and not restart.result.ok:
             return replace(trial, warm_up=passes)
     return trial
@@ -42,6 +42,5 @@ def _last_restart(trial: Trial) -> Restart | None:
     if last := Files(stream.facts.script.writes).changes(len(stream))[-1:]:
         trial = replace(trial, needs=trial.needs | Needs(offers=True, only=frozenset(last)))
         with suppress(Blocked):  # the checks will report it
-            life = life_of(trial)
-            return next((Restart(trial, life, offer) for offer in offers_of(trial, life)), None)
+            return next((Restart(trial, copy) for copy in distinct(trial.life())), None)
     return None

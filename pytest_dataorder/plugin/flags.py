@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import pytest
 
+from ..disk.files import refuse_unwritable
 from ..errors import UsageError
-from ..model.files import refuse_unwritable
 from ..model.settings import SWITCHES, VALUES, Settings
 from .pytest_internals import ini_value
 

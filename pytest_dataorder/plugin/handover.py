@@ -18,11 +18,11 @@ from ..engine.verify import verify_cell
 from ..errors import LaunchError, Skip, UsageError
 from ..model.report import CellReport, Report, ResumeFailure
 from ..model.settings import Settings
-from ..model.subject import Subject
 from ..rank.job import Job
-from ..rank.scripts.script import Script
+from ..rank.script import Script
 from ..render.grid import label
 from ..render.terminal import explain
+from ..subject.packed import Subject
 from . import misuse
 from .flags import FLAGS, flag
 from .marking import CELLS, selection_of

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..errors import UsageError
 from ..model.history import SCRIPT, Fault
 from ..model.words import clipped
-from .recorder import Recorder, Stop
+from .watch.recorder import Recorder, Stop
 
 PLUGIN_FOLDER = str(Path(__file__).parent.parent)
 _MOST_LINES = 24

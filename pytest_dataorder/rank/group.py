@@ -13,16 +13,12 @@ import torch.distributed as dist
 
 from ..errors import UsageError
 from ..model.launcher_variables import tells_a_place
-from .torch_internals import FileStore, HashStore
+from . import waits
+from .hooks.patches import patch
+from .hooks.torch_internals import COLLECTIVES, FileStore, HashStore
 
-_PATIENCE = timedelta(days=1)  # the launcher judges what is a hang
+_PATIENCE = timedelta(seconds=waits.FOR_THE_GROUP)
 _SILENT = "dataordersilent"
-_COLLECTIVES = (
-    *("allreduce", "allreduce_coalesced", "reduce", "broadcast", "barrier", "monitored_barrier", "gather", "scatter"),
-    *("allgather", "allgather_coalesced", "_allgather_base", "allgather_into_tensor_coalesced", "all_gather_single"),
-    *("reduce_scatter", "_reduce_scatter_base", "reduce_scatter_tensor_coalesced", "reduce_scatter_single"),
-    *("alltoall", "alltoall_base", "all_to_all_single", "send", "recv", "recv_anysource"),
-)
 
 _init_process_group, _new_group = dist.init_process_group, dist.new_group
 _join: Callable[[], None] | None = None
@@ -43,8 +39,9 @@ def intercept() -> None:
         _groups.append(_new_group(ranks, timeout, None, None, *rest, **more))  # of our backend, whichever was asked for
         return _groups[-1]
 
-    dist.new_group = dist.distributed_c10d.new_group = new_group
-    dist.init_process_group = dist.distributed_c10d.init_process_group = init_process_group
+    for owner in (dist, dist.distributed_c10d):
+        patch(owner, "new_group").instead(new_group)
+        patch(owner, "init_process_group").instead(init_process_group)
 
 
 def join(folder: Path, rank: int, world_size: int, *, now: bool = True) -> None:
@@ -84,7 +81,7 @@ def join_silently(rank: int, world_size: int, tell: Callable[[UsageError], None]
 
         return refuse
 
-    methods: dict[str, Any] = {name: refusal(name) for name in _COLLECTIVES}
+    methods: dict[str, Any] = {name: refusal(name) for name in COLLECTIVES}
     # A group without a backend has nowhere to keep its name, by which a device mesh knows it.
     methods |= {
         "getBackendName": lambda self: _SILENT,

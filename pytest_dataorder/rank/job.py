@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from ..errors import UsageError
 
 if TYPE_CHECKING:
-    from ..model.journal import RunFolder
+    from ..disk.journal import RunFolder
     from ..model.plan import Plan
-    from .recorder import Recorder
+    from .watch.recorder import Recorder
 
 _current: Job | None = None
 

@@ -21,26 +21,27 @@ import time_machine
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
+from ..disk.journal import DISK_FULL_EXIT, Ending, Journal, RunConfig, RunFolder
 from ..errors import UsageError
-from ..model import subject
 from ..model.history import Fault
-from ..model.journal import DISK_FULL_EXIT, Ending, Journal, RunConfig, RunFolder
+from ..subject import packed as subject
 from . import drivers, group
 from .calling import needs_argument
 from .containment.transformers import contain_trainers
-from .digest import digest_of
+from .disturb.noise import start_generators
+from .disturb.permutations import fix_permutations
 from .drivers import script  # noqa: F401 (so that the template has it)
 from .drivers.base import Rank
+from .drivers.probes import EpochDelivery
 from .faults import fault_of
-from .generators import DrawWatch
-from .imports import ImportWatch
+from .hooks.patches import patch
 from .job import Job, make_current
-from .noise import start_generators
 from .on_cpu.devices import OnCpu
-from .permutations import fix_permutations
-from .probes import EpochDelivery
-from .recorder import Recorder
-from .rows import RowReader
+from .watch.digest import digest_of
+from .watch.generators import DrawWatch
+from .watch.imports import ImportWatch
+from .watch.recorder import Recorder
+from .watch.rows import RowReader
 
 group.intercept()
 _exit = os._exit  # a script gets another
@@ -108,7 +109,7 @@ def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: Imp
     torch.set_num_threads(1)
     multiprocessing.set_forkserver_preload(["__main__", "torch"])  # or each such worker would import torch anew
     if config.debug != rank:
-        sys.breakpointhook = _refuse_breakpoint if config.debug is None else lambda *args, **kwargs: None
+        patch(sys, "breakpointhook").instead(_refuse_breakpoint if config.debug is None else lambda *_, **__: None)
     if plan.plain:
         group.forget_the_launcher()
     if plan.collectives or plan.ranks == 1:
@@ -127,7 +128,8 @@ def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: Imp
     start_generators(plan, rank, config.noise_seed)
     imports.note_seeds()
     contain_trainers(folder)
-    on_cpu = OnCpu(recorder).__enter__() if config.on_cpu else None  # type: ignore[no-untyped-call]
+    if config.on_cpu:
+        OnCpu(plan.ranks, recorder.facts)
     if plan.probe.fixed_permutations:
         fix_permutations(recorder.facts)
     functions, arguments = packed.open()
@@ -149,7 +151,7 @@ def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: Imp
             raise UsageError("the factory both recorded batches and returned something: an own loop returns nothing")
         driver = drivers.driver_for(made)
         recorder.facts.driver, recorder.facts.runs_alone = driver.name, driver.runs_alone
-        driver.run(Rank(job, recorder, delivery, on_cpu, packed.folder, partial(_sign_off, recorder, imports)))
+        driver.run(Rank(job, recorder, delivery, packed.folder, partial(_sign_off, recorder, imports)))
     if recorder.misuse:
         raise recorder.misuse
 

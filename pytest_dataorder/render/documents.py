@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 
-from ..model import libraries
-from ..model.files import write_atomically
+from ..disk.files import write_atomically
+from ..subject import libraries
 from . import grid, plot
 
 FORMAT = 1

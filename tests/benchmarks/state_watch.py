@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from pytest_dataorder.model.state import TrainingState
-from pytest_dataorder.rank.optimizers import Optimizers
-from pytest_dataorder.rank.state_watch import StateWatch
+from pytest_dataorder.rank.watch.optimizers import Optimizers
+from pytest_dataorder.rank.watch.state import StateWatch
 
 
 def step_seconds():

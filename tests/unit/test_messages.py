@@ -10,7 +10,7 @@ from pytest_dataorder.engine.printed import Printed
 from pytest_dataorder.model.options import Allow
 from pytest_dataorder.model.report import CellReport
 from pytest_dataorder.model.results import failed
-from pytest_dataorder.rank.digest import digest_of
+from pytest_dataorder.rank.watch.digest import digest_of
 from pytest_dataorder.render.grid import grid
 from pytest_dataorder.render.terminal import explain
 

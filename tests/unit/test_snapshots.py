@@ -6,9 +6,10 @@ import shutil
 import pytest
 
 from pytest_dataorder.compare.scripts.files import Files
-from pytest_dataorder.model import snapshots
-from pytest_dataorder.model.folder_watch import FolderWatch, Write
-from pytest_dataorder.model.journal import RunFolder
+from pytest_dataorder.disk import snapshots
+from pytest_dataorder.disk.folder_watch import FolderWatch
+from pytest_dataorder.disk.journal import RunFolder
+from pytest_dataorder.model.training import Write
 
 
 @pytest.fixture

@@ -10,12 +10,9 @@ from typing import TypeVar
 from ...model.history import History, Samples, Source, Stream
 from ...model.training import Fetch
 from ..samples import column
+from ..thresholds import DISTINCT_IN_AN_EPOCH, FEWEST_SAMPLES, SHARED_BY_EPOCHS
 
 T = TypeVar("T")
-
-_FEWEST_SAMPLES = 8  # in an epoch that is known only by its samples
-_DISTINCT = 0.95  # of a rank's samples in an epoch
-_SHARED = 0.55  # of two epochs' samples; ranks that each shuffle on their own have 0.63 or more
 
 
 def named(history: History, *, resumed: bool) -> History:
@@ -32,11 +29,16 @@ def named(history: History, *, resumed: bool) -> History:
 
 
 def unnamed(history: History) -> History:
+    """Without the epochs that were only inferred."""
+    if not history.is_script:
+        return history
     return replace(history, streams=[replace(stream, labels=[0] * len(stream)) for stream in history.streams])
 
 
 def ending_like(resumed: History, reference: History) -> History:
     """A restart's epochs under the reference's numbers, given that both end with the same one."""
+    if not resumed.is_script:  # it names its epochs itself
+        return resumed
     last = reference.streams[0].labels[-1]
     streams = [replace(s, labels=[label + last - s.labels[-1] for label in s.labels]) for s in resumed.streams]
     return replace(resumed, streams=streams)
@@ -102,9 +104,9 @@ def _period(ranks: list[list[Samples]]) -> int:
         if all(_fresh_steps(share) == len(share) for epoch in epochs for share in epoch):
             first, *later = ({sample for share in epoch for batch in share for sample in batch} for epoch in epochs)
             if (
-                len(first) >= _FEWEST_SAMPLES
+                len(first) >= FEWEST_SAMPLES
                 and _hardly_repeat(epochs)
-                and all(len(first & each) >= _SHARED * len(each) for each in later)
+                and all(len(first & each) >= SHARED_BY_EPOCHS * len(each) for each in later)
             ):
                 return period
     return 0
@@ -113,7 +115,7 @@ def _period(ranks: list[list[Samples]]) -> int:
 def _hardly_repeat(epochs: list[list[list[Samples]]]) -> bool:
     """Unlike draws with replacement."""
     shares = [[sample for batch in share for sample in batch] for epoch in epochs for share in epoch]
-    return sum(len(set(share)) for share in shares) >= _DISTINCT * sum(map(len, shares))
+    return sum(len(set(share)) for share in shares) >= DISTINCT_IN_AN_EPOCH * sum(map(len, shares))
 
 
 def _fresh_steps(batches: list[Samples]) -> int:

@@ -1,9 +1,9 @@
-"""What to change when a script's uninterrupted run cannot support a verdict."""
+"""What to change when a script's runs cannot support a verdict."""
 
 from __future__ import annotations
 
-from ...model.history import Fault, History, Stream
-from ...model.results import Result, inconclusive
+from ...model.history import Cut, Fault, History, Stream
+from ...model.results import Result, failed, inconclusive
 from ...model.words import count, listed
 from .files import Files, likely_checkpoints
 
@@ -63,3 +63,17 @@ def no_match(stream: Stream, pattern: str) -> Result:
         if path.startswith("output/")
     }
     return inconclusive(f"{{latest:{pattern}}} never matches: {{dir}} holds {listed(there, 4)}; change the pattern")
+
+
+def not_resumed(when: str, cut: Cut, newest: list[str], read: list[str]) -> Result:
+    there, loaded = (listed((path.partition("/")[2] for path in paths), 3) for paths in (newest, read))
+    advice = "pass what makes the script resume in resume=, such as '--resume {latest:checkpoint-*}'"
+    return failed(
+        "not-resumed",
+        f"{when}, the script did not load its checkpoint: it has the weights of a fresh start",
+        f"the newest files that it had saved: {there}",
+        f"it read {loaded}, but not into the model" if read else advice,
+        rank=0,
+        epoch=cut.epoch,
+        step=cut.step,
+    )

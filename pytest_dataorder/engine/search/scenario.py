@@ -12,7 +12,7 @@ from ...model.options import Cell, Options
 from ...model.parsers import pinned_in
 from ...model.results import Result, skipped
 from ...planning.trial import Trial
-from ..judge import explained, judge
+from ..judging import explained, judge
 from .source import source_of
 
 

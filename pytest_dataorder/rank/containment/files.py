@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from ...model.journal import RunFolder
-from ..imports import after_import
-from ..torch_internals import FILE_WRITER
+from ...disk.journal import RunFolder
+from ..hooks.imports import after_import
+from ..hooks.torch_internals import FILE_WRITER
 from .callers import called_by_data_code
 
 _CACHE_VARIABLES = ("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "TORCH_HOME", "TORCHINDUCTOR_CACHE_DIR")

@@ -6,12 +6,13 @@ import os
 import re
 import socket
 import ssl
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
 from ...errors import UsageError
+from ..hooks.patches import patch
 from .callers import called_by_data_code
 
 _TRACKERS = (
@@ -32,17 +33,13 @@ def no_uploads() -> Iterator[None]:
     with ExitStack() as patches:
         patches.enter_context(mock.patch.dict(os.environ, WANDB_MODE="disabled"))  # it uploads from its own process
         for owner, name in _SENDERS:
-            patches.enter_context(mock.patch.object(owner, name, _refusing(getattr(owner, name))))
+            patches.enter_context(patch(owner, name).before(_refuse_an_upload))
         yield
 
 
-def _refusing(send: Callable[..., Any]) -> Callable[..., Any]:
-    def send_unless_it_writes(connection: Any, data: Any, *rest: Any) -> Any:
-        if (request := _WRITING_REQUEST.match(bytes(data[:100]))) and not called_by_data_code():
-            raise UsageError(
-                f"the job tried to send `{request[0].decode(errors='replace')}`, and a test run uploads nothing: "
-                "leave that callback out of the test, or turn that option off"
-            )
-        return send(connection, data, *rest)
-
-    return send_unless_it_writes
+def _refuse_an_upload(connection: object, data: Any, *rest: object) -> None:
+    if (request := _WRITING_REQUEST.match(bytes(data[:100]))) and not called_by_data_code():
+        raise UsageError(
+            f"the job tried to send `{request[0].decode(errors='replace')}`, and a test run uploads nothing: "
+            "leave that callback out of the test, or turn that option off"
+        )

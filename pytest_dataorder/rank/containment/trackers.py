@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import os
-from functools import wraps
-from typing import Any
 
-from ...model.journal import RunFolder
-from ..imports import after_import
+from ...disk.journal import RunFolder
+from ..hooks.patches import patch
 
 _OFF = {
     "WANDB_MODE": "disabled",
@@ -22,16 +20,6 @@ _OFF = {
 
 def turn_trackers_off(folder: RunFolder) -> None:
     os.environ.update(_OFF, MLFLOW_TRACKING_URI=f"sqlite:///{folder.path}/mlflow.db")
-    after_import("wandb", _overrule_wandb)
-    after_import("mlflow", lambda mlflow: setattr(mlflow, "set_tracking_uri", lambda uri: None))
-
-
-def _overrule_wandb(wandb: Any) -> None:
-    """Its `mode` argument beats the variable."""
-    start = wandb.init
-
-    @wraps(start)
-    def start_disabled(*args: Any, **kwargs: Any) -> Any:
-        return start(*args, **{**kwargs, "mode": "disabled"})
-
-    wandb.init = start_disabled
+    # An argument beats a variable.
+    patch("wandb", "init").around(lambda start, *args, **kwargs: start(*args, **{**kwargs, "mode": "disabled"}))
+    patch("mlflow", "set_tracking_uri").instead(lambda uri: None)

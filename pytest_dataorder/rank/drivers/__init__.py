@@ -25,7 +25,7 @@ _LISTED = {
     "torchdata.nodes": "nodes",
     "litdata": "litdata",
     "grain": "grain",
-    "pytest_dataorder.rank.scripts": "script",
+    "pytest_dataorder.rank.script": "script",
 }
 
 

@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 from accelerate import Accelerator
 from accelerate.data_loader import DataLoaderAdapter, skip_first_batches
 from xxhash import xxh3_64_intdigest
 
+from ...disk.checkpoints import OUR_FILES
 from ...errors import UsageError
-from ...model.checkpoints import OUR_FILES
 from ..containment.files import Diversion
-from ..digest import digest_of
 from ..group import wait_for_all
+from ..hooks.patches import patch
+from ..watch.digest import digest_of
 from .iterables import Stateful
 from .loop import LoaderDriver
 
@@ -62,18 +62,18 @@ class ThroughSaveState(Skipping):
         accelerator.project_configuration.automatic_checkpoint_naming = False  # or it would rotate the user's own
 
     def save(self, folder: Path) -> None:
-        recorder, save = self.recorder, torch.save
+        recorder = self.recorder
         assert recorder.saving is not None
         written = recorder.facts.written[recorder.saving] = {}
         (own := _own_files(folder, recorder.rank)).mkdir()
 
-        def save_and_keep(value: Any, path: Any, *args: Any, **kwargs: Any) -> None:
+        def save_and_keep(save: Any, value: Any, path: Any, *args: Any, **kwargs: Any) -> None:
             save(value, path, *args, **kwargs)
             if isinstance(path, str | Path) and Path(path).parent == folder:
                 save(value, kept := own / Path(path).name, *args, **kwargs)
                 written[kept.name] = xxh3_64_intdigest(kept.read_bytes())
 
-        with Diversion(recorder.folder).in_force(), mock.patch.object(torch, "save", save_and_keep):
+        with Diversion(recorder.folder).in_force(), patch(torch, "save").around(save_and_keep):
             self._accelerator.save_state(str(folder))
 
     def load(self, folder: Path, state: None) -> None:

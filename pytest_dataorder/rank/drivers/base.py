@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..job import Job
-from ..on_cpu.devices import OnCpu
-from ..probes import EpochDelivery
-from ..recorder import Recorder
+from ..watch.recorder import Recorder
+from .probes import EpochDelivery
 
 
 class Rank(NamedTuple):
@@ -19,7 +18,6 @@ class Rank(NamedTuple):
     job: Job
     recorder: Recorder
     delivery: EpochDelivery | None  # only in an experiment
-    on_cpu: OnCpu | None  # if that is in force already
     test_folder: Path | None
     sign_off: Callable[[], None]  # for a job that is about to exit without returning
 

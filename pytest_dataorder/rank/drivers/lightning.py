@@ -12,8 +12,9 @@ from ...errors import UsageError
 from ..containment.files import Diversion
 from ..containment.services import is_from_tracker, no_uploads
 from ..group import wait_for_all
+from ..hooks.patches import patch
 from ..job import Job
-from ..recorder import Recorder
+from ..watch.recorder import Recorder
 from . import trainer_output
 from .base import Driver, Rank, comes_from
 
@@ -65,16 +66,15 @@ class Lightning(Driver):
 
     def _record_fetches(self, recorder: Recorder) -> None:
         """Such a step fetches its own batches, after the hook that would show them."""
-        wrapper, trainer = import_module(f"{self._package}.loops.fetchers")._DataFetcherWrapper, self._trainer
-        fetch = wrapper.__next__
+        trainer = self._trainer
 
-        def fetch_and_record(iterator: Any) -> Any:
+        def fetch_and_record(fetch: Any, iterator: Any) -> Any:
             fetched = fetch(iterator)
             if trainer.training:
                 recorder.record(fetched[0], trainer.current_epoch)
             return fetched
 
-        wrapper.__next__ = fetch_and_record
+        patch(f"{self._package}.loops.fetchers:_DataFetcherWrapper", "__next__").around(fetch_and_record)
 
     def _refuse_other_ranks(self, job: Job) -> None:
         trainer = self._trainer
@@ -95,21 +95,20 @@ class Lightning(Driver):
 
     def _divert_checkpoints(self, job: Job, diversion: Diversion) -> None:
         """By their paths, since a diversion does not see what goes to an object store."""
-        trainer, connector = self._trainer, self._trainer._callback_connector
-        attach, save = connector._attach_model_callbacks, trainer.save_checkpoint
+        trainer = self._trainer
 
-        def attach_and_divert() -> None:
-            attach()  # only now are the module's own callbacks there
+        def divert_callbacks() -> None:
             trainer.callbacks = [each for each in trainer.callbacks if not is_from_tracker(type(each))]
             for writer in (*trainer.callbacks, trainer.profiler):
                 if isinstance(folder := vars(writer).get("dirpath"), str | os.PathLike):
                     writer.dirpath = type(folder)(diversion.place_for(folder))  # type: ignore[call-arg]
 
-        def save_diverted(filepath: Any, *args: Any, **kwargs: Any) -> None:
+        def save_diverted(save: Any, filepath: Any, *args: Any, **kwargs: Any) -> None:
             save(diversion.place_for(filepath), *args, **kwargs)
 
         trainer._default_root_dir = str(job.dir)
-        connector._attach_model_callbacks, trainer.save_checkpoint = attach_and_divert, save_diverted
+        patch(trainer._callback_connector, "_attach_model_callbacks").after(divert_callbacks)  # the module's own too
+        patch(trainer, "save_checkpoint").around(save_diverted)
 
 
 class _Offers:

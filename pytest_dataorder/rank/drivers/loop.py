@@ -11,9 +11,9 @@ from typing import Any
 
 import cloudpickle
 
-from ...model.checkpoints import OUR_FILES
-from .. import probes
-from ..noise import generator_states, restore_generators
+from ...disk.checkpoints import OUR_FILES
+from ..disturb.noise import generator_states, restore_generators
+from . import probes
 from .base import Driver, Rank
 
 

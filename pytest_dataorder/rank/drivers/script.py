@@ -6,7 +6,6 @@ import os
 import runpy
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,14 +16,15 @@ import torch.distributed as dist
 
 from ...errors import UsageError
 from ...model.history import SCRIPT
-from ...model.subject import SourceFinder
+from ...subject.packed import SourceFinder
 from .. import group
 from ..containment.files import Diversion
 from ..containment.services import no_uploads
 from ..containment.trackers import turn_trackers_off
+from ..hooks.patches import patch
 from ..on_cpu.devices import OnCpu
-from ..scripts.script import NoMatch, Script
-from ..scripts.watch import ScriptWatch
+from ..script import NoMatch, Script
+from ..watch.scripts.watch import ScriptWatch
 from .base import Driver, Rank
 
 
@@ -54,12 +54,13 @@ class ScriptDriver(Driver):
         sys.argv[1:] = arguments
         turn_trackers_off(recorder.folder)
         _turn_compiling_off()
-        mode = rank.on_cpu or OnCpu(recorder)
-        watch = ScriptWatch(recorder, mode, rank.sign_off)
+        if not recorder.config.on_cpu:
+            OnCpu(plan.ranks, recorder.facts)
+        watch = ScriptWatch(recorder, rank.sign_off)
         _sign_off_before_teardown(watch.sign_off)
         recorder.noise.start_up()
         try:
-            with Diversion(recorder.folder).in_force(), no_uploads(), nullcontext() if rank.on_cpu else mode:
+            with Diversion(recorder.folder).in_force(), no_uploads():
                 start()
         except SystemExit as ending:
             if ending.code:
@@ -95,20 +96,16 @@ def _turn_compiling_off() -> None:
     def leave_as_it_is(model: Any = None, **options: Any) -> Any:
         return leave_as_it_is if model is None else torch.compiler.disable(model)  # type: ignore[no-untyped-call]
 
-    torch.compile = leave_as_it_is
+    patch(torch, "compile").instead(leave_as_it_is)
 
 
 def _sign_off_before_teardown(sign_off: Callable[[], None]) -> None:
     """A teardown can hang, and scripts call os._exit to get past that. Another batch takes it back."""
     pid = os.getpid()
 
-    def signing_off(end: Callable[..., Any], is_final: Callable[..., bool]) -> Any:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            if os.getpid() == pid and is_final(*args, **kwargs):
-                sign_off()
-            return end(*args, **kwargs)
+    def sign_off_if(is_final: bool) -> None:
+        if is_final and os.getpid() == pid:
+            sign_off()
 
-        return call
-
-    os._exit = signing_off(os._exit, lambda status: not status)
-    dist.destroy_process_group = signing_off(dist.destroy_process_group, lambda group=None: group is None)
+    patch(os, "_exit").before(lambda status: sign_off_if(not status))
+    patch(dist, "destroy_process_group").before(lambda group=None: sign_off_if(group is None))

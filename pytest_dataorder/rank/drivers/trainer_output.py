@@ -3,8 +3,8 @@
 import shutil
 from pathlib import Path
 
-from ...model.checkpoints import OUR_FILES
-from ...model.journal import RunFolder
+from ...disk.checkpoints import OUR_FILES
+from ...disk.journal import RunFolder
 
 _CHECKPOINTS = shutil.ignore_patterns("checkpoint-[0-9]*", "*.ckpt")
 

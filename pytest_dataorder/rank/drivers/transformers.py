@@ -10,13 +10,14 @@ from typing import Any
 import torch
 from transformers import Trainer, TrainerCallback
 
-from ...model.checkpoints import OUR_FILES
+from ...disk.checkpoints import OUR_FILES
 from ..containment.files import Diversion
 from ..containment.services import no_uploads
 from ..group import wait_for_all
+from ..hooks.patches import patch
 from ..job import Job
-from ..recorder import Recorder
-from ..scripts.batches import data_in, named_inputs
+from ..watch.recorder import Recorder
+from ..watch.scripts.batches import data_in, named_inputs
 from . import trainer_output
 from .base import Driver, Rank
 
@@ -39,14 +40,13 @@ class Transformers(Driver):
         trainer.args.output_dir, trainer.args.push_to_hub, trainer.args.report_to = str(job.dir), False, []
         offers = _Offers(recorder, job)
         trainer.add_callback(offers)
-        training_step = trainer.training_step
 
-        def record_and_step(model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        def record_and_step(training_step: Any, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
             # Callbacks never see the batch.
             with recorder.recording(inputs, offers.epoch) as reached, _watch_inputs(trainer.model, reached):
                 return training_step(model, inputs, *args, **kwargs)
 
-        trainer.training_step = record_and_step
+        patch(trainer, "training_step").around(record_and_step)
         recorder.noise.start_up()
         checkpoint = job.resume_from and str(_put_back(recorder, job))
         with Diversion(recorder.folder).in_force(), no_uploads():

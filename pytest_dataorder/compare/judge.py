@@ -1,0 +1,121 @@
+"""The one judge of a restart: where it stands, whether its data goes on from there, and whether its state does."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ..model.history import Cut, History
+from ..model.options import Allow
+from ..model.plan import Plan
+from ..model.results import Result, inconclusive, passed
+from . import cuts, resume, state
+from .checkpoint import Checkpoint, Life, Positions
+from .placing import Standing, place
+from .scripts import first_try
+from .scripts.files import Files
+
+_BY_TIME = (
+    "a restart had weights that the reference never had, so it was placed by when its checkpoint was written; "
+    "is the whole model restored?"
+)
+_ALLOW_VALUES = (
+    "a step may mix in draws, such as noise or mixup, from generators that the script does not restore; "
+    'if that is meant, say so with allow={"values": True}'
+)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    checkpoint: Checkpoint
+    plan: Plan
+    restarted: History
+    allow: Allow
+
+    @cached_property
+    def standing(self) -> Standing:
+        return place(self.checkpoint, self.restarted, self._goes_on_from)
+
+    @cached_property
+    def starts(self) -> Positions:
+        """The first of its places that its data fits. Without any, where its checkpoint was written."""
+        places = self.standing.places or [(self.standing.written_at,) * len(self.checkpoint.positions)]
+        return next(filter(self._goes_on_from, places), places[0]) if len(places) > 1 else places[0]
+
+    @cached_property
+    def cut(self) -> Cut:
+        if self.checkpoint.tear or self.starts == self.checkpoint.positions:
+            return self.checkpoint.cut
+        return cuts.after_batches(self.checkpoint.life.expected.streams[0], self.starts[0])
+
+    @property
+    def when(self) -> str:
+        if self.checkpoint.tear:
+            return f"after a kill during the save {self.cut}"
+        return resume.when(self.plan, self.cut, "restarting" if self.restarted.is_script else "resuming")
+
+    @property
+    def is_refused(self) -> bool:
+        """It raised before its first batch."""
+        fault = self.restarted.fault
+        return fault is not None and fault.kind == "crash" and not len(self.restarted.streams[fault.rank])
+
+    @cached_property
+    def data(self) -> Result:
+        result = self._data()
+        if not result.ok and self.plan.origin and (winner := self.plan.origin.winner):
+            race = f"every rank writes the loader's state to one file, and here rank {winner} was the last to do so"
+            result = result.with_details(race)
+        return replace(result, cut=self.cut, starts=self.starts, plan=self.plan)
+
+    @cached_property
+    def state(self) -> Result | None:
+        return state_after(self.data, self.checkpoint.life.expected, self.restarted)
+
+    def continued(self) -> Life:
+        """The job with this restart as its last run."""
+        life, start, facts = self.checkpoint.life, self.starts[0], self.restarted.streams[0].facts.script
+        moments = [
+            moment._replace(optimizer_steps=life.moments[start].optimizer_steps + moment.optimizer_steps)
+            for moment in facts.moments
+        ]
+        earlier = [write for write in life.files.writes if write.position <= self.checkpoint.positions[0]]
+        writes = [write._replace(position=min(write.position, start)) for write in earlier]
+        writes += [write._replace(position=write.position + start) for write in facts.writes if write.position]
+        expected = resume.spliced(life.expected, self.starts, self.restarted)
+        return Life(self.plan, self.restarted, self.starts, expected, [*life.moments[:start], *moments], Files(writes))
+
+    def _goes_on_from(self, starts: Positions) -> bool:
+        return resume.continues(self.checkpoint.life.expected, starts, self.restarted, self.allow, "").ok
+
+    def _data(self) -> Result:
+        standing, expected, restarted = self.standing, self.checkpoint.life.expected, self.restarted
+        result = resume.continues(expected, self.starts, restarted, self.allow, self.when)
+        if self.checkpoint.tear:
+            return result if standing.places else passed()
+        if not standing.places and restarted.fault:
+            return first_try.advised(result, restarted.fault)
+        if not standing.places and len(restarted.streams[0]):
+            newest = [path for path, write in self.checkpoint.files.items() if write.position == self.checkpoint.newest]
+            result = first_try.not_resumed(self.when, self.cut, newest, [write.path for write in standing.loaded])
+            return replace(result, traces=resume.traces(expected, self.starts, restarted, [0]))
+        if result.symptom == "values" and restarted.is_script:
+            return result.with_details(_ALLOW_VALUES)
+        if not standing.is_sure and (result.ok or not standing.has_known_weights):
+            why = "stand still" if standing.has_known_weights else "are none that the reference had"
+            return inconclusive(
+                f"{self.when}, there is no telling where the job stands: its weights {why}, "
+                "and its files do not show when it saved",
+                "let every step change the weights, restore all of them, and save without a background thread",
+            )
+        return result.with_notes(_BY_TIME) if result.ok and not standing.has_known_weights else result
+
+
+def state_after(data: Result, reference: History, restarted: History) -> Result | None:
+    """None unless `data` is the verdict on a first restart that had exactly the data of a reference that trains."""
+    if data.plan is None or data.plan.resumes != 1 or not state.trains(reference):
+        return None
+    if resume.differing_ranks(reference, data.starts, restarted):
+        return None
+    result = state.compare(reference, data.starts, restarted, f"after resuming {data.cut}") or passed()
+    return replace(result, cut=data.cut, plan=data.plan)

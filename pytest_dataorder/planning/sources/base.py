@@ -1,0 +1,83 @@
+"""What a check may choose among a job's whole checkpoints."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from ...model.history import Cut
+from ...model.plan import Plan
+from ...model.results import Result, inconclusive, skipped
+from ..restart import Restart
+from ..runs import Blocked
+from ..trial import Trial
+
+
+class Choice(NamedTuple):
+    check: str  # the one that tells of its failure
+    restart: Restart | Result  # or why there can be none
+    is_offered: bool = True
+
+    @property
+    def result(self) -> Result:
+        return self.restart.result if isinstance(self.restart, Restart) else self.restart
+
+
+class Survey(NamedTuple):
+    tried: Sequence[Cut]
+    failures: Sequence[Result]  # the most telling one first
+    otherwise: Result  # a pass, whose headline says how much was tried
+
+
+@dataclass(frozen=True)
+class Source(ABC):
+    trial: Trial
+    restarts: ClassVar[str]  # what messages call them
+
+    @abstractmethod
+    def usual(self) -> list[Choice]:
+        """Those of the default checks."""
+
+    @abstractmethod
+    def mid_epoch(self) -> Iterable[Restart]:
+        """Near the middle of epoch 0 and of epoch 1."""
+
+    @abstractmethod
+    def saving_again(self) -> list[Choice]:
+        """Early restarts, of which one saves soon and one in a later epoch."""
+
+    @abstractmethod
+    def after(self, first: Restart) -> Iterable[Restart]:
+        """From what one of those saved."""
+
+    @abstractmethod
+    def every(self, most: int | None) -> Survey: ...
+
+    @abstractmethod
+    def only_at(self, cut: Cut) -> Result:
+        """For an experiment on one failure of that survey."""
+
+    @abstractmethod
+    def tearing(self) -> Plan:
+        """A run whose saves are copied at each file operation."""
+
+    def explained(self, failure: Result) -> Result:
+        return failure
+
+    def sound(self, choices: Sequence[Choice] | None = None) -> list[Restart]:
+        """The restarts whose data is right, for checks that build on one."""
+        choices = choices or self.usual()
+        if not (made := [choice for choice in choices if isinstance(choice.restart, Restart)]):
+            raise Blocked(min((choice.result for choice in choices), key=lambda result: result.ok))
+        if sound := [restart for restart in restarts_of(made) if restart.result.ok]:
+            return sound
+        if reported := next((each.check for each in made if each.check in self.trial.options.accounted_for), None):
+            raise Blocked(skipped(f"{reported} did not pass, so there is no resume on the right data to build on"))
+        reason = f"there is no resume on the right data to build on: see the {made[0].check} check"
+        raise Blocked(inconclusive(reason, made[0].result.headline, *made[0].result.details))
+
+
+def restarts_of(choices: Iterable[Choice]) -> list[Restart]:
+    return [choice.restart for choice in choices if isinstance(choice.restart, Restart)]

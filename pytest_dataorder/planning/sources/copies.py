@@ -1,0 +1,158 @@
+"""The checkpoints of a script, which saves where it likes. Only a restart shows which copies of its folder hold one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from ...compare import sanity
+from ...compare.checkpoint import Checkpoint, Life
+from ...compare.scripts import first_try
+from ...compare.scripts.files import kinds, likely_checkpoints
+from ...model.history import Cut
+from ...model.plan import Interruption, Plan
+from ...model.results import Result, passed, typical
+from ...model.training import Write
+from ...model.words import count
+from ..restart import Restart
+from ..runs import Blocked
+from .base import Choice, Source, Survey
+
+
+class Copies(Source):
+    restarts = "restarts"
+
+    def from_each(self, until: float = math.inf) -> list[Restart]:
+        """A restart from each of the reference's copies that held a checkpoint. Stops at the first hang."""
+        stream, tried = self.trial.reference.history.streams[0], list[Restart]()
+        for copy in [copy for copy in distinct(self.trial.life()) if copy.offer <= until]:
+            tried.append(restart := Restart(self.trial, copy))
+            history = restart.verdict.restarted
+            if history.fault and history.fault.kind in ("hang", "misuse", "disk-full"):
+                if not any(map(_has_resumed, tried)):
+                    result = sanity.of_fault(history.fault, history, f"after restarting {copy.cut}")
+                    raise Blocked(replace(result, plan=restart.plan))
+                break
+        if first := next(filter(_has_resumed, tried), None):
+            found = _like(first, tried)
+            is_diverted = all(path.startswith("diverted/") for path in _needed(first))
+            if is_diverted and not any(map(_looks_saved, found)):
+                raise Blocked(first_try.no_checkpoint(stream))
+        elif not (found := [each for each in tried if _looks_saved(each) or each.verdict.standing.loaded]):
+            raise Blocked(first_try.no_checkpoint(stream))
+        elif pattern := _unmatched(found[-1]):
+            raise Blocked(first_try.no_match(stream, pattern))
+        return [each for each in found if not _unmatched(each)]
+
+    def usual(self) -> list[Choice]:
+        return [Choice("sweep", restart) for restart in self.from_each()]
+
+    def mid_epoch(self) -> Iterator[Restart]:
+        for restart in self._early():
+            if not _has_resumed(restart):
+                raise Blocked(restart.result)
+            yield restart
+
+    def saving_again(self) -> list[Choice]:
+        early = self._early()
+        restarts = [each for each in early if not each.result.ok][:1] or map(_saving_again, early)
+        return [Choice("sweep", restart) for restart in restarts]
+
+    def after(self, first: Restart) -> Iterator[Restart]:
+        life = first.continued()
+        for copy in distinct(life):
+            second = Restart(self.trial, copy)
+            has_failed = second.result.status == "failed" and copy.newest > life.starts[0]
+            if has_failed or (second.result.ok and second.verdict.starts > life.starts):
+                yield second
+
+    def every(self, most: int | None) -> Survey:
+        """The reference has made no more copies than that."""
+        life, results = self.trial.life(), [restart.result for restart in self.from_each()]
+        judged = [result for result in results if result.status != "inconclusive" or result.fault]
+        failures = [result for result in judged if not result.ok]
+        if len(judged) < len(results) / 2 and not failures:
+            raise Blocked(next(result for result in results if not result.ok))
+        tried = list(dict.fromkeys(result.cut for result in judged if result.cut))
+        scope = count(len(tried), "checkpoint")
+        if (changes := len(life.files.changes(len(life.expected.streams[0])))) > len(life.plan.saves):
+            scope += f", spread over the {changes:,} times that the folder changed"
+        if len(judged) < len(results):
+            scope += f"; {len(results) - len(judged)} more could not be placed"
+        middle, notes = judged[len(judged) // 2], (note for result in judged for note in result.notes)
+        otherwise = passed(scope, plan=middle.plan, cut=middle.cut, starts=middle.starts).with_notes(*notes)
+        return Survey(tried, failures and [typical(failures), *failures], otherwise)
+
+    def only_at(self, cut: Cut) -> Result:
+        """The reference of an experiment has made just that copy."""
+        survey = self.every(None)
+        return survey.failures[0] if survey.failures else survey.otherwise
+
+    def tearing(self) -> Plan:
+        """The first save has nothing to fall back on, and a late one has old checkpoints to delete."""
+        life, sound = self.trial.life(), self.sound()
+        offers = {restart.verdict.standing.written_at for restart in (sound[0], sound[-1])}
+        if not life.saves_in_step:
+            offers |= {offer + shift for offer in offers for shift in (-1, 1)}
+        tears = frozenset(offer for offer in offers if 0 < offer < len(life.expected.streams[0]))
+        return replace(self.trial.saving([]), interruption=Interruption(tears=tears))
+
+    def _early(self) -> list[Restart]:
+        stream, copies = self.trial.reference.history.streams[0], distinct(self.trial.life())
+        found = {}
+        for middle in [span.start + len(span) // 2 for span in stream.epochs[:-1][:2]] or [len(stream) // 4]:
+            # The nearest may be ambiguous, or hold no checkpoint yet.
+            for copy in sorted(copies[:-1] or copies, key=lambda copy: abs(copy.offer - middle)):
+                if _has_resumed(restart := Restart(self.trial, copy)) and restart.result.status != "inconclusive":
+                    found[copy.offer] = restart
+                    break
+        return list(found.values()) or self.from_each()[-1:]
+
+
+def distinct(life: Life) -> list[Checkpoint]:
+    """One copy for each state of the folder."""
+    firsts: dict[frozenset[Write], Checkpoint] = {}
+    for copy in life.checkpoints():
+        firsts.setdefault(frozenset(copy.files.values()), copy)
+    return [copy for copy in firsts.values() if copy.files]
+
+
+def _like(first: Restart, tried: Iterable[Restart]) -> list[Restart]:
+    """Before the first that resumed, a copy holds a checkpoint if it has the kinds of file which that one needed."""
+    found = []
+    for each in tried:
+        copy, verdict = each.checkpoint, each.verdict
+        # It may have loaded a save from before the first batch, which a background thread finished late.
+        is_early = verdict.standing.loaded and not copy.life.saves_in_step and not verdict.restarted.fault
+        if copy.offer >= first.checkpoint.offer or (kinds(_needed(first)) <= kinds(copy.files) and not is_early):
+            found.append(each)
+    return found
+
+
+def _saving_again(restart: Restart) -> Restart:
+    """Its folder is copied at its next checkpoint, and at one in a later epoch."""
+    life, start = restart.checkpoint.life, restart.verdict.starts[0]
+    stream = life.expected.streams[0]
+    earliest = start + (1 if life.saves_in_step else 2)  # a save in the background shows a batch late
+    later = [at for at in life.files.changes(len(stream)) if at >= earliest]
+    epoch = stream.epochs[min(stream.locate(start)[0] + 1, len(stream.epochs) - 1)]
+    middle = (max(epoch.start, start) + epoch.stop) // 2
+    chosen = (*later[:1], *sorted(later, key=lambda at: abs(at - middle))[:1])
+    return replace(restart, saves=frozenset(at - start for at in chosen))
+
+
+def _needed(restart: Restart) -> list[str]:
+    return [write.path for write in restart.verdict.standing.loaded] or list(restart.checkpoint.files)
+
+
+def _has_resumed(restart: Restart) -> bool:
+    return bool(restart.verdict.standing.places)
+
+
+def _looks_saved(restart: Restart) -> bool:
+    return bool(likely_checkpoints(restart.checkpoint.files.values(), "output"))
+
+
+def _unmatched(restart: Restart) -> str | None:
+    return restart.verdict.restarted.streams[0].facts.script.unmatched

@@ -1,0 +1,170 @@
+"""The checkpoints of a job that offers them, and saves wherever it is asked to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from ...compare import cuts, resume
+from ...compare.checkpoint import Life
+from ...model.history import Cut
+from ...model.plan import Interruption, Plan
+from ...model.results import Result, inconclusive, passed
+from ...model.words import count, listed
+from ..points import POINTS, Point, offer_in_a_later_epoch
+from ..restart import Restart
+from ..runs import Blocked
+from ..thresholds import MOST_CUTS
+from .base import Choice, Source, Survey
+
+
+class Offers(Source):
+    restarts = "resumes"
+
+    def at(self, point: Point) -> Restart:
+        reference = self.trial.reference
+        offer, stream, saves = reference.offer_for(point), reference.history.streams[0], []
+        # The runs that `twice` resumes from save whether or not that is selected, so that any one check replays.
+        if "twice" not in self.trial.options.skip and point not in (Point.LAST_BATCH, Point.EPOCH_END):
+            if point is Point.MID_EPOCH_0:
+                saves = [1]
+            elif later := offer_in_a_later_epoch(stream, offer):
+                saves = [cuts.renumbered(stream, later, offer)]
+        return self._restart(self.trial.life(), offer, cuts.cut_of(stream, offer), saves)
+
+    def choice(self, point: Point) -> Choice:
+        is_offered = point in self.trial.reference.aimed
+        try:
+            return Choice(point.value, self.at(point), is_offered)
+        except Blocked as blocked:
+            return Choice(point.value, blocked.result, is_offered)
+
+    def usual(self) -> list[Choice]:
+        return [self.choice(point) for point in POINTS]
+
+    def mid_epoch(self) -> Iterable[Restart]:
+        return map(self.at, (Point.MID_EPOCH_0, Point.MID_EPOCH_N))
+
+    def saving_again(self) -> list[Choice]:
+        reference = self.trial.reference
+        later = Point.MID_EPOCH_N if Point.MID_EPOCH_N in reference.aimed else Point.EPOCH_0_END
+        points = [Point.MID_EPOCH_0, later] if len(reference.history.streams[0].epochs) >= 3 else [Point.MID_EPOCH_0]
+        return [self.choice(point) for point in points]
+
+    def after(self, first: Restart) -> Iterator[Restart]:
+        life, offer = first.continued(), min(first.saves, default=0)
+        stream, end = life.history.streams[0], len(life.expected.streams[0])
+        position = life.starts[0] + stream.position_of(offer) if 0 < offer <= len(stream.offers) else None
+        is_the_soon_one = first.checkpoint.offer == self.trial.reference.aimed.get(Point.MID_EPOCH_0)
+        if not is_the_soon_one and (position is None or position >= end):
+            raise Blocked(inconclusive("none offers a checkpoint with a batch after it"))
+        if position is None:
+            reason = "the resumed run offered no checkpoint after a batch: call job.checkpoint there too"
+            raise Blocked(inconclusive(reason))
+        yield self._restart(life, offer)
+
+    def every(self, most: int | None) -> Survey:
+        stream = self.trial.reference.history.streams[0]
+        offers = cuts.every_offer(stream)
+        chosen = {at: cuts.cut_of(stream, at) for at in cuts.boundaries_first(stream, offers, most or MOST_CUTS)}
+        if not chosen:
+            raise Blocked(inconclusive("no checkpoint is offered that has a batch after it"))
+        scope = count(len(chosen), "cut")
+        if len(chosen) < len(offers):
+            scope += f", sampled from {len(offers):,} with the boundaries first (max_cuts={len(chosen)})"
+        shared, failures = self._from_one_reference(chosen), []
+        for offer, cut in chosen.items():
+            if (offer in shared and shared[offer].result.ok) or (result := self._with_one_save(offer, cut)).ok:
+                continue
+            failures.append(result)
+            if result.symptom == "hang":
+                scope += ", as far as the first hang"
+                break
+        failures.sort(key=lambda result: result.status != "failed")
+        failures[:1] = map(self.explained, failures[:1])
+        notes = [] if failures else _despite([restart for restart in shared.values() if not restart.result.ok])
+        return Survey(list(chosen.values()), failures, passed(scope).with_notes(*notes))
+
+    def only_at(self, cut: Cut) -> Result:
+        return self.follow([cut])
+
+    def follow(self, chain: Sequence[Cut]) -> Result:
+        """Each cut ends a run, and the next run resumes from it."""
+        stream = self.trial.scout.streams[0]
+        offers = [offer for cut in chain if (offer := cuts.offer_at(stream, cut)) is not None]
+        if len(offers) < len(chain):
+            missed = next(cut for cut in chain if cuts.offer_at(stream, cut) is None)
+            sizes = f"the epochs have {listed(map(len, stream.epochs))} batches"
+            return inconclusive(f"no checkpoint with a batch after it is offered {missed}; {sizes}")
+        numbers = [cuts.renumbered(stream, offer, before) for before, offer in zip([0, *offers], offers, strict=False)]
+        life, restart = self.trial.life(self.trial.saving(numbers[:1])), None
+        for index, cut in enumerate(chain):
+            try:
+                life = restart.continued() if restart else life
+                restart = self._restart(life, numbers[index], cut, numbers[index + 1 : index + 2])
+                result = restart.result
+            except Blocked as blocked:
+                result = blocked.result
+            if not result.ok:
+                earlier = f"this is resume {index + 1}; the earlier ones, {listed(chain[:index])}, were right"
+                return result.with_details(earlier) if index else result
+        return result
+
+    def tearing(self) -> Plan:
+        offers = frozenset([self.sound()[0].checkpoint.offer])
+        return replace(self.trial.saving(offers), interruption=Interruption(tears=offers))
+
+    def explained(self, failure: Result) -> Result:
+        """An order that the reference never had may be that of the epoch after its last."""
+        plan, runs = failure.plan, self.trial.runs
+        if failure.symptom != "reshuffled" or plan is None or failure.cut is None:
+            return failure
+        expected = runs.run(plan.first)
+        if len(expected.streams[0].epochs) < 2:
+            return failure
+        longer = runs.run(replace(plan.first, epochs=plan.epochs + 1))
+        pairs = zip(longer.streams, expected.streams, strict=True)
+        if longer.fault or any(list(long.keys[: len(short)]) != list(short.keys) for long, short in pairs):
+            return failure
+        when = resume.when(plan, failure.cut)
+        named = resume.continues(expected, plan.start, runs.run(plan), self.trial.options.allow, when, longer)
+        if named.symptom != "wrong-epoch":
+            return failure
+        return replace(failure, symptom=named.symptom, headline=named.headline)
+
+    def _restart(self, life: Life, offer: int, cut: Cut | None = None, saves: Iterable[int] = ()) -> Restart:
+        if absent := [rank for rank, stream in enumerate(life.history.streams) if offer not in stream.facts.saved]:
+            reason = f"rank {absent[0]} never reached the offer at which a checkpoint was due"
+            advice = "every rank has to call job.checkpoint at the same points of its loop"
+            raise Blocked(inconclusive(reason, advice, rank=absent[0]))
+        checkpoint = life.checkpoint(offer, cut)
+        if checkpoint.positions[0] >= len(life.expected.streams[0]):
+            reason = f"no batch follows the cut {checkpoint.cut}: use more samples or epochs"
+            raise Blocked(inconclusive(reason, cut=checkpoint.cut))
+        return Restart(self.trial, checkpoint, frozenset(saves))
+
+    def _from_one_reference(self, chosen: dict[int, Cut]) -> dict[int, Restart]:
+        """It does not save before the first batch, since that often starts the loader early."""
+        offers, restarts = [offer for offer in chosen if offer], {}
+        for offer in offers:
+            with suppress(Blocked):
+                restarts[offer] = self._restart(self.trial.life(self.trial.saving(offers)), offer, chosen[offer])
+        self.trial.runs.run_all(restart.plan for restart in restarts.values())
+        return restarts
+
+    def _with_one_save(self, offer: int, cut: Cut) -> Result:
+        """Another save may have disturbed the stream."""
+        try:
+            return self._restart(self.trial.life(self.trial.saving([offer])), offer, cut).result
+        except Blocked as blocked:
+            return replace(blocked.result, cut=cut)
+
+
+def _despite(failed: list[Restart]) -> list[str]:
+    """A cut that failed only from the shared reference has to do so again, or else it comes and goes."""
+    for restart in failed:
+        if replace(restart, attempt=1).result.ok:
+            raise Blocked(restart.result)
+    note = f"{count(len(failed), 'cut')} failed only after the job had saved at every offer, so saving may disturb it"
+    return [note] if failed else []

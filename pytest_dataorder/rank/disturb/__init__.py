@@ -1,0 +1,1 @@
+"""Does to a job what real training and real clusters do."""

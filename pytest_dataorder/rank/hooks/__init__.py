@@ -1,0 +1,1 @@
+"""Where a rank takes hold of other libraries. Nothing here knows what its listeners are for."""

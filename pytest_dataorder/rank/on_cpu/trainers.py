@@ -1,0 +1,33 @@
+"""Trainers refuse to be built for a GPU that is not there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ..hooks.patches import patch
+
+_CONNECTORS = (
+    "lightning.pytorch.trainer.connectors.accelerator_connector:_AcceleratorConnector",
+    "pytorch_lightning.trainer.connectors.accelerator_connector:_AcceleratorConnector",
+    "lightning.fabric.connector:_Connector",
+    "lightning_fabric.connector:_Connector",
+)
+
+
+def use_cpus(ranks: int, note: Callable[[], None]) -> None:
+    def connect_to_cpus(connect: Any, connector: Any, **given: Any) -> None:
+        """Lightning and Fabric get one device for each rank, and so start no processes of their own."""
+        if given.get("accelerator") in ("gpu", "cuda"):
+            note()
+        connect(connector, **{**given, "accelerator": "cpu", "devices": ranks, "num_nodes": 1})
+
+    def ask_for_cpus(arguments: Any) -> None:
+        if not arguments.use_cpu and (arguments.bf16 or arguments.fp16 or arguments.tf32):
+            note()
+            arguments.bf16 = arguments.fp16 = arguments.bf16_full_eval = arguments.fp16_full_eval = False
+        arguments.use_cpu, arguments.tf32, arguments.ddp_backend = True, None, None
+
+    for connector in _CONNECTORS:
+        patch(connector, "__init__").around(connect_to_cpus)
+    patch("transformers.training_args:TrainingArguments", "__post_init__").before(ask_for_cpus)

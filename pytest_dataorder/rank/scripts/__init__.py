@@ -1,1 +1,0 @@
-"""Runs a training script as it is, and watches it from the outside."""

@@ -1,0 +1,35 @@
+"""Which files of its checkpoint a job reads, and which thread writes them."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from ..hooks.file_events import on_file_events, within
+
+
+class FileUse:
+    def __init__(
+        self, home: Path, names: Sequence[str], background_flag: Path, is_starting: Callable[[], bool]
+    ) -> None:
+        self.read: set[str] = set()
+        self._home, self._names, self._background_flag, self._is_starting = home, names, background_flag, is_starting
+        self._loop = os.getpid(), threading.get_ident()
+        self._loop_wrote = False
+        on_file_events(self._note_read, self._note_change)
+
+    @property
+    def saves_in_step(self) -> bool:
+        return self._loop_wrote and not self._background_flag.exists()
+
+    def _note_read(self, path: object) -> None:
+        if self._is_starting() and (found := within(self._home, self._names, path)):
+            self.read.add(found)
+
+    def _note_change(self, event: str, path: object) -> None:
+        if event not in ("create", "update", "os.rename") or not within(self._home, self._names, path):
+            return
+        if (os.getpid(), threading.get_ident()) == self._loop:
+            self._loop_wrote = True
+        else:
+            self._background_flag.touch()

@@ -1,0 +1,1 @@
+"""Watches a training script from the outside."""

@@ -1,0 +1,173 @@
+"""Records a script's batches, and with each the weights and the files as they stand."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from ....disk.folder_watch import FolderWatch
+from ....disk.snapshots import WATCHED
+from ....errors import UsageError
+from ....model.plan import WATCHED_FETCHES
+from ....model.training import Fetch, Moment, Weights
+from ....model.words import count as counted
+from ... import waits
+from ...disturb.preemption import signal_the_rank
+from ...hooks.torch_internals import LoaderPass, without_modes
+from ..digest import digest_of
+from ..indices import Provenance, joined
+from ..recorder import Recorder, Stop
+from ..sketches import weights_of
+from .batches import BatchWatch, Call, Listeners, batch_of
+from .lockstep import Lockstep
+from .undoing import Undoing
+from .writers import OtherWriters
+
+
+class ScriptWatch:
+    def __init__(self, recorder: Recorder, sign_off: Callable[[], None]) -> None:
+        plan, folder = recorder.plan, recorder.folder
+        self._recorder, self._facts, self._optimizers = recorder, recorder.facts.script, recorder.optimizers
+        self._sign_off = sign_off
+        self._files = recorder.watch_files(folder.home, WATCHED)
+        self._looks = plan.origin is None or bool(plan.saves)
+        self._lockstep = Lockstep(folder, recorder.rank, plan.ranks)
+        self._folder_watch = FolderWatch(folder.home, last_copy=folder.resume_from if plan.origin else None)
+        self._writers = OtherWriters(folder, self._folder_watch)
+        self._numbers = defaultdict[Any, int](count().__next__)  # for passes and datasets
+        self._fetched: dict[tuple[LoaderPass, int], frozenset[int]] = {}
+        self._last: Provenance | None = None
+        self._parameters: list[Any] = []
+        self._started_at: float | None = None
+        self._beaten_at = 0.0
+        self._signalled = self._in_backward = False
+        self._undoing, self._passes = Undoing(self._optimizers), 0
+        self._optimizers.count_steps()
+        register_optimizer_step_post_hook(self._after_step)
+        tracker = recorder.follow_batches(self._note_fetch)
+        BatchWatch(tracker, Listeners(self._note_progress, self._before_backward, self._after_backward))
+
+    def sign_off(self) -> None:
+        self.finish()
+        self._sign_off()
+
+    def finish(self) -> None:
+        facts, last, recorder = self._facts, self._last, self._recorder
+        facts.saves_in_step = self._files.saves_in_step
+        facts.ended_a_pass = bool(
+            last and last.loader_pass.exhausted and last.number + 1 == last.loader_pass.handed_over
+        )
+        if recorder.rank or not facts.moments:
+            return
+        if self._looks:
+            self._folder_watch.look(recorder.position)
+        facts.writes = self._folder_watch.writes
+        if self._signalled:
+            with without_modes():
+                facts.after_the_signal = (
+                    None if self._in_backward else Moment(self._weights([]), self._optimizers.steps, None)
+                )
+            facts.folder_watch = self._folder_watch
+
+    def _before_backward(self, calls: list[Call]) -> None:
+        recorder, interruption = self._recorder, self._recorder.plan.interruption
+        if not self._signalled:
+            recorder.journal.go_on()
+        undid_the_last = self._undoing.before_backward(calls)
+        if self._is_warming_up():
+            return
+        if self._looks:
+            self._look(recorder.position)
+        found = joined([call.provenance for call in calls if call.provenance])
+        fetch = found and self._fetch(found)
+        self._facts.moments.append(Moment(self._weights(calls), self._optimizers.steps, fetch, undid_the_last))
+        if found:
+            self._last = found
+            recorder.facts.workers, recorder.facts.drops_last = found.loader_pass.workers, found.loader_pass.drops_last
+        recorder.record(batch_of(calls), 0, found)
+        self._in_backward = True
+        if recorder.tearing and recorder.position in interruption.tears:
+            recorder.tearing.start(recorder.folder.home, WATCHED, recorder.position)
+        if interruption.signal and recorder.position == interruption.signal_at + 1:
+            self._signalled = True
+            self.sign_off()
+            with self._lockstep.together():
+                pass
+            signal_the_rank(interruption.signal)
+
+    def _is_warming_up(self) -> bool:
+        """Counts a pass, and forgets what a warm-up did. A pass comes after its forward call and before its step."""
+        state, left = self._recorder.facts.state, self._recorder.plan.warm_up - self._passes
+        self._passes += 1
+        if left > 0:
+            state.forwards.clear()
+        elif left == 0 and self._recorder.plan.warm_up:
+            state.steps.clear()
+            self._optimizers.steps = 0
+        return left > 0
+
+    def _after_backward(self) -> None:
+        self._in_backward = False
+        self._undoing.after_backward()
+        self._keep_word()
+
+    def _after_step(self, *about: object) -> None:
+        self._undoing.after_step()
+        self._keep_word()
+
+    def _keep_word(self) -> None:
+        """After a signal the rank may die at any moment."""
+        if self._signalled:
+            self.sign_off()
+
+    def _look(self, position: int) -> None:
+        recorder, copies = self._recorder, position in self._recorder.plan.saves
+        recorder.is_looking = True
+        if copies or position in recorder.plan.interruption.tears:
+            self._writers.wait()
+        recorder.stop_tearing()
+        with self._lockstep.together():
+            if recorder.rank == 0:
+                self._folder_watch.look(position)
+                snapshot = recorder.folder.checkpoint(position)
+                if copies and self._folder_watch.copy(position, snapshot, self._writers.were_idle):
+                    recorder.facts.saved.add(position)
+
+    def _weights(self, calls: list[Call]) -> Weights:
+        if self._recorder.rank:
+            return {}
+        if not self._parameters:  # for a script that updates them without an optimizer
+            self._parameters = [each for call in calls for each in call.module.parameters() if each.requires_grad]
+        return weights_of(self._optimizers.parameters() or self._parameters)
+
+    def _fetch(self, found: Provenance) -> Fetch:
+        dataset, epoch = self._numbers[id(found.dataset)], self._numbers[found.loader_pass]
+        fields = self._fetched.get((found.loader_pass, found.number), frozenset())
+        return Fetch(dataset, epoch, found.number, found.whole, fields)
+
+    def _note_fetch(self, found: Provenance, batch: Any) -> None:
+        self._note_progress()
+        if self._recorder.plan.watch_draws and found.number < WATCHED_FETCHES * max(1, found.loader_pass.workers):
+            with suppress(UsageError), without_modes():
+                fields = digest_of(batch, self._recorder.plan.ignore).fields.values()
+                self._fetched[found.loader_pass, found.number] = frozenset(field.digest for field in fields)
+
+    def _note_progress(self) -> None:
+        """An evaluation, or skipping to the saved place, is progress too."""
+        now, recorder = time.monotonic(), self._recorder
+        if now - self._beaten_at < waits.BEAT:
+            return
+        self._beaten_at, self._started_at = now, self._started_at or now
+        recorder.journal.beat()
+        if (limit := recorder.config.script_timeout) and now - self._started_at > limit:
+            recorder.misuse = UsageError(
+                f"the script is too long to run many times over: no end after {counted(recorder.position, 'batch')} "
+                f"and {limit:g} s; shrink it to a few dozen steps of a tiny model, or raise --dataorder-epoch-timeout"
+            )
+            raise Stop

@@ -1,0 +1,1 @@
+"""The user's code, and how it reaches the ranks."""
