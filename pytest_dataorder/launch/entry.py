@@ -8,6 +8,9 @@ if __name__ == "__mp_main__":  # a loader worker that was not forked has to find
 
     receive()
 elif __name__ == "__main__":
+    from ..rank.containment.force import prepare
+
+    prepare()
     role, *arguments = sys.argv[1:]
     del sys.argv[1:]
     if role == "template":

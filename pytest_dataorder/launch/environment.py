@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..model.launcher_variables import RANK_VARIABLES, of_torchrun, tells_a_place
 from ..model.plan import Plan
+from ..rank.containment.trackers import NO_TELEMETRY
 from ..subject.packed import SUBJECT_VARIABLE
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
@@ -29,7 +30,8 @@ def shared_environment(*, local: bool, scheduled: bool) -> dict[str, str]:
     """
     is_dropped = RANK_VARIABLES.__contains__ if scheduled else tells_a_place
     inherited = {name: value for name, value in os.environ.items() if not is_dropped(name)}
-    return {**inherited, **_ONE_THREAD, "PYTHONUNBUFFERED": "1", **({**_NO_GPU, **LOOPBACK} if local else {})}
+    ours = {**_ONE_THREAD, **NO_TELEMETRY, "PYTHONUNBUFFERED": "1"}
+    return {**inherited, **ours, **({**_NO_GPU, **LOOPBACK} if local else {})}
 
 
 def cell_environment(subject: Path, temporary: Path) -> dict[str, str]:

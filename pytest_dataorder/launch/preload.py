@@ -16,6 +16,8 @@ from typing import Any
 import psutil
 
 from ..model.launcher_variables import RANK_VARIABLES
+from ..rank.containment.bounds import Bounds
+from ..rank.containment.force import divert
 from ..rank.hooks.patches import caller, patch
 
 # These read the rank when they are imported. `refresh` corrects the ones that keep it.
@@ -36,7 +38,9 @@ class Preloader:
         missed only by an import that comes after the user's seeding; the others are marked as early.
         """
         unsafe = set()
-        with self._watching():
+        gc.disable()  # imports make little garbage, and looking for it takes a fifth of their time
+        diverted = os.path.join(os.environ["TMPDIR"], f"imports-{os.getpid()}")
+        with divert(Bounds.around(diverted, os.environ["TMPDIR"])), self._watching():
             if not self._warm:
                 from ..rank.main import warm_up  # only here, so that the watch sees what torch reads
 
@@ -45,14 +49,17 @@ class Preloader:
             for name, early in modules.items():
                 if name not in sys.modules:
                     threads, generators, self._rank_was_read = _threads(), None if early else _generators(), False
+                    written = _written(diverted)
                     with suppress(Exception, SystemExit):  # a rank that needs it will show the error
                         importlib.import_module(name)
-                    if self._rank_was_read or _threads() > threads or (generators and _generators() != generators):
+                    has_drawn = generators and _generators() != generators
+                    if self._rank_was_read or _threads() > threads or has_drawn or _written(diverted) != written:
                         unsafe.add((name.partition(".")[0], early))
         # These are the template's to run. torch's alone would double the length of a short run.
         for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
             finalizer.atexit = False
         gc.freeze()  # a collection in a rank would copy every page
+        gc.enable()
         return unsafe
 
     def refresh(self, rank: int) -> None:
@@ -97,6 +104,15 @@ def _calling_package() -> str:
     while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc", "_collections_abc"):
         frame = frame.f_back
     return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _written(folder: str) -> list[str]:
+    """But for a library's own settings, which lie in a hidden folder."""
+    found = []
+    for parent, folders, files in os.walk(folder):
+        found += [f"{parent}/{name}" for name in files if name[0] != "."] if folders or files else [parent]
+        folders[:] = [name for name in folders if name[0] != "."]
+    return found
 
 
 def _threads() -> int:

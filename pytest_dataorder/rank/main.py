@@ -27,6 +27,7 @@ from ..model.history import Fault
 from ..subject import packed as subject
 from . import drivers, group
 from .calling import needs_argument
+from .containment.bounds import Bounds
 from .containment.transformers import contain_trainers
 from .disturb.noise import start_generators
 from .disturb.permutations import fix_permutations
@@ -127,7 +128,8 @@ def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: Imp
         clock.time_ns()  # the first look sets it going
     start_generators(plan, rank, config.noise_seed)
     imports.note_seeds()
-    contain_trainers(folder)
+    bounds = partial(Bounds.around, folder.diverted, folder.path)
+    contain_trainers(bounds)
     if config.on_cpu:
         OnCpu(plan.ranks, recorder.facts)
     if plan.probe.fixed_permutations:
@@ -151,7 +153,7 @@ def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: Imp
             raise UsageError("the factory both recorded batches and returned something: an own loop returns nothing")
         driver = drivers.driver_for(made)
         recorder.facts.driver, recorder.facts.runs_alone = driver.name, driver.runs_alone
-        driver.run(Rank(job, recorder, delivery, packed.folder, partial(_sign_off, recorder, imports)))
+        driver.run(Rank(job, recorder, delivery, packed.folder, bounds, partial(_sign_off, recorder, imports)))
     if recorder.misuse:
         raise recorder.misuse
 

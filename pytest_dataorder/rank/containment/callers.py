@@ -1,19 +1,51 @@
-"""Tells the job's data code, which may prepare and cache what it reads, from the rest of a trainer."""
+"""Tells the job's data code, which may download and prepare what it reads, from the rest of it."""
 
 import sys
+from collections.abc import Iterator
 from types import FrameType
 
-_DATA_METHODS = ("prepare_data", "__iter__", "__next__", "__getitem__")
+_DATA_CLASSES = ("Dataset", "Sampler", "DataLoader", "_BaseDataLoaderIter", "_BaseDatasetFetcher")  # of torch
+_DATA_HOOKS = ("prepare_data", "setup", *(f"{stage}_dataloader" for stage in ("train", "val", "test", "predict")))
 _DATA_PACKAGES = ("torchdata", "datasets", "litdata", "streaming", "webdataset", "grain")
+_EXPORTS = ("to_", "save_to_disk", "push_to_hub")  # by which these hand results out
+_TOOLS = ("coverage", "importlib", "_frozen_importlib_external")
 
 
-def called_by_data_code() -> bool:
-    frame: FrameType | None = sys._getframe()
-    while frame:
-        name, package = frame.f_code.co_name, str(frame.f_globals.get("__name__")).partition(".")[0]
-        if name in _DATA_METHODS or name.endswith("_dataloader") or package in _DATA_PACKAGES:
-            return True
-        if name == "setup" and hasattr(frame.f_locals.get("self"), "train_dataloader"):  # not a callback's
-            return True
-        frame = frame.f_back
+def is_data_code() -> bool:
+    found = False
+    for frame in _frames():
+        if _package(frame) in _DATA_PACKAGES and "-packages/" in frame.f_code.co_filename:
+            if frame.f_code.co_name.startswith(_EXPORTS):
+                return False
+            found = True
+        found = found or _is_a_data_method(frame)
+    return found
+
+
+def is_a_tool() -> bool:
+    """Whether the call writes bytecode or coverage data. The code that these tools run is the job's."""
+    for frame in _frames():
+        if (package := _package(frame)) != "pytest_dataorder" and package not in ("os", "shutil", "contextlib"):
+            return package in _TOOLS
     return False
+
+
+def _is_a_data_method(frame: FrameType) -> bool:
+    if frame.f_code.co_varnames[:1] != ("self",):
+        return False
+    bases = [(kind.__module__, kind.__name__) for kind in type(frame.f_locals.get("self")).__mro__]
+    names = [name for _, name in bases]
+    if "LightningDataModule" in names or ("LightningModule" in names and frame.f_code.co_name in _DATA_HOOKS):
+        return True
+    return any(module.startswith("torch.utils.data") and name in _DATA_CLASSES for module, name in bases)
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(2)
+    while frame:
+        yield frame
+        frame = frame.f_back

@@ -1,163 +1,175 @@
-"""Diverts writes into the run's folder. Code that reads a diverted file finds what it wrote."""
+"""Python's own functions on files, as they act on the overlay."""
 
 from __future__ import annotations
 
 import builtins
 import io
 import os
-import shutil
-import sys
-import tempfile
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from functools import wraps
-from pathlib import Path
+from functools import partial
+from stat import S_ISDIR, S_ISREG
 from typing import Any
-from unittest import mock
 
-from ...disk.journal import RunFolder
-from ..hooks.imports import after_import
-from ..hooks.torch_internals import FILE_WRITER
-from .callers import called_by_data_code
+from ..hooks.patches import Function, Patch, patch
+from .overlay import Overlay
+from .paths import CHANGE, CHANGE_LINK, CREATE, OVERWRITE, READ, READ_LINK, WRITE_FLAGS, Use, entry_of, located, naming
 
-_CACHE_VARIABLES = ("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "TORCH_HOME", "TORCHINDUCTOR_CACHE_DIR")
-_WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-
-Mapper = Callable[[str], str]
-
-
-class Diversion:
-    def __init__(self, folder: RunFolder) -> None:
-        self._root = os.path.realpath(folder.diverted)
-        caches: list[str | Path] = [Path.home() / ".cache", *filter(None, map(os.environ.get, _CACHE_VARIABLES))]
-        free: list[str | Path] = [folder.path, folder.home, tempfile.gettempdir(), "/dev", "/proc", *caches]
-        self._free = tuple(os.path.realpath(path) + os.sep for path in free)
-        self._inside = threading.local()  # the mappers use the functions that they stand in front of
-
-    def place_for(self, path: str | os.PathLike[str]) -> str:
-        """Where a path or a URL lies inside the run's folder."""
-        path = os.fspath(path)
-        if "://" in path and not path.startswith("file://"):
-            return self._root + os.path.normpath(os.sep + path.replace("://", os.sep))
-        real = os.path.realpath(os.path.expanduser(path.removeprefix("file://")))
-        return real if (real + os.sep).startswith(self._free[0]) else self._root + real
-
-    @contextmanager
-    def in_force(self) -> Iterator[None]:
-        with ExitStack() as patches:
-
-            def patch(owner: object, name: str, /, **mappers: Mapper | None) -> None:
-                patches.enter_context(mock.patch.object(owner, name, self._mapping(getattr(owner, name), mappers)))
-
-            for name in ("stat", "lstat", "listdir", "scandir", "readlink", "access", "chdir"):
-                patch(os, name, path=self._existing)
-            for name in ("remove", "unlink", "rmdir"):
-                patch(os, name, path=self._stand_in)
-            for name in ("mkdir", "chmod", "utime", "truncate", "setxattr"):
-                if hasattr(os, name):
-                    patch(os, name, path=self._copy)
-            for name in ("rename", "replace"):
-                patch(os, name, src=self._copy, dst=self._new)
-            patch(os, "link", src=self._existing, dst=self._new)
-            patch(os, "symlink", src=None, dst=self._new)
-            patch(shutil, "rmtree", path=self._stand_in)
-            patch(FILE_WRITER, "__init__", writer=None, name=self._new)
-            after_import("safetensors.torch", lambda it: patch(it, "serialize_file", data=None, filename=self._new))
-            after_import("sqlite3", lambda it: patch(it, "connect", database=self._database))
-            for owner in (builtins, io):
-                patches.enter_context(mock.patch.object(owner, "open", self._opening(owner.open)))
-            patches.enter_context(mock.patch.object(os, "open", self._opening_descriptor(os.open)))
-            if sys.version_info < (3, 11):  # there pathlib keeps its own references to these functions
-                patches.enter_context(mock.patch.object(Path, "_accessor", _LateAccessor(Path._accessor)))  # type: ignore[attr-defined]
-            yield
-
-    def _mapping(self, function: Callable[..., Any], mappers: dict[str, Mapper | None]) -> Callable[..., Any]:
-        """`mappers` names the function's first parameters in order."""
-
-        @wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            if any(name.endswith("dir_fd") and value is not None for name, value in kwargs.items()):
-                return function(*args, **kwargs)
-            leading = [self._mapped(mapper, value) for mapper, value in zip(mappers.values(), args, strict=False)]
-            kwargs = {name: self._mapped(mappers.get(name), value) for name, value in kwargs.items()}
-            return function(*leading, *args[len(leading) :], **kwargs)
-
-        return call
-
-    def _opening(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def call(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-            mapper = self._new if "w" in mode else self._copy if set(mode) & set("ax+") else self._existing
-            return function(self._mapped(mapper, file), mode, *args, **kwargs)
-
-        return call
-
-    def _opening_descriptor(self, function: Callable[..., int]) -> Callable[..., int]:
-        def call(path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
-            mapper = self._copy if flags & _WRITE_FLAGS else self._existing
-            return self._mapping(function, {"path": mapper})(path, flags, *args, **kwargs)
-
-        return call
-
-    def _mapped(self, mapper: Mapper | None, value: Any) -> Any:
-        if mapper is None or not isinstance(value, str | bytes | os.PathLike) or vars(self._inside).get("mapper"):
-            return value
-        self._inside.mapper = mapper
-        try:
-            path = os.fsdecode(value)
-            mapped = mapper(path)
-            return value if mapped == path else mapped
-        finally:
-            self._inside.mapper = None
-
-    def _existing(self, path: str) -> str:
-        if not os.path.exists(self._root):
-            return path
-        diverted = self._diverted(path)
-        return diverted if os.path.lexists(diverted) and not os.path.isdir(path) else path
-
-    def _new(self, path: str) -> str:
-        diverted = self._diverted(path)
-        is_free = (diverted.removeprefix(self._root) + os.sep).startswith(self._free)
-        if is_free or (not os.path.lexists(diverted) and called_by_data_code()):
-            return path
-        os.makedirs(os.path.dirname(diverted), exist_ok=True)
-        return diverted
-
-    def _copy(self, path: str) -> str:
-        """For a change to what may exist already."""
-        return self._filled(path, shutil.copyfile)
-
-    def _database(self, path: str) -> str:
-        return (
-            path if path in ("", ":memory:") or path.startswith("file:") or called_by_data_code() else self._copy(path)
-        )
-
-    def _stand_in(self, path: str) -> str:
-        """For a removal."""
-        return self._filled(path, lambda real, diverted: Path(diverted).touch())
-
-    def _filled(self, path: str, fill: Callable[[str, str], object]) -> str:
-        diverted = self._new(path)
-        if diverted == path or os.path.lexists(diverted):
-            return diverted
-        if os.path.isdir(path):
-            os.makedirs(diverted, exist_ok=True)
-        elif os.path.isfile(path):
-            fill(path, draft := f"{diverted}.{os.getpid()}")
-            with suppress(FileExistsError):  # another rank was first, and may have written since
-                os.link(draft, diverted)
-            os.remove(draft)
-        return diverted
-
-    def _diverted(self, path: str) -> str:
-        folder, name = os.path.split(os.path.abspath(path))
-        return self._root + os.path.join(os.path.realpath(folder), name)
+_USES = {
+    **dict.fromkeys(("stat", "chdir", "statvfs", "getxattr", "listxattr"), READ),
+    **dict.fromkeys(("lstat", "readlink"), READ_LINK),
+    **dict.fromkeys(("chmod", "chown", "utime", "truncate", "setxattr", "removexattr"), CHANGE),
+    **dict.fromkeys(("mkdir", "mkfifo", "mknod"), CREATE),
+    "lchown": CHANGE_LINK,
+}
 
 
-class _LateAccessor:
-    def __init__(self, accessor: object) -> None:
-        self._accessor = accessor
+def stand_ins() -> dict[Patch, Function]:
+    """Each takes the overlay, the real function and its arguments."""
+    of_os: dict[str, Function] = {name: partial(_on_a_path, use) for name, use in _USES.items()}
+    of_os |= {name: partial(_remove, Overlay.unlink) for name in ("remove", "unlink")}
+    of_os |= {"rmdir": partial(_remove, Overlay.rmdir), "rename": _rename, "replace": _rename}
+    of_os |= {"link": _link, "symlink": _symlink, "open": _open_descriptor, "listdir": _listdir, "scandir": _scandir}
+    of_os |= {"getcwd": _getcwd, "getcwdb": _getcwd, "access": _access}
+    found = {patch(os, name): function for name, function in of_os.items() if hasattr(os, name)}
+    return found | {patch(builtins, "open"): _open, patch(io, "open"): _open}
+
+
+def use_of(mode: str) -> Use:
+    if "x" in mode:
+        return CREATE
+    return OVERWRITE if "w" in mode else CHANGE if "a" in mode or "+" in mode else READ
+
+
+def _on_a_path(use: Use, overlay: Overlay, call: Function, path: Any = None, *args: Any, **kwargs: Any) -> Any:
+    with naming(path):
+        follow = kwargs.get("follow_symlinks", True)
+        return call(located(overlay, use, path, kwargs.get("dir_fd"), follow=follow), *args, **kwargs)
+
+
+def _access(overlay: Overlay, call: Function, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return _on_a_path(READ, overlay, call, *args, **kwargs)
+    except OSError:
+        return False
+
+
+def _open(overlay: Overlay, call: Function, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+    if isinstance(file, int):
+        return call(file, mode, *args, **kwargs)
+    with naming(file):
+        if opener := kwargs.get("opener"):  # which decides what is opened, through os.open
+            location, kwargs["opener"] = os.devnull, lambda path, flags: opener(os.fspath(file), flags)
+        else:
+            location = located(overlay, use_of(mode), file)
+        opened = call(location, mode, *args, **kwargs)
+    buffer: Any = getattr(opened, "buffer", opened)
+    getattr(buffer, "raw", buffer).name = os.fspath(file)
+    return opened
+
+
+def _open_descriptor(overlay: Overlay, call: Function, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
+    use = OVERWRITE if flags & os.O_TRUNC else CHANGE if flags & WRITE_FLAGS else READ
+    use = CREATE if flags & os.O_EXCL and flags & os.O_CREAT else use
+    with naming(path):
+        location = located(overlay, use, path, kwargs.get("dir_fd"), follow=not flags & os.O_NOFOLLOW)
+        return call(location, flags, *args, **kwargs)
+
+
+def _remove(remove: Function, overlay: Overlay, call: Function, path: Any, *, dir_fd: int | None = None) -> None:
+    with naming(path):
+        entry = entry_of(overlay, path, dir_fd, follow=False)
+        remove(overlay, entry) if entry else call(path, dir_fd=dir_fd)
+
+
+def _rename(overlay: Overlay, call: Function, src: Any, dst: Any, **folders: int | None) -> None:
+    with naming(src, dst):
+        source = entry_of(overlay, src, folders.get("src_dir_fd"), follow=False)
+        target = entry_of(overlay, dst, folders.get("dst_dir_fd"), follow=False)
+        overlay.rename(source, target) if source and target else call(src, dst, **folders)
+
+
+def _link(overlay: Overlay, call: Function, src: Any, dst: Any, **kwargs: Any) -> None:
+    """To a copy, or a write through the link would reach the user's file."""
+    with naming(src, dst):
+        os.lstat(src, dir_fd=kwargs.get("src_dir_fd"))  # that error comes first
+        source = located(overlay, CHANGE_LINK, src, kwargs.get("src_dir_fd"))
+        call(source, located(overlay, CREATE, dst, kwargs.get("dst_dir_fd")), **kwargs)
+
+
+def _symlink(overlay: Overlay, call: Function, src: Any, dst: Any, *args: Any, **kwargs: Any) -> None:
+    with naming(src, dst):
+        call(src, located(overlay, CREATE, dst, kwargs.get("dir_fd")), *args, **kwargs)
+
+
+def _getcwd(overlay: Overlay, call: Function) -> str | bytes:
+    shown = overlay.shown(os.fsdecode(real := call()))
+    return os.fsencode(shown) if isinstance(real, bytes) else shown
+
+
+def _listdir(overlay: Overlay, call: Function, path: Any = None) -> Any:
+    listing = _listing(overlay, path)
+    return call(path) if listing is None else [each.name for each in listing]
+
+
+def _scandir(overlay: Overlay, call: Function, path: Any = None) -> Any:
+    listing = _listing(overlay, path)
+    return call(path) if listing is None else _Scan(iter(listing))
+
+
+def _listing(overlay: Overlay, path: Any) -> list[_DirEntry] | None:
+    if overlay.is_untouched:
+        return None
+    path = "." if path is None else path
+    with naming(path):
+        folder = entry_of(overlay, overlay.absolute(path) if isinstance(path, int) else path, follow=True)
+        given = "" if isinstance(path, int) else os.fspath(path)
+        return folder and [_DirEntry(each, given, folder.path) for each in overlay.listing(folder)]
+
+
+class _DirEntry:
+    """A real one has the path of the copy, and follows links past the overlay."""
+
+    def __init__(self, real: os.DirEntry[str], given: Any, folder: str) -> None:
+        self.name = os.fsencode(real.name) if isinstance(given, bytes) else real.name
+        self.path = os.path.join(given, self.name)
+        self._real, self._absolute = real, f"{folder}/{real.name}"
 
     def __getattr__(self, name: str) -> Any:
-        return io.open if name == "open" else getattr(os, name, None) or getattr(self._accessor, name)
+        return getattr(super().__getattribute__("_real"), name)
+
+    def __fspath__(self) -> Any:
+        return self.path
+
+    def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
+        return os.stat(self._absolute, follow_symlinks=follow_symlinks)
+
+    def is_dir(self, *, follow_symlinks: bool = True) -> bool:
+        return self._leads_to(S_ISDIR) if follow_symlinks and self.is_symlink() else self._is("is_dir")
+
+    def is_file(self, *, follow_symlinks: bool = True) -> bool:
+        return self._leads_to(S_ISREG) if follow_symlinks and self.is_symlink() else self._is("is_file")
+
+    def _is(self, test: str) -> bool:
+        return bool(getattr(self._real, test)(follow_symlinks=False))
+
+    def _leads_to(self, test: Callable[[int], bool]) -> bool:
+        try:
+            return test(self.stat().st_mode)
+        except FileNotFoundError:
+            return False
+
+
+class _Scan(Iterator[_DirEntry]):
+    def __init__(self, entries: Iterator[_DirEntry]) -> None:
+        self._entries = entries
+
+    def __next__(self) -> _DirEntry:
+        return next(self._entries)
+
+    def __enter__(self) -> _Scan:
+        return self
+
+    def close(self, *raised: object) -> None:
+        pass
+
+    __exit__ = close

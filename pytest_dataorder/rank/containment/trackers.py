@@ -1,12 +1,18 @@
-"""Keeps a script's experiment trackers from opening runs. Their calls still work."""
+"""Keeps experiment trackers from opening runs. Their calls still work."""
 
-from __future__ import annotations
+import sys
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
 
-import os
+from ..hooks.patches import Function, patch
+from .bounds import Bounds
+from .services import refuse_to_send
 
-from ...disk.journal import RunFolder
-from ..hooks.patches import patch
-
+_PACKAGES = (
+    *("wandb", "mlflow", "comet_ml", "neptune", "neptune_scale", "clearml", "dvclive", "aim", "swanlab"),
+    *("trackio", "litlogger", "litmodels", "codecarbon"),
+)
 _OFF = {
     "WANDB_MODE": "disabled",
     "SWANLAB_MODE": "disabled",
@@ -14,12 +20,37 @@ _OFF = {
     "CLEARML_OFFLINE_MODE": "1",
     "COMET_START_ONLINE": "0",
     "COMET_AUTO_LOG_DISABLE": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+_MODES = {("wandb", "init"): "disabled", ("swanlab", "init"): "disabled", ("neptune:Run", "__init__"): "debug"}
+# These are read on import, which may be in a template.
+NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "MLFLOW_DISABLE_TELEMETRY": "true"}
 
 
-def turn_trackers_off(folder: RunFolder) -> None:
-    os.environ.update(_OFF, MLFLOW_TRACKING_URI=f"sqlite:///{folder.path}/mlflow.db")
-    # An argument beats a variable.
-    patch("wandb", "init").around(lambda start, *args, **kwargs: start(*args, **{**kwargs, "mode": "disabled"}))
-    patch("mlflow", "set_tracking_uri").instead(lambda uri: None)
+def is_from_tracker(kind: type) -> bool:
+    return any(base.__module__.partition(".")[0] in _PACKAGES for base in kind.__mro__)
+
+
+def switches(bounds: Bounds) -> dict[str, str]:
+    return {**_OFF, "MLFLOW_TRACKING_URI": f"sqlite:///{bounds.scratch}/mlflow.db"}
+
+
+def overrule(bounds: Bounds) -> list[ExitStack]:
+    """An argument beats a switch, and a tracker that is imported already has read its own."""
+    store = switches(bounds)["MLFLOW_TRACKING_URI"]
+    return [
+        *(patch(*start).around(partial(_in_mode, mode)) for start, mode in _MODES.items()),
+        patch("swanlab", "login").instead(lambda *args, **kwargs: True),
+        patch("clearml:Task", "init").before(lambda *_, **__: sys.modules["clearml"].Task.set_offline(True)),
+        # Offline too, it would ask for updates and spend seconds on listing the project's requirements.
+        patch("clearml:Task", "_update_repository").instead(lambda task: None),
+        patch("mlflow", "set_tracking_uri").instead(lambda uri: None),
+        patch("mlflow.tracking._tracking_service.client:TrackingServiceClient", "__init__").around(
+            lambda connect, client, *args, **kwargs: connect(client, store)
+        ),
+        # Its requests come from a program of its own, which would retry until it times out.
+        patch("wandb.apis.public.api:Api", "__init__").before(lambda *_, **__: refuse_to_send("`wandb.Api` requests")),
+    ]
+
+
+def _in_mode(mode: str, start: Function, /, *args: Any, **kwargs: Any) -> Any:
+    return start(*args, **{**kwargs, "mode": mode})

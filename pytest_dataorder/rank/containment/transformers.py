@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from ...disk.journal import RunFolder
 from ..hooks.patches import patch
-from .files import Diversion
-from .services import is_from_tracker
+from .bounds import Bounds
+from .force import contain
+from .trackers import is_from_tracker
 
 _TRAINER = "transformers.trainer:Trainer"
 
 
-def contain_trainers(folder: RunFolder) -> None:
+def contain_trainers(bounds: Callable[[], Bounds]) -> None:
     """Has to precede the factory."""
 
     def build_contained(build: Any, /, *args: Any, **kwargs: Any) -> None:
-        with Diversion(folder).in_force():
+        with contain(bounds()):
             build(*args, **kwargs)
 
     patch(_TRAINER, "__init__").around(build_contained)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..containment.bounds import Bounds
 from ..job import Job
 from ..watch.recorder import Recorder
 from .probes import EpochDelivery
@@ -19,6 +20,7 @@ class Rank(NamedTuple):
     recorder: Recorder
     delivery: EpochDelivery | None  # only in an experiment
     test_folder: Path | None
+    bounds: Callable[[], Bounds]  # by the cache folders that the job has named so far
     sign_off: Callable[[], None]  # for a job that is about to exit without returning
 
 

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import UsageError
-from ..containment.files import Diversion
-from ..containment.services import is_from_tracker, no_uploads
+from ..containment.bounds import Bounds
+from ..containment.force import contain
+from ..containment.trackers import is_from_tracker
 from ..group import wait_for_all
 from ..hooks.patches import patch
 from ..job import Job
@@ -44,9 +45,9 @@ class Lightning(Driver):
         recorder.facts.step_bound = trainer.max_steps > 0 or job.steps is not None
         if trainer.max_epochs is None and not recorder.facts.step_bound:
             trainer.fit_loop.max_epochs = recorder.plan.epochs  # Lightning would run a thousand
-        diversion = Diversion(recorder.folder)
+        bounds = rank.bounds()
         self._replace_loggers(job)
-        self._divert_checkpoints(job, diversion)
+        self._divert_checkpoints(job, bounds)
         # A Checkpoint callback is called when ModelCheckpoint is: after all the others.
         callbacks = import_module(f"{self._package}.callbacks")
         offers = type("DataOrderCheckpoint", (_Offers, callbacks.Checkpoint), {})(recorder, job, callbacks)
@@ -61,8 +62,8 @@ class Lightning(Driver):
             if job.rank == 0:
                 trainer_output.put_back(recorder.folder)
             wait_for_all()
-        with diversion.in_force(), no_uploads():
-            trainer.fit(*self._fitted, **keywords)
+        contain(bounds)
+        trainer.fit(*self._fitted, **keywords)
 
     def _record_fetches(self, recorder: Recorder) -> None:
         """Such a step fetches its own batches, after the hook that would show them."""
@@ -93,7 +94,7 @@ class Lightning(Driver):
         silent = type("SilentLogger", (dummy,), {"save_dir": str(job.dir), "log_dir": str(job.dir)})
         self._trainer.loggers = [silent() for _ in self._trainer.loggers]
 
-    def _divert_checkpoints(self, job: Job, diversion: Diversion) -> None:
+    def _divert_checkpoints(self, job: Job, bounds: Bounds) -> None:
         """By their paths, since a diversion does not see what goes to an object store."""
         trainer = self._trainer
 
@@ -101,10 +102,10 @@ class Lightning(Driver):
             trainer.callbacks = [each for each in trainer.callbacks if not is_from_tracker(type(each))]
             for writer in (*trainer.callbacks, trainer.profiler):
                 if isinstance(folder := vars(writer).get("dirpath"), str | os.PathLike):
-                    writer.dirpath = type(folder)(diversion.place_for(folder))  # type: ignore[call-arg]
+                    writer.dirpath = type(folder)(bounds.place_for(folder))  # type: ignore[call-arg]
 
         def save_diverted(save: Any, filepath: Any, *args: Any, **kwargs: Any) -> None:
-            save(diversion.place_for(filepath), *args, **kwargs)
+            save(bounds.place_for(filepath), *args, **kwargs)
 
         trainer._default_root_dir = str(job.dir)
         patch(trainer._callback_connector, "_attach_model_callbacks").after(divert_callbacks)  # the module's own too

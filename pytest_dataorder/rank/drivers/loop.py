@@ -28,7 +28,7 @@ class LoaderDriver(Driver):
         self.loader = loader
 
     def run(self, rank: Rank) -> None:
-        self.recorder = rank.recorder
+        self.recorder, self.bounds = rank.recorder, rank.bounds
         rank.recorder.facts.after_last_batch, rank.recorder.facts.replays = self.after_last_batch, self.replays
         if not self.is_users_own:
             rank.recorder.watch_own_state(self.loader)

@@ -18,9 +18,7 @@ from ...errors import UsageError
 from ...model.history import SCRIPT
 from ...subject.packed import SourceFinder
 from .. import group
-from ..containment.files import Diversion
-from ..containment.services import no_uploads
-from ..containment.trackers import turn_trackers_off
+from ..containment.force import contain
 from ..hooks.patches import patch
 from ..on_cpu.devices import OnCpu
 from ..script import NoMatch, Script
@@ -51,8 +49,8 @@ class ScriptDriver(Driver):
         start, working_folder = self._find(rank.test_folder), self._script.working_folder(job)
         _leave_the_group(with_variables=plan.ranks > 1 or plan.under_torchrun)
         os.chdir(working_folder)
+        contain(rank.bounds())
         sys.argv[1:] = arguments
-        turn_trackers_off(recorder.folder)
         _turn_compiling_off()
         if not recorder.config.on_cpu:
             OnCpu(plan.ranks, recorder.facts)
@@ -60,8 +58,7 @@ class ScriptDriver(Driver):
         _sign_off_before_teardown(watch.sign_off)
         recorder.noise.start_up()
         try:
-            with Diversion(recorder.folder).in_force(), no_uploads():
-                start()
+            start()
         except SystemExit as ending:
             if ending.code:
                 raise

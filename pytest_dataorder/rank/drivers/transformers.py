@@ -11,8 +11,7 @@ import torch
 from transformers import Trainer, TrainerCallback
 
 from ...disk.checkpoints import OUR_FILES
-from ..containment.files import Diversion
-from ..containment.services import no_uploads
+from ..containment.force import contain
 from ..group import wait_for_all
 from ..hooks.patches import patch
 from ..job import Job
@@ -49,8 +48,8 @@ class Transformers(Driver):
         patch(trainer, "training_step").around(record_and_step)
         recorder.noise.start_up()
         checkpoint = job.resume_from and str(_put_back(recorder, job))
-        with Diversion(recorder.folder).in_force(), no_uploads():
-            trainer.train(resume_from_checkpoint=checkpoint)
+        contain(rank.bounds())
+        trainer.train(resume_from_checkpoint=checkpoint)
 
 
 def _watch_inputs(model: Any, reached: dict[str, Any]) -> ExitStack:

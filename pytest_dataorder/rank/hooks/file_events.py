@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from .audit import audit_events
 from .patches import patch
 from .torch_internals import before_each_save
 
@@ -29,10 +29,10 @@ def on_file_events(read: Callable[[Any], None], change: Callable[[str, Any], Non
             else:
                 read(details[0])
 
-    sys.addaudithook(overhear)
+    audit_events().before(overhear)
     before_each_save(lambda path: change("create", path))
     # Not "create", since newer releases rename the whole file into place.
-    patch("safetensors.torch", "serialize_file").before(lambda data, filename, *_, **__: change("update", filename))
+    patch("safetensors", "serialize_file").before(lambda data, filename, *_, **__: change("update", filename))
 
 
 def within(home: Path, names: Sequence[str], path: object) -> str | None:

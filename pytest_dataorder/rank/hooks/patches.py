@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import gc
+import os
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
 from functools import partial, reduce, update_wrapper
+from inspect import getattr_static
+from operator import attrgetter
+from pkgutil import resolve_name
 from types import FrameType, MethodType
 from typing import Any
 
 from .imports import after_import
 
 Function = Callable[..., Any]
+
+_IMMUTABLE, _CAN_BE_A_BASE = 1 << 8, 1 << 10  # flags of a class
 
 _patches: dict[tuple[object, str], Patch] = {}
 
@@ -26,6 +33,25 @@ def patch(owner: object, name: str) -> Patch:
 
 def patched() -> list[str]:
     return [str(each) for each in _patches.values() if each.is_installed]
+
+
+def reserve(patches: Iterable[Patch]) -> None:
+    """Puts their stand-ins in place for good, so that a listener also reaches whoever has taken a reference by then."""
+    stand_ins = {}
+    for each in patches:
+        each.is_reserved = True
+        each.link()
+        if each.stand_in is not None:
+            stand_ins[id(each.original)] = each.stand_in
+    for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids):
+        able |= {stand_ins[id(function)] for function in able if id(function) in stand_ins}
+    # The modules that Python imported as it started have theirs already.
+    for module in [each for name, each in sys.modules.items() if name not in sys.builtin_module_names]:
+        values = list(getattr(module, "__dict__", {}).values())
+        for owner in (module, *(kind for kind in values if isinstance(kind, type))):
+            for name, value in list(getattr(owner, "__dict__", {}).items()):
+                if stand_in := stand_ins.get(id(value.__func__ if type(value) is staticmethod else value)):
+                    setattr(owner, name, stand_in)
 
 
 def caller() -> FrameType:
@@ -69,20 +95,22 @@ class Listeners:
 
     def _add(self, wrapper: Function, depth: int) -> ExitStack:
         self._wrappers.insert(depth, wrapper)
-        self._link()
+        self.link()
         undo = ExitStack()
-        undo.callback(self._link)
+        undo.callback(self.link)
         undo.callback(self._wrappers.remove, wrapper)
         return undo
 
-    def _link(self) -> None:
+    def link(self) -> None:
         self.call = reduce(lambda inner, wrapper: partial(wrapper, inner), self._wrappers, self.original)
 
 
 class Patch(Listeners):
     def __init__(self, owner: object, name: str) -> None:
         super().__init__(None)
-        self._owner, self._name, self._stand_in = owner, name, None
+        self._owner, self._name = owner, name
+        self.stand_in: Any = None
+        self.is_reserved = False
         if isinstance(owner, str):
             after_import(owner.partition(":")[0], partial(self._find, owner.partition(":")[2]))
         else:
@@ -93,28 +121,48 @@ class Patch(Listeners):
 
     @property
     def is_installed(self) -> bool:
-        return self._stand_in is not None and bool(self._wrappers)
+        return self.stand_in is not None and (self.is_reserved or bool(self._wrappers))
 
     def _find(self, inner: str, module: object) -> None:
-        owner = getattr(module, inner, None) if inner else module
-        if hasattr(owner, self._name):
-            self._take_hold(owner)
+        with suppress(AttributeError):
+            self._take_hold(attrgetter(inner)(module) if inner else module)
 
     def _take_hold(self, owner: object) -> None:
         self._owner, self.original = owner, getattr(owner, self._name)
-        self._stand_in = _like(self.original, lambda *args, **kwargs: self.call(*args, **kwargs))
-        self._link()
+        stored = getattr_static(owner, self._name) if isinstance(owner, type) else self.original
+        self.stand_in = _like(stored, lambda *args, **kwargs: self.call(*args, **kwargs), str(self))
+        self.link()
 
-    def _link(self) -> None:
-        super()._link()
-        if self._stand_in is not None:
-            setattr(self._owner, self._name, self._stand_in if self.is_installed else self.original)
+    def link(self) -> None:
+        super().link()
+        if self.stand_in is not None:
+            _assign(self._owner, self._name, self.stand_in if self.is_installed else self.original)
 
 
-def _like(real: Any, call: Function) -> Any:
+def _like(real: Any, call: Function, path: str) -> Any:
     """A class has to stay one, for `isinstance` and annotations. Only what became a method in a class does so."""
     if isinstance(real, type):
-        methods = {"__call__": staticmethod(call), "__instancecheck__": lambda _, value: isinstance(value, real)}
-        return type("StandIn", (type(real),), methods)(real.__name__, (real,), {"__module__": real.__module__})
-    binds = hasattr(type(real), "__get__") and not isinstance(real, MethodType)
-    return update_wrapper(call if binds else type("Builtin", (), {"__call__": staticmethod(call)})(), real)
+        methods = {
+            "__call__": lambda kind, *args, **kwargs: (call if kind is stand_in else super(meta, kind).__call__)(
+                *args, **kwargs
+            ),
+            "__instancecheck__": lambda kind, value: type.__instancecheck__(real if kind is stand_in else kind, value),
+        }
+        meta: Any = type("StandIn", (type(real),), methods)
+        bases = (real,) if real.__flags__ & _CAN_BE_A_BASE else ()
+        stand_in: type = meta(real.__name__, bases, {"__module__": real.__module__})
+        return stand_in
+    if hasattr(type(real), "__get__") and not isinstance(real, MethodType | staticmethod | classmethod):
+        return update_wrapper(call, real)
+    builtin = {"__call__": staticmethod(call), "__reduce__": lambda _: (resolve_name, (path,))}
+    return update_wrapper(type("Builtin", (), builtin)(), real)
+
+
+def _assign(owner: object, name: str, value: object) -> None:
+    if isinstance(owner, type) and owner.__flags__ & _IMMUTABLE:  # as Cython's classes are
+        import ctypes
+
+        gc.get_referents(vars(owner))[0][name] = value
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
+    else:
+        setattr(owner, name, value)

@@ -1,0 +1,66 @@
+"""Puts containment in force."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from functools import partial
+
+from ..hooks.patches import reserve
+from . import backstop, children, files, native, services, trackers
+from .bounds import Bounds
+from .overlay import Overlay
+
+_in_force: list[Bounds] = []
+
+
+def prepare() -> None:
+    """Has to precede every import, since libraries keep their own references to these functions."""
+    reserve([*files.stand_ins(), *native.stand_ins(), *children.stand_ins()])
+
+
+def divert(bounds: Bounds) -> ExitStack:
+    overlay, stand_ins = Overlay(bounds), files.stand_ins() | native.stand_ins()
+    return _together(patch.around(partial(stand_in, overlay)) for patch, stand_in in stand_ins.items())
+
+
+def contain(bounds: Bounds) -> ExitStack:
+    """To the end of the process, or of a `with` block."""
+    if _in_force:
+        return ExitStack()
+    undo = _together(
+        [
+            divert(bounds),
+            backstop.refuse_other_writes(bounds),
+            children.confine_at_exec(bounds),
+            *(patch.around(partial(stand_in, bounds)) for patch, stand_in in children.stand_ins().items()),
+            *(patch.before(services.look_at) for patch in services.senders()),
+            *trackers.overrule(bounds),
+        ]
+    )
+    _in_force.append(bounds)
+    undo.callback(_in_force.clear)
+    variables = trackers.switches(bounds) | children.variables(bounds, os.environ)
+    undo.callback(_set_variables, {name: os.environ.get(name) for name in variables})
+    _set_variables(variables)
+    return undo
+
+
+def contain_a_child() -> None:
+    prepare()
+    contain(Bounds(*json.loads(os.environ[children.VARIABLE])))
+
+
+def _together(parts: Iterable[ExitStack]) -> ExitStack:
+    undo = ExitStack()
+    for part in parts:
+        undo.push(part)
+    return undo
+
+
+def _set_variables(values: Mapping[str, str | None]) -> None:
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value

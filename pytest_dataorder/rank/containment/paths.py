@@ -1,0 +1,68 @@
+"""Leads the paths in a call to where they lie in the overlay."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from .overlay import Overlay
+from .view import Entry
+
+WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+
+
+class Use(NamedTuple):
+    """What a call does with a path."""
+
+    locate: Callable[[Overlay, Entry], str]
+    follows_links: bool = True
+
+    @property
+    def writes(self) -> bool:
+        return self.locate is not Overlay.location
+
+
+READ, READ_LINK = Use(Overlay.location), Use(Overlay.location, False)
+CHANGE, CHANGE_LINK = Use(Overlay.to_change), Use(Overlay.to_change, False)
+OVERWRITE, CREATE = Use(Overlay.to_overwrite), Use(Overlay.to_create, False)
+
+
+def entry_of(overlay: Overlay, given: Any, dir_fd: int | None = None, *, follow: bool) -> Entry | None:
+    """None for what names no file, and for /proc and /dev, whose links only the kernel can follow."""
+    if not isinstance(given, str | bytes | os.PathLike) or not (path := os.fsdecode(given)):
+        return None
+    path = overlay.absolute(path, dir_fd)
+    return None if path.startswith(("/proc/", "/dev/")) else overlay.find(path, follow=follow)
+
+
+def located(overlay: Overlay, use: Use, given: Any, dir_fd: int | None = None, *, follow: bool = True) -> Any:
+    if not use.writes and overlay.is_untouched:
+        return given
+    if use is CREATE and isinstance(given, str):
+        given = given.rstrip("/") or given
+    if (entry := entry_of(overlay, given, dir_fd, follow=follow and use.follows_links)) is None:
+        return given
+    location = use.locate(overlay, entry)
+    return os.fsencode(location) if isinstance(os.fspath(given), bytes) else location
+
+
+def argument(args: tuple[Any, ...], kwargs: dict[str, Any], at: int, name: str, default: Any = None) -> Any:
+    return args[at] if at < len(args) else kwargs.get(name, default)
+
+
+def with_argument(args: tuple[Any, ...], kwargs: dict[str, Any], at: int, name: str, value: Any) -> Any:
+    if at < len(args):
+        return (*args[:at], value, *args[at + 1 :]), kwargs
+    return args, {**kwargs, name: value} if name in kwargs else kwargs
+
+
+@contextmanager
+def naming(*given: Any) -> Iterator[None]:
+    """An error names the paths that the job gave."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno:
+            for attribute, path in zip(("filename", "filename2"), given, strict=False):
+                setattr(error, attribute, os.fspath(path) if isinstance(path, os.PathLike) else path)
+        raise

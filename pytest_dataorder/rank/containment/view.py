@@ -1,0 +1,124 @@
+"""The file system as a contained job sees it: what it has written, laid over what the user has.
+
+It calls `posix`, whose functions are the real ones.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import posix
+import sys
+from contextlib import suppress
+from stat import S_ISCHR, S_ISDIR, S_ISFIFO, S_ISLNK
+from typing import NamedTuple
+
+from .bounds import Bounds
+
+REMOVED = ".dataorder-removed"  # in a diverted folder, it holds an empty folder for each name that is gone
+_MOST_LINKS = 40  # as in Linux
+
+
+class Entry(NamedTuple):
+    """A name in the view. A mode is 0 where there is nothing."""
+
+    path: str  # absolute and without links; the root's is empty
+    parent: Entry | None
+    real: int  # the mode of what the user has there, unless the job has removed that
+    copy: int  # the mode of what the job has put there
+    is_free: bool = False
+    is_removed: bool = False  # it, or a folder above it
+
+    @property
+    def mode(self) -> int:
+        return self.copy or self.real
+
+    @property
+    def is_special(self) -> bool:
+        """A pipe or a device, which holds nothing that a write could change."""
+        return S_ISFIFO(self.mode) or S_ISCHR(self.mode)
+
+
+class View:
+    def __init__(self, bounds: Bounds) -> None:
+        self._root, self._free = bounds.diverted, frozenset(bounds.free)
+
+    @property
+    def is_untouched(self) -> bool:
+        return not posix.access(self._root, os.F_OK)
+
+    def absolute(self, path: str | int, dir_fd: int | None = None) -> str:
+        if isinstance(path, int):
+            return self.shown(_path_of(path))
+        if os.path.isabs(path):
+            return path
+        return f"{self.shown(posix.getcwd() if dir_fd is None else _path_of(dir_fd))}/{path}"
+
+    def shown(self, location: str) -> str:
+        return location[len(self._root) :] if location.startswith(f"{self._root}/") else location
+
+    def find(self, path: str, *, follow: bool = True) -> Entry:
+        """Resolves an absolute path as the kernel would. Only its last name may be missing."""
+        entry = root = Entry("", None, _mode("/"), _mode(self._root))
+        names, links = path.split("/")[::-1], 0
+        while names:
+            name = names.pop()
+            if not S_ISDIR(entry.mode) and (entry.mode or name):
+                raise failure(errno.ENOTDIR if entry.mode else errno.ENOENT)
+            if name in ("", ".", ".."):
+                entry = (entry.parent or root) if name == ".." else entry
+            elif S_ISLNK((child := self.child(entry, name)).mode) and (follow or names):
+                if (links := links + 1) > _MOST_LINKS:
+                    raise failure(errno.ELOOP)
+                target = posix.readlink(self.location(child))
+                entry, names = root if os.path.isabs(target) else entry, names + target.split("/")[::-1]
+            else:
+                entry = child
+        return entry
+
+    def child(self, parent: Entry, name: str) -> Entry:
+        path = f"{parent.path}/{name}"
+        if parent.is_free or path in self._free:
+            return Entry(path, parent, _mode(path), 0, is_free=True)
+        copy, is_removed = 0, parent.is_removed
+        if parent.copy:
+            copy = _mode(self._root + path)
+            is_removed = is_removed or bool(_mode(f"{self.diverted(parent)}/{REMOVED}/{name}"))
+        return Entry(path, parent, 0 if is_removed else _mode(path), copy, is_removed=is_removed)
+
+    def diverted(self, entry: Entry) -> str:
+        return self._root + entry.path
+
+    def location(self, entry: Entry) -> str:
+        """Where to read it. A folder that the user has stays theirs, and only its listing is merged."""
+        if entry.is_free or S_ISDIR(entry.real) or (entry.real and not entry.copy):
+            return entry.path or "/"
+        return self.diverted(entry)
+
+    def listing(self, folder: Entry) -> list[os.DirEntry[str]]:
+        found = {each.name: each for each in posix.scandir(self.location(folder))}
+        if S_ISDIR(folder.real) and folder.copy:
+            with suppress(FileNotFoundError):
+                for name in posix.listdir(f"{self.diverted(folder)}/{REMOVED}"):
+                    found.pop(name, None)
+            found |= {each.name: each for each in posix.scandir(self.diverted(folder))}
+        return [each for name, each in found.items() if name != REMOVED or folder.is_free]
+
+
+def failure(code: int) -> OSError:
+    return OSError(code, os.strerror(code))
+
+
+def _mode(path: str) -> int:
+    try:
+        return posix.lstat(path).st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return 0
+
+
+def _path_of(descriptor: int) -> str:
+    if sys.platform == "darwin":
+        import fcntl
+
+        return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
+    return posix.readlink(f"/proc/self/fd/{descriptor}")

@@ -1,0 +1,86 @@
+"""The real clients of trackers and stores, with a loopback server in the service's place."""
+
+import base64
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from folders import contents
+from loopback import serving
+from sessions import Project, wait_for
+
+CLIENTS = Path(__file__).parent / "clients.py"
+TURNED_OFF = [
+    *("wandb_run", "mlflow_run", "mlflow_client", "clearml_task"),
+    *("comet_experiment", "neptune_run", "swanlab_run"),
+]
+REFUSED = ["wandb_api", "hub_dataset", "s3_by_boto", "s3_by_arrow", "s3_by_arrows_file_system"]
+
+
+@pytest.fixture
+def service(tmp_path, monkeypatch):
+    """A user who is logged in everywhere. Whatever a client would send elsewhere comes here too, as to a proxy."""
+    (tmp_path / "home").mkdir()
+    (tmp_path / "project/mine").mkdir(parents=True)
+    (tmp_path / "project/mine/kept.png").write_text("the user's")
+    with serving() as (port, heard):
+        url = f"http://127.0.0.1:{port}"
+        addresses = "WANDB_BASE_URL CLEARML_API_HOST CLEARML_WEB_HOST CLEARML_FILES_HOST COMET_URL_OVERRIDE"
+        addresses += " SWANLAB_API_HOST HF_ENDPOINT AWS_ENDPOINT_URL https_proxy HTTPS_PROXY"
+        keys = "WANDB_API_KEY CLEARML_API_ACCESS_KEY CLEARML_API_SECRET_KEY COMET_API_KEY SWANLAB_API_KEY HF_TOKEN"
+        keys += " AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY"
+        token = json.dumps({"api_address": url, "api_url": url, "api_key": "key"})
+        variables = dict.fromkeys(addresses.split(), url) | dict.fromkeys(keys.split(), "0" * 40)
+        variables |= {"NEPTUNE_API_TOKEN": base64.b64encode(token.encode()).decode(), "HOME": str(tmp_path / "home")}
+        variables |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_DEFAULT_REGION": "us-east-1"}
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        yield str(port), heard
+
+
+@pytest.mark.parametrize("client", TURNED_OFF + REFUSED)
+def test_without_the_plugin_it_reaches_the_service(service, tmp_path, client):
+    port, heard = service
+    process = psutil.Popen(
+        [sys.executable, CLIENTS, tmp_path, client, port], cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)}
+    )
+    wait_for(lambda: process.poll() is not None or any(not line.startswith("CONNECT") for line in heard))
+    for each in (*process.children(recursive=True), process) if process.poll() is None else ():
+        each.kill()
+    process.wait()
+    assert any(not line.startswith("CONNECT") for line in heard)
+
+
+def checked(folder, client, port):
+    """The second run has the library preloaded."""
+    before = contents(folder / "project/mine"), [path for path in (folder / "home").iterdir() if path.name != ".cache"]
+    outcome = Project(folder / "project").command("--checks=repeat", "--diagnose=0", CLIENTS, "{dir}", client, port)
+    assert sorted(os.listdir(folder / "project")) in (["mine", "report.json"], ["inductor", "mine", "report.json"])
+    assert before == (contents(folder / "project/mine"), [p for p in (folder / "home").iterdir() if p.name != ".cache"])
+    return outcome
+
+
+@pytest.mark.parametrize("client", TURNED_OFF)
+def test_a_tracker_works_and_stays_off(service, tmp_path, client):
+    port, heard = service
+    outcome = checked(tmp_path, client, port)
+    assert (outcome.code, heard) == (0, []), outcome.output
+
+
+@pytest.mark.parametrize("client", REFUSED)
+def test_an_upload_is_refused(service, tmp_path, client):
+    port, heard = service
+    outcome = checked(tmp_path, client, port)
+    assert [line for line in heard if not line.startswith(("GET", "HEAD"))] == []
+    assert "a test run uploads nothing" in outcome.output, outcome.output
+
+
+def test_files_that_native_code_writes(service, tmp_path):
+    outcome = checked(tmp_path, "native_files", service[0])
+    assert outcome.code == 0, outcome.output
+    subprocess.run([sys.executable, CLIENTS, tmp_path, "native_files", "0"], cwd=tmp_path / "project", check=True)
+    assert (tmp_path / "project/mine/kept.png").read_text() != "the user's"
