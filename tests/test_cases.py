@@ -3,9 +3,11 @@
 import json
 import re
 import shutil
+from functools import cache
 from importlib.metadata import version
 
 import pytest
+from marks import slow
 from sessions import TESTS, Project
 
 CASES = TESTS / "cases"
@@ -16,6 +18,7 @@ def table(name):
 
 
 VERDICTS = table("test_faults") | table("test_libraries")
+each_file = pytest.mark.parametrize("file", ["test_faults", slow("test_libraries")])
 
 
 def run_cases(folder, *arguments):
@@ -32,24 +35,36 @@ def assert_verdicts(cells, expected):
 
 @pytest.fixture(scope="module")
 def forked(tmp_path_factory):
-    return run_cases(tmp_path_factory.mktemp("cases"), "--dataorder-diagnose=0").cells
+    """Runs a file of cases once."""
+    return cache(lambda file: run_cases(tmp_path_factory.mktemp("cases"), "--dataorder-diagnose=0", f"{file}.py").cells)
 
 
-def test_verdicts_with_forked_ranks(forked):
-    assert set(forked) == set(VERDICTS)
-    assert_verdicts(forked, VERDICTS)
+@each_file
+def test_verdicts_with_forked_ranks(forked, file):
+    assert set(forked(file)) == set(table(file))
+    assert_verdicts(forked(file), table(file))
 
 
-def test_symptoms(forked):
-    expected = table("diagnoses")
+def diagnoses(file):
+    return {name: checks for name, checks in table("diagnoses").items() if name in table(file)}
+
+
+def test_each_diagnosis_is_of_a_case():
+    assert table("diagnoses").keys() <= VERDICTS.keys()
+
+
+@each_file
+def test_symptoms(forked, file):
+    expected, cells = diagnoses(file), forked(file)
     assert {
-        name: {check: forked[name][check]["symptom"] for check in checks} for name, checks in expected.items()
+        name: {check: cells[name][check]["symptom"] for check in checks} for name, checks in expected.items()
     } == expected
 
 
-def test_variety_fails_only_where_it_should(forked):
-    failing = {name for name, results in forked.items() if results["variety"]["status"] != "passed"}
-    assert failing == {name for name, checks in table("diagnoses").items() if "variety" in checks}
+@each_file
+def test_variety_fails_only_where_it_should(forked, file):
+    failing = {name for name, results in forked(file).items() if results["variety"]["status"] != "passed"}
+    assert failing == {name for name, checks in diagnoses(file).items() if "variety" in checks}
 
 
 def test_a_sample_with_spawned_ranks(tmp_path):
@@ -62,9 +77,9 @@ def test_a_sample_with_spawned_ranks(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", VERDICTS)
 def test_each_check_has_the_same_status_with_spawned_ranks(tmp_path, forked, name):
-    file = "test_faults.py" if name in table("test_faults") else "test_libraries.py"
-    cells = run_cases(tmp_path, "--dataorder-launch=spawn", "--dataorder-diagnose=0", f"{file}::{name}").cells
-    assert_verdicts(cells, {name: {check: result["status"] for check, result in forked[name].items()}})
+    file = "test_faults" if name in table("test_faults") else "test_libraries"
+    cells = run_cases(tmp_path, "--dataorder-launch=spawn", "--dataorder-diagnose=0", f"{file}.py::{name}").cells
+    assert_verdicts(cells, {name: {check: result["status"] for check, result in forked(file)[name].items()}})
 
 
 @pytest.mark.per_accelerate

@@ -2,9 +2,11 @@
 
 import shutil
 
+import pytest
 from sessions import TESTS, Project
 
 
+@pytest.mark.slow
 def test_each_broken_example_prints_its_cause(tmp_path):
     for example in (TESTS.parent / "docs/examples").glob("test_*.py"):
         shutil.copy(example, tmp_path)

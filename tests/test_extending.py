@@ -1,4 +1,4 @@
-"""The check and the driver of docs/how-it-works.md work, each with one new file and one changed line."""
+"""The check, the source and the driver of docs/how-it-works.md work, each with one new file and one changed line."""
 
 import re
 import shutil
@@ -15,6 +15,28 @@ from tapes import Tape
 @dataorder.resume_matrix(ranks=1, checks=["mid-epoch-0", "long-enough"], least_batches=4)
 def test(job, size):
     return Tape(size)
+
+@pytest.mark.parametrize("by_date", [False, True])
+@dataorder.resume_matrix(ranks=1, checks="overnight")
+def test_a_loader(job, by_date):
+    return Loader(job, order=lambda: shuffled(range(32), by_date and time.time() // 86_400))
+
+@pytest.mark.parametrize("seed", ["0", "time.time() // 86_400"])
+@dataorder.resume_matrix(ranks=1, checks="overnight")
+def test_a_script(job, seed):
+    return dataorder.Script(["train.py", "{dir}", seed])
+"""
+SCRIPT = """
+import sys, torch
+file, model, first = f"{sys.argv[1]}/last.pt", torch.nn.Linear(1, 1), 0
+if os.path.exists(file):
+    first, model = torch.load(file, weights_only=False)
+for step, sample in list(enumerate(shuffled(range(12), eval(sys.argv[2]))))[first:]:
+    model(torch.tensor([sample + 1.0])).backward()
+    model.weight.data -= model.weight.grad
+    model.zero_grad()
+    if step % 6 == 5:
+        torch.save((step + 1, model), file)
 """
 TAPES = """
 class Tape:
@@ -35,13 +57,13 @@ class Tape:
 """
 
 
-def test_a_new_check_and_a_new_driver(tmp_path):
+def test_a_new_check_a_new_source_and_a_new_driver(tmp_path):
     package = tmp_path / "pytest_dataorder"
     shutil.copytree(Path(pytest_dataorder.__file__).parent, package)
     page = (TESTS.parent / "docs/how-it-works.md").read_text()
     files = re.findall(r"```python\n# pytest_dataorder/(\S+)\n(.*?)```", page, re.S)
     lines = re.findall(r"Then add `(.+?)` to `_LISTED` in `(\S+)`", page)
-    assert len(files) == len(lines) == 2
+    assert len(files) == len(lines) == 3
     for (name, source), (line, listing) in zip(files, lines, strict=True):
         (package / name).write_text(source)
         listed = package / listing
@@ -50,9 +72,11 @@ def test_a_new_check_and_a_new_driver(tmp_path):
     project = Project(tmp_path)
     project.write("tapes.py", TAPES, prelude="")
     project.write("test_it.py", SOURCE)
-    cells = project.run().report["cells"]
-    assert [cell["driver"] for cell in cells] == ["tapes"] * 2
+    project.write("train.py", SCRIPT)
+    cells = project.run("--dataorder-diagnose=0").report["cells"]
+    assert [cell["driver"] for cell in cells[:2]] == ["tapes"] * 2
     assert [{name: result["status"] for name, result in cell["results"].items()} for cell in cells] == [
         {"mid-epoch-0": "passed", "long-enough": "passed"},
         {"mid-epoch-0": "passed", "long-enough": "failed"},
+        *[{"overnight": "passed"}, {"overnight": "failed"}] * 2,
     ]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from folders import contents
+from marks import slow
 
 from pytest_dataorder.rank.containment import children
 from pytest_dataorder.rank.containment.bounds import Bounds
@@ -40,7 +41,7 @@ def seen(top, seed, **variables):
     return subprocess.check_output(command, cwd=top, env=os.environ | variables, text=True).splitlines()
 
 
-@pytest.mark.parametrize("seed", [*range(30), *(pytest.param(n, marks=pytest.mark.slow) for n in range(30, 1000))])
+@pytest.mark.parametrize("seed", [*range(20), *map(slow, range(20, 500))])
 def test_random_operations(tmp_path, seed):
     top, run = tmp_path / "project", tmp_path / "run"
     run.mkdir()

@@ -108,6 +108,19 @@ def test_data_code_keeps_what_it_makes_and_changes_nothing_that_was_there(after_
     assert files == {"data/rows": "rows", "labels": "the user's", "stale": "the user's"}
 
 
+def test_a_download_stays_in_the_cache_and_a_checkpoint_there_is_safe(after_training, tmp_path_factory, monkeypatch):
+    (cache := tmp_path_factory.mktemp("cache")).joinpath("model.pt").write_text("the user's")
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(cache))  # no template reads this one, so they stay
+    result = after_training(f"""
+        if not Path("{cache}/download").exists():
+            Path("{cache}/part").write_text("new")
+            Path("{cache}/part").rename("{cache}/download")
+        torch.save(model.state_dict(), "{cache}/model.pt")
+    """)
+    assert result.status == "passed", result.message
+    assert {file.name: file.read_text() for file in cache.iterdir()} == {"model.pt": "the user's", "download": "new"}
+
+
 def test_a_large_dataset_is_not_copied_for_being_opened_to_write(after_training, tmp_path):
     with closing(sqlite3.connect(tmp_path / "rows.db")) as database:
         database.execute("create table rows (text)")
@@ -146,6 +159,7 @@ def test_a_restart_finds_what_the_run_before_it_removed_and_wrote(results, tmp_p
     assert sorted(path.name for path in tmp_path.iterdir()) == ["first-start", "train.py"]
 
 
+@pytest.mark.slow
 def test_an_installed_library_that_writes_as_it_is_imported(after_training, tmp_path_factory, monkeypatch, tmp_path):
     (site := tmp_path_factory.mktemp("installed") / "site-packages").mkdir()
     (site / "eager.py").write_text("open('eager.log', 'a').close()")

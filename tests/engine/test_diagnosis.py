@@ -5,6 +5,7 @@ import numpy
 import pytest
 import torch
 from loaders import Loader, Restarting, own_ids, shuffled
+from marks import slow
 from torch.utils.data import DataLoader, DistributedSampler, get_worker_info
 
 
@@ -20,8 +21,17 @@ DRAWS = {
 }
 
 
-@pytest.mark.parametrize("name", DRAWS)
-@pytest.mark.parametrize("check", ["mid-epoch-0", "repeat"])
+@pytest.mark.parametrize(
+    ("name", "check"),
+    [
+        ("torch", "mid-epoch-0"),
+        ("numpy", "repeat"),
+        ("Python's `random`", "repeat"),
+        slow("torch", "repeat"),
+        slow("numpy", "mid-epoch-0"),
+        slow("Python's `random`", "mid-epoch-0"),
+    ],
+)
 def test_the_global_generator_is_named(explained, name, check):
     result = explained(lambda job: Loader(job, order=lambda: shuffled(range(32), DRAWS[name]())), check)
     assert f"the order depends on the global generator of {name}," in result.message

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 from loaders import Loader
+from marks import slow
 from torch.utils.data import DistributedSampler
 from torchdata.stateful_dataloader import StatefulDataLoader
 from training import training
@@ -20,7 +21,7 @@ def torn(results):
 
 @pytest.mark.parametrize(
     ("switches", "ranks"),
-    [((), 1), *(pytest.param(switches, 2, marks=pytest.mark.slow) for switches in [(), ("sharded",)])],
+    [((), 1), slow((), 2), slow(("sharded",), 2)],
     ids=["one", "per-rank", "dcp"],
 )
 def test_a_save_has_to_be_renamed_into_place(torn, switches, ranks):

@@ -65,6 +65,7 @@ def test_a_stall_beside_other_runs_is_a_note(results, tmp_path):
     assert "--dataorder-serial" in found["mid-epoch-0"].notes[0]
 
 
+@pytest.mark.slow
 def test_one_run_at_a_time(tmp_path):
     (cell,) = dataorder.run(jealous(tmp_path), ranks=1, checks=["mid-epoch-0", "mid-epoch-n"], serial=True).cells
     assert cell.notes == []

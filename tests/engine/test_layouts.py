@@ -2,6 +2,7 @@
 
 import pytest
 from loaders import Loader, own_ids, shuffled
+from marks import slow
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -71,16 +72,16 @@ class AlwaysCrashes(Elastic):
 @pytest.mark.parametrize(
     ("factory", "options", "symptom"),
     [
-        (Elastic, {"resume_ranks": [1, 3, 4], "resume_order": True}, None),
+        slow(Elastic, {"resume_ranks": [1, 3, 4], "resume_order": True}, None),
         (Elastic, {"resume_ranks": 3, "resume_order": True, "arguments": {"size": 61}}, None),
-        (DropsTheTail, {"resume_ranks": 5}, None),
-        (Reorders, {"resume_ranks": 1}, None),
+        slow(DropsTheTail, {"resume_ranks": 5}, None),
+        slow(Reorders, {"resume_ranks": 1}, None),
         (Reorders, {"resume_ranks": 1, "resume_order": True}, "reshuffled"),
         (Loader, {"resume_ranks": 1}, "repeated"),
-        (Loader, {"resume_ranks": 4, "arguments": {"size": 64}}, "skipped"),
-        (RoundsUp, {"resume_ranks": 4}, "skipped"),
-        (OffByOne, {"resume_ranks": 1}, "skipped"),
-        (KeepsItsOffset, {"resume_ranks": 1}, "skipped"),
+        slow(Loader, {"resume_ranks": 4, "arguments": {"size": 64}}, "skipped"),
+        slow(RoundsUp, {"resume_ranks": 4}, "skipped"),
+        slow(OffByOne, {"resume_ranks": 1}, "skipped"),
+        slow(KeepsItsOffset, {"resume_ranks": 1}, "skipped"),
         (Refuses, {"resume_ranks": 1}, "refused"),
         (AlwaysCrashes, {"resume_ranks": 1}, "crash"),
     ],

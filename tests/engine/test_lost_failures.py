@@ -10,13 +10,16 @@ import numpy
 import pytest
 import torch
 from loaders import Loader, Restarting, own_loop, shuffled
+from marks import slow
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, get_worker_info
 
 import pytest_dataorder as dataorder
 
 
-@pytest.mark.parametrize("check", ["default", "sweep"])
-@pytest.mark.parametrize("how", ["wrong batch", "crash"])
+@pytest.mark.parametrize(
+    ("how", "check"),
+    [("wrong batch", "default"), ("crash", "default"), ("wrong batch", "sweep"), slow("crash", "sweep")],
+)
 def test_a_failure_that_does_not_come_again_stays(results, tmp_path, how, check):
     class Once(Loader):
         def load_state_dict(self, state):
@@ -58,7 +61,9 @@ def test_twice_in_a_job_that_saves_only_between_epochs(faults, broken, expected)
     assert faults(train, checks=["twice", "epoch-end"], skip=["mid-epoch-0", "mid-epoch-n"]) == expected
 
 
-@pytest.mark.parametrize("now", [time.time, lambda: datetime.datetime.now().timestamp()], ids=["time", "datetime"])
+@pytest.mark.parametrize(
+    "now", [slow(time.time), lambda: datetime.datetime.now().timestamp()], ids=["time", "datetime"]
+)
 def test_a_seed_from_the_clock(results, now):
     def build(job):
         seed = int(now()) // 100
@@ -78,7 +83,7 @@ def test_a_restart_comes_two_minutes_later(faults):
     assert faults(build, checks="twice") == {}
 
 
-@pytest.mark.parametrize("link", ["relative", "absolute", "into job.dir"])
+@pytest.mark.parametrize("link", [slow("relative"), "absolute", "into job.dir"])
 def test_links_in_a_checkpoint(faults, link):
     def build(job):
         loader = Loader(job)
@@ -144,7 +149,7 @@ def reseeded(index):
     ("dataset", "symptom"),
     [
         (inherited, "cloned-rng"),
-        (lambda: Transformed(lambda index: torch.rand(2)), None),
+        slow(lambda: Transformed(lambda index: torch.rand(2)), None),
         (lambda: Transformed(reseeded), None),
         (lambda: Buffered(augments=True), "cloned-rng"),
         (lambda: Buffered(augments=False), None),

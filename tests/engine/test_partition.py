@@ -2,6 +2,7 @@ import random
 
 import pytest
 from loaders import Loader, own_ids, shuffled
+from marks import slow
 from torch.utils.data import DataLoader, DistributedSampler
 
 
@@ -12,7 +13,9 @@ def partition(results):
     )["partition"]
 
 
-@pytest.mark.parametrize(("size", "ranks", "drop_last"), [(37, 2, False), (37, 3, True), (36, 2, True), (32, 3, False)])
+@pytest.mark.parametrize(
+    ("size", "ranks", "drop_last"), [(37, 2, False), slow(37, 3, True), (36, 2, True), slow(32, 3, False)]
+)
 def test_padded_and_dropped_tails_are_correct(partition, size, ranks, drop_last):
     def build(job):
         sampler = DistributedSampler(range(size), job.world_size, job.rank, seed=job.seed)
@@ -65,11 +68,11 @@ def test_a_job_that_cannot_run_on_one_rank_is_inconclusive(partition):
 @pytest.mark.parametrize(
     ("replicas", "share", "symptom"),
     [
-        (2, lambda rank, size: slice(rank // 2, None, size // 2), None),
+        slow(2, lambda rank, size: slice(rank // 2, None, size // 2), None),
         (lambda rank: rank % 2, lambda rank, size: slice(rank % 2, None, min(size, 2)), None),
         (2, lambda rank, size: slice(rank % 2, None, size // 2), "diverged"),
-        (2, lambda rank, size: slice(None), "overlap"),
-        (2, lambda rank, size: slice(rank // 2, None, size * size // 4), "missing"),
+        slow(2, lambda rank, size: slice(None), "overlap"),
+        slow(2, lambda rank, size: slice(rank // 2, None, size * size // 4), "missing"),
     ],
 )
 def test_replicas_agree_and_their_groups_share_the_data(partition, replicas, share, symptom):

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from loaders import Loader, Restarting, own_ids
+from marks import slow
 
 
 def reads_its_rank(job, size, faulty=None):
@@ -11,7 +12,7 @@ def reads_its_rank(job, size, faulty=None):
     return (Restarting if job.rank == faulty else Loader)(job, size=size)
 
 
-@pytest.mark.parametrize(("ranks", "faulty"), [(24, 17), pytest.param(1024, 777, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("ranks", "faulty"), [(24, 17), slow(1024, 777)])
 def test_ranks_in_waves_find_a_fault_on_one_of_them(results, ranks, faulty):
     factory = partial(reads_its_rank, size=16 * ranks)
     options = {"ranks": ranks, "collectives": False, "ids": own_ids}

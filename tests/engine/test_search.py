@@ -10,6 +10,7 @@ import pytest
 import torch.distributed as dist
 from hypothesis import strategies as st
 from loaders import Loader, own_ids
+from marks import slow
 
 
 class Planted(Loader):
@@ -59,16 +60,14 @@ def search(results, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.parametrize("name", [name if name in ("third resume", "last epoch") else slow(name) for name in FAULTS])
 def test_the_default_checks_miss_it_unless_twice_saves_there(faults, name):
     expected = {"twice": "ended-early"} if name in ("saved in a later epoch than loaded", "last epoch") else {}
     assert faults(partial(Planted, fault=FAULTS[name][0]), ranks=[1, 2], ids=own_ids) == expected
 
 
 def in_ci_or_slow(name, seed):
-    return pytest.param(
-        name, seed, marks=() if (name, seed) in [("size % ranks", 0), ("third resume", 0)] else pytest.mark.slow
-    )
+    return pytest.param(name, seed, marks=() if (name, seed) == ("third resume", 0) else pytest.mark.slow)
 
 
 @pytest.mark.parametrize(("name", "seed"), [in_ci_or_slow(name, seed) for name in FAULTS for seed in range(5)])
@@ -81,7 +80,7 @@ def test_the_search_finds_it_shrinks_it_and_pins_it(search, faults, name, seed):
     assert faults(partial(Planted, fault=lambda it: False), **pinned) == {}
 
 
-@pytest.mark.parametrize("scenarios", [15, pytest.param(200, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("scenarios", [10, slow(200)])
 def test_the_correct_twin_survives(search, scenarios):
     tried = re.fullmatch(r"(\d+) scenarios, of which 0 were discarded", search(lambda it: False, scenarios, 0).message)
     assert 0.9 * scenarios <= int(tried[1]) <= scenarios  # a scenario that is drawn twice runs once

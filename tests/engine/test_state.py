@@ -1,5 +1,6 @@
 import pytest
 from loaders import Loader
+from marks import slow
 from training import training
 
 SOUND = [((), 4), (("sharded",), 4), (("autocast",), 4)]
@@ -12,7 +13,7 @@ def state(results):
 
 @pytest.mark.parametrize(
     ("switches", "ranks"),
-    [((), 1), (("accumulates",), 2), (("sharded",), 2), (("autocast",), 4)],
+    [((), 1), (("accumulates",), 2), (("sharded",), 2), slow(("autocast",), 4)],
     ids=["plain", "accumulation", "fsdp2", "autocast"],
 )
 def test_a_whole_resume_passes(state, switches, ranks):
@@ -29,7 +30,7 @@ def test_rounding_is_no_alarm(faults, switches, ranks, seed):
 @pytest.mark.parametrize(
     ("switches", "symptom", "said"),
     [
-        (["head-lost"], "weights", "a value of `5.weight` is"),
+        slow(["head-lost"], "weights", "a value of `5.weight` is"),
         (["frozen-lost"], "weights", "a value of `0.weight` is"),
         (["buffers-lost"], "weights", "a value of `2.running_mean` is 0, and was"),
         (
@@ -38,7 +39,7 @@ def test_rounding_is_no_alarm(faults, switches, ranks, seed):
             "the learning rate of group 0 of AdamW (optimizer 0) is 0.005, and was 0.00111",
         ),
         (["momentum-lost"], "optimizer", "`momentum_buffer` of SGD (optimizer 1) for `5.weight` is missing"),
-        (["generator-lost"], "gradients", "the gradient of"),
+        slow(["generator-lost"], "gradients", "the gradient of"),
         (["accumulates", "saves-anytime"], "gradients", "the gradient of"),
     ],
 )
@@ -47,9 +48,7 @@ def test_the_first_difference_is_named(state, switches, symptom, said):
     assert (result.symptom, said in result.headline) == (symptom, True), result.headline
 
 
-@pytest.mark.parametrize(
-    "switches", [(), *(pytest.param((each,), marks=pytest.mark.slow) for each in ("sharded", "autocast"))]
-)
+@pytest.mark.parametrize("switches", [slow(()), ("sharded",), slow(("autocast",))])
 def test_a_lost_optimizer_shows_at_a_tiny_learning_rate(state, switches):
     result = state("optimizer-lost", *switches, ranks=4, lr=1e-6)
     assert (result.symptom, "`exp_avg` of AdamW" in result.headline) == ("optimizer", True)

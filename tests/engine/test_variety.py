@@ -3,6 +3,7 @@ import random
 import pytest
 import torch
 from loaders import Loader, own_ids, shuffled
+from marks import slow
 from torch.utils.data import DataLoader, IterableDataset
 
 
@@ -19,7 +20,7 @@ def following(*keys, size=32, augment=False):
     return Made
 
 
-@pytest.mark.parametrize("ids", [own_ids, None], ids=["ids", "no-ids"])
+@pytest.mark.parametrize("ids", [slow(own_ids), None], ids=["ids", "no-ids"])
 @pytest.mark.parametrize(
     ("factory", "shuffled", "symptom"),
     [
@@ -30,7 +31,7 @@ def following(*keys, size=32, augment=False):
         (following(), True, "same-every-epoch"),
         (following(augment=True), True, "same-every-epoch"),
         (following("seed", augment=True), None, "same-every-epoch"),
-        pytest.param(following("seed", size=2000), None, "same-every-epoch", marks=pytest.mark.slow),
+        slow(following("seed", size=2000), None, "same-every-epoch"),
         (following("epoch"), None, "seed-ignored"),
     ],
 )

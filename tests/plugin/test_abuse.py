@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from marks import slow
 from sessions import wait_for
 
 SOURCE = """
@@ -148,7 +149,9 @@ def test_waits(job):
 """
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda ending: ending.name)
+@pytest.mark.parametrize(
+    "ending", [signal.SIGINT, slow(signal.SIGTERM), signal.SIGKILL], ids=lambda ending: ending.name
+)
 def test_ending_pytest_ends_everything(project, ending):
     project.write("test_it.py", WAITS)
     process = project.start()
@@ -176,6 +179,7 @@ if sys.argv[0].endswith("entry.py") and "DATAORDER_SUBJECT" not in os.environ:
 """
 
 
+@pytest.mark.slow
 def test_an_import_that_hangs_in_a_template(project):
     project.write("site-packages/stuck.py", HANGS_IN_A_TEMPLATE, prelude="")
     project.write("test_it.py", "import stuck\n@dataorder.resume_matrix(ranks=1)\ndef test(job): return Loader(job)")

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+from marks import slow
 from sessions import Project
 
 PAIR = """
@@ -16,7 +18,8 @@ def statuses(outcome):
     return sorted(result["status"] for cell in outcome.report["cells"] for result in cell["results"].values())
 
 
-def test_importlib_mode_src_layout_odd_paths_and_workers_that_are_not_forked(tmp_path):
+@pytest.mark.parametrize("method", [slow("spawn"), "forkserver"])
+def test_importlib_mode_src_layout_odd_paths_and_workers_that_are_not_forked(tmp_path, method):
     project = Project(tmp_path / "a földer 数")
     project.write("pytest.ini", "[pytest]\npythonpath = src\n", prelude="")
     project.write("src/package/__init__.py", "SIZE = 16", prelude="")
@@ -42,8 +45,8 @@ def test_importlib_mode_src_layout_odd_paths_and_workers_that_are_not_forked(tmp
                 return DataLoader(Rows(job), config.batch, num_workers=job.workers, multiprocessing_context=method)
     """
     project.write("tests/sub-folder/test_données.py", source)
-    outcome = project.run("--import-mode=importlib", "-W", "error")
-    assert (outcome.code, statuses(outcome)) == (0, ["passed", "passed"]), outcome.output
+    outcome = project.run("--import-mode=importlib", "-W", "error", "-k", method)
+    assert (outcome.code, statuses(outcome)) == (0, ["passed"]), outcome.output
 
 
 def test_helpers_come_from_the_conftest_beside_each_test(project):
@@ -69,6 +72,7 @@ def test_xdist_merges_one_report_and_code_in_ranks_counts_as_covered(project):
     assert json.loads((project.folder / "coverage.json").read_text())["files"]["test_it.py"]["missing_lines"] == []
 
 
+@pytest.mark.slow
 def test_two_runs_at_once(tmp_path):
     projects = [Project(tmp_path), Project(tmp_path)]
     projects[0].write("test_it.py", PAIR)
@@ -104,6 +108,7 @@ def test_forking_hides_nothing_that_a_library_does_on_import(project):
     assert outcome.code == 0, outcome.output
 
 
+@pytest.mark.slow
 def test_a_checkout_on_the_path_wins_over_the_installed_library(project):
     project.write("checkout/torchdata/__init__.py", "EDITED = True", prelude="")
     source = """

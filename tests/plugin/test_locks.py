@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from sessions import TESTS
+from locks import DAMAGED, FORMAT_1
 
 SOURCE = """
 import torch
@@ -21,7 +21,6 @@ def test(check_resume, ids):
 
     check_resume(Made, ids=ids)
 """
-FORMAT_1 = TESTS / "plugin/format-1.dataorder.lock"
 
 
 @pytest.fixture
@@ -39,6 +38,7 @@ def test_xdist_workers_write_one_lock_with_the_fingerprints_of_format_1(project,
     assert [path.name for path in project.folder.glob("*lock*")] == [lock.name]
 
 
+@pytest.mark.slow
 def test_a_changed_order_says_from_where_and_which_versions_differ(project, lock):
     lock.write_text(FORMAT_1.read_text().replace('"torch": "', '"torch": "0.'))
     outcome = project.run("-k", "ranks1 and ids", SWAP="1")
@@ -46,15 +46,7 @@ def test_a_changed_order_says_from_where_and_which_versions_differ(project, lock
     assert "torch 0.2." in outcome.failure("test")
 
 
-DAMAGED = {
-    "empty": lambda text: "",
-    "cut short": lambda text: text[: len(text) // 2],
-    "merge conflict": lambda text: "<<<<<<< HEAD\n" + text,
-    "a line less": lambda text: text.replace('"batches": 8', '"batches": 9'),
-    "other json": lambda text: "[]",
-}
-
-
+@pytest.mark.slow
 def test_only_a_sound_lock_passes_and_no_other_is_overwritten(project):
     text = FORMAT_1.read_text()
     files = {name.replace(" ", "_"): damage(text) for name, damage in DAMAGED.items()}

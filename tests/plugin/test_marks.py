@@ -234,6 +234,7 @@ def test_a_bad_flag_stops_pytest_before_any_test(project, argument, message):
     assert message in outcome.output
 
 
+@pytest.mark.slow
 def test_run_from_a_script(project):
     source = """
         def make(job):

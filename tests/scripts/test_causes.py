@@ -1,6 +1,7 @@
 """Causes that experiments on a script show."""
 
 import pytest
+from marks import slow
 from verdicts import not_passed
 
 
@@ -17,8 +18,8 @@ def test_draws_that_a_step_mixes_in_are_other_values(loop):
     ("order", "cause"),
     [
         ("global", "the RandomSampler always gives the same permutation"),
-        ("generator", "not the state that its generator had"),
-        ("numpy", "numpy.random.shuffle at loops.py:"),
+        slow("generator", "not the state that its generator had"),
+        slow("numpy", "numpy.random.shuffle at loops.py:"),
     ],
 )
 def test_a_permutation_that_is_not_saved_is_named(loop, order, cause):
@@ -27,6 +28,7 @@ def test_a_permutation_that_is_not_saved_is_named(loop, order, cause):
     assert any("global generator of" in each for each in causes) == (order != "generator")
 
 
+@pytest.mark.slow
 def test_the_fix_that_this_cause_names_passes(loop):
     assert not_passed(loop("--order generator reseeds")) == {}
 

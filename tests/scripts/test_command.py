@@ -1,12 +1,16 @@
 """The `dataorder` command, in a process of its own."""
 
+import json
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 from sessions import TESTS, Project
 
 LOOP = ["--resume", "--load {latest:step-*}", "loops.py", "--out", "{dir}", "--seed", "{seed}"]
+
+LOCK = TESTS / "scripts/format-1/loops.dataorder.lock"
 
 
 @pytest.fixture
@@ -16,14 +20,21 @@ def project(tmp_path):
 
 
 def test_a_pass_with_reports_and_a_lock(project):
-    lock = project.folder / "loops.dataorder.lock"
     outcome = project.command("--ranks=1,2", "--checks=sweep,lock", "--update-lock", "--report=r.html", *LOOP)
     assert outcome.code == 0
     assert list(outcome.cells) == ["loops.py[ranks1-workers0]", "loops.py[ranks2-workers0]"]
     assert "sweep: 7 checkpoints" in outcome.output
     assert "loops.py[ranks2-workers0]" in (project.folder / "r.html").read_text()
-    written = lock.read_text()
+    written, stored = (json.loads(each.read_text())["cells"] for each in (project.folder / LOCK.name, LOCK))
+    assert {name: cell["epochs"] for name, cell in written.items()} == {
+        name: cell["epochs"] for name, cell in stored.items()
+    }
 
+
+@pytest.mark.slow
+def test_a_stored_lock_passes_until_the_order_changes(project):
+    lock = Path(shutil.copy(LOCK, project.folder))
+    written = lock.read_text()
     assert project.command("--checks=lock", *LOOP).code == 0
     changed = project.command("--checks=lock", "--seed=1", *LOOP)
     assert (changed.code, "[changed]" in changed.output, lock.read_text()) == (1, True, written)
@@ -40,6 +51,7 @@ def test_a_failure_prints_a_command_that_repeats_it(project):
     assert [result["status"] for results in again.cells.values() for result in results.values()] == ["known"]
 
 
+@pytest.mark.slow
 def test_the_report_plots_the_state(project):
     shutil.copy(TESTS / "cases/scripts/train.py", project.folder)
     words = ["--resume=--resume", "train.py", "--out={dir}", "--save-every=9", "--fault=no-scheduler"]

@@ -1,6 +1,7 @@
 """A first try is wrong in some way. None of these is green, and each says what to change."""
 
 import pytest
+from marks import slow
 
 import pytest_dataorder as dataorder
 
@@ -25,7 +26,7 @@ def test_what_to_change(loop, switches, resume, said):
     assert [part for part in said if part not in result.message] == []
 
 
-@pytest.mark.parametrize("resume", ["", "--load {real}/step-3"])
+@pytest.mark.parametrize("resume", [slow(""), "--load {real}/step-3"])
 def test_saving_outside_leaves_the_users_files_alone(script, tmp_path, resume):
     (tmp_path / "step-3").mkdir()
     (tmp_path / "step-3/weights0.pt").write_text("precious")

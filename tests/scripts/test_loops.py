@@ -1,11 +1,9 @@
 """Each way of writing a loop, sound and with a fault."""
 
-from functools import partial
-
 import pytest
+from marks import slow
 from verdicts import not_passed, notes
 
-slow = partial(pytest.param, marks=pytest.mark.slow)
 ONE_AHEAD = {"sweep": "skipped"}  # the symptom, not the status
 
 
@@ -16,11 +14,11 @@ ONE_AHEAD = {"sweep": "skipped"}  # the symptom, not the status
         slow("--order by-hand no-ddp", 2, "rank-1-ahead", ONE_AHEAD),
         ("gan", 2, "seed-per-rank", {"partition": "overlap"}),
         slow("gan --order by-hand", 2, "one-ahead", ONE_AHEAD),
-        ("frozen", 1, "one-ahead", ONE_AHEAD),
+        slow("frozen", 1, "one-ahead", ONE_AHEAD),
         slow("frozen pictures --save-every 5", 1, "one-ahead", ONE_AHEAD),
         ("bfloat16 counts-flops", 1, "one-ahead", ONE_AHEAD),
         ("background", 2, "one-ahead", ONE_AHEAD),
-        ("unseeded-model", 1, "forgets-weights", {"sweep": "not-resumed"}),
+        slow("unseeded-model", 1, "forgets-weights", {"sweep": "not-resumed"}),
         slow("compiled", 1, "forgets-weights", {"sweep": "not-resumed"}),
         slow("warms-up-once", 1, "one-ahead", ONE_AHEAD),
         slow("adversarial", 1, "forgets-weights", {"sweep": "not-resumed"}),
@@ -39,9 +37,9 @@ def test_a_sound_loop_and_its_broken_twin(loop, switches, ranks, fault, verdict)
 @pytest.mark.parametrize(
     ("switches", "ranks", "fault", "symptom"),
     [
-        ("warms-up-first with-steps", 2, "forgets-weights", "not-resumed"),
+        slow("warms-up-first with-steps", 2, "forgets-weights", "not-resumed"),
         slow("warms-up-first --order by-hand", 2, "one-ahead", "skipped"),
-        slow("warms-up-last with-steps", 1, "one-ahead", "skipped"),
+        ("warms-up-last with-steps", 1, "one-ahead", "skipped"),
     ],
 )
 def test_a_warm_up_at_every_start_is_left_out(loop, switches, ranks, fault, symptom):
@@ -61,6 +59,7 @@ def test_checkpoints_are_spread_out_past_the_budget(loop):
     assert result.headline == "24 checkpoints, spread over the 31 times that the folder changed"
 
 
+@pytest.mark.slow
 def test_the_budget_holds_beside_other_checks(loop):
     found = loop(checks=["sweep", "twice"], max_cuts=3)
     assert (not_passed(found), found["sweep"].headline[:13]) == ({}, "3 checkpoints")
@@ -80,6 +79,7 @@ def test_a_script_that_saves_into_its_working_folder(script):
     assert not_passed(script("loops.py finds-its-own", cwd="{dir}")) == {}
 
 
+@pytest.mark.slow
 def test_still_weights_and_a_late_save_cannot_be_placed(loop):
     result = loop("frozen background", checks="sweep")["sweep"]
     assert result.status == "inconclusive"
@@ -105,6 +105,7 @@ def test_a_restart_on_another_layout(loop, order):
     assert loop(f"--order {order} --save-every 2 elastic", **options)["elastic"].status == "failed"
 
 
+@pytest.mark.slow
 def test_known_covers_a_script(loop):
     assert loop("one-ahead", known={"sweep:skipped": "as planted"})["sweep"].status == "known"
 
@@ -115,6 +116,6 @@ def test_checks_that_choose_their_own_cut_do_not_apply(loop):
     assert notes(found) == {"epochs= has no effect, since the command has no {epochs}"}
 
 
-@pytest.mark.parametrize("how", ["lingers", "hangs"])
+@pytest.mark.parametrize("how", [slow("lingers"), "hangs"])
 def test_a_script_that_is_stuck_after_its_end_gets_its_verdict(loop, how):
     assert not_passed(loop(how, checks="repeat", ranks=2)) == {}

@@ -1,14 +1,12 @@
 """Scripts that are written for GPUs, or on a library."""
 
-from functools import partial
-
 import pytest
 import torch
+from marks import slow
 from torch.utils.data import DistributedSampler
 from torchdata.stateful_dataloader import StatefulDataLoader
 from verdicts import not_passed, notes
 
-slow = partial(pytest.param, marks=pytest.mark.slow)
 TRAINER = "with_transformers.py --output_dir {dir} --seed {seed} --save_steps 3 --per_device_train_batch_size 4"
 FABRIC = "with_fabric.py +file={dir}/last.pt +seed={seed} +wrapped="
 
@@ -19,7 +17,7 @@ FABRIC = "with_fabric.py +file={dir}/last.pt +seed={seed} +wrapped="
         ("for_gpus.py {dir} 0", "for_gpus.py {dir} 1", "repeated", True),
         slow("sharded.py {dir}", "sharded.py {dir} one-behind", "repeated", False),
         slow("sharded.py {dir} background cuda", "sharded.py {dir} background one-behind", "repeated", True),
-        ("with_accelerate.py {dir}", "with_accelerate.py {dir} no-skip", "restarted", False),
+        slow("with_accelerate.py {dir}", "with_accelerate.py {dir} no-skip", "restarted", False),
         (f"{TRAINER} --bf16 --report_to wandb --push_to_hub", f"{TRAINER} --ignore_data_skip", None, True),
         slow("with_lightning.py {dir}", "with_lightning.py {dir} mid-epoch", None, True),
         (f"{FABRIC}false", f"{FABRIC}true", "wrong-epoch", True),

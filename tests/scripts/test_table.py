@@ -4,6 +4,7 @@ import json
 import shlex
 
 import pytest
+from marks import slow
 from sessions import TESTS, Project
 
 import pytest_dataorder as dataorder
@@ -12,15 +13,20 @@ CASES = TESTS / "cases/scripts"
 ENTRIES = json.loads((CASES / "verdicts.json").read_text())
 
 
-def each(entries):
-    def name(entry):
-        return f"{entry['ranks']}{entry['command'].partition('{seed}')[2]} {entry.get('checks', '')}"
+def name(entry):
+    return f"{entry['ranks']}{entry['command'].partition('{seed}')[2]} {entry.get('checks', '')}"
 
+
+def each(entries):
     return pytest.mark.parametrize("entry", entries, ids=name)
 
 
 def is_quick(entry):
-    return entry["ranks"] == 1 or (entry["ranks"] == 2 and "--fault" in entry["command"])
+    """One of each check. The rules that tell the other faults apart are in ../unit/test_judge.py."""
+    return name(entry).strip() in (
+        *("1 --pointer --keep 1", "1 --fault steps-for-batches --accumulate 2", "1 --fault no-optimizer state"),
+        *("1 --fault torn sweep,torn", "1 --save-every 5 --recompute --untidy-evaluation"),
+    )
 
 
 def assert_verdicts(entry, found):
@@ -29,7 +35,7 @@ def assert_verdicts(entry, found):
     assert {check: list(found[check][: len(verdict)]) for check, verdict in expected.items()} == expected
 
 
-@each([pytest.param(entry, marks=() if is_quick(entry) else pytest.mark.slow) for entry in ENTRIES])
+@each([entry if is_quick(entry) else slow(entry) for entry in ENTRIES])
 def test_through_a_test(results, entry, monkeypatch):
     monkeypatch.chdir(CASES)
     checks = entry["checks"].split(",") if "checks" in entry else "default"
@@ -42,8 +48,8 @@ def test_through_a_test(results, entry, monkeypatch):
 @each(ENTRIES)
 def test_through_the_command(tmp_path, entry):
     flags = [f"--ranks={entry['ranks']}", f"--resume={entry['resume']}", f"--checks={entry.get('checks', 'default')}"]
-    name, *arguments = shlex.split(entry["command"])
-    outcome = Project(tmp_path).command(*flags, CASES / name, *arguments)
+    file, *arguments = shlex.split(entry["command"])
+    outcome = Project(tmp_path).command(*flags, CASES / file, *arguments)
     (results,) = outcome.cells.values()
     assert_verdicts(entry, {check: (result["status"], result["symptom"]) for check, result in results.items()})
     assert outcome.code == any(verdict != "passed" for verdict in entry["expect"].values())

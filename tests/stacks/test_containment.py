@@ -13,6 +13,7 @@ import torch
 import transformers
 from catalog.of_lightning import CountingLoader, Module
 from catalog.of_transformers import Model, Rows
+from marks import slow
 
 PASSED = {"mid-epoch-0": "passed"}
 
@@ -72,6 +73,7 @@ def write_everywhere(home):
     shutil.copy("notes.txt", "copy.txt")
     os.remove("copy.txt")
     shutil.rmtree(home / "old")
+    (home / "old").mkdir()
 
 
 def fitting(job, own_callbacks=(), **arguments):
@@ -157,7 +159,7 @@ def test_a_callback_may_download_and_may_not_upload(results, service, data, stat
     assert not data or "`POST /`, and a test run uploads nothing" in result.message
 
 
-@pytest.mark.parametrize("output_dir", [None, "old"])
+@pytest.mark.parametrize("output_dir", [slow(None), "old"])
 def test_the_trainers_folder_hub_and_trackers(statuses, home, service, monkeypatch, output_dir):
     url, requests = service
     monkeypatch.setenv("HF_ENDPOINT", url)

@@ -11,7 +11,7 @@ from pytest_dataorder.compare.resume import continues
 from pytest_dataorder.model.history import Batch, Stream
 from pytest_dataorder.model.options import Allow
 from pytest_dataorder.model.report import CellReport
-from pytest_dataorder.model.results import failed
+from pytest_dataorder.model.results import Curve, failed
 from pytest_dataorder.render.documents import as_html
 from pytest_dataorder.render.terminal import explain
 
@@ -55,6 +55,12 @@ def test_a_failure_at_64_ranks_and_100_000_steps_fits_one_screen():
     assert text.isascii()
     assert len(text.splitlines()) <= 24
     assert max(map(len, text.splitlines())) <= 120
+
+
+def test_the_state_is_plotted_for_both_runs():
+    curve = Curve("the learning rate", 1, ((1, 0.1), (2, 0.2)), ((2, 0.1), (3, 0.2)))
+    page = as_html([cell({"state": failed("schedule", "it differs", curves=(curve, curve))}).to_dict()], {})
+    assert page.count("<polyline") == 4
 
 
 def test_control_characters_do_not_reach_the_terminal():

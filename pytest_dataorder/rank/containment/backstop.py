@@ -33,7 +33,11 @@ def refuse_other_writes(bounds: Bounds) -> ExitStack:
             return
         for at, folder_at in _PATHS.get(event, {}).items():
             dir_fd = None if folder_at is None or details[folder_at] < 0 else details[folder_at]
-            path = disk.absolute(details[at]) if isinstance(details[at], int) else details[at]
+            path = details[at]
+            if isinstance(path, int) and not os.path.lexists(
+                path := disk.absolute(path)
+            ):  # a descriptor without a name
+                continue
             entry = entry_of(disk, path, dir_fd, follow=event in _FOLLOW_LINKS)
             if entry and not disk.may_really_change(entry) and not (event == "open" and entry.is_special):
                 raise UsageError(

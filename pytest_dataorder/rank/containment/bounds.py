@@ -1,6 +1,7 @@
 """Where a contained job may write, and where its other writes go."""
 
 import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
 _CACHES = ("~/.cache", "~/.triton")
@@ -14,16 +15,19 @@ class Bounds(NamedTuple):
     diverted: str  # mirrors the file system from its root
     scratch: str  # the run's own folder
     temporary: str  # shared by the runs of a cell
-    free: list[str]
+    free: Sequence[str]
+    caches: Sequence[str] = ()  # some programs keep their checkpoints in one, so these are not free
 
     @classmethod
     def around(cls, diverted: os.PathLike[str] | str, scratch: os.PathLike[str] | str) -> "Bounds":
-        diverted, scratch, temporary = map(os.path.realpath, (diverted, scratch, os.environ["TMPDIR"]))
+        import tempfile  # not before the stand-ins are in place
+
+        diverted, scratch, temporary = map(os.path.realpath, (diverted, scratch, tempfile.gettempdir()))
         named = [*_CACHES, *filter(None, map(os.environ.get, _CACHE_VARIABLES))]
         caches = [_outermost_missing(os.path.realpath(os.path.expanduser(cache))) for cache in named]
         # A folder that holds the user's project is no cache, whatever a variable says.
         caches = [cache for cache in caches if os.path.commonpath([cache, os.getcwd()]) != cache]
-        return cls(diverted, scratch, temporary, [os.path.dirname(diverted), scratch, temporary, "/dev", *caches])
+        return cls(diverted, scratch, temporary, [os.path.dirname(diverted), scratch, temporary, "/dev"], caches)
 
     def place_for(self, path: str | os.PathLike[str]) -> str:
         """Where a path or a URL lies inside the run's folder."""

@@ -31,13 +31,15 @@ def is_a_tool() -> bool:
 
 
 def _is_a_data_method(frame: FrameType) -> bool:
-    if frame.f_code.co_varnames[:1] != ("self",):
+    code = frame.f_code
+    is_a_hook = code.co_name in _DATA_HOOKS
+    if not code.co_argcount or not (is_a_hook or code.co_varnames[0] == "self"):
         return False
-    bases = [(kind.__module__, kind.__name__) for kind in type(frame.f_locals.get("self")).__mro__]
-    names = [name for _, name in bases]
-    if "LightningDataModule" in names or ("LightningModule" in names and frame.f_code.co_name in _DATA_HOOKS):
-        return True
-    return any(module.startswith("torch.utils.data") and name in _DATA_CLASSES for module, name in bases)
+    for kind in type(frame.f_locals.get(code.co_varnames[0])).__mro__:
+        is_torchs = kind.__name__ in _DATA_CLASSES and kind.__module__.startswith("torch.utils.data")
+        if is_torchs or kind.__name__ == "LightningDataModule" or (is_a_hook and kind.__name__ == "LightningModule"):
+            return True
+    return False
 
 
 def _package(frame: FrameType) -> str:

@@ -7,6 +7,7 @@ import sys
 import threading
 from contextlib import ExitStack
 from functools import partial
+from inspect import signature
 from itertools import takewhile
 from typing import Any
 
@@ -19,6 +20,7 @@ from .paths import READ, located
 
 VARIABLE = "DATAORDER_BOUNDS"
 _START_UP = os.path.join(os.path.dirname(__file__), "startup")
+_POPEN = "subprocess:Popen", "__init__"
 
 
 def variables(bounds: Bounds, environment: Any) -> dict[str, str]:
@@ -30,28 +32,48 @@ def variables(bounds: Bounds, environment: Any) -> dict[str, str]:
 def stand_ins() -> dict[Patch, Function]:
     """Each takes the bounds, the real function and its arguments."""
     spawners = {patch(os, name): _spawn for name in ("posix_spawn", "posix_spawnp")}
-    return {**spawners, patch(os, "system"): _confined, patch("subprocess:Popen", "__init__"): _start}
+    return spawners | {
+        patch(os, "system"): lambda bounds, call, command: _confined(
+            bounds, partial(_with_hook, bounds, call), command
+        ),
+        patch(*_POPEN): _start,
+        patch("multiprocessing.util", "spawnv_passfds"): _with_hook,
+    }
 
 
 def confine_at_exec(bounds: Bounds) -> ExitStack:
     def confine(event: str, details: tuple[Any, ...]) -> None:
-        if event == "os.exec" and not (_is_this_python(details[1]) or is_data_code()):
-            _confine(bounds)
+        if event == "os.exec":
+            environment = os.environ if details[2] is None else details[2]
+            has_hook = variables(bounds, environment).items() <= environment.items()
+            if not ((has_hook and _is_this_python(details[1])) or is_data_code()):
+                _confine(bounds)
 
     return audit_events().before(confine)
 
 
+def _hooked(bounds: Bounds, environment: Any) -> dict[str, str]:
+    environment = os.environ if environment is None else environment
+    return {**environment, **variables(bounds, environment)}
+
+
+def _with_hook(bounds: Bounds, call: Function, /, *args: Any) -> Any:
+    """The job may have set PYTHONPATH anew."""
+    os.environ.update(variables(bounds, os.environ))
+    return call(*args)
+
+
 def _start(bounds: Bounds, call: Function, popen: Any, args: Any, *rest: Any, **kwargs: Any) -> None:
-    if (environment := kwargs.get("env")) is not None:
-        kwargs["env"] = {**environment, **variables(bounds, environment)}
+    kwargs |= dict(zip(list(signature(patch(*_POPEN).original).parameters)[2:], rest, strict=False))
+    kwargs["env"] = _hooked(bounds, kwargs.get("env"))
     if kwargs.get("cwd") is not None:
         kwargs["cwd"] = located(Overlay(bounds), READ, kwargs["cwd"])
     is_contained = isinstance(args, list | tuple) and not kwargs.get("shell") and _is_this_python(args)
-    (call if is_contained else partial(_confined, bounds, call))(popen, args, *rest, **kwargs)
+    (call if is_contained else partial(_confined, bounds, call))(popen, args, **kwargs)
 
 
 def _spawn(bounds: Bounds, call: Function, path: Any, argv: Any, env: Any, **kwargs: Any) -> Any:
-    env = env if env is None else {**env, **variables(bounds, env)}
+    env = _hooked(bounds, env)
     return (call if _is_this_python(argv) else partial(_confined, bounds, call))(path, argv, env, **kwargs)
 
 
@@ -79,7 +101,7 @@ def _confined(bounds: Bounds, call: Function, /, *args: Any, **kwargs: Any) -> A
 def _confine(bounds: Bounds) -> None:
     from .landlock import confine  # only now, for the sake of a child's start
 
-    confine(bounds.free)
+    confine([*bounds.free, *bounds.caches])
 
 
 def _is_this_python(words: Any) -> bool:

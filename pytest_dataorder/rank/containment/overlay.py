@@ -20,12 +20,13 @@ class Overlay(View):
         self._bounds = bounds
 
     def may_really_change(self, entry: Entry) -> bool:
-        """Data code may make files, as downloads need, and change those that it has made."""
+        """Data code, and any code in a cache, may make files and change those. Data code in a cache may do all."""
         if entry.is_free:
             return True
         if entry.copy or entry.is_removed:
             return False
-        return is_a_tool() or (is_data_code() and (not entry.real or self._was_made(entry)))
+        is_data, is_new = is_data_code(), not entry.real or self._was_made(entry)
+        return (is_data and entry.is_cached) or (is_new and (is_data or entry.is_cached)) or is_a_tool()
 
     def to_change(self, entry: Entry) -> str:
         """Where to write it, with its contents there."""

@@ -28,11 +28,11 @@ OVERWRITE, CREATE = Use(Overlay.to_overwrite), Use(Overlay.to_create, False)
 
 
 def entry_of(overlay: Overlay, given: Any, dir_fd: int | None = None, *, follow: bool) -> Entry | None:
-    """None for what names no file, and for /proc and /dev, whose links only the kernel can follow."""
+    """None for what names no file, and for the links to open files, which only the kernel can follow."""
     if not isinstance(given, str | bytes | os.PathLike) or not (path := os.fsdecode(given)):
         return None
     path = overlay.absolute(path, dir_fd)
-    return None if path.startswith(("/proc/", "/dev/")) else overlay.find(path, follow=follow)
+    return None if path.startswith(("/proc/", "/dev/fd/", "/dev/std")) else overlay.find(path, follow=follow)
 
 
 def located(overlay: Overlay, use: Use, given: Any, dir_fd: int | None = None, *, follow: bool = True) -> Any:

@@ -28,6 +28,7 @@ class Entry(NamedTuple):
     copy: int  # the mode of what the job has put there
     is_free: bool = False
     is_removed: bool = False  # it, or a folder above it
+    is_cached: bool = False
 
     @property
     def mode(self) -> int:
@@ -41,7 +42,7 @@ class Entry(NamedTuple):
 
 class View:
     def __init__(self, bounds: Bounds) -> None:
-        self._root, self._free = bounds.diverted, frozenset(bounds.free)
+        self._root, self._free, self._caches = bounds.diverted, frozenset(bounds.free), frozenset(bounds.caches)
 
     @property
     def is_untouched(self) -> bool:
@@ -84,7 +85,8 @@ class View:
         if parent.copy:
             copy = _mode(self._root + path)
             is_removed = is_removed or bool(_mode(f"{self.diverted(parent)}/{REMOVED}/{name}"))
-        return Entry(path, parent, 0 if is_removed else _mode(path), copy, is_removed=is_removed)
+        is_cached = parent.is_cached or path in self._caches
+        return Entry(path, parent, 0 if is_removed else _mode(path), copy, is_removed=is_removed, is_cached=is_cached)
 
     def diverted(self, entry: Entry) -> str:
         return self._root + entry.path

@@ -27,7 +27,7 @@ def sketch(value: Any) -> Sketch | None:
 
 def local(tensor: Any) -> Any:
     """This rank's part, as plain real numbers."""
-    tensor = (tensor.tolocal() if hasattr(tensor, "to_local") else tensor).detach()
+    tensor = (tensor.to_local() if hasattr(tensor, "to_local") else tensor).detach()
     tensor = tensor.to_dense() if tensor.is_sparse else tensor
     return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 

@@ -164,6 +164,14 @@ def through_links(file):
 
 
 @way
+def from_shared_memory(file):
+    write(draft := f"/dev/shm/draft-{os.getpid()}")
+    shutil.move(draft, file)
+    os.ftruncate(os.memfd_create("buffer"), 8)
+    assert is_new(file)
+
+
+@way
 def in_threads(file):
     with ThreadPoolExecutor() as pool:
         pool.submit(write, file).result()
@@ -196,6 +204,7 @@ def in_a_worker(file):
 
 @way
 def in_a_spawned_process(file):
+    os.environ["PYTHONPATH"] = "src"
     process = multiprocessing.get_context("spawn").Process(target=os.remove, args=(file,))
     main, sys.modules["__main__"] = sys.modules["__main__"], os  # or it would import torch
     process.start()
@@ -212,6 +221,7 @@ def in_another_python(file):
 
 @way
 def in_a_python_below_a_shell(file):
+    os.environ["PYTHONPATH"] = "src"
     assert os.system(f'{sys.executable} -c "{WRITE}" {file}') == 0
     assert is_new(file)
 
