@@ -1,5 +1,6 @@
 """Whatever a job does to files, it sees what it would see without us, and the user's stay as they are."""
 
+import json
 import os
 import random
 import shutil
@@ -60,3 +61,20 @@ def test_random_operations(tmp_path, seed):
     got = seen(top, seed, **children.variables(bounds, os.environ))
     assert users() == before
     assert got == expected
+
+
+def test_modules_that_were_imported_before_it(tmp_path):
+    """As a .pth file has Python do."""
+    source = """
+import pathlib, tarfile, tempfile
+from pytest_dataorder.rank.containment.force import contain_a_child
+contain_a_child()
+tarfile.open("archive", "w").close()
+tempfile.NamedTemporaryFile(dir=".").close()
+assert [path.name for path in pathlib.Path().glob("*")] == ["archive"]
+"""
+    (top := tmp_path / "project").mkdir()
+    (run := tmp_path / "run").mkdir()
+    bounds = json.dumps(Bounds(str(run / "diverted"), str(run), str(run), [str(run), "/dev"]))
+    subprocess.run([sys.executable, "-c", source], cwd=top, env=os.environ | {children.VARIABLE: bounds}, check=True)
+    assert contents(top) == {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import io
 import os
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from stat import S_ISDIR, S_ISREG
@@ -90,10 +91,12 @@ def _rename(overlay: Overlay, call: Function, src: Any, dst: Any, **folders: int
 
 def _link(overlay: Overlay, call: Function, src: Any, dst: Any, **kwargs: Any) -> None:
     """To a copy, or a write through the link would reach the user's file."""
+    folder = kwargs.get("src_dir_fd")
+    follow = kwargs.get("follow_symlinks", sys.version_info >= (3, 14) or folder is not None)
     with naming(src, dst):
-        os.lstat(src, dir_fd=kwargs.get("src_dir_fd"))  # that error comes first
-        source = located(overlay, CHANGE_LINK, src, kwargs.get("src_dir_fd"))
-        call(source, located(overlay, CREATE, dst, kwargs.get("dst_dir_fd")), **kwargs)
+        os.stat(src, dir_fd=folder, follow_symlinks=follow)  # that error comes first
+        source = located(overlay, CHANGE, src, folder, follow=follow)
+        call(source, located(overlay, CREATE, dst, kwargs.get("dst_dir_fd")), follow_symlinks=False)
 
 
 def _symlink(overlay: Overlay, call: Function, src: Any, dst: Any, *args: Any, **kwargs: Any) -> None:

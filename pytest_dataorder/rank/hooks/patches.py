@@ -11,7 +11,7 @@ from functools import partial, reduce, update_wrapper
 from inspect import getattr_static
 from operator import attrgetter
 from pkgutil import resolve_name
-from types import FrameType, MethodType
+from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from .imports import after_import
@@ -45,13 +45,18 @@ def reserve(patches: Iterable[Patch]) -> None:
             stand_ins[id(each.original)] = each.stand_in
     for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids):
         able |= {stand_ins[id(function)] for function in able if id(function) in stand_ins}
-    # The modules that Python imported as it started have theirs already.
-    for module in [each for name, each in sys.modules.items() if name not in sys.builtin_module_names]:
-        values = list(getattr(module, "__dict__", {}).values())
-        for owner in (module, *(kind for kind in values if isinstance(kind, type))):
-            for name, value in list(getattr(owner, "__dict__", {}).items()):
-                if stand_in := stand_ins.get(id(value.__func__ if type(value) is staticmethod else value)):
-                    setattr(owner, name, stand_in)
+    for name, module in list(sys.modules.items()):  # those that Python imported as it started
+        if isinstance(module, ModuleType) and name not in sys.builtin_module_names:
+            for owner in (module, *(each for each in vars(module).values() if isinstance(each, type))):
+                _exchange(owner, stand_ins)
+
+
+def _exchange(owner: object, stand_ins: dict[int, Any]) -> None:
+    for name, value in list(vars(owner).items()):
+        if stand_in := stand_ins.get(id(value.__func__ if type(value) is staticmethod else value)):
+            setattr(owner, name, stand_in)
+        elif isinstance(value, FunctionType) and value.__defaults__:  # as `unlink=os.unlink` in tempfile
+            value.__defaults__ = tuple(stand_ins.get(id(each), each) for each in value.__defaults__)
 
 
 def caller() -> FrameType:
