@@ -24,6 +24,7 @@ _LISTED = (
     "state:State",
     "torn:Torn",
     "preempt:Preempt",
+    "progress:Progress",
     "at_once:AtOnce",
 )
 CHECKS: dict[str, type[Check]] = {kind.name: kind for kind in (resolve_name(f"{__name__}.{at}") for at in _LISTED)}

@@ -18,7 +18,7 @@ _POINTS = (Point.MID_EPOCH_N, Point.EPOCH_END)
 
 class AtOnce(ResumeCheck):
     name = "at-once"
-    has_its_own_fix = chooses_its_cuts = True
+    chooses_its_cuts = True
     needs = Needs(offers=True, points=frozenset(_POINTS))
 
     def judge(self, trial: Trial) -> Result:

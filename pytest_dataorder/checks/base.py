@@ -23,10 +23,10 @@ class Check(ABC):
     default: ClassVar[bool] = False
     default_for_scripts: ClassVar[bool] = False
     chooses_its_cuts: ClassVar[bool] = False  # so it does not apply to a script, which saves where it likes
+    judges_restarts: ClassVar[bool] = False  # a pass shows that the data goes on after one
     in_all: ClassVar[bool] = True  # it needs no further option or file
     in_search: ClassVar[bool] = False  # each scenario of a search runs it, if it is selected
     announces_pass: ClassVar[bool] = False  # the headline of a pass is printed below the grid
-    has_its_own_fix: ClassVar[bool] = False  # the usual fix of a symptom would mislead
     needs: ClassVar[Needs] = Needs()
 
     @classmethod
@@ -73,6 +73,7 @@ class ResumeCheck(Check):
     """A check whose failures are those of one resumed run."""
 
     needs = Needs(offers=True)
+    judges_restarts = True
 
     def explain(self, trial: Trial, failure: Result) -> Result:
         return source_of(trial).explained(failure)

@@ -25,7 +25,6 @@ _POINTS = (Point.MID_EPOCH_0, Point.MID_EPOCH_N)
 class Elastic(Check):
     name = "elastic"
     in_all = False
-    has_its_own_fix = True
     needs = Needs(offers=True, points=frozenset(_POINTS))
 
     resume_ranks: tuple[int, ...] = option((), numbers(1, MOST_LONE_RANKS))

@@ -13,7 +13,7 @@ from ..model.parsers import option
 from ..model.results import Result, passed
 from ..model.words import count
 from ..planning.restart import Restart
-from ..planning.sources import signals
+from ..planning.sources import signals, source_of
 from ..planning.trial import Needs, Trial
 from .base import Check
 
@@ -36,7 +36,7 @@ def _signal(name: str, value: Any) -> Signals:
 @dataclass(frozen=True)
 class Preempt(Check):
     name = "preempt"
-    announces_pass = has_its_own_fix = True
+    announces_pass = True
     needs = Needs(restarts=True)
 
     signal: Signals = option(Signals.SIGTERM, _signal)
@@ -54,7 +54,8 @@ class Preempt(Check):
 
     def _at(self, trial: Trial, position: int) -> Result:
         checkpoint, trained_on = signals.signalled(trial, self.signal, position)
-        verdict, history = Restart(trial, checkpoint).verdict, checkpoint.life.history
+        restart, history = Restart(trial, checkpoint), checkpoint.life.history
+        verdict = restart.verdict
         written = [write for write in checkpoint.files.values() if write.position > position]
         saved = any(write.binary or write in verdict.standing.loaded for write in written)
         epoch, step = trial.reference.history.streams[0].locate(position)
@@ -62,7 +63,8 @@ class Preempt(Check):
         what = f"on {self.signal.name} in step {step} of epoch {epoch}, the job {did}"
 
         # Before its first checkpoint, a job may start afresh or fail to restart.
-        result = verdict.data if verdict.standing.places or saved or signals.had_saved(trial, position) else passed()
+        counts = verdict.standing.places or saved or signals.had_saved(trial, position)
+        result = source_of(trial).with_state(restart) if counts else passed()
         if not result.ok:
             result = replace(result, headline=f"{what}; {result.headline}", summary=True)
             return result.with_details(_FIX) if saved else result

@@ -16,7 +16,7 @@ from .base import Check
 @dataclass(frozen=True)
 class Sweep(Check):
     name = "sweep"
-    default_for_scripts = announces_pass = True
+    default_for_scripts = announces_pass = judges_restarts = True
 
     max_cuts: int | None = option(None, number(1, 100_000))
 
@@ -34,7 +34,9 @@ class Sweep(Check):
         which = "the first" if first.cut == min(failing, key=tried.index) else "a typical one"
         details = (f"{len(failing):,} of {otherwise.headline}; {which}:", first.headline, *first.details)
         headline = f"resuming fails from {in_ranges(trial.reference.history.streams[0], list(tried), failing)}"
-        return replace(first, headline=headline, details=details, summary=True)
+        accepted_by = sorted({name for result in failures for name in result.accepted_by})
+        accepted_by = accepted_by if all(result.accepted_by for result in failures) else []
+        return replace(first, headline=headline, details=details, summary=True, accepted_by=tuple(accepted_by))
 
     def for_experiments(self, failure: Result) -> Check | None:
         return _OneCut(failure.cut) if failure.cut else None

@@ -17,12 +17,15 @@ from ..planning.trial import Needs, Trial
 from .base import Check
 
 _FIX = "write into a temporary folder and rename it once every rank is done, or load only what is marked complete"
+_HELD = (
+    "its background save was held back for a step, as a real model's would be: copy the state before handing it over"
+)
 
 
 @dataclass(frozen=True)
 class Torn(Check):
     name = "torn"
-    announces_pass = has_its_own_fix = True
+    announces_pass = True
     needs = Needs(offers=True, points=frozenset(POINTS))
 
     max_states: int = option(40, number(1, 100_000))
@@ -31,7 +34,11 @@ class Torn(Check):
         return None
 
     def judge(self, trial: Trial) -> Result:
-        lives = tears.torn_lives(source_of(trial))
+        lives = tears.torn_lives(source := source_of(trial))
+        source.sound()  # which says why, if the data is wrong anyway
+        for result in map(source.with_state, source.held_back()):
+            if result.status == "failed":
+                return replace(result, details=(_HELD, *result.details), summary=True)
         found, notes = tears.half_written(lives), _about_unheard(torn.unheard(lives[0].history))
         chosen = torn.within_budget(list(found), self.max_states)
         if not chosen:
@@ -44,7 +51,10 @@ class Torn(Check):
         restarts = [Restart(trial, found[tear]) for tear in chosen]
         trial.runs.run_all(restart.plan for restart in restarts)
         verdicts = [(tear, restart.verdict) for tear, restart in zip(chosen, restarts, strict=True)]
-        if failures := [(tear, each.data) for tear, each in verdicts if not each.is_refused and not each.data.ok]:
+        judged = zip(chosen, restarts, strict=True)
+        results = [(tear, source.with_state(restart)) for tear, restart in judged if not restart.verdict.is_refused]
+        notes += [note for _, result in results for note in result.notes if "the data is right" in note][:1]
+        if failures := [(tear, result) for tear, result in results if not result.ok]:
             tear, result = failures[0]
             details = (*tear.describe(), *result.details, f"{len(failures):,} of {scope} fail", _FIX)
             return replace(result, details=details, summary=True)

@@ -69,7 +69,7 @@ _OPTIONS: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "checks": (
         "NAME,...",
         _names,
-        "default (sweep, twice, repeat, partition, variety), state, torn, preempt, all, lock",
+        "default (sweep, twice, repeat, partition, variety), state, torn, preempt, progress, all, lock",
     ),
     "skip": ("NAME,...", _names, "checks to leave out"),
     "known": ("CHECK[:SYMPTOM]=REASON", _excuses, "a failure that is expected"),

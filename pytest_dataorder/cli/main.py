@@ -16,7 +16,7 @@ from ..engine.verify import verify_cell
 from ..errors import LaunchError, Skip, UsageError
 from ..model.options import Cell
 from ..model.report import CellReport
-from ..render import grid
+from ..render import costs, grid
 from ..render.documents import write_report
 from ..render.progress import Progress
 from ..render.terminal import explain, printable
@@ -64,6 +64,8 @@ def _conclude(invocation: Invocation, reports: list[CellReport]) -> int:
         except OSError as error:
             raise UsageError(f"cannot write the report {path}: {error.strerror}") from None
         _say(f"wrote {path}")
+    for cell, name in zip(cells, grid.names(cells), strict=True):
+        _say("\n".join(["", *[name] * (len(cells) > 1), *costs.lines(cell, as_flags=True)]))
     if not any(report.checked for report in reports):
         raise UsageError(f"nothing was checked: {api.why_skipped(reports[0])}")
     faults = [result.fault for report in reports for result in report.results.values() if result.fault]

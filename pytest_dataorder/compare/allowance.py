@@ -48,7 +48,7 @@ class _Rank:
 def measure(allow: Allow, references: Sequence[Stream], starts: Sequence[int], others: Sequence[Stream]) -> Use:
     ranks = [_Rank(*each) for each in zip(references, starts, others, strict=True)]
     open_ended = references[0].facts.step_bound
-    tally = _tally_to_a_step_count(ranks) if open_ended else _tally_to_the_end(ranks)
+    tally = _tally(ranks, in_any_order=allow.order)
     used = f"{count(tally.lost, 'sample')} lost and {tally.repeated:,} repeated"
     if tally.lost > allow.lost or tally.repeated > allow.repeated:
         return Use("beyond", f"{used}, where allow= grants {allow.lost:,} and {allow.repeated:,}")
@@ -70,6 +70,37 @@ def measure(allow: Allow, references: Sequence[Stream], starts: Sequence[int], o
         reason = f"allow= grants {count(allow.lost, 'lost sample')}, and only {owed:,} were still to come"
         return Use("unsure", f"{reason}, so losing all would pass: use more data, or a smaller allowance")
     return Use("within", f"inexact within allow= ({used})")
+
+
+def _tally(ranks: Sequence[_Rank], *, in_any_order: bool) -> _Tally:
+    reference = ranks[0].reference
+    if not reference.facts.step_bound:
+        return _tally_to_the_end(ranks)
+    has_its_epochs = all(_ends(rank.reference, rank.start) == _ends(rank.other, 0) for rank in ranks)
+    if in_any_order and has_its_epochs and len(reference.epochs) > 1:
+        return _tally_by_epoch(ranks)
+    return _tally_to_a_step_count(ranks)
+
+
+def _ends(stream: Stream, start: int) -> list[int]:
+    return [span.stop - start for span in stream.epochs if span.stop > start]
+
+
+def _tally_by_epoch(ranks: Sequence[_Rank]) -> _Tally:
+    """A step count ends the last epoch early, so in another order it may hold any samples, each once."""
+    lost = repeated = 0
+    epochs = ranks[0].reference.epochs
+    for epoch in range(ranks[0].reference.locate(ranks[0].start)[0], len(epochs)):
+        had, came = Counter[Hashable](), Counter[Hashable]()
+        for rank in ranks:
+            first, end = rank.reference.epochs[epoch].start, rank.reference.epochs[epoch].stop
+            had.update(rank.reference.ids(first, end))
+            came.update(rank.reference.ids(first, max(first, rank.start)))
+            came.update(rank.other.ids(max(0, first - rank.start), end - rank.start))
+        again = max(0, len(had) - len(came))
+        lost, repeated = lost + again * (epoch < len(epochs) - 1), repeated + again
+    known = {sample for rank in ranks for sample in rank.reference.ids()}
+    return _Tally(lost, repeated, sum(sample not in known for rank in ranks for sample in rank.came))
 
 
 def _tally_to_the_end(ranks: Sequence[_Rank]) -> _Tally:

@@ -54,6 +54,7 @@ class Checkpoint:
     positions: Positions  # when it was taken; what it holds may be older
     cut: Cut
     tear: Tear | None = None  # if a kill left it half written
+    hidden: frozenset[str] = frozenset()  # files and folders that an experiment takes out of it
 
     @cached_property
     def files(self) -> dict[str, Write]:

@@ -19,10 +19,6 @@ _BY_TIME = (
     "a restart had weights that the reference never had, so it was placed by when its checkpoint was written; "
     "is the whole model restored?"
 )
-_ALLOW_VALUES = (
-    "a step may mix in draws, such as noise or mixup, from generators that the script does not restore; "
-    'if that is meant, say so with allow={"values": True}'
-)
 
 
 @dataclass(frozen=True)
@@ -66,11 +62,18 @@ class Verdict:
         if not result.ok and self.plan.origin and (winner := self.plan.origin.winner):
             race = f"every rank writes the loader's state to one file, and here rank {winner} was the last to do so"
             result = result.with_details(race)
+        if result.symptom in ("values", "reshuffled", "wrong-epoch"):
+            result = replace(result, accepted_by=self._accepted_by())
         return replace(result, cut=self.cut, starts=self.starts, plan=self.plan)
 
     @cached_property
     def state(self) -> Result | None:
-        return state_after(self.data, self.checkpoint.life.expected, self.restarted)
+        is_placed = self.standing.places and self.standing.is_sure
+        return state_after(self.data, self.checkpoint.life.expected, self.restarted, self.allow) if is_placed else None
+
+    @property
+    def has_the_same_data(self) -> bool:
+        return not resume.differing_ranks(self.checkpoint.life.expected, self.starts, self.restarted)
 
     def continued(self) -> Life:
         """The job with this restart as its last run."""
@@ -84,6 +87,13 @@ class Verdict:
         writes += [write._replace(position=write.position + start) for write in facts.writes if write.position]
         expected = resume.spliced(life.expected, self.starts, self.restarted)
         return Life(self.plan, self.restarted, self.starts, expected, [*life.moments[:start], *moments], Files(writes))
+
+    def _accepted_by(self) -> tuple[str, ...]:
+        for names in (("values",), ("order",), ("order", "values")):
+            allow = Allow(order="order" in names, values="values" in names)
+            if resume.continues(self.checkpoint.life.expected, self.starts, self.restarted, allow, "").ok:
+                return names
+        return ()
 
     def _goes_on_from(self, starts: Positions) -> bool:
         return resume.continues(self.checkpoint.life.expected, starts, self.restarted, self.allow, "").ok
@@ -99,8 +109,10 @@ class Verdict:
             newest = [path for path, write in self.checkpoint.files.items() if write.position == self.checkpoint.newest]
             result = first_try.not_resumed(self.when, self.cut, newest, [write.path for write in standing.loaded])
             return replace(result, traces=resume.traces(expected, self.starts, restarted, [0]))
-        if result.symptom == "values" and restarted.is_script:
-            return result.with_details(_ALLOW_VALUES)
+        facts = restarted.streams[0].facts
+        if result.traces and facts.loader_site and not facts.in_standard_loop:
+            unused = ", and the restart never called its load_state_dict" * facts.loader_was_not_loaded
+            result = result.with_details(f"the loader is built at {facts.loader_site}{unused}")
         if not standing.is_sure and (result.ok or not standing.has_known_weights):
             why = "stand still" if standing.has_known_weights else "are none that the reference had"
             return inconclusive(
@@ -111,11 +123,22 @@ class Verdict:
         return result.with_notes(_BY_TIME) if result.ok and not standing.has_known_weights else result
 
 
-def state_after(data: Result, reference: History, restarted: History) -> Result | None:
-    """None unless `data` is the verdict on a first restart that had exactly the data of a reference that trains."""
-    if data.plan is None or data.plan.resumes != 1 or not state.trains(reference):
+def state_after(data: Result, reference: History, restarted: History, allow: Allow) -> Result | None:
+    """None unless `data` is the verdict on a first restart that trained, as its reference did."""
+    if (
+        data.plan is None
+        or data.plan.resumes != 1
+        or restarted.fault
+        or not all(map(state.trains, (reference, restarted)))
+    ):
         return None
-    if resume.differing_ranks(reference, data.starts, restarted):
-        return None
-    result = state.compare(reference, data.starts, restarted, f"after resuming {data.cut}") or passed()
+    result = state.compare(
+        reference,
+        data.starts,
+        restarted,
+        f"after resuming {data.cut}",
+        has_the_same_data=not resume.differing_ranks(reference, data.starts, restarted),
+        grants_draws=allow.values,
+        ignore=data.plan.ignore,
+    )
     return replace(result, cut=data.cut, plan=data.plan)

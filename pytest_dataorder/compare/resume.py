@@ -42,7 +42,8 @@ def continues(
     assert departure is not None
     position = cut + departure.at
     epoch, step = expected.locate(position)
-    lost = None if departure.name == "values" else describe.tally(reference.streams, starts, resumed.streams)
+    is_counted = departure.name == "values" or any(" repeated, where allow=" in remark for remark in remarks)
+    lost = None if is_counted else describe.tally(reference.streams, starts, resumed.streams)
     if extent := "; ".join(filter(None, [lost, describe.recovery(expected, cut, position, got)])):
         remarks.insert(0, extent)
     verb, _, rest = departure.phrase.partition(" ")

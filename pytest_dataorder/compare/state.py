@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, takewhile
-from typing import NamedTuple
 
 from ..model.history import History
-from ..model.results import Curve, Result, StateSymptom, failed
+from ..model.results import Curve, Result, StateSymptom, failed, passed
 from ..model.state import Forward, Sketch, Step, TrainingState
+from . import parts, saves
+from .differences import Difference, digest, never_loaded, relative_error, told
 from .thresholds import GROSS_ERROR, JUMP, ROUNDING, ROUNDING_IN_A_RING, SETTING, SETTING_AFTER_ROUNDING
 
 FIXES: dict[StateSymptom, str] = {
@@ -22,37 +23,74 @@ FIXES: dict[StateSymptom, str] = {
         "all else is equal, so save each rank's random generators and restore them last, as dropout draws from them; "
         "and save only right after an optimizer step, with the loss scaler if there is one"
     ),
+    "saved": "save and load what that file is made from, such as shadow weights or the best score, or ignore= it",
 }
 _SETTINGS = {"lr": "the learning rate", "weight_decay": "the weight decay"}
 _MOST_POINTS = 400
 
 
-class Difference(NamedTuple):
-    symptom: StateSymptom
-    position: int  # in the reference
-    text: str
-    setting: tuple[int, str] = (0, "lr")
-
-
-def compare(reference: History, starts: Sequence[int], resumed: History, when: str) -> Result | None:
-    tolerance = ROUNDING if len(starts) <= 2 else ROUNDING_IN_A_RING
+def compare(
+    reference: History,
+    starts: Sequence[int],
+    resumed: History,
+    when: str,
+    *,
+    has_the_same_data: bool = True,
+    grants_draws: bool = False,
+    ignore: Sequence[str] = (),
+) -> Result:
+    """What was loaded is compared before any update, so whatever data follows. Later steps need the same data."""
     calls = [call for stream in reference.streams for call in stream.facts.state.forwards]
-    ranks = [
-        _Rank(expected.facts.state, start, got.facts.state, tolerance)
-        for expected, start, got in zip(reference.streams, starts, resumed.streams, strict=True)
-    ]
+    ranks = _ranks(reference, starts, resumed)
     # What one rank or optimizer has lost reaches the gradients of all, so what was loaded comes first.
-    found = [(each, rank) for rank, one in enumerate(ranks) for each in (*one.in_buffers(calls), *one.as_loaded())]
+    found = [
+        (each, rank)
+        for rank, one in enumerate(ranks)
+        for each in (*one.in_buffers(calls), *one.as_loaded(), *one.in_parts())
+    ]
+    if not found and not has_the_same_data:
+        return passed()
     found = found or [(each, rank) for rank, one in enumerate(ranks) if (each := one.first_difference())]
-    if not found:
-        return None
-    difference, rank = min(found, key=lambda each: (each[0].position, list(FIXES).index(each[0].symptom)))
-    epoch, step = reference.streams[rank].locate(max(starts[rank], difference.position - 1))
+    if found:
+        difference, rank = min(found, key=lambda each: (each[0].position, list(FIXES).index(each[0].symptom)))
+        is_granted = grants_draws and difference.symptom == "gradients"
+        return passed() if is_granted else _failure(reference, ranks, rank, difference, when)
+    findings = saves.compare(reference, starts[0], resumed, ignore, JUMP * max(one.drift for one in ranks))
+    if lost := next((each.difference for each in findings if each.is_weights), None):
+        return _failure(reference, ranks, 0, lost, when)
+    notes = [f"{when}, {each.difference.text}; it may be a log, or state that is lost" for each in findings]
+    if (error := max(one.first_error for one in ranks)) > ROUNDING:
+        notes.append(f"{when}, the gradients differ by {error:.2%}, which a sum over 3 or more ranks may explain")
+    return passed(is_whole=True).with_notes(*notes)
+
+
+def step_with_another_scheduler(reference: History, starts: Sequence[int], resumed: History) -> int | None:
+    """The number of the reference's step that the restart's first stands for, if a scheduler differs there."""
+    rank = _ranks(reference, starts, resumed)[0]
+    if rank.first_pair and any(old.kind == "scheduler" for _, old, *_ in parts.differing(*rank.first_pair)):
+        return len(rank.reference.steps) - len(rank.owed)
+    return None
+
+
+def compare_forecasts(reference: History, starts: Sequence[int], resumed: History, when: str) -> Result | None:
+    ranks = _ranks(reference, starts, resumed)
+    difference = next(parts.in_forecasts(*ranks[0].first_pair), None) if ranks[0].first_pair else None
+    return difference and _failure(reference, ranks, 0, difference, when)
+
+
+def _ranks(reference: History, starts: Sequence[int], resumed: History) -> list[_Rank]:
+    tolerance = ROUNDING if len(starts) <= 2 else ROUNDING_IN_A_RING
+    streams = zip(reference.streams, starts, resumed.streams, strict=True)
+    return [_Rank(expected.facts.state, start, got.facts.state, tolerance) for expected, start, got in streams]
+
+
+def _failure(reference: History, ranks: Sequence[_Rank], rank: int, difference: Difference, when: str) -> Result:
+    epoch, step = reference.streams[rank].locate(max(ranks[rank].start, difference.position - 1))
     return failed(
         difference.symptom,
         f"{when}, {difference.text}",
         f"first at rank {rank}, epoch {epoch}, step {step}",
-        FIXES[difference.symptom],
+        difference.evidence or FIXES[difference.symptom],
         rank=rank,
         epoch=epoch,
         step=step,
@@ -82,12 +120,37 @@ class _Rank:
     resumed: TrainingState
     tolerance: float
     rounding: float = 0  # the largest relative error of the gradients so far; 0 while all is equal bit for bit
+    first_error: float = 0  # of the gradients, before rounding has had time to grow
 
     @cached_property
     def owed(self) -> list[Step]:
         """A loop records a batch before its step or after it, so a step right at the cut may lie on either side."""
         first = self.resumed.steps[0].position if self.resumed.steps else 1
         return [step for step in self.reference.steps if step.position >= self.start + min(first, 1)]
+
+    @property
+    def first_pair(self) -> tuple[Step, Step] | None:
+        if self.owed and self.resumed.steps and self.owed[0].position == self.start + self.resumed.steps[0].position:
+            return self.owed[0]._replace(position=self.start), self.resumed.steps[0]
+        return None
+
+    @property
+    def drift(self) -> float:
+        """The relative error that rounding has left in the weights."""
+        pairs = [pair for pair in zip(self.owed, self.resumed.steps, strict=False) if pair[0].parameters][-1:]
+        both = [
+            (a.weights, b.weights) for old, new in pairs for a, b in zip(old.parameters, new.parameters, strict=False)
+        ]
+        return max(relative_error(both), SETTING / JUMP) if self.rounding else 0
+
+    def in_parts(self) -> Iterator[Difference]:
+        if self.first_pair:
+            old, new = (
+                next(s for s in reversed(run.steps) if s.parts or s is run.steps[0])
+                for run in (self.reference, self.resumed)
+            )
+            healed = (old.parts.keys() & new.parts.keys()) - {key for key, *_ in parts.differing(old, new)}
+            yield from parts.as_loaded(self.reference.steps, *self.first_pair, healed)
 
     def in_buffers(self, calls: Sequence[Forward]) -> Iterator[Difference]:
         """At each model's first call. Ranks have their own statistics, and a checkpoint may keep those of any one."""
@@ -100,7 +163,7 @@ class _Rank:
                 # FSDP may have gathered it in one run.
                 had = [tensors[name] for tensors in alike if name in tensors and tensors[name].size == sketch.size]
                 if had and all(each.digest != sketch.digest for each in had):
-                    yield Difference("weights", self.start, _told(f"`{name}`", had[0], sketch))
+                    yield Difference("weights", self.start, told(f"`{name}`", had[0], sketch))
 
     def as_loaded(self) -> Iterator[Difference]:
         """At each optimizer's first step, unless another has moved its parameters by then."""
@@ -141,7 +204,7 @@ class _Rank:
         pairs = list(zip(expected.parameters, got.parameters, strict=False))
         if not pairs:
             self.rounding = self.rounding or 1  # unwatched steps may have brought any amount
-        elif any(_digest(before.gradient) != _digest(now.gradient) for before, now in pairs):
+        elif any(digest(before.gradient) != digest(now.gradient) for before, now in pairs):
             yield from self._in_gradients(expected, got)
 
     def _in_gradients(self, expected: Step, got: Step) -> Iterator[Difference]:
@@ -159,8 +222,9 @@ class _Rank:
             worst = max(gaps, key=gaps.__getitem__)
             before, now = next(pair for pair in pairs if pair[0].name == worst)
             yield Difference(
-                "gradients", expected.position, _told(f"the gradient of `{before.name}`", before.gradient, now.gradient)
+                "gradients", expected.position, told(f"the gradient of `{before.name}`", before.gradient, now.gradient)
             )
+        self.first_error = self.first_error if self.rounding else error
         self.rounding = max(self.rounding, error, 1e-9)
 
 
@@ -179,36 +243,13 @@ def _before_a_step(expected: Step, got: Step, *, is_exact: bool) -> Iterator[Dif
         # A step count says less than a moment, so it comes last.
         for name in sorted(before.buffers.keys() | now.buffers.keys(), key=lambda name: (name == "step", name)):
             what = f"`{name}` of {got.optimizer} for `{before.name}`"
-            yield from _exactly("optimizer", at, what, before.buffers.get(name), now.buffers.get(name))
+            for difference in _exactly("optimizer", at, what, before.buffers.get(name), now.buffers.get(name)):
+                yield difference._replace(evidence=never_loaded(got.never_loaded))
 
 
 def _exactly(symptom: StateSymptom, at: int, what: str, old: Sketch | None, new: Sketch | None) -> Iterator[Difference]:
-    if _digest(old) != _digest(new):
-        yield Difference(symptom, at, _told(what, old, new))
-
-
-def _told(what: str, old: Sketch | None, new: Sketch | None) -> str:
-    if old is None or new is None:
-        there = (new or old or Sketch(0, 0, ())).values
-        value = f"{max(there, key=abs, default=0):.7g}"
-        return (
-            f"{what} is missing, and had a value of {value}"
-            if old
-            else f"{what} has a value of {value}, and was missing"
-        )
-    pairs = [pair for pair in zip(old.values, new.values, strict=False) if pair[0] != pair[1]]
-    if not pairs:
-        return f"{what} differs in its type, or in a few of its {old.size:,} values"
-    was, now = max(pairs, key=lambda pair: abs(pair[0] - pair[1]))
-    return (
-        f"{what} is {now:.9g}, and was {was:.9g}"
-        if old.size == 1
-        else f"a value of {what} is {now:.9g}, and was {was:.9g}"
-    )
-
-
-def _digest(sketch: Sketch | None) -> int | None:
-    return sketch and sketch.digest
+    if digest(old) != digest(new):
+        yield Difference(symptom, at, told(what, old, new))
 
 
 def _named(setting: tuple[int, str]) -> str:

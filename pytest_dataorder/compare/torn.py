@@ -22,6 +22,15 @@ class Tear:
     def whole_files(self) -> set[str]:
         return {path for path in _files(self.state) if path != self.state.cut_short}
 
+    @property
+    def harmed(self) -> list[str]:
+        """The files that were there before the save, and are gone or changed."""
+        return [path for path, file in _files(self.before).items() if self.state.files.get(path) != file]
+
+    @property
+    def spared(self) -> list[str]:
+        return [path for path in _files(self.before) if path not in self.harmed]
+
     def describe(self) -> list[str]:
         state, before, after = (_files(each) for each in (self.state, self.before, self.after))
         new = [path for path in state if state[path] != before.get(path)]

@@ -105,6 +105,15 @@ class RunFolder:
                 draws.append(pickle.load(file))
         return draws
 
+    def add_drawing_line(self, line: str) -> None:
+        with open(self.path / "drawing-lines", "ab", buffering=0) as file:
+            file.write(os.fsencode(line) + b"\0")
+
+    def drawing_lines(self) -> frozenset[str]:
+        with suppress(FileNotFoundError):
+            return frozenset(map(os.fsdecode, (self.path / "drawing-lines").read_bytes().split(b"\0")[:-1]))
+        return frozenset()
+
     def mark(self, event: str) -> int:
         """Tells the other ranks that this has happened once more, and returns how often it has."""
         with open(self.path / event, "ab", buffering=0) as file:

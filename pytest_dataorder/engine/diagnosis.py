@@ -14,16 +14,22 @@ from ..model.plan import Plan, Probe
 from ..model.report import alike
 from ..model.results import Result
 from ..planning.trial import Needs, Trial
-from .experiments import EXPERIMENTS, Failure
+from .experiments import Failure, likeliest_first
 from .runs import CellRuns, OutOfBudget
-from .thresholds import DIAGNOSIS_SECONDS
+from .thresholds import DIAGNOSIS_RUNS, DIAGNOSIS_SECONDS
 
 
 def diagnose(
-    checks: Sequence[Check], trial: Trial, runs: CellRuns, results: dict[str, Result], budget: int
+    checks: Sequence[Check],
+    trial: Trial,
+    runs: CellRuns,
+    results: dict[str, Result],
+    budget: int,
+    seconds_per_run: float,
 ) -> dict[str, Result]:
     """Of each group of checks that fail the same way, the first is diagnosed."""
-    runs = runs.within(budget, DIAGNOSIS_SECONDS)
+    seconds = round(max(DIAGNOSIS_SECONDS, DIAGNOSIS_RUNS * seconds_per_run))
+    runs = runs.within(budget, seconds)
     trial, results = replace(trial, runs=runs), dict(results)
     firsts = {name for name, *_ in alike(results)}
     for check in [check for check in checks if check.name in firsts]:
@@ -31,24 +37,16 @@ def diagnose(
         rerun = check.for_experiments(result)
         if rerun is None or result.symptom in (None, "hang", "unsaveable", "flaky", "not-resumed"):
             continue
-        focused = replace(trial, needs=trial.needs | rerun.needs | _only_its_copy(trial, result))
+        focused = replace(trial, needs=trial.needs | rerun.needs | Needs(only=trial.copies_behind(result)))
         causes, details = list[str](), list[str]()
         try:
             details += _where_fields_differ(runs, result)
-            for experiment in EXPERIMENTS:
+            for experiment in likeliest_first(result):
                 causes += experiment(Failure(focused, rerun, result, tuple(causes)))
         except OutOfBudget:
-            details.append(f"(the search for causes stopped at its budget of {budget} runs or {DIAGNOSIS_SECONDS} s)")
+            details.append(f"(the search for causes stopped at its budget of {budget} runs or {seconds} s)")
         results[check.name] = replace(result.with_details(*details), causes=tuple(causes))
     return results
-
-
-def _only_its_copy(trial: Trial, failure: Result) -> Needs:
-    """Experiments on a script copy only the checkpoint that failed."""
-    origin = failure.plan and failure.plan.origin
-    while origin and origin.run.origin:
-        origin = origin.run.origin
-    return Needs(only=frozenset([origin.offer])) if origin and trial.scout.is_script else Needs()
 
 
 def _where_fields_differ(runs: CellRuns, result: Result) -> Iterator[str]:

@@ -17,6 +17,7 @@ from ..planning.trial import Trial
 from .judging import judge
 
 _ABOUT_ORDER = ("values", "wrong-epoch", "reshuffled")
+_SETTERS = {"torch": "torch.set_rng_state", "numpy": "numpy.random.set_state", "random": "random.setstate"}
 _GENERATOR_NAMES = {"torch": "torch", "numpy": "numpy", "random": "Python's `random`"}
 
 
@@ -163,7 +164,12 @@ def _global_generators(failure: Failure) -> Iterator[str]:
         names = listed(_GENERATOR_NAMES[name] for name in found)
         what = "data" if failure.result.symptom == "values" else "order"
         how = "which nothing has seeded by then" if unseeded else "and changes when only that is disturbed"
-        yield f"the {what} depends on the global generator of {names}, {how}"
+        restart = failure.result.plan if failure.resumes and not failure.in_standard_loop else None
+        unset = [
+            name for name in found if restart and name not in trial.runs.run(restart).streams[0].facts.generators_set
+        ]
+        never = f"; the restart never calls {listed(_SETTERS[name] for name in unset)}" * bool(unset)
+        yield f"the {what} depends on the global generator of {names}, {how}{never}"
 
 
 def _noise(failure: Failure) -> Iterator[str]:
@@ -203,7 +209,7 @@ def _needs(failure: Failure, smaller: Trial, what: str, layout: str) -> Iterator
         yield f"passes with {layout}, but an epoch has {there} batches there and {here} here, which may be the reason"
 
 
-EXPERIMENTS: tuple[Callable[[Failure], Iterator[str]], ...] = (
+_EXPERIMENTS: tuple[Callable[[Failure], Iterator[str]], ...] = (
     _hidden_set_epoch,
     _unsaved_generator,
     _unsaved_permutation,
@@ -217,3 +223,9 @@ EXPERIMENTS: tuple[Callable[[Failure], Iterator[str]], ...] = (
     _ranks,
     _clock,
 )
+
+
+def likeliest_first(result: Result) -> list[Callable[[Failure], Iterator[str]]]:
+    """The budget may not last for all."""
+    first = (_global_generators, _restored_generators) if result.symptom == "values" else ()
+    return sorted(_EXPERIMENTS, key=lambda experiment: experiment not in first)

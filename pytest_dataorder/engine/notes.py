@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ..checks import CHECKS, configured
 from ..checks.base import Check
+from ..compare import saves
 from ..compare.gpus import asked_for_a_gpu
 from ..compare.sanity import WORKERS_UNASKED
 from ..model.history import OWN_LOOP
@@ -81,7 +82,9 @@ def _idle_options(trial: Trial) -> Iterator[str]:
                 yield f"{name}= has no effect, since the command has no {{{name}}}"
     else:
         yield from _unread_options(trial)
-    if absent := set(options.ignore).difference(*(stream.facts.ignored for stream in scout.streams)):
+    reference = trial.reference.history
+    absent = set(options.ignore).difference(*(each.facts.ignored for each in (*scout.streams, *reference.streams)))
+    if absent := {name for name in absent if not saves.has_the_name(reference, name)}:
         names = listed(f"`{name}`" for name in sorted(absent))
         fields = listed(f"`{name}`" for name in scout.streams[0].batches[0].fields)
         yield f"ignore= names {names}, which no batch has; a batch has {fields}"

@@ -134,6 +134,8 @@ class Runner:
         if folder.home != folder.path:
             folder.resume_from.symlink_to(checkpoint)
             self._placed[folder.home] = snapshots.restore(checkpoint, folder.home, self._placed.get(folder.home, {}))
+            for path in (folder.home / name for name in origin.hidden):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
             return
         # A copy, which the run is free to change.
         (source,) = filter(Path.is_dir, checkpoint.iterdir()) if origin.torn else [whole]

@@ -16,6 +16,7 @@ from ..planning.warm_up import without_warm_up
 from ..subject.packed import Subject
 from .confirm import confirmed
 from .diagnosis import diagnose
+from .harmless import with_harmless
 from .judging import needs_of
 from .known import against_known
 from .notes import with_notes
@@ -52,10 +53,11 @@ def _report(subject: Subject, cell: Cell, session: Session, nodeid: str, runner:
         trial, results = judge_scenario(checks, trial)
     else:
         results, runs = confirmed(checks, trial, runs)
+        results = with_harmless(checks, replace(trial, runs=runs), results)
         results = {name: against_known(name, result, cell.options.known) for name, result in results.items()}
     results = with_notes(checks, trial, results, runner.notes)
     if budget and not trial.obstacle:
-        results = diagnose(checks, trial, runs, results, budget)
+        results = diagnose(checks, trial, runs, results, budget, (time.monotonic() - started) / len(runs.finished))
     results |= inapplicable
     driver = None if fault else trial.scout.streams[0].facts.driver
     notes = list(dict.fromkeys(note for result in results.values() if result.ok for note in result.notes))

@@ -152,6 +152,7 @@ class Run:
             self._folder.stream(rank, endings[rank].facts if rank in endings else Facts())
             for rank in range(self._plan.ranks)
         ]
+        streams[0].facts.drawing_lines = self._folder.drawing_lines()
         for rank, stream in enumerate(streams if self._plan.watch_draws else ()):
             stream.facts.draws = self._folder.draws(rank)
         read = frozenset(name for name in ("seed", "epochs", "steps") if self._folder.read_flag(name).exists())

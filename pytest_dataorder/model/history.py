@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -132,8 +133,9 @@ class Facts:
     unused_methods: list[str] = field(default_factory=list)  # for saving and restoring
     ignored: set[str] = field(default_factory=set)  # the names in `ignore=` that some batch had
     draws: list[Draw] = field(default_factory=list)
+    drawing_lines: frozenset[str] = frozenset()  # in the course of training, on any rank; only in an experiment
     probed: list[ProbedPart] = field(default_factory=list)
-    shuffles: list[Shuffle] = field(default_factory=list)
+    shuffles: Counter[Shuffle] = field(default_factory=Counter)
     files_read: set[str] = field(default_factory=set)  # of its checkpoint, before its first batch
     state: TrainingState = field(default_factory=TrainingState)
     torn: list[TornSave] = field(default_factory=list)
@@ -143,6 +145,9 @@ class Facts:
     written: dict[int, dict[str, int]] = field(default_factory=dict)  # by offer: files that ranks may race for
     unshared_states: list[int] = field(default_factory=list)  # digests of states that a real job keeps one of
     on_cpu: bool = False  # it asked for a GPU, and got the CPU
+    loader_site: str = ""  # these three are known only of a restart
+    loader_was_not_loaded: bool = False  # though it has a load_state_dict
+    generators_set: set[str] = field(default_factory=set)
     script: ScriptFacts = field(default_factory=ScriptFacts)
 
     @property

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from .history import Shuffle
 from .options import RankOptions
 
 GENERATORS = ("torch", "numpy", "random")
@@ -19,6 +20,10 @@ class Probe:
     epoch_starts: tuple[tuple[int, int], ...] = ()  # (position, label): deliver set_epoch inside wrappers
     keep_generators: bool = False
     fixed_permutations: bool = False
+    free_permutations: frozenset[Shuffle] = frozenset()  # but not these
+    steady_draws: bool = False
+    finds_draws: bool = False  # changes nothing, and notes the lines that draw
+    forecast: int | None = None  # the optimizer step, counted from 0, before which schedulers are stepped far ahead
     other_reentry: bool = False
     one_hash_seed: bool = False
     stirred: str | None = None  # this generator of the dataset is drawn from before each watched fetch
@@ -34,6 +39,7 @@ class Origin:
     offer: int
     positions: tuple[int, ...]  # batches that each rank had seen, over all earlier runs
     torn: str | None = None  # in its place, this snapshot from the middle of its save
+    hidden: frozenset[str] = frozenset()  # files and folders that are taken out of it
     winner: int = 0  # of a race among ranks to write one file
 
 
@@ -43,6 +49,7 @@ class Interruption:
 
     tears: frozenset[int] = frozenset()  # offers whose saves are copied at each file operation
     slow_rank: int | None = None  # it begins such a save only once the others can go no further
+    holds_saves: bool = False  # those in the background, each for a step
     signal: int | None = None  # reaches a script as it begins a backward pass
     signal_at: int = 0  # the batches before that pass
 
@@ -62,8 +69,10 @@ class Plan(RankOptions):
     origin: Origin | None = None
     most_batches: int | None = None
     attempt: int = 0  # tells a rerun from the same run
+    still_lines: frozenset[str] = frozenset()  # at which every draw gives the same
     watch_draws: bool = False
     watch_state: bool = False
+    reads_saves: bool = False  # at its offers; a script's are read whenever its state is watched
     interruption: Interruption = Interruption()
     clock_ahead: int = 0  # seconds
     probe: Probe = Probe()

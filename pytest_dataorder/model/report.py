@@ -55,6 +55,8 @@ class ResumeFailure(AssertionError):
 def _result_dict(result: Result) -> dict[str, Any]:
     return {
         **{name: getattr(result, name) for name in ("status", "symptom", "rank", "epoch", "step", "message")},
+        "harmless": result.harmless,
+        "accepted_by": list(result.accepted_by) if result.harmless else [],
         "cut": result.cut and result.cut._asdict(),
         "causes": list(result.causes),
         "notes": list(result.notes),
@@ -77,5 +79,6 @@ def alike(results: Mapping[str, Result]) -> list[list[str]]:
             # A symptom tells how a stream went wrong; an error is told by its text.
             by_symptom = result.traces and not result.summary
             text = result.details[-1:] if result.symptom in get_args(RunSymptom) and result.details else result.headline
-            groups.setdefault((result.symptom, None if by_symptom else text), []).append(name)
+            key = "harmless" if result.harmless else (result.symptom, None if by_symptom else text)
+            groups.setdefault(key, []).append(name)
     return list(groups.values())

@@ -18,7 +18,7 @@ ResumeSymptom = Literal[
 RepeatSymptom = Literal["unseeded", "hash-seed", "save-disturbs"]
 SharingSymptom = Literal["uneven", "diverged", "overlap", "missing"]
 VarietySymptom = Literal["same-every-epoch", "seed-ignored", "cloned-rng", "shuffled"]
-StateSymptom = Literal["weights", "schedule", "optimizer", "gradients"]
+StateSymptom = Literal["weights", "schedule", "optimizer", "gradients", "saved"]
 Symptom = Literal[
     RunSymptom,
     StateSymptom,
@@ -30,6 +30,8 @@ Symptom = Literal[
     "changed",
     "flaky",
     "not-resumed",
+    "stale",
+    "destroyed",
 ]
 SYMPTOMS: tuple[Symptom, ...] = get_args(Symptom)
 Relation = Literal["same", "values", "epoch", "earlier", "later", "foreign", "missing"]
@@ -80,6 +82,9 @@ class Result:
     notes: tuple[str, ...] = ()  # what a pass did not show, or what looks odd and may be meant
     fault: Fault | None = field(default=None, repr=False)  # that ended a run before it could be judged
     plan: Plan | None = field(default=None, repr=False)  # of the run that was judged, if it is one run
+    accepted_by: tuple[str, ...] = ()  # each epoch has the right samples, and these keys of `allow` grant the rest
+    harmless: bool = False  # and that rest was shown to be random draws
+    is_whole: bool = field(default=False, repr=False)  # the state was compared to the end, and not only as loaded
     summary: bool = False  # the headline covers several failures
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class Sketch(NamedTuple):
@@ -22,6 +22,19 @@ class Parameter(NamedTuple):
     gradient: Sketch | None = None
 
 
+PartKind = Literal["module", "scheduler", "scaler", "scores"]
+
+
+class Part(NamedTuple):
+    """An object with state, beside the model that is trained and its optimizers."""
+
+    kind: PartKind
+    name: str  # as the user's code has it, and where it was made
+    values: Mapping[str, Sketch]
+    never_loaded: str | None = None  # where it was made, if load_state_dict was never called on it
+    forecast: Sequence[tuple[float, ...]] = ()  # a scheduler's rates to come; only in an experiment
+
+
 class Step(NamedTuple):
     """One step of one optimizer."""
 
@@ -30,6 +43,8 @@ class Step(NamedTuple):
     schedule: Mapping[tuple[int, str], tuple[float, ...]]  # by group and name
     parameters: Sequence[Parameter] = ()  # only for some steps after each cut
     gradient_norm: float = 0
+    parts: Mapping[str, Part] = {}  # before the first step on a batch
+    never_loaded: str | None = None  # as for a part
 
 
 class Forward(NamedTuple):
@@ -40,7 +55,20 @@ class Forward(NamedTuple):
     tensors: Mapping[str, Sketch]
 
 
+class SavedTensor(NamedTuple):
+    sketch: Sketch
+    shape: tuple[int, ...]
+    is_like_a_parameter: bool
+
+
+class SavedFile(NamedTuple):
+    path: str
+    position: int
+    tensors: Mapping[str, SavedTensor]  # by their keys; lone numbers and whole numbers are left out
+
+
 @dataclass
 class TrainingState:
     steps: list[Step] = field(default_factory=list)
     forwards: list[Forward] = field(default_factory=list)
+    saves: list[SavedFile] = field(default_factory=list)

@@ -44,6 +44,7 @@ class ScriptFacts:
     writes: list[Write] = field(default_factory=list)  # only on rank 0
     saves_in_step: bool = False  # the training loop writes its files itself, so they show at once
     ended_a_pass: bool = False  # the last batch was its loader's last
+    added: tuple[str, ...] = ()  # to its command, for this restart
     unmatched: str | None = None  # a {latest:GLOB} that matched nothing, so that there was no restart
     after_the_signal: Moment | None = None  # as the last backward pass or optimizer step left the job
     folder_watch: Any = None  # of a job that got a signal, for a look at what it leaves

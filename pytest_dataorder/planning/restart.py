@@ -33,11 +33,12 @@ class Restart:
             restore_rng=options.restore_rng,
             other_hash_seed=True,
             saves=self.saves,
-            origin=Origin(before, offer, checkpoint.positions, torn),
+            origin=Origin(before, offer, checkpoint.positions, torn, checkpoint.hidden),
             most_batches=before.most_batches or most_batches_after(checkpoint.life.history),
             clock_ahead=RESTART_SECONDS + 2 * min(before.resumes, 10),
             probe=self.trial.probe,
             watch_state=before.watch_state,
+            reads_saves=before.reads_saves,
             attempt=self.attempt,
         )
 

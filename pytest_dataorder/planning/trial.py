@@ -74,6 +74,7 @@ class Trial:
     probe: Probe = field(default_factory=Probe)
     guide: History | None = None  # shows where the offers are, in place of a scout of this trial's own
     warm_up: int = 0
+    still_lines: frozenset[str] = frozenset()
 
     @property
     def options(self) -> Options:
@@ -84,11 +85,14 @@ class Trial:
         values = {**self.options.for_ranks(functions=False), "restore_rng": False}
         probe = replace(self.probe, other_reentry=False)
         plan = Plan(name=name, ranks=self.cell.ranks, workers=self.cell.workers, probe=probe, **values)
-        return replace(plan, plain=self.cell.plain, warm_up=self.warm_up, **changes)
+        return replace(plan, plain=self.cell.plain, warm_up=self.warm_up, still_lines=self.still_lines, **changes)
 
     def saving(self, offers: Iterable[int]) -> Plan:
         """The state is watched even if nobody asked, for the sake of a note."""
-        return self.fresh("reference", saves=frozenset(offers), watch_state="state" not in self.options.skip)
+        plan = self.fresh("reference", saves=frozenset(offers), watch_state="state" not in self.options.skip)
+        return replace(
+            plan, reads_saves="state" in self.options.wanted and bool(self.options.ignore)
+        )  # it may name one
 
     def finished(self, plan: Plan, when: str = UNINTERRUPTED) -> History:
         """The history of a run that has to reach its end."""
@@ -96,6 +100,25 @@ class Trial:
         if history.fault:
             raise Blocked(replace(sanity.of_fault(history.fault, history, when), plan=plan))
         return history
+
+    def steadied(self, only: Iterable[int]) -> Trial:
+        """The same trial with the random draws out of the picture. Of a script's folder, just these copies are made."""
+        probe, needs = Probe(steady_draws=True, fixed_permutations=True), Needs(only=frozenset(only))
+        steady = replace(self, probe=probe, guide=self.scout, needs=self.needs | needs)
+        with suppress(Blocked):  # whoever uses the trial will report it
+            facts = steady.reference.history.streams[0].facts
+            # A shuffle that is made just once, such as a split, is part of the data and no draw.
+            once = frozenset(shuffle for shuffle, times in facts.shuffles.items() if times == 1)
+            lines = self.still_lines | facts.drawing_lines
+            return replace(steady, probe=replace(probe, free_permutations=once), still_lines=lines)
+        return steady
+
+    def copies_behind(self, failure: Result) -> frozenset[int]:
+        """Experiments on a script copy only the checkpoint that failed."""
+        origin = failure.plan and failure.plan.origin
+        while origin and origin.run.origin:
+            origin = origin.run.origin
+        return frozenset([origin.offer] if origin and self.scout.is_script else [])
 
     def life(self, plan: Plan | None = None) -> Life:
         """Of a run without interruption; by default, of the reference."""

@@ -33,7 +33,7 @@ class Summary:
     def pytest_terminal_summary(self, terminalreporter: Any, config: pytest.Config) -> None:
         if not self._cells and not self._said:
             return
-        from ..render import grid
+        from ..render import costs, grid
         from ..render.terminal import printable
 
         terminalreporter.section("dataorder")
@@ -45,7 +45,8 @@ class Summary:
                 if any(r["status"] not in ("passed", "skipped") for r in cell["results"].values())
             ]
             self._said.insert(0, f"{len(self._cells) - len(shown)} cells that passed are left out; -v lists them")
-        for line in (*(grid.grid(shown) if shown else ()), *grid.footer(self._cells), *self._said):
+        table = grid.grid(shown) if shown else []
+        for line in (*table, *grid.footer(self._cells), *costs.summary(self._cells), *self._said):
             terminalreporter.line(printable(line))
 
     def _write_reports(self, session: pytest.Session) -> None:

@@ -31,6 +31,8 @@ from .containment.bounds import Bounds
 from .containment.transformers import contain_trainers
 from .disturb.noise import start_generators
 from .disturb.permutations import fix_permutations
+from .disturb.steady import hold_draws_steady
+from .disturb.still import StillDraws
 from .drivers import script  # noqa: F401 (so that the template has it)
 from .drivers.base import Rank
 from .drivers.probes import EpochDelivery
@@ -133,7 +135,11 @@ def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: Imp
     if config.on_cpu:
         OnCpu(plan.ranks, recorder.facts)
     if plan.probe.fixed_permutations:
-        fix_permutations(recorder.facts)
+        fix_permutations(recorder.facts, plan.probe.free_permutations)
+    if plan.probe.steady_draws:
+        hold_draws_steady()
+    if plan.probe.steady_draws or plan.probe.finds_draws or plan.still_lines:
+        StillDraws(plan, folder, lambda: recorder.position)
     functions, arguments = packed.open()
     factory = partial(functions.pop("factory"), **arguments)
     recorder.adopt(functions)

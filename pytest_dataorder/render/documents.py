@@ -8,6 +8,7 @@ from pathlib import Path
 from ..disk.files import write_atomically
 from ..subject import libraries
 from . import grid, plot
+from .costs import costs
 
 FORMAT = 1
 
@@ -34,4 +35,5 @@ def as_html(cells: Sequence[grid.CellDict], versions: Mapping[str, str]) -> str:
         notes=grid.notes(cells),
         label=grid.label,
         plot=plot,
+        costs=costs,
     )

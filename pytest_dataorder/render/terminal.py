@@ -3,7 +3,6 @@
 import textwrap
 from collections.abc import Callable
 
-from ..checks import CHECKS
 from ..model.report import CellReport, alike
 from ..model.results import Result
 from ..model.words import listed
@@ -46,10 +45,8 @@ def _failure(name: str, result: Result) -> list[str]:
             break_long_words=False,
             break_on_hyphens=False,
         )
-    if result.symptom in FIXES and not (name in CHECKS and CHECKS[name].has_its_own_fix):
-        lines += textwrap.wrap(
-            f"usually: {FIXES[result.symptom]}", 120, initial_indent="  fix    ", subsequent_indent=" " * 9
-        )
+    if result.symptom in FIXES:
+        lines.append(f"  fix    usually: {FIXES[result.symptom]}")
     return lines
 
 

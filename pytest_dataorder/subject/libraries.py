@@ -28,7 +28,7 @@ def file_of(module: object) -> str | None:
 
 def is_library(name: str) -> bool:
     file = file_of(sys.modules.get(name))
-    if file is None or not _is_installed(file):
+    if file is None or not is_installed(file):
         return False
     site = next((file.rpartition(part)[0] + part for part in _INSTALL_FOLDERS if part in file), None)
     return site is None or name.partition(".")[0] not in _installed_from_source(site)
@@ -47,7 +47,7 @@ def user_sources(preferred: Iterable[tuple[str, Path]] = ()) -> Sources:
     for name, module in list(sys.modules.items()):
         file = file_of(module)
         ours = name.startswith(("pytest_dataorder", "__m"))
-        if file and file.endswith(".py") and not ours and not _is_installed(file) and module.__name__ == name:
+        if file and file.endswith(".py") and not ours and not is_installed(file) and module.__name__ == name:
             sources[name] = file
     sources.update((name, str(path)) for name, path in preferred)
     for name in list(sources):
@@ -62,7 +62,7 @@ def _home_of(value: object) -> str | None:
     return home if isinstance(home, str) else None
 
 
-def _is_installed(file: str) -> bool:
+def is_installed(file: str) -> bool:
     return file.startswith(_STANDARD_LIBRARY) or any(part in file for part in _INSTALL_FOLDERS)
 
 

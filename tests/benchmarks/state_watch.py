@@ -6,7 +6,8 @@ import time
 import torch
 from torch import nn
 
-from pytest_dataorder.model.state import TrainingState
+from pytest_dataorder.model.history import Facts
+from pytest_dataorder.model.plan import Plan
 from pytest_dataorder.rank.watch.optimizers import Optimizers
 from pytest_dataorder.rank.watch.state import StateWatch
 
@@ -23,7 +24,7 @@ def step_seconds():
     return statistics.median(times[1:])
 
 
-plain, state = step_seconds(), TrainingState()
-StateWatch(state, Optimizers(), lambda: (0, 0))
+plain, state = step_seconds(), (facts := Facts()).state
+StateWatch(Plan(name="benchmark", ranks=1, workers=0), facts, Optimizers(), lambda: (len(state.steps), 0))
 print(step_seconds(), plain)
 assert len(state.steps[-1].parameters) == 96

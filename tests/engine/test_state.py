@@ -73,6 +73,7 @@ def test_wrong_data_is_told_once(results):
 
 def test_all_skips_what_does_not_apply(results):
     found = results(Loader, checks="all", ranks=2)
-    assert {name for name, result in found.items() if result.status != "passed"} == {"state", "torn", "preempt"}
+    skipped = {name for name, result in found.items() if result.status != "passed"}
+    assert skipped == {"state", "torn", "preempt", "progress"}
     assert {"sweep", "at-once"} <= found.keys()
     assert all(result.ok for result in found.values())

@@ -8,7 +8,7 @@ from verdicts import not_passed
 def test_draws_that_a_step_mixes_in_are_other_values(loop):
     result = loop("diffusion", checks="sweep")["sweep"]
     assert result.symptom == "values"
-    assert 'allow={"values": True}' in result.message
+    assert (result.harmless, 'allow={"values": True}' in result.message) == (True, True)
     assert "global generator of torch" in result.causes[0]
     assert not_passed(loop("diffusion", allow={"values": True}, ranks=2)) == {}
     assert loop("diffusion one-ahead", allow={"values": True}, checks="sweep")["sweep"].symptom == "skipped"

@@ -24,6 +24,7 @@ def test_a_pass_with_reports_and_a_lock(project):
     assert outcome.code == 0
     assert list(outcome.cells) == ["loops.py[ranks1-workers0]", "loops.py[ranks2-workers0]"]
     assert "sweep: 7 checkpoints" in outcome.output
+    assert [line.split()[0] for line in outcome.output.splitlines()[-4:]] == ["data", "draws", "state", "progress"]
     assert "loops.py[ranks2-workers0]" in (project.folder / "r.html").read_text()
     written, stored = (json.loads(each.read_text())["cells"] for each in (project.folder / LOCK.name, LOCK))
     assert {name: cell["epochs"] for name, cell in written.items()} == {

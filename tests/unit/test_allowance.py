@@ -69,3 +69,10 @@ def test_ranks_stay_even():
 def test_a_budget_that_covers_the_whole_rest_shows_nothing():
     verdicts = [measure(Allow(lost=lost), [REFERENCE], [4], [numbers(range(6, 10))]).verdict for lost in (5, 6)]
     assert verdicts == ["within", "unsure"]
+
+
+@pytest.mark.parametrize(("last_epoch", "within"), [([3, 1], True), ([3, 3], False)])
+def test_an_epoch_that_a_step_count_ends_may_hold_any_samples_once(last_epoch, within):
+    reference = stream([batched(order, 1) for order in ([0, 1, 2, 3], [2, 0, 3, 1], [0, 2])], step_bound=True)
+    resumed = stream([batched(order, 1) for order in ([1, 3, 0, 2], last_epoch)])
+    assert measure(Allow(order=True), [reference], [4], [resumed]).within == within

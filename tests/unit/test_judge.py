@@ -175,11 +175,11 @@ def test_from_a_torn_checkpoint_it_may_start_over_if_it_loaded_nothing(reference
     assert outcome(verdict(Life.uninterrupted(REFERENCE, reference), 8, restarted, tear=TEAR))[0] == expected
 
 
-def test_the_state_is_judged_only_on_the_right_data():
+def test_what_was_loaded_is_judged_whatever_the_data():
     life = Life.uninterrupted(REFERENCE, loop(0, 0))
     assert verdict(life, 8, loop(8, 8)).state.status == "passed"
     assert verdict(life, 8, loop(8, 8, rate=0.2)).state.symptom == "schedule"
-    assert verdict(life, 8, loop(7, 8, rate=0.2)).state is None
+    assert verdict(life, 8, loop(7, 8, rate=0.2)).state.symptom == "schedule"
 
 
 def test_a_further_resume_continues_what_an_inexact_one_saw():

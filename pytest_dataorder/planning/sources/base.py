@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
 from ...model.history import Cut
@@ -63,8 +64,31 @@ class Source(ABC):
     def tearing(self) -> Plan:
         """A run whose saves are copied at each file operation."""
 
+    def saving_later(self, restarts: Sequence[Restart]) -> list[Restart]:
+        """If these do not show what they save later: one that does, from a reference that saves there too."""
+        return []
+
+    def held_back(self) -> list[Restart]:
+        """From saves in the background that were each delayed by a step."""
+        return []
+
     def explained(self, failure: Result) -> Result:
         return failure
+
+    def with_state(self, restart: Restart) -> Result:
+        """The result of an interrupted job, with any state that it has lost and a polite restart has not."""
+        data, options = restart.result, self.trial.options
+        lost = restart.verdict.state if data.ok and restart.verdict.starts[0] else None
+        if lost is None or lost.ok or lost.symptom == "saved":
+            return data
+        with suppress(Blocked):
+            polite = [each.verdict.state for each in restarts_of(self.usual())]
+            if any(result and result.symptom == lost.symptom for result in polite):
+                return data
+        lost = replace(lost, headline=f"{restart.verdict.when},{lost.headline.partition(',')[2]}")
+        if "state" in options.wanted:
+            return lost
+        return data.with_notes(f'the data is right, but {lost.headline}; checks=["default", "state"] says more')
 
     def sound(self, choices: Sequence[Choice] | None = None) -> list[Restart]:
         """The restarts whose data is right, for checks that build on one."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 from ...compare import sanity
 from ...compare.checkpoint import Checkpoint, Life
@@ -12,11 +13,12 @@ from ...compare.scripts import first_try
 from ...compare.scripts.files import kinds, likely_checkpoints
 from ...model.history import Cut
 from ...model.plan import Interruption, Plan
-from ...model.results import Result, passed, typical
+from ...model.results import Result, passed, skipped, typical
 from ...model.training import Write
 from ...model.words import count
 from ..restart import Restart
 from ..runs import Blocked
+from ..trial import Trial
 from .base import Choice, Source, Survey
 
 
@@ -69,7 +71,8 @@ class Copies(Source):
 
     def every(self, most: int | None) -> Survey:
         """The reference has made no more copies than that."""
-        life, results = self.trial.life(), [restart.result for restart in self.from_each()]
+        life, restarts = self.trial.life(), self.from_each()
+        results = [restart.result for restart in (*restarts, *self._ahead_of_a_log(restarts))]
         judged = [result for result in results if result.status != "inconclusive" or result.fault]
         failures = [result for result in judged if not result.ok]
         if len(judged) < len(results) / 2 and not failures:
@@ -78,9 +81,10 @@ class Copies(Source):
         scope = count(len(tried), "checkpoint")
         if (changes := len(life.files.changes(len(life.expected.streams[0])))) > len(life.plan.saves):
             scope += f", spread over the {changes:,} times that the folder changed"
-        if len(judged) < len(results):
-            scope += f"; {len(results) - len(judged)} more could not be placed"
-        middle, notes = judged[len(judged) // 2], (note for result in judged for note in result.notes)
+        middle, notes = judged[len(judged) // 2], [note for result in judged for note in result.notes]
+        if unplaced := [result for result in results if result not in judged]:
+            scope += f"; {len(unplaced)} more could not be placed"
+            notes.append(f"{count(len(unplaced), 'checkpoint')} could not be judged: {unplaced[0].headline}")
         otherwise = passed(scope, plan=middle.plan, cut=middle.cut, starts=middle.starts).with_notes(*notes)
         return Survey(tried, failures and [typical(failures), *failures], otherwise)
 
@@ -91,12 +95,35 @@ class Copies(Source):
 
     def tearing(self) -> Plan:
         """The first save has nothing to fall back on, and a late one has old checkpoints to delete."""
-        life, sound = self.trial.life(), self.sound()
-        offers = {restart.verdict.standing.written_at for restart in (sound[0], sound[-1])}
+        life, offers = self.trial.life(), self._first_and_last_save()
         if not life.saves_in_step:
             offers |= {offer + shift for offer in offers for shift in (-1, 1)}
         tears = frozenset(offer for offer in offers if 0 < offer < len(life.expected.streams[0]))
         return replace(self.trial.saving([]), interruption=Interruption(tears=tears))
+
+    def held_back(self) -> list[Restart]:
+        if self.trial.life().saves_in_step:
+            return []
+        # Where such a save shows, the reference cannot tell to a batch.
+        copies = {offer + shift for offer in self._first_and_last_save() for shift in (0, 1, 2)}
+        life = self.trial.life(replace(self.trial.saving(copies), interruption=Interruption(holds_saves=True)))
+        return [restart for copy in distinct(life) if _has_resumed(restart := Restart(self.trial, copy))]
+
+    def _first_and_last_save(self) -> set[int]:
+        resumed = resumed_copies(self.trial)
+        sound = [restart for restart in resumed if restart.result.ok] or resumed
+        return {restart.verdict.standing.written_at for restart in (sound[0], sound[-1])}
+
+    def _ahead_of_a_log(self, restarts: list[Restart]) -> list[Restart]:
+        """A job may find its place by a log, which is furthest ahead just before the next save."""
+        logs, resumed = self.trial.life().files.logs, list(filter(_has_resumed, restarts))
+        if self.trial.needs.only or all(logs.isdisjoint(_files_read(each)) for each in resumed):
+            return []
+        saves = sorted({restart.verdict.standing.written_at for restart in resumed})
+        ends = [*saves, len(self.trial.reference.history.streams[0])]
+        offers = [after - 1 for before, after in pairwise(ends) if after - 1 > before]
+        life = self.trial.life(self.trial.saving(offers[:1] + offers[-1:]))
+        return [Restart(self.trial, copy) for copy in life.checkpoints()]
 
     def _early(self) -> list[Restart]:
         stream, copies = self.trial.reference.history.streams[0], distinct(self.trial.life())
@@ -108,6 +135,13 @@ class Copies(Source):
                     found[copy.offer] = restart
                     break
         return list(found.values()) or self.from_each()[-1:]
+
+
+def resumed_copies(trial: Trial) -> list[Restart]:
+    if not trial.scout.is_script:
+        raise Blocked(skipped("only a script picks its own checkpoint: return a dataorder.Script"))
+    source = Copies(trial)
+    return list(filter(_has_resumed, source.from_each())) or source.sound()
 
 
 def distinct(life: Life) -> list[Checkpoint]:
@@ -144,6 +178,10 @@ def _saving_again(restart: Restart) -> Restart:
 
 def _needed(restart: Restart) -> list[str]:
     return [write.path for write in restart.verdict.standing.loaded] or list(restart.checkpoint.files)
+
+
+def _files_read(restart: Restart) -> set[str]:
+    return restart.verdict.restarted.streams[0].facts.files_read
 
 
 def _has_resumed(restart: Restart) -> bool:

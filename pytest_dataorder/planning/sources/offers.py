@@ -115,6 +115,16 @@ class Offers(Source):
         offers = frozenset([self.sound()[0].checkpoint.offer])
         return replace(self.trial.saving(offers), interruption=Interruption(tears=offers))
 
+    def saving_later(self, restarts: Sequence[Restart]) -> list[Restart]:
+        stream = self.trial.reference.history.streams[0]
+        for checkpoint in (restart.checkpoint for restart in restarts):
+            if later := offer_in_a_later_epoch(stream, checkpoint.offer):
+                with suppress(Blocked):
+                    life = self.trial.life(replace(self.trial.saving([checkpoint.offer, later]), reads_saves=True))
+                    saves = [cuts.renumbered(stream, later, checkpoint.offer)]
+                    return [self._restart(life, checkpoint.offer, checkpoint.cut, saves)]
+        return []
+
     def explained(self, failure: Result) -> Result:
         """An order that the reference never had may be that of the epoch after its last."""
         plan, runs = failure.plan, self.trial.runs

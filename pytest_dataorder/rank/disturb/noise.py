@@ -7,10 +7,12 @@ from typing import Any
 import numpy
 import torch
 import xxhash
-from torch import randperm  # the real one, also in an experiment that fixes the job's
+from numpy.random import random_sample  # this and randperm stay the real ones, whatever listens to the job's
+from torch import randperm
 from torch.utils.data import DataLoader, TensorDataset
 
 from ...model.plan import GENERATORS, Plan
+from ..hooks.torch_internals import without_modes
 
 _SEEDERS: dict[str, Callable[[int], object]] = {
     "torch": torch.default_generator.manual_seed,
@@ -44,7 +46,7 @@ def restore_generators(states: tuple[Any, Any, Any]) -> None:
 class Noise:
     def __init__(self, plan: Plan, rank: int, noise_seed: int) -> None:
         self.beside: Callable[[], object] | None = None
-        self._amount = 1 if callable(plan.noise) else plan.noise
+        self._amount = 0 if plan.probe.steady_draws else 1 if callable(plan.noise) else plan.noise
         self._stirred = plan.probe.other_draws
         self._per_step = self._amount * (2 + rank + _number(noise_seed, "step") % 4)
         # Each resume draws less than the run before it, so none can land on its state by luck.
@@ -73,10 +75,11 @@ class Noise:
 
 def _draw_from(generator: str, amount: int) -> None:
     if generator == "torch":
-        torch.randn(amount, device="cpu")
-        randperm(amount + 1, device="cpu")
+        with without_modes():
+            torch.randn(amount, device="cpu")
+            randperm(amount + 1, device="cpu")
     elif generator == "numpy":
-        numpy.random.random(amount)
+        random_sample(amount)
     else:
         random.getrandbits(64 * amount)
 

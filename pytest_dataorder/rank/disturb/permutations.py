@@ -13,13 +13,14 @@ from torch.utils.data import Sampler
 
 from ...model.history import Facts, Shuffle
 from ...subject.libraries import is_library
+from ..hooks.draws import NUMPYS, PYTHONS
 from ..hooks.patches import caller, patch
 
 _SEED = 1
 
 
-def fix_permutations(facts: Facts) -> None:
-    def note(function: str, items: Any, *, is_global: bool) -> None:
+def fix_permutations(facts: Facts, free: frozenset[Shuffle]) -> None:
+    def is_fixed(function: str, items: Any, *, is_global: bool) -> bool:
         frame = caller()
         owner = frame.f_locals.get("self")
         if isinstance(owner, Sampler) and is_library(frame.f_globals["__name__"]):
@@ -27,30 +28,31 @@ def fix_permutations(facts: Facts) -> None:
         else:
             place = f"{function} at {os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
         shuffle = Shuffle(place, len(items) if hasattr(items, "__len__") else int(items), is_global)
-        if shuffle not in facts.shuffles:
-            facts.shuffles.append(shuffle)
+        facts.shuffles[shuffle] += 1
+        return shuffle not in free
 
     def randperm(real: Any, n: int, *, generator: Any = None, **more: Any) -> Any:
-        note("torch.randperm", n, is_global=generator is None)
-        return real(n, generator=torch.Generator().manual_seed(_SEED), **more)
+        if is_fixed("torch.randperm", n, is_global=generator is None):
+            generator = torch.Generator().manual_seed(_SEED)
+        return real(n, generator=generator, **more)
 
-    def fixed(name: str, real: Callable[..., Any], fresh: Callable[[int], Any], *, is_global: bool) -> Any:
-        """`real` is a method. The stand-in for a global one has no `self`."""
+    def fixed(name: str, real: Callable[..., Any], fresh: Callable[[int], Any], shared: object = None) -> Any:
+        """`real` is a method. The stand-in for a global function has no `self`, and uses the `shared` generator."""
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            items, *rest = args if is_global else args[1:]
-            note(name, items, is_global=is_global)
-            return real(fresh(_SEED), items, *rest, **kwargs)
+            own, items, *rest = (shared, *args) if shared else args
+            return real(fresh(_SEED) if is_fixed(name, items, is_global=bool(shared)) else own, items, *rest, **kwargs)
 
         return call
 
     patch(torch, "randperm").around(randperm)
-    patch(random, "shuffle").instead(fixed("random.shuffle", random.Random.shuffle, random.Random, is_global=True))
-    patch(random.Random, "shuffle").instead(fixed("shuffle", random.Random.shuffle, random.Random, is_global=False))
+    patch(random, "shuffle").instead(fixed("random.shuffle", random.Random.shuffle, random.Random, PYTHONS))
+    patch(random.Random, "shuffle").instead(fixed("shuffle", random.Random.shuffle, random.Random))
+
     legacy, modern, make = numpy.random.RandomState, numpy.random.Generator, numpy.random.default_rng
     names = ("shuffle", "permutation")
     for name in names:
-        patch(numpy.random, name).instead(fixed(f"numpy.random.{name}", getattr(legacy, name), legacy, is_global=True))
-    methods = {name: fixed(name, getattr(modern, name), make, is_global=False) for name in names}
+        patch(numpy.random, name).instead(fixed(f"numpy.random.{name}", getattr(legacy, name), legacy, NUMPYS))
+    methods = {name: fixed(name, getattr(modern, name), make) for name in names}
     subclass = type("Generator", (modern,), methods)  # numpy's own classes cannot be changed
     patch(numpy.random, "default_rng").instead(lambda seed=None: subclass(make(seed).bit_generator))

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from ...model.history import Facts, ProbedPart
+from ..hooks.draws import KINDS
 from ..hooks.torch_internals import LoaderIterator, before_each_iterator
-from ..watch.generators import KINDS
 from ..watch.recorder import Recorder
 
 _MOST_PARTS = 500

@@ -46,6 +46,7 @@ class ScriptDriver(Driver):
         except NoMatch as missing:
             recorder.facts.script.unmatched = str(missing)
             return
+        recorder.facts.script.added = tuple(arguments[len(arguments) - len(self._script.resume) :]) * bool(plan.origin)
         start, working_folder = self._find(rank.test_folder), self._script.working_folder(job)
         _leave_the_group(with_variables=plan.ranks > 1 or plan.under_torchrun)
         os.chdir(working_folder)

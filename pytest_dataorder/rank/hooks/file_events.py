@@ -31,6 +31,7 @@ def on_file_events(read: Callable[[Any], None], change: Callable[[str, Any], Non
 
     audit_events().before(overhear)
     before_each_save(lambda path: change("create", path))
+    patch("safetensors", "safe_open").before(lambda filename, *_, **__: read(filename))
     # Not "create", since newer releases rename the whole file into place.
     patch("safetensors", "serialize_file").before(lambda data, filename, *_, **__: change("update", filename))
 

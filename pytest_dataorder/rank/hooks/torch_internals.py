@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch.serialization
@@ -42,6 +43,13 @@ class LoaderPass:
         self.pending: deque[Any] = deque()  # indices that were asked for
         self.handed_over = 0
         self.exhausted = False
+        self.length: int | None = None
+        with suppress(Exception):  # loaders have many ways to say that they do not know
+            self.length = len(iterator) if self.has_indices else None
+
+
+def after_each_hand_over(action: Callable[[], None]) -> None:
+    patch(LoaderIterator, "__next__").after(lambda iterator: action())
 
 
 def after_each_batch(action: Callable[[LoaderPass, Any, Any], None]) -> None:
@@ -98,10 +106,12 @@ def before_each_collective(action: Callable[[], None]) -> None:
         patch(owner, name).before(lambda *_, **__: action())
 
 
-def around_each_fetch(wrapper: Callable[[Any, Callable[[], Any]], Any]) -> None:
-    """`wrapper(fetcher, fetch)` stands in for reading and collating one batch, in forked workers too."""
+def around_each_fetch(wrapper: Callable[[Any, Any, Callable[[], Any]], Any]) -> None:
+    """`wrapper(fetcher, indices, fetch)` stands in for reading and collating one batch, in forked workers too."""
     for kind in (_MapDatasetFetcher, _IterableDatasetFetcher):
-        patch(kind, "fetch").around(lambda fetch, fetcher, indices: wrapper(fetcher, lambda: fetch(fetcher, indices)))
+        patch(kind, "fetch").around(
+            lambda fetch, fetcher, indices: wrapper(fetcher, indices, lambda: fetch(fetcher, indices))
+        )
 
 
 def fetcher_parts(fetcher: Any) -> dict[str, Any]:

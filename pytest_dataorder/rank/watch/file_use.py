@@ -10,10 +10,17 @@ from ..hooks.file_events import on_file_events, within
 
 class FileUse:
     def __init__(
-        self, home: Path, names: Sequence[str], background_flag: Path, is_starting: Callable[[], bool]
+        self,
+        home: Path,
+        names: Sequence[str],
+        background_flag: Path,
+        position: Callable[[], int],
+        is_us: Callable[[], bool],
     ) -> None:
         self.read: set[str] = set()
-        self._home, self._names, self._background_flag, self._is_starting = home, names, background_flag, is_starting
+        self._home, self._names, self._background_flag = home, names, background_flag
+        self._position, self._is_us = position, is_us
+        self.written: dict[str, int] = {}  # the position of each file's last write
         self._loop = os.getpid(), threading.get_ident()
         self._loop_wrote = False
         on_file_events(self._note_read, self._note_change)
@@ -23,12 +30,13 @@ class FileUse:
         return self._loop_wrote and not self._background_flag.exists()
 
     def _note_read(self, path: object) -> None:
-        if self._is_starting() and (found := within(self._home, self._names, path)):
+        if not (self._position() or self._is_us()) and (found := within(self._home, self._names, path)):
             self.read.add(found)
 
     def _note_change(self, event: str, path: object) -> None:
-        if event not in ("create", "update", "os.rename") or not within(self._home, self._names, path):
+        if event not in ("create", "update", "os.rename") or not (found := within(self._home, self._names, path)):
             return
+        self.written[found] = self._position()
         if (os.getpid(), threading.get_ident()) == self._loop:
             self._loop_wrote = True
         else:

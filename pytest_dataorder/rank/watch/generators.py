@@ -1,20 +1,18 @@
-"""Random generators of any kind: their states, and those that a dataset draws from while it is read."""
+"""The generators that a dataset draws from while it is read."""
 
 from __future__ import annotations
 
 import multiprocessing
 import pickle
-import random
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
 from types import FunctionType, GeneratorType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 from uuid import uuid4
 
-import numpy
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 from xxhash import xxh3_64_intdigest
@@ -23,38 +21,12 @@ from ...disk.journal import RunFolder
 from ...errors import UsageError
 from ...model.history import Draw
 from ...model.plan import WATCHED_FETCHES, Plan
+from ..hooks.draws import GLOBAL, KINDS
 from ..hooks.torch_internals import around_each_fetch, fetcher_parts
 from .digest import digest_of
 
 _MOST_PARTS = 300
 _MOST_ITEMS = 16
-
-
-class Kind(NamedTuple):
-    get_state: Callable[[Any], Any]
-    set_state: Callable[[Any, Any], object]
-    draw: Callable[[Any], object]
-
-
-KINDS: dict[type, Kind] = {
-    torch.Generator: Kind(
-        torch.Generator.get_state, torch.Generator.set_state, lambda rng: torch.rand(3, generator=rng)
-    ),
-    random.Random: Kind(random.Random.getstate, random.Random.setstate, random.Random.random),
-    numpy.random.RandomState: Kind(
-        lambda rng: rng.get_state(), lambda rng, state: rng.set_state(state), lambda rng: rng.random(3)
-    ),
-    numpy.random.Generator: Kind(
-        lambda rng: rng.bit_generator.state,
-        lambda rng, state: setattr(rng.bit_generator, "state", state),
-        lambda rng: rng.random(3),
-    ),
-}
-_GLOBAL = {
-    "torch's global generator": torch.default_generator,
-    "numpy's global generator": numpy.random.get_state.__self__,  # type: ignore[attr-defined]
-    "the global generator of Python's `random`": random.getstate.__self__,  # type: ignore[attr-defined]
-}
 
 
 class DrawWatch:
@@ -69,7 +41,7 @@ class DrawWatch:
     def __reduce__(self) -> tuple[Any, ...]:
         return DrawWatch, (self._plan, self._rank, self._folder)
 
-    def _fetch(self, fetcher: Any, fetch: Callable[[], Any]) -> Any:
+    def _fetch(self, fetcher: Any, indices: object, fetch: Callable[[], Any]) -> Any:
         if "_dataorder" not in vars(fetcher):
             fetcher._dataorder = _Pass()
         watched: _Pass = fetcher._dataorder
@@ -98,7 +70,7 @@ class _Pass:
     """One process going through a dataset once."""
 
     def __init__(self) -> None:
-        self.key, self.fetches, self.generators = uuid4().int, 0, dict(_GLOBAL)
+        self.key, self.fetches, self.generators = uuid4().int, 0, dict(GLOBAL)
 
 
 def _state(rng: Any) -> int:
@@ -107,7 +79,7 @@ def _state(rng: Any) -> int:
 
 
 def _held(roots: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    queue, seen = deque(roots.items()), {id(rng) for rng in _GLOBAL.values()}
+    queue, seen = deque(roots.items()), {id(rng) for rng in GLOBAL.values()}
     while queue and len(seen) < _MOST_PARTS:
         path, part = queue.popleft()
         if id(part) in seen or isinstance(part, int | float | str | bytes | range | torch.Tensor | ModuleType):

@@ -20,6 +20,7 @@ def after_each_new_optimizer(listener: Callable[..., None]) -> None:
 class Optimizers:
     def __init__(self) -> None:
         self.steps = 0
+        self.shapes: set[tuple[int, ...]] = set()  # of the parameters that were stepped
         self._made: list[weakref.ref[Optimizer]] = []
         after_each_new_optimizer(lambda optimizer, *_, **__: self._made.append(weakref.ref(optimizer)))
 

@@ -7,7 +7,7 @@ import operator
 import os
 import pickle
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from multiprocessing.process import BaseProcess
@@ -30,7 +30,9 @@ from .file_use import FileUse
 from .indices import IndexTracker, Provenance
 from .optimizers import Optimizers
 from .own_state import OwnState
+from .restoring import Restoring
 from .rows import RowReader
+from .saves import read_saves
 from .state import StateWatch
 
 
@@ -60,7 +62,8 @@ class Recorder:
         self._held: list[tuple[int, int, Batch]] | None = None
         self.optimizers = Optimizers()
         if self.plan.watch_state:
-            StateWatch(self.facts.state, self.optimizers, lambda: (self.position, self.position - self._saved_at))
+            StateWatch(self.plan, self.facts, self.optimizers, lambda: (self.position, self.position - self._saved_at))
+        self._restoring = Restoring(self.facts) if self.plan.origin else None
         self.tearing: Tearing | None = None
         if self.plan.interruption.tears:
             self.tearing = Tearing(folder, rank, self.plan, self.facts)
@@ -91,7 +94,7 @@ class Recorder:
         return self._indices
 
     def watch_files(self, home: Path, names: tuple[str, ...]) -> FileUse:
-        use = FileUse(home, names, self.folder.background_flag, lambda: not self.position and not self.is_looking)
+        use = FileUse(home, names, self.folder.background_flag, lambda: self.position, lambda: self.is_looking)
         self.facts.files_read = use.read
         return use
 
@@ -166,9 +169,14 @@ class Recorder:
         if self.saving is not None:
             self.facts.saved.add(self.saving)
             if self.folder.mark(f"saved-{self.saving}") == self.plan.ranks:
-                settle_links(self.folder.checkpoint(self.saving))
+                settle_links(checkpoint := self.folder.checkpoint(self.saving))
+                if self.plan.reads_saves:
+                    self.read_saves(checkpoint.parent, {checkpoint.name: self.position})
         self.saving = None
         self.journal.beat()
+
+    def read_saves(self, home: Path, written: Mapping[str, int]) -> None:
+        self.facts.state.saves = read_saves(home, written, self.optimizers.shapes)
 
     def describe(self, loader: Any) -> None:
         """Takes the loader's word for its length and its workers, where it gives one."""
@@ -201,6 +209,8 @@ class Recorder:
         self.facts.ignored |= ignored
         views = self._rows.take()
         found = infers and (provenance or infers.provenance_of(batch))
+        if found and self._restoring and not self.position:
+            self._restoring.note_the_source(found.loader_pass.dataset)
         if found and found.whole and found.indices is not None:
             views[INDICES], self.facts.dataset_size = found.indices, len(found.dataset)
         ids = None if self.plan.ids is None else self._ids_of(self.plan.ids, batch)

@@ -1,7 +1,7 @@
 """A few numbers that stand for a tensor."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -23,6 +23,10 @@ def sketch(value: Any) -> Sketch | None:
         digest = xxh3_64_intdigest(flat.view(torch.uint8).numpy(force=True)) if len(flat) else 0
         return Sketch(digest, len(flat), tuple(flat[:: len(flat) // _VALUES | 1].tolist()))
     return None
+
+
+def sketches(values: Iterable[tuple[Any, Any]]) -> dict[str, Sketch]:
+    return {str(name): found for name, value in values if (found := sketch(value))}
 
 
 def local(tensor: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
@@ -12,10 +12,13 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from ...model.state import Forward, Parameter, Sketch, Step, TrainingState
+from ...model.history import Facts
+from ...model.plan import Plan
+from ...model.state import Forward, Parameter, Part, Step
 from ..hooks.torch_internals import saved_buffers, without_modes
 from .optimizers import Optimizers, after_each_new_optimizer
-from .sketches import local, sketch
+from .parts import Parts
+from .sketches import local, sketch, sketches
 
 _FIRST_BATCHES = 500  # of a run, and
 _AFTER_A_CUT = 50  # batches are watched in full; the others only for their schedule
@@ -23,13 +26,15 @@ _WRAPPERS = ("module", "_orig_mod", "_forward_module", "_fsdp_wrapped_module", "
 
 
 class StateWatch:
-    def __init__(self, state: TrainingState, optimizers: Optimizers, place: Callable[[], tuple[int, int]]) -> None:
+    def __init__(self, plan: Plan, facts: Facts, optimizers: Optimizers, place: Callable[[], tuple[int, int]]) -> None:
         """`place` gives the batches so far, and those since the last cut."""
-        self._state, self._optimizers, self._place = state, optimizers, place
+        self._state, self._optimizers, self._place = facts.state, optimizers, place
         self._models = weakref.WeakKeyDictionary[nn.Module, bool]()  # whether it is outermost
         self._names: dict[int, str] = {}
         self._stepping: list[Step] = []
         self._installed = False
+        self._parts = Parts(plan, facts)
+        self._stepped_at: int | None = None
         after_each_new_optimizer(self._install)  # a job without an optimizer pays nothing
 
     def _install(self, *args: object, **kwargs: object) -> None:
@@ -52,7 +57,7 @@ class StateWatch:
             self._names |= {id(value): _plain(name, module) for name, value in module.named_parameters()}
         if self._models[module] and self._in_full:
             frozen = [(name, value) for name, value in module.named_parameters() if not value.requires_grad]
-            tensors = _sketches((_plain(name, module), value) for name, value in (*saved_buffers(module), *frozen))
+            tensors = sketches((_plain(name, module), value) for name, value in (*saved_buffers(module), *frozen))
             if tensors:
                 self._state.forwards.append(Forward(self._place()[0], type(module).__name__, tensors))
 
@@ -64,10 +69,25 @@ class StateWatch:
             if name != "params" and (value := _numbers(setting))
         }
         parameters = [
-            Parameter("", sketch(value), _sketches(iter(optimizer.state.get(value, {}).items())))
+            Parameter("", sketch(value), sketches(optimizer.state.get(value, {}).items()))
             for value in (_parameters(optimizer) if self._in_full else ())
         ]
-        self._stepping.append(Step(0, self._optimizers.name_of(optimizer), schedule, parameters))
+        step = Step(0, self._optimizers.name_of(optimizer), schedule, parameters, parts=self._look())
+        self._stepping.append(step._replace(never_loaded=self._parts.never_loaded(optimizer)))
+
+    def _look(self) -> dict[str, Part]:
+        """Once for each batch."""
+        position = self._place()[0]
+        if not self._in_full or (position == self._stepped_at and self._state.steps):
+            return {}
+        trained = set(map(id, self._optimizers.parameters()))
+
+        def is_watched(value: torch.Tensor) -> bool:
+            return id(value) in trained or (id(value) in self._names and not value.requires_grad)
+
+        self._stepped_at = position
+        self._optimizers.shapes |= {tuple(each.shape) for each in self._optimizers.parameters()}
+        return self._parts.look(is_watched)
 
     def _after_step(self, optimizer: Optimizer, *arguments: object) -> None:
         """Only now are the gradients and the batch there, if a closure computes them as Lightning's does."""
@@ -85,10 +105,6 @@ class StateWatch:
         self._state.steps.append(
             step._replace(position=self._place()[0], parameters=parameters, gradient_norm=squares**0.5)
         )
-
-
-def _sketches(values: Iterator[tuple[Any, Any]]) -> dict[str, Sketch]:
-    return {str(name): found for name, value in values if (found := sketch(value))}
 
 
 def _parameters(optimizer: Optimizer) -> list[Any]:

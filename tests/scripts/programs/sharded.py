@@ -1,4 +1,4 @@
-"""FSDP2, saved with torch.distributed.checkpoint."""
+"""FSDP2 or DDP, saved with torch.distributed.checkpoint."""
 
 import sys
 from itertools import islice
@@ -16,13 +16,19 @@ from torch.utils.data import DataLoader, DistributedSampler
 out, on = Path(sys.argv[1]), sys.argv[2:].__contains__
 dist.init_process_group("gloo")
 mesh = init_device_mesh("cuda" if on("cuda") else "cpu", (dist.get_world_size(),))
-torch.manual_seed(0)
+seed = next((int(word.removeprefix("seed=")) for word in sys.argv if word.startswith("seed=")), 0)
+torch.manual_seed(seed)
 model = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 4))
-for module in (model[0], model[2], model):
-    fully_shard(module, mesh=mesh)
+if on("ddp"):
+    model = nn.parallel.DistributedDataParallel(model)
+else:
+    for module in (model[0], model[2], model):
+        fully_shard(module, mesh=mesh)
 optimizer = torch.optim.AdamW(model.parameters(), 0.01)
-rows = torch.randn(32, 4)
-loader = DataLoader(rows, 4, sampler=DistributedSampler(rows))
+rows = torch.randn(64 if on("ddp") else 32, 4)
+torch.manual_seed(seed + 1 + dist.get_rank())
+augment = (lambda batch: torch.stack(batch) + torch.randn(len(batch), 4) / 10) if on("augments") else None
+loader = DataLoader(rows, 4, sampler=DistributedSampler(rows, seed=seed), collate_fn=augment)
 saving, step, side_group = None, 0, dist.new_group(backend="gloo")
 
 

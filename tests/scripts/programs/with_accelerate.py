@@ -10,11 +10,14 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 out, on = Path(sys.argv[1]), sys.argv[2:].__contains__
-set_seed(0)
+seed = next((int(word.removeprefix("seed=")) for word in sys.argv if word.startswith("seed=")), 0)
+set_seed(seed)
 configuration = DataLoaderConfiguration(use_seedable_sampler=True)
 accelerator = Accelerator(dataloader_config=configuration, gradient_accumulation_steps=2)
 model = nn.Sequential(nn.Dropout(0.5 * on("dropout")), nn.Linear(4, 1))
-loader = DataLoader(torch.randn(48, 4), 4, shuffle=True, generator=torch.Generator() if on("own-generator") else None)
+rows, generator = torch.randn(48, 4), torch.Generator() if on("own-generator") else None
+augment = (lambda batch: torch.stack(batch) + torch.randn(len(batch), 4) / 10) if on("augments") else None
+loader = DataLoader(rows, 4, shuffle=True, generator=generator, collate_fn=augment)
 model, optimizer, loader = accelerator.prepare(model, torch.optim.AdamW(model.parameters(), 0.01), loader)
 step = 0
 if saved := sorted(out.glob("step-*")):

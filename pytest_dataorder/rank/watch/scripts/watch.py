@@ -14,10 +14,11 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from ....disk.folder_watch import FolderWatch
 from ....disk.snapshots import WATCHED
 from ....errors import UsageError
-from ....model.plan import WATCHED_FETCHES
+from ....model.plan import WATCHED_FETCHES, Interruption
 from ....model.training import Fetch, Moment, Weights
 from ....model.words import count as counted
 from ... import waits
+from ...disturb.holding import Holding
 from ...disturb.preemption import signal_the_rank
 from ...hooks.torch_internals import LoaderPass, without_modes
 from ..digest import digest_of
@@ -40,6 +41,8 @@ class ScriptWatch:
         self._lockstep = Lockstep(folder, recorder.rank, plan.ranks)
         self._folder_watch = FolderWatch(folder.home, last_copy=folder.resume_from if plan.origin else None)
         self._writers = OtherWriters(folder, self._folder_watch)
+        self._holding = Holding(folder.home, lambda: recorder.position) if plan.interruption.holds_saves else None
+        self._read: dict[str, int] = {}
         self._numbers = defaultdict[Any, int](count().__next__)  # for passes and datasets
         self._fetched: dict[tuple[LoaderPass, int], frozenset[int]] = {}
         self._last: Provenance | None = None
@@ -60,9 +63,13 @@ class ScriptWatch:
     def finish(self) -> None:
         facts, last, recorder = self._facts, self._last, self._recorder
         facts.saves_in_step = self._files.saves_in_step
-        facts.ended_a_pass = bool(
-            last and last.loader_pass.exhausted and last.number + 1 == last.loader_pass.handed_over
-        )
+        if last:  # a loop may stop at the loader's length, and never exhaust it
+            whole = last.loader_pass.handed_over if last.loader_pass.exhausted else last.loader_pass.length
+            facts.ended_a_pass = last.number + 1 == whole
+        is_calm = recorder.plan.interruption == Interruption()
+        if is_calm and recorder.facts.state.steps and self._read != self._files.written:
+            self._read = dict(self._files.written)
+            recorder.read_saves(recorder.folder.home, self._read)
         if recorder.rank or not facts.moments:
             return
         if self._looks:
@@ -129,6 +136,8 @@ class ScriptWatch:
     def _look(self, position: int) -> None:
         recorder, copies = self._recorder, position in self._recorder.plan.saves
         recorder.is_looking = True
+        if self._holding:
+            self._holding.release()
         if copies or position in recorder.plan.interruption.tears:
             self._writers.wait()
         recorder.stop_tearing()

@@ -1,0 +1,36 @@
+"""An experiment: what a job draws follows from the samples or the layer at hand, and not from what came before.
+
+Between these points the generators run as usual, so a loop that draws until it likes the result still ends.
+"""
+
+import random
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+import torch
+from xxhash import xxh32_intdigest
+
+from ..hooks.torch_internals import after_each_hand_over, around_each_fetch, before_each_iterator
+
+
+def hold_draws_steady() -> None:
+    def fetch_steadily(fetcher: object, indices: object, fetch: Callable[[], Any]) -> Any:
+        _reseed(xxh32_intdigest(repr(indices).encode()))
+        return fetch()
+
+    around_each_fetch(fetch_steadily)
+    before_each_iterator(lambda loader: _reseed())
+    after_each_hand_over(_reseed)
+    torch.nn.modules.module.register_module_forward_pre_hook(_before_a_layer)
+
+
+def _reseed(seed: int = 0) -> None:
+    torch.default_generator.manual_seed(seed)
+    numpy.random.seed(seed)
+    random.seed(seed)
+
+
+def _before_a_layer(*about: object) -> None:
+    if not torch.compiler.is_compiling():
+        torch.default_generator.manual_seed(0)
