@@ -44,14 +44,13 @@ class Loop:
     @property
     def possible_faults(self):
         faults = [fault for fault in RESUME_FAULTS if fault != "unsaved generator" or self.order != "sequential"]
-        shows_samples = self.with_ids or self.through_a_dataloader or self.sample != "augmented"
         if self.ranks > 1:
             faults.append("every rank takes shard 0")
-            if self.order in ("shuffled", "buckets") and shows_samples:
+            if self.order in ("shuffled", "buckets"):
                 faults.append("seed per rank")
             if self.order in ("shuffled", "sequential"):
                 faults += ["not sharded", "sharded twice"]
-        if self.order in ("shuffled", "buckets") and shows_samples:
+        if self.order in ("shuffled", "buckets"):
             faults.append("no set_epoch")
         if self.sample == "augmented" and self.through_a_dataloader and self.order != "sequential":
             faults.append("augmentation seeded alike in each epoch")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from ..compare import elastic, samples, sanity
+from ..compare import elastic, replicas, samples, sanity
 from ..compare.scripts import epochs
 from ..compare.sharing import leaders
 from ..errors import UsageError
@@ -93,13 +93,13 @@ class Elastic(Check):
                 headline = f"{when}, the job refuses the new layout, so no sample is lost unnoticed: {fault.headline}"
                 result = replace(result, symptom="refused", headline=headline)
         else:
-            groups = trial.cell.groups
+            groups, new_groups = trial.groups, replicas.groups(history, options)
             starts = [restart.verdict.starts[group[0]] for group in groups]
             history = epochs.ending_like(history, reference.history)
             if not (identified := samples.identified(reference.history, history)):
-                return inconclusive(samples.NOT_TOLD_APART, cut=cut, plan=changed)
+                return inconclusive(samples.NOT_TOLD_APART, cut=cut, plan=changed, is_blind=True)
             before, after = identified
-            layouts = elastic.Layouts(leaders(before, groups), starts, leaders(after, options.groups(ranks)))
+            layouts = elastic.Layouts(leaders(before, groups), starts, leaders(after, new_groups))
             result = elastic.judge(layouts, options.allow, self.resume_order, when)
             if result.symptom in ("skipped", "repeated"):
                 result = result.with_details(

@@ -9,6 +9,7 @@ from ..compare import fingerprints
 from ..compare.scripts import epochs
 from ..disk import lockfile
 from ..model.results import Result, inconclusive, passed
+from ..model.training import Counting
 from ..planning.trial import Trial
 from ..subject import libraries
 from .base import Check
@@ -26,7 +27,7 @@ class Lock(Check):
             return inconclusive("the factory has no source file for a lock to lie beside")
         path = lockfile.path_beside(trial.subject.path)
         try:
-            return _judge(replace(trial, warm_up=0), path)  # a lock holds every pass, whatever is inferred of it
+            return _judge(replace(trial, counting=Counting(as_locked=trial.scout.is_script)), path)
         except lockfile.Unreadable as error:
             return inconclusive(str(error))
         except OSError as error:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..compare import coverage, sanity, sharing
+from ..compare import coverage, replicas, sanity, sharing
 from ..errors import UsageError
 from ..model.history import History, plain_ids
 from ..model.options import Options
@@ -45,10 +45,10 @@ class Partition(Check):
         cell, history = trial.cell, trial.reference.history
         if (cell.ranks, cell.workers, trial.options.ids, self.samples) == (1, 0, None, None):
             return skipped("one rank has nothing to share out; with ids= its samples are checked")
-        if result := sharing.shares(history, cell.groups, trial.options.allow):
+        if result := sharing.shares(history, trial.groups, trial.options.allow, are_alike=trial.groups == cell.groups):
             return result
         if self.samples is not None and self._is_declared(trial):
-            return sharing.covers_declared(history, cell.groups, self.samples)
+            return sharing.covers_declared(history, trial.groups, self.samples)
         first = _compare(trial, trial.reference.plan)
         return _with_a_second_opinion(trial, first.result) if first.by_chance else first.result
 
@@ -85,7 +85,7 @@ def _compare(trial: Trial, plan: Plan) -> coverage.Coverage:
     if single.fault or not len(single.streams[0]):
         return coverage.Coverage(_without_a_standard(trial, single))
     workers = history.streams[0].facts.workers
-    found = coverage.compare(history, trial.cell.groups, single.streams[0], workers or plan.workers)
+    found = coverage.compare(history, trial.groups, single.streams[0], workers or plan.workers)
     if single.streams[0].facts.workers and not trial.runs.run(_on_one_rank(trial, plan)).fault:
         return found._replace(result=found.result.with_notes(sanity.WORKERS_UNASKED))
     return found
@@ -94,6 +94,8 @@ def _compare(trial: Trial, plan: Plan) -> coverage.Coverage:
 def _standard(trial: Trial, plan: Plan) -> History:
     alone = _on_one_rank(trial, plan)
     single = trial.runs.run(alone)
+    if not single.fault and len(replicas.groups(single, trial.options)) > 1:  # so many ranks share the data out
+        single = trial.runs.run(alone := replace(alone, ranks=1))
     has_crashed = single.fault is not None and single.fault.kind == "crash"
     if has_crashed and plan.workers and (plan.ranks, plan.workers) != (alone.ranks, 1):
         return trial.runs.run(replace(alone, workers=1))  # persistent_workers, for one, cannot do without
@@ -114,8 +116,9 @@ def _without_a_standard(trial: Trial, single: History) -> Result:
 
 def _on_one_rank(trial: Trial, plan: Plan) -> Plan:
     """The run whose samples are the standard: one rank, or one group of replicas."""
-    groups = trial.cell.groups
-    ranks = len(groups[0]) if len(trial.options.groups(len(groups[0]))) == 1 else 1
+    groups = trial.groups
+    is_inferred = groups != trial.cell.groups
+    ranks = len(groups[0]) if is_inferred or len(trial.options.groups(len(groups[0]))) == 1 else 1
     if (ranks, 0) == (plan.ranks, plan.workers):
         return plan
     # One rank has to get further in a stream than all ranks together.

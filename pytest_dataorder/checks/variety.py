@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from ..compare import clones, variety
 from ..model.parsers import flag, option, optional
 from ..model.plan import Plan
-from ..model.results import Result
+from ..model.results import Result, passed
 from ..planning.runs import Blocked
 from ..planning.thresholds import DISTANT_SEED, MORE_EPOCHS
 from ..planning.trial import Needs, Trial
@@ -35,18 +35,20 @@ class Variety(Check):
             with suppress(Blocked):
                 if (longer := self._shuffle(trial, trial.options.epochs + MORE_EPOCHS)).ok:
                     result = longer
+        if trial.is_stilled:  # a seed may be there for the augmentation alone
+            return result if result.symptom == "same-every-epoch" else passed(is_blind=True)
         return self._generators(trial, result) if result.ok else result
 
     def _shuffle(self, trial: Trial, epochs: int) -> Result:
         plan, other = (replace(each, epochs=epochs) for each in (trial.scout_plan, _reseeded_plan(trial)))
-        run, groups, allow = trial.finished(plan), trial.cell.groups, trial.options.allow
+        run, groups, allow = trial.finished(plan), trial.groups, trial.options.allow
         reseeded = trial.finished(other, f"with job.seed = {other.seed}")
         result = variety.judge(run, reseeded, groups, self.shuffled, allow)
         # With no seed of its own to tell by, a shuffle that is stuck shows only when it is given the epoch.
         may_be_stuck = self.shuffled is None and not allow.order and not plan.probe.epoch_starts
         if result.ok and may_be_stuck and variety.has_one_order(run, groups):
             told = trial.runs.run(replace(plan, probe=replace(plan.probe, epoch_starts=run.streams[0].epoch_starts)))
-            return variety.stuck(told, groups) or result
+            return variety.stuck(told, groups) or result.with_notes(*[] if told.fault else variety.idle_shuffles(told))
         return result
 
     def _generators(self, trial: Trial, result: Result) -> Result:
@@ -55,7 +57,7 @@ class Variety(Check):
             workers = trial.cell.workers if stream.facts.workers is None else stream.facts.workers
             if cloned := clones.in_a_field(rank, stream, workers):
                 return cloned
-        for clone in clones.suspects({leader: run.streams[leader] for leader, *_ in trial.cell.groups}):
+        for clone in clones.suspects({leader: run.streams[leader] for leader, *_ in trial.groups}):
             # A stream may make its own data from a seed, and a validation set should look the same each time.
             if clone.between == "epochs" and clone.same_batches and (clone.iterable or self.shuffled is False):
                 continue

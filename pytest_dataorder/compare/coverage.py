@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -28,13 +28,37 @@ class Coverage(NamedTuple):
 
 
 def compare(history: History, groups: Groups, single: Stream, workers: int) -> Coverage:
+    if single.has_ids:
+        return _Comparison(history, groups, single, workers).judge()
     streams = leaders(history, groups)
-    if not single.has_ids and (view := _view_of(streams, single)):
-        history = replace(history, streams=[samples.seen_through(stream, view) for stream in history.streams])
-        single = samples.seen_through(single, view)
-        if result := twins(history, groups):
-            return Coverage(result)
-    return _Comparison(history, groups, single, workers).judge()
+    view = _view_of(streams, single)
+    found = (
+        _guessing(view, history, groups, single, workers)
+        if view
+        else _Comparison(history, groups, single, workers).judge()
+    )
+    is_seen = view and (view == INDICES or samples.Candidate(view, [single], streams).recognised > WELL_RECOGNISED)
+    return found._replace(result=replace(found.result, is_blind=found.result.ok and not is_seen))
+
+
+def _guessing(view: View, history: History, groups: Groups, single: Stream, workers: int) -> Coverage:
+    """A failure has to rest on more than the guess that a field's rows are samples."""
+    streams = leaders(history, groups)
+
+    def going_by(see: Callable[[Stream, View], Stream]) -> Coverage:
+        seen = replace(history, streams=[see(stream, view) for stream in history.streams])
+        result = twins(seen, groups)
+        return Coverage(result) if result else _Comparison(seen, groups, see(single, view), workers).judge()
+
+    found = going_by(samples.seen_through)
+    if (
+        found.result.ok
+        or samples.fill_their_slots(view, single, streams)
+        or not going_by(samples.in_one_piece).result.ok
+    ):
+        return found
+    what = f"the rows of `{view.field}`" if view.field else "a batch's rows"
+    return Coverage(passed().with_notes(f"if {what} are samples, {found.result.headline}; ids= would say for sure"))
 
 
 @dataclass(frozen=True)
@@ -105,7 +129,8 @@ class _Comparison:
             ranks = [_steps(stream, 0) for stream in self.streams]
             found.append(recurrence.in_a_stream(ranks, _steps(single, 0), lag, inferred=single.inferred is not None))
         if single.batches[0].ids is None:
-            found += [self._unrecognised(view, lag) for view in (samples.WHOLE_ROWS, None, *_piece_views(single))]
+            rows = [samples.WHOLE_ROWS] * samples.fill_their_slots(samples.WHOLE_ROWS, single, self.streams)
+            found += [self._unrecognised(view, lag) for view in (*rows, None, *_piece_views(single))]
         worst = max(found, key=lambda each: (each.beyond_chance, bool(each.samples), each.compared))
         # Finding no repeat among rows that cannot be recognised shows nothing.
         return worst if worst.samples or single.has_ids or self._pieces_are_recognised else Repeats(0)

@@ -57,6 +57,7 @@ def continues(
         epoch=epoch,
         step=step,
         traces=traces(reference, starts, resumed, list(hit)),
+        is_blind=not identified,
     )
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..model.history import INDICES, History, Samples, Source, Stream, View
-from .thresholds import AS_FINE, DISTINCT_ROWS, FEWEST_SAMPLES, RECOGNISED, SHARED_SAMPLES
+from .thresholds import AS_FINE, DISTINCT_ROWS, FEWEST_SAMPLES, MOVING, RECOGNISED, SHARED_SAMPLES, WELL_RECOGNISED
 
 WHOLE_ROWS = View(Source.ROWS, "")
 WHOLE_UNPADDED = View(Source.UNPADDED, "")
@@ -136,6 +136,50 @@ def most_readable(best: Candidate, found: Sequence[Candidate]) -> Candidate:
             if each.view.source is source and _pattern(each) == _pattern(best):
                 return each
     return best
+
+
+def look_the_same(run: History, other: History) -> bool:
+    """Whether a run's rows are those of the other, or else the same in each of its own epochs."""
+    if run.fault or not len(run.streams[0]):
+        return False
+    return any(
+        Candidate(view, run.streams, run.streams).stable
+        or (not other.fault and Candidate(view, other.streams, run.streams).recognised >= WELL_RECOGNISED)
+        for view in (WHOLE_ROWS, WHOLE_UNPADDED)
+    )
+
+
+def are_laid_bare(plain: History, still: History) -> bool:
+    """Whether a field that the draws had changed tells samples apart without them. Made-up data does not."""
+    if still.fault or not len(still.streams[0]):
+        return False
+    before, now = plain.streams[0].columns, still.streams[0].columns
+    views = [each.view for each in candidates(still.streams, still.streams)]
+    return any(before.get(view.field) != now.get(view.field) for view in views)
+
+
+def fill_their_slots(view: View, single: Stream, ranks: Sequence[Stream]) -> bool:
+    """Whether rows behave as the samples of a batch do, and not as the numbers of one record.
+
+    A sample comes once in an epoch, and lies now here and now there in its batch.
+    """
+    first = column(single, view)[: len(single.epochs[0])]
+    if view == INDICES or single.facts.drops_last is not None or max(map(len, first), default=1) == 1:
+        return True  # a loader has put them together, or there is nothing to split
+    slots = defaultdict[Hashable, list[int]](list)
+    for batch in (batch for stream in (single, *ranks) for batch in column(stream, view)):
+        for slot, sample in enumerate(batch):
+            slots[sample].append(slot)
+    again = [set(each) for each in slots.values() if len(each) > 1]
+    rows = Counter(sample for batch in first for sample in batch)
+    is_even = max(rows.values()) <= min(rows.values()) + 2  # a stream may wrap around, and a batch be padded
+    return is_even and sum(len(each) > 1 for each in again) >= MOVING * len(again)
+
+
+def in_one_piece(stream: Stream, view: View) -> Stream:
+    """As if each batch were one sample."""
+    whole: list[Samples] = [(Row(hash(batch)),) for batch in column(stream, view)]
+    return replace(stream, keys=list(map(hash, whole)), inferred=whole, inferred_from=view)
 
 
 def share_most(one: set[Hashable], other: set[Hashable]) -> bool:

@@ -22,12 +22,12 @@ _ONE_PROCESS = (
 )
 
 
-def shares(history: History, groups: Groups, allow: Allow) -> Result | None:
-    """What can be told without ids. None if nothing is wrong."""
+def shares(history: History, groups: Groups, allow: Allow, *, are_alike: bool = True) -> Result | None:
+    """What can be told without ids. None if nothing is wrong. The stages of a pipeline are not alike."""
     streams = history.streams
-    if result := uneven(streams):
+    if result := uneven(streams if are_alike else leaders(history, groups)):
         return result
-    for leader, *others in groups:
+    for leader, *others in groups if are_alike else ():
         for rank in others:
             if not same(History([streams[leader]]), History([streams[rank]]), allow):
                 epoch, step = streams[leader].locate(

@@ -7,6 +7,7 @@ AS_FINE = 0.95  # of the finest view's samples, since a few rows may be equal by
 SHARED_SAMPLES = 0.7  # of two epochs, for them to count as the same; padding and dropping change a few
 RECOGNISED = 0.5  # of another run's rows; with fewer, most are augmented
 WELL_RECOGNISED = 0.9  # so that hardly any is augmented
+MOVING = 0.25  # of the samples that come again, in another slot of their batch; in batches of two, half do
 FEWEST_SAMPLES = 8  # since fewer look alike by chance
 EVIDENCE_BATCHES = 8  # that have to match for a stream to count as being somewhere
 

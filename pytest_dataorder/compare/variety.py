@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +11,7 @@ from ..model.options import Allow
 from ..model.results import Result, failed, passed
 from .samples import column, share_most
 from .sharing import Groups, leaders
-from .thresholds import DISTINCT_IN_AN_ORDER
+from .thresholds import DISTINCT_IN_AN_ORDER, FEWEST_SAMPLES
 
 _IDS = View(Source.NUMBERS, "")
 _CURE = (
@@ -60,7 +60,9 @@ def judge(run: History, reseeded: History, groups: Groups, shuffled: bool | None
             "the batches move between epochs and keep their members, so a sample always meets the same others; "
             "if that is not meant, shuffle before batching"
         )
-    return passed()
+    # A script's epochs may show only once its samples do.
+    may_hide = bool(by_epoch.changed) or (run.is_script and ours.count == 1 and INDICES not in ours.views)
+    return passed(is_blind=sure and may_hide and not by_epoch.reordered and not run.streams[0].has_ids)
 
 
 def has_one_order(run: History, groups: Groups) -> bool:
@@ -77,6 +79,17 @@ def stuck(told: History, groups: Groups) -> Result | None:
         headline = "the data is shuffled, but every epoch has the same order: it changes once set_epoch is delivered"
         return failed("same-every-epoch", headline, _CURE, epoch=1)
     return None
+
+
+def idle_shuffles(told: History) -> Iterator[str]:
+    """Of a run that has one order. The shuffle may also be another loader's."""
+    stream = told.streams[0]
+    for shuffle, times in stream.facts.shuffles.items():
+        if times >= len(stream.epochs) and shuffle.size >= max(FEWEST_SAMPLES, len(stream.epochs[0])):
+            yield (
+                f"every epoch has the same order, although {shuffle.place} shuffles {shuffle.size:,} items for each: "
+                "its seed may ignore the epoch, or its result be sorted again, as by a set"
+            )
 
 
 @dataclass(frozen=True)
@@ -154,7 +167,10 @@ def _compare(one: _Epochs, epoch: int, other: _Epochs, other_epoch: int) -> _Cha
 
 def _moved(before: list[Sequence[Samples]], after: list[Sequence[Samples]], common: set[Hashable]) -> bool:
     """Rows that merely look different in one epoch are no new order."""
-    one, other = ([[s for batch in rank for s in batch if s in common] for rank in ranks] for ranks in (before, after))
+    one, other = (
+        [list(dict.fromkeys(s for batch in rank for s in batch if s in common)) for rank in ranks]
+        for ranks in (before, after)
+    )
     return one != other
 
 

@@ -160,6 +160,9 @@ class Journal:
         _put(self._rows, _ROW.pack(label, digest, key, self._offset))
         self._offset += len(description)
 
+    def take_the_last_back(self) -> None:
+        self._rows.seek(-_ROW.size, os.SEEK_CUR)
+
     def offer(self, position: int) -> None:
         _put(self._offers, _OFFER.pack(position))
 

@@ -12,8 +12,11 @@ from ..checks.base import Check
 from ..model.plan import Plan
 from ..model.results import Result
 from ..planning.runs import Blocked
+from ..planning.stilling import with_still_draws
 from ..planning.trial import Needs, Trial
 from .runs import CellRuns
+
+_STILL = "the samples were told apart in runs with the augmentation's draws held still"
 
 
 def needs_of(checks: Sequence[Check]) -> Needs:
@@ -21,6 +24,22 @@ def needs_of(checks: Sequence[Check]) -> Needs:
 
 
 def judge(check: Check, trial: Trial) -> Result:
+    """Where the samples could not be told apart, it tries again with the augmentation held still."""
+    result = _as_it_is(check, trial)
+    is_about_draws = result.status == "failed" and not trial.options.allow.values
+    if not result.is_blind or is_about_draws or not (still := with_still_draws(trial)):
+        return result
+    second = _as_it_is(check, still)
+    if second.is_blind or second.fault or second.status not in ("passed", "failed"):
+        return result
+    if not second.ok:
+        return second.with_details(_STILL)
+    if result.status == "failed" and not second.notes:
+        return second.with_notes(f"a resume was inexact within allow= (0 samples lost and 0 repeated); {_STILL}")
+    return second
+
+
+def _as_it_is(check: Check, trial: Trial) -> Result:
     try:
         _ = trial.reference  # without one, no check means anything
         return check.judge(trial)

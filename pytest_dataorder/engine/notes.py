@@ -30,8 +30,8 @@ def with_notes(
     general = [*_overruled(trial.options), *_idle_options(trial), *of_runs]
     if asked_for_a_gpu(trial.scout):
         general.append(_ON_CPU)
-    if trial.warm_up:
-        general.append(f"the script undoes its first {count(trial.warm_up, 'batch')}, so that warm-up was not compared")
+    if warm_up := trial.counting.warm_up:
+        general.append(f"the script undoes its first {count(warm_up, 'batch')}, so that warm-up was not compared")
     results = _with_remarks(trial, results)
     of_resumes = [*_unused_resume_code(trial), *general]
     resumes = {check.name for check in checks if check.needs.offers}

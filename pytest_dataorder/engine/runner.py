@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from ..compare import gpus
-from ..compare.scripts import epochs
+from ..compare.scripts import epochs, examples
 from ..disk import snapshots
 from ..disk.checkpoints import OUR_FILES
 from ..disk.journal import RunFolder
@@ -108,6 +108,8 @@ class Runner:
                     continue
                 if history.is_script:
                     _copy_what_is_left(history, request.folder)
+                    if not plan.counting.as_locked:
+                        history = examples.settled(history, earlier[plan.origin.run].history if plan.origin else None)
                     history = epochs.named(history, resumed=plan.origin is not None)
                 crowded = together or bool(plan.origin and earlier[plan.origin.run].crowded)
                 finished.append(Finished(plan, history, request.folder, crowded))

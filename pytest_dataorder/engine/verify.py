@@ -11,8 +11,8 @@ from ..errors import Skip
 from ..model.options import Cell
 from ..model.report import CellReport
 from ..model.results import Result, skipped
+from ..planning.counting import counted
 from ..planning.trial import Needs, Trial
-from ..planning.warm_up import without_warm_up
 from ..subject.packed import Subject
 from .confirm import confirmed
 from .diagnosis import diagnose
@@ -73,4 +73,4 @@ def _of_a_script(trial: Trial) -> tuple[Trial, list[Check], dict[str, Result]]:
     reason = "a script saves where it likes, so it cannot be cut at a chosen point: use the sweep check"
     inapplicable = {check.name: skipped(reason) for check in selected(cell.options) if check.chooses_its_cuts}
     needs = needs_of(checks) | Needs(draws=trial.needs.draws)  # the scout has run already
-    return without_warm_up(replace(trial, cell=cell, needs=needs)), checks, inapplicable
+    return counted(replace(trial, cell=cell, needs=needs)), checks, inapplicable

@@ -88,7 +88,7 @@ class ProbedPart(NamedTuple):
 
 
 class Shuffle(NamedTuple):
-    """A permutation that a diagnosis held fixed."""
+    """A permutation that an experiment saw."""
 
     place: str
     size: int

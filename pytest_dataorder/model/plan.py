@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from .history import Shuffle
 from .options import RankOptions
+from .training import Counting
 
 GENERATORS = ("torch", "numpy", "random")
 WATCHED_FETCHES = 4  # of each process in each pass through a dataset
@@ -64,7 +65,7 @@ class Plan(RankOptions):
     other_hash_seed: bool = False
     plain: bool = False  # one process without a group or a launcher's variables
     under_torchrun: bool = False  # a script gets torchrun's variables even on one rank
-    warm_up: int = 0  # backward passes at a script's start that are no batches
+    counting: Counting = Counting()  # noqa: RUF009
     saves: frozenset[int] = frozenset()
     origin: Origin | None = None
     most_batches: int | None = None

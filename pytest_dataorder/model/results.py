@@ -85,6 +85,7 @@ class Result:
     accepted_by: tuple[str, ...] = ()  # each epoch has the right samples, and these keys of `allow` grant the rest
     harmless: bool = False  # and that rest was shown to be random draws
     is_whole: bool = field(default=False, repr=False)  # the state was compared to the end, and not only as loaded
+    is_blind: bool = field(default=False, repr=False)  # it might be another if the samples could be told apart
     summary: bool = False  # the headline covers several failures
 
     @property

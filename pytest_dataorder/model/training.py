@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 Weights = Mapping[str, tuple[float, ...]]  # by parameter: its sum, and then a few of its values
 
@@ -29,19 +29,68 @@ class Fetch(NamedTuple):
     fields: frozenset[int] = frozenset()  # digests of what was fetched, if generators were watched then
 
 
+class Counting(NamedTuple):
+    """How a script's backward passes make its batches."""
+
+    idle: frozenset[str] = frozenset()  # passes at these places are no training
+    joining: frozenset[str] = frozenset()  # passes of these kinds belong to the batch before them
+    warm_up: int = 0  # so many at the start are no batches
+    as_locked: bool = False  # each pass that has inputs is a batch of just those, whatever else is inferred
+
+
+class Lineage(NamedTuple):
+    """Where a batch's fields come from."""
+
+    computed: Mapping[str, frozenset[str]] = {}  # inputs that the model made, with the operands that it made them from
+    drawn: frozenset[str] = frozenset()  # operands with a draw in them that no input has
+
+
+class DataFields(NamedTuple):
+    operands: frozenset[str] = frozenset()  # that are data, beside the inputs
+    state: frozenset[str] = frozenset()  # inputs that are none
+
+
+Freshness = Literal["fetched", "fetched before", "own", "had before", "no data"]
+
+
 class Moment(NamedTuple):
-    """The job as a backward pass begins."""
+    """The job as a batch's first backward pass begins."""
 
     weights: Weights
     optimizer_steps: int
     fetch: Fetch | None
     undid_the_last: bool = False  # nothing is left of the pass before this one
+    lineage: Lineage = Lineage()
+    line: str = ""
+    modules: str = ""  # that the pass reaches
+    freshness: Freshness = "own"
+
+    @property
+    def place(self) -> str:
+        return f"{self.line} {self.modules}"
+
+    @property
+    def kind(self) -> str:
+        """Without the line, since a restart may finish its epoch in a loop of its own."""
+        return f"{self.freshness} {self.modules}"
+
+
+@dataclass
+class Partners:
+    """Groups of ranks, as one of them sees them."""
+
+    stages: set[frozenset[int]] = field(default_factory=set)  # each has another part of the same samples
+    sharing: set[frozenset[int]] = field(default_factory=set)  # they compute a layer together
+    sharded: set[frozenset[int]] = field(default_factory=set)  # each keeps a part of a parameter
+    averaging: set[frozenset[int]] = field(default_factory=set)  # their gradients
 
 
 @dataclass
 class ScriptFacts:
     moments: list[Moment] = field(default_factory=list)  # one for each batch; only rank 0 has weights
     writes: list[Write] = field(default_factory=list)  # only on rank 0
+    data_fields: DataFields = field(default_factory=DataFields)
+    partners: Partners = field(default_factory=Partners)
     saves_in_step: bool = False  # the training loop writes its files itself, so they show at once
     ended_a_pass: bool = False  # the last batch was its loader's last
     added: tuple[str, ...] = ()  # to its command, for this restart

@@ -13,3 +13,4 @@ FEWEST_COPIES = 3  # however large they are
 MOST_COPIED_BYTES = 2_000_000_000  # beyond one copy
 GRACE_BATCHES = 6  # within which a job that trains on has to save for a signal
 MOST_HIDDEN = 8  # checkpoints that are taken away to reach a newer one; by name, step-2 to step-9 follow step-10
+MOST_DRAWING_LINES = 24  # that are held still; it takes a run to tell what each one does

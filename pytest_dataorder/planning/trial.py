@@ -8,14 +8,16 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from ..compare import cuts, sanity
+from ..compare import cuts, replicas, sanity
 from ..compare.checkpoint import Life
 from ..compare.scripts import epochs, first_try
+from ..compare.sharing import Groups
 from ..model.history import History, Stream
 from ..model.options import Cell, Options
 from ..model.plan import Plan, Probe
 from ..model.results import Result, inconclusive
 from ..model.settings import Settings
+from ..model.training import Counting
 from ..subject.packed import Subject
 from . import copying
 from .points import Point, point_of
@@ -73,8 +75,9 @@ class Trial:
     runs: Runs
     probe: Probe = field(default_factory=Probe)
     guide: History | None = None  # shows where the offers are, in place of a scout of this trial's own
-    warm_up: int = 0
+    counting: Counting = field(default_factory=Counting)
     still_lines: frozenset[str] = frozenset()
+    is_stilled: bool = False  # they are those that augment
 
     @property
     def options(self) -> Options:
@@ -85,7 +88,7 @@ class Trial:
         values = {**self.options.for_ranks(functions=False), "restore_rng": False}
         probe = replace(self.probe, other_reentry=False)
         plan = Plan(name=name, ranks=self.cell.ranks, workers=self.cell.workers, probe=probe, **values)
-        return replace(plan, plain=self.cell.plain, warm_up=self.warm_up, still_lines=self.still_lines, **changes)
+        return replace(plan, plain=self.cell.plain, counting=self.counting, still_lines=self.still_lines, **changes)
 
     def saving(self, offers: Iterable[int]) -> Plan:
         """The state is watched even if nobody asked, for the sake of a note."""
@@ -133,6 +136,11 @@ class Trial:
     @property
     def scout(self) -> History:
         return self.guide or self.runs.run(self.scout_plan)
+
+    @cached_property
+    def groups(self) -> Groups:
+        """The ranks that take one share of the data between them."""
+        return replicas.groups(self.scout, self.options)
 
     @cached_property
     def obstacle(self) -> Result | None:

@@ -30,7 +30,7 @@ from .calling import needs_argument
 from .containment.bounds import Bounds
 from .containment.transformers import contain_trainers
 from .disturb.noise import start_generators
-from .disturb.permutations import fix_permutations
+from .disturb.permutations import watch_permutations
 from .disturb.steady import hold_draws_steady
 from .disturb.still import StillDraws
 from .drivers import script  # noqa: F401 (so that the template has it)
@@ -134,8 +134,8 @@ def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: Imp
     contain_trainers(bounds)
     if config.on_cpu:
         OnCpu(plan.ranks, recorder.facts)
-    if plan.probe.fixed_permutations:
-        fix_permutations(recorder.facts, plan.probe.free_permutations)
+    if plan.probe.fixed_permutations or plan.probe.epoch_starts:
+        watch_permutations(recorder.facts, plan.probe)
     if plan.probe.steady_draws:
         hold_draws_steady()
     if plan.probe.steady_draws or plan.probe.finds_draws or plan.still_lines:

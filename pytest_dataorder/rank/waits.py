@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 POLL = 0.0005  # ranks meet at every batch, so a longer nap would add up
 FOR_THE_GROUP = 86_400  # the launcher judges what is a hang
-FOR_LOCKSTEP = 15  # after which the ranks evidently take no steps together, as in a pipeline
+FOR_LOCKSTEP = 15  # after which the ranks evidently take no steps together
 FOR_OTHER_SAVES = 2  # they may be waiting for this rank in a way that no hook hears, such as by polling a file
 FOR_A_SIGNAL = 5  # to act on workers, or through a timer that its handler started
 FOR_A_WRITER = 2  # from its last write; a thread that is busy for longer does other work

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -179,6 +180,17 @@ def script():
         show(f"all default checks on {file}", *map(statistics.median, zip(*pairs, strict=True)), "one plain run")
 
 
+def following():
+    def step(*command):
+        return min(
+            map(float, re.findall(r"seconds of a step: (\S+)", python(*command, "small_transformer.py", "{dir}")[1]))
+        )
+
+    watching = ("-m", "pytest_dataorder", "-v", "--checks=repeat", "--skip=state")
+    watched, plain = map(statistics.median, zip(*((step(*watching), step()) for _ in range(3)), strict=True))
+    show("a small transformer's step, with its values followed", 1000 * watched, 1000 * plain, "unwatched", "ms")
+
+
 def script_disk():
     program = [HERE.parent / "scripts/programs/loops.py", "--out={dir}", "--save-every=1", "in-place", "large"]
     with tempfile.TemporaryDirectory() as folder:
@@ -219,6 +231,7 @@ BENCHMARKS = {
         waves,
         trainer,
         script,
+        following,
         script_disk,
         state,
         fixture,

@@ -18,7 +18,7 @@ T = TypeVar("T")
 def named(history: History, *, resumed: bool) -> History:
     """An epoch is a pass through the training loader, or else the stretch after which the samples come again."""
     streams = history.streams
-    if not _is_complete(history):
+    if not is_complete(history):
         return history
     labels = [_by_loader(stream) for stream in streams]
     first = labels[0] or _by_samples(streams, resumed)
@@ -46,12 +46,12 @@ def ending_like(resumed: History, reference: History) -> History:
 
 def with_new_data(history: History) -> History:
     """Without the backward passes that go over a batch again, or have only noise, as a GAN's generator does."""
-    if not _is_complete(history):
+    if not is_complete(history):
         return history
     return replace(history, streams=[_only(stream, _positions_of_data(stream)) for stream in history.streams])
 
 
-def _is_complete(history: History) -> bool:
+def is_complete(history: History) -> bool:
     """A rank that died leaves its batches, and not what else it knew of them."""
     return all(len(stream.facts.script.moments) == len(stream) > 0 for stream in history.streams)
 
@@ -86,8 +86,8 @@ def _by_samples(streams: Sequence[Stream], resumed: bool) -> list[int]:
     data = with_new_data(History(streams)).streams
     views = [view for view in data[0].views if view.source not in (Source.PIECES, Source.INDICES)]
     step = -1 if resumed else 1
-    choices = [[list(stream.samples()) for stream in data]] if data[0].has_ids else []
-    choices += [[list(column(stream, view)) for stream in data] for view in views]
+    choices = [[list(stream.samples()) for stream in data]] if all(stream.has_ids for stream in data) else []
+    choices += [[list(column(stream, view)) for stream in data if view in stream.views] for view in views]
     period = max((_period([rank[::step] for rank in ranks]) for ranks in choices), default=0)
     if not period:
         return [0] * len(streams[0])

@@ -98,9 +98,11 @@ class Source(ABC):
         if sound := [restart for restart in restarts_of(made) if restart.result.ok]:
             return sound
         if reported := next((each.check for each in made if each.check in self.trial.options.accounted_for), None):
-            raise Blocked(skipped(f"{reported} did not pass, so there is no resume on the right data to build on"))
-        reason = f"there is no resume on the right data to build on: see the {made[0].check} check"
-        raise Blocked(inconclusive(reason, made[0].result.headline, *made[0].result.details))
+            result = skipped(f"{reported} did not pass, so there is no resume on the right data to build on")
+        else:
+            reason = f"there is no resume on the right data to build on: see the {made[0].check} check"
+            result = inconclusive(reason, made[0].result.headline, *made[0].result.details)
+        raise Blocked(replace(result, is_blind=made[0].result.is_blind and self.trial.options.allow.values))
 
 
 def restarts_of(choices: Iterable[Choice]) -> list[Restart]:

@@ -1,4 +1,4 @@
-"""An experiment: every shuffle of so many items gives the same order, whatever state its generator is in."""
+"""Counts a job's shuffles. In an experiment, each of so many items gives one order, whatever its generator's state."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import Sampler
 
 from ...model.history import Facts, Shuffle
+from ...model.plan import Probe
 from ...subject.libraries import is_library
 from ..hooks.draws import NUMPYS, PYTHONS
 from ..hooks.patches import caller, patch
@@ -19,7 +20,7 @@ from ..hooks.patches import caller, patch
 _SEED = 1
 
 
-def fix_permutations(facts: Facts, free: frozenset[Shuffle]) -> None:
+def watch_permutations(facts: Facts, probe: Probe) -> None:
     def is_fixed(function: str, items: Any, *, is_global: bool) -> bool:
         frame = caller()
         owner = frame.f_locals.get("self")
@@ -29,7 +30,7 @@ def fix_permutations(facts: Facts, free: frozenset[Shuffle]) -> None:
             place = f"{function} at {os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
         shuffle = Shuffle(place, len(items) if hasattr(items, "__len__") else int(items), is_global)
         facts.shuffles[shuffle] += 1
-        return shuffle not in free
+        return probe.fixed_permutations and shuffle not in probe.free_permutations
 
     def randperm(real: Any, n: int, *, generator: Any = None, **more: Any) -> Any:
         if is_fixed("torch.randperm", n, is_global=generator is None):

@@ -31,7 +31,7 @@ class Tearing:
         self._offer, self._must_wait, self._busy = 0, False, False
         self._created: tuple[Path, str] | None = None  # the file that is being written, and the snapshot before it
         on_file_events(lambda path: None, self._hear)
-        before_each_collective(lambda: self._mark(_collective()))
+        before_each_collective(lambda *_, **__: self._mark(_collective()))
 
     def start(self, home: Path, names: tuple[str, ...], offer: int) -> None:
         with self._lock:

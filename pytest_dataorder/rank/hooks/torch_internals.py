@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch.serialization
@@ -20,6 +21,7 @@ LoaderIterator = _BaseDataLoaderIter
 FILE_WRITER = torch.serialization._open_zipfile_writer_file  # torch.save opens its file in C++, from this class
 MODULE_TO = torch._C._nn._parse_to  # reads the arguments of Module.to
 without_modes = torch._C.DisableTorchFunction
+without_transforms = torch._C._DisableFuncTorch  # those of torch.func
 COLLECTIVES = (
     *("allreduce", "allreduce_coalesced", "reduce", "broadcast", "barrier", "monitored_barrier", "gather", "scatter"),
     *("allgather", "allgather_coalesced", "_allgather_base", "allgather_into_tensor_coalesced", "all_gather_single"),
@@ -84,15 +86,25 @@ def after_each_batch(action: Callable[[LoaderPass, Any, Any], None]) -> None:
     patch(LoaderIterator, "_reset").before(lambda iterator, *_, **__: vars(iterator).pop("_dataorder_pass", None))
 
 
-def around_each_backward(wrapper: Callable[[Sequence[Any], Callable[[], Any]], Any]) -> None:
-    """`wrapper(roots, run)` stands in for each backward pass that computes gradients of parameters."""
+def around_each_backward(wrapper: Callable[[Sequence[Any], Sequence[Any] | None, Callable[[], Any]], Any]) -> None:
+    """`wrapper(roots, inputs, run)` stands in for each backward pass. Without inputs, it fills in `.grad`."""
 
     def wrapped(run: Any, roots: Any, *args: Any, **kwargs: Any) -> Any:
-        if kwargs["accumulate_grad"] or any(isinstance(each, torch.nn.Parameter) for each in args[3]):
-            return wrapper(roots, lambda: run(roots, *args, **kwargs))
-        return run(roots, *args, **kwargs)
+        return wrapper(roots, None if kwargs["accumulate_grad"] else args[3], lambda: run(roots, *args, **kwargs))
 
     patch(torch.autograd, "_engine_run_backward").around(wrapped)
+
+
+def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
+    """What a transform of torch.func was given."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """Counts the changes in place."""
+    return 0 if tensor.is_inference() else tensor._version
 
 
 def before_each_save(action: Callable[[str], None]) -> None:
@@ -100,10 +112,11 @@ def before_each_save(action: Callable[[str], None]) -> None:
     patch(FILE_WRITER, "__init__").before(lambda writer, name, *_, **__: action(str(name)))
 
 
-def before_each_collective(action: Callable[[], None]) -> None:
+def before_each_collective(action: Callable[..., None]) -> None:
+    """`action(name, group, *arguments)`"""
     methods = [(ProcessGroup, name) for name in COLLECTIVES if hasattr(ProcessGroup, name)]
     for owner, name in (*methods, (torch.distributed, "_broadcast_coalesced")):
-        patch(owner, name).before(lambda *_, **__: action())
+        patch(owner, name).before(partial(action, name))
 
 
 def around_each_fetch(wrapper: Callable[[Any, Any, Callable[[], Any]], Any]) -> None:

@@ -48,7 +48,7 @@ class OnCpu:
             kwargs = {**kwargs, "pin_memory": False}
         return call(func, args, kwargs)
 
-    def _backward(self, roots: object, run: Callable[[], Any]) -> Any:
+    def _backward(self, roots: object, inputs: object, run: Callable[[], Any]) -> Any:
         """torch suspends a mode during a call that went through it, and a backward pass may recompute."""
         with TorchCalls() if self._facts.on_cpu else nullcontext():
             return run()

@@ -75,7 +75,8 @@ class _Pass:
 
 def _state(rng: Any) -> int:
     state = KINDS[type(rng)].get_state(rng)
-    return xxh3_64_intdigest(state.numpy().tobytes() if torch.is_tensor(state) else pickle.dumps(state))
+    # torch's state begins with its 64-bit seed, of which only the low 32 bits shape the draws.
+    return xxh3_64_intdigest(state.numpy().tobytes()[8:] if torch.is_tensor(state) else pickle.dumps(state))
 
 
 def _held(roots: dict[str, Any]) -> Iterator[tuple[str, Any]]:

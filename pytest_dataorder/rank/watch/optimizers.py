@@ -1,4 +1,4 @@
-"""The optimizers of a job, and how often they have stepped."""
+"""The optimizers of a job."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 import torch
 from torch.optim import Optimizer
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from ..hooks.patches import patch
 
@@ -19,13 +18,9 @@ def after_each_new_optimizer(listener: Callable[..., None]) -> None:
 
 class Optimizers:
     def __init__(self) -> None:
-        self.steps = 0
         self.shapes: set[tuple[int, ...]] = set()  # of the parameters that were stepped
         self._made: list[weakref.ref[Optimizer]] = []
         after_each_new_optimizer(lambda optimizer, *_, **__: self._made.append(weakref.ref(optimizer)))
-
-    def count_steps(self) -> None:
-        register_optimizer_step_post_hook(self._count)
 
     def name_of(self, optimizer: Optimizer) -> str:
         alive = self.alive
@@ -41,6 +36,3 @@ class Optimizers:
     def parameters(self) -> list[torch.Tensor]:
         groups = [group for optimizer in self.alive for group in optimizer.param_groups]
         return list({id(parameter): parameter for group in groups for parameter in group["params"]}.values())
-
-    def _count(self, *about: object) -> None:
-        self.steps += 1

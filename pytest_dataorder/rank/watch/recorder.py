@@ -8,11 +8,12 @@ import os
 import pickle
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy
 from xxhash import xxh3_64_intdigest
@@ -20,7 +21,7 @@ from xxhash import xxh3_64_intdigest
 from ...disk.checkpoints import settle_links
 from ...disk.journal import Journal, RunConfig, RunFolder
 from ...errors import UsageError
-from ...model.history import INDICES, OWN_LOOP, Batch, Facts, plain_ids
+from ...model.history import INDICES, OWN_LOOP, Batch, Facts, Field, plain_ids
 from ..disturb.noise import Noise
 from ..disturb.tearing import Tearing
 from ..hooks.patches import patch
@@ -38,6 +39,16 @@ from .state import StateWatch
 
 class Stop(BaseException):
     """Ends a run that would not end. No `except Exception` in the user's loop swallows it."""
+
+
+class Beside(Protocol):
+    """What a script's batch has beside the inputs of the pass that takes its data."""
+
+    later_inputs: dict[str, Any]
+    operands: dict[str, Any]
+
+    @property
+    def in_place_of_inputs(self) -> list[str]: ...
 
 
 class Recorder:
@@ -101,14 +112,26 @@ class Recorder:
     def in_own_process(self) -> bool:
         return os.getpid() == self._pid
 
-    def record(self, batch: Any, epoch: int, provenance: Provenance | None = None) -> None:
+    def record(self, batch: Any, epoch: int) -> None:
+        self.write(batch, epoch)
+        self.go_on()
+
+    def write(
+        self, batch: Any, epoch: int, provenance: Provenance | None = None, beside: Beside | None = None
+    ) -> Mapping[str, Field]:
         try:
-            self._write(batch, epoch, provenance)
+            return self._write(batch, epoch, provenance, beside)
         except UsageError as error:
             self.misuse = error
             raise
+
+    def go_on(self) -> None:
         self._refuse_endless()
         self.noise.step()
+
+    def take_the_last_back(self) -> None:
+        self.position -= 1
+        self.journal.take_the_last_back()
 
     @contextmanager
     def recording(self, batch: Any, epoch: int) -> Iterator[dict[str, Any]]:
@@ -197,7 +220,7 @@ class Recorder:
         self.facts.unused_methods = self._own_state.unused() if self._own_state else []
         return self.facts
 
-    def _write(self, batch: Any, epoch: int, provenance: Provenance | None) -> None:
+    def _write(self, batch: Any, epoch: int, provenance: Provenance | None, beside: Beside | None) -> dict[str, Field]:
         if epoch != self._label:
             self._enter(epoch)
         if self.position < 4:
@@ -207,19 +230,35 @@ class Recorder:
         infers = self._indices if self.plan.ids is None and self._rows.has_room else None
         digest, fields, ignored, locked = digest_of(batch, self.plan.ignore, self._rows.see if infers else None)
         self.facts.ignored |= ignored
+        if beside:
+            fields |= self._fields_beside(beside, tells_samples=bool(infers))
         views = self._rows.take()
         found = infers and (provenance or infers.provenance_of(batch))
         if found and self._restoring and not self.position:
             self._restoring.note_the_source(found.loader_pass.dataset)
         if found and found.whole and found.indices is not None:
             views[INDICES], self.facts.dataset_size = found.indices, len(found.dataset)
-        ids = None if self.plan.ids is None else self._ids_of(self.plan.ids, batch)
+        ids = None if self.plan.ids is None else self._ids_of(self.plan.ids, batch, beside)
         key = locked if ids is None else xxh3_64_intdigest(ascii(ids).encode()) >> 1
         if self._held is None:
             self.journal.batch(epoch, digest, key, Batch(ids, fields, views))
         else:
             self._held.append((digest, key, Batch(ids, fields, views)))
         self.position += 1
+        return fields
+
+    def _fields_beside(self, beside: Beside, *, tells_samples: bool) -> dict[str, Field]:
+        _, fields, ignored, _ = digest_of(beside.later_inputs, self.plan.ignore)
+        for name, value in beside.operands.items():
+            if names := {name, name.partition("@")[0]}.intersection(self.plan.ignore):
+                ignored |= names
+                continue
+            is_telling = tells_samples and name in beside.in_place_of_inputs
+            see = partial(_as_field, self._rows.see, name) if is_telling else None
+            with suppress(UsageError, ValueError):  # a kind of tensor that cannot be compared, or not as one field
+                (fields[name],) = digest_of(value, watch=see).fields.values()
+        self.facts.ignored |= ignored
+        return fields
 
     def _enter(self, epoch: int) -> None:
         try:
@@ -229,10 +268,12 @@ class Recorder:
         self._epoch_limit.enter(self.position)
 
     @staticmethod
-    def _ids_of(ids: Callable[[Any], Any], batch: Any) -> tuple[Any, ...]:
+    def _ids_of(ids: Callable[[Any], Any], batch: Any, beside: Beside | None) -> tuple[Any, ...]:
         try:
-            return plain_ids(ids(batch))
+            return plain_ids(ids(batch or beside.operands if beside else batch))
         except Exception as error:
+            if beside and not batch:  # such as a penalty's own pass, which `ids` need not expect
+                return ()
             raise UsageError(f"ids= failed on a batch: {type(error).__name__}: {error}") from None
 
     def _note_a_process(self, *about: object) -> None:
@@ -262,3 +303,7 @@ class Recorder:
                 raise Stop
         elif self.position > most:
             raise Stop(f"was stopped after {self.position:,} batches, far more than the whole reference has")
+
+
+def _as_field(see: Callable[[str, Any, int], None], name: str, field: str, value: Any, digest: int) -> None:
+    see(name, value, digest)

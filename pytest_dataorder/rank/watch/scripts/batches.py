@@ -1,4 +1,4 @@
-"""Finds a script's batches: what goes into the outermost module calls that a backward pass reaches."""
+"""Finds a script's backward passes, with the outermost module calls and the other data that each one reaches."""
 
 from __future__ import annotations
 
@@ -8,77 +8,133 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
+from ....model.training import Partners
 from ...hooks.patches import patch
 from ...hooks.torch_calls import torch_calls
-from ...hooks.torch_internals import around_each_backward, without_modes
-from ..indices import IndexTracker, Provenance
+from ...hooks.torch_internals import (
+    after_each_batch,
+    around_each_backward,
+    around_each_fetch,
+    before_each_collective,
+    unwrapped,
+    without_modes,
+    without_transforms,
+)
+from ..indices import IndexTracker
+from ..sites import site
+from .partners import PartnerWatch
+from .passes import Call, Input, Pass
+from .values import Origin, Values, copy_of
 
 _DEEPEST = 4
 _KEY = "dataorder"
 
 
-@dataclass(eq=False)
-class Call:
-    serial: int
-    module: nn.Module
-    inputs: dict[str, Any]
-    provenance: Provenance | None
-
-
 class Listeners(NamedTuple):
     on_call: Callable[[], None]  # of any module
-    before_backward: Callable[[list[Call]], None]
+    before_backward: Callable[[Pass], None]
     after_backward: Callable[[], None]
 
 
 class _Nesting(threading.local):
     inside = False  # a module call or a backward pass
+    in_forward = False
+    is_fetching = False
+    is_stepping = False
+    is_updating = False  # an optimizer steps, and is past any closure
     wrapped: nn.Module | None = None  # by the DDP call that is under way
 
 
 class BatchWatch:
     """The autograd graph holds each call, so one whose output is dropped, as in an evaluation, is forgotten."""
 
-    def __init__(self, tracker: IndexTracker, listeners: Listeners) -> None:
-        self._tracker, self._listeners = tracker, listeners
+    def __init__(self, tracker: IndexTracker, partners: Partners, listeners: Listeners, *, as_locked: bool) -> None:
+        self._tracker, self._listeners, self._as_locked = tracker, listeners, as_locked
         self._pending = weakref.WeakSet[Call]()
-        self._nesting, self._pid, self._calls = _Nesting(), os.getpid(), 0
+        self._nesting, self._pid, self._calls, self._passes = _Nesting(), os.getpid(), 0, 0
+        self._values = Values(tracker, lambda: self._nesting.inside or self._nesting.is_fetching)
+        self.partners = PartnerWatch(partners, lambda: self._nesting.in_forward and not self._passes)
         patch(nn.Module, "__call__").around(self._call)
         around_each_backward(self._backward)
-        torch_calls().around(self._derive)
+        torch_calls().around(self._follow)
+        around_each_fetch(self._fetch)
+        after_each_batch(self._hand_over)
+        before_each_collective(self._communicate)
+        register_optimizer_step_pre_hook(self._before_step)
+        register_optimizer_step_post_hook(self._after_step)
 
-    def _derive(self, call: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
-        result = call(function, args, kwargs)
-        if not self._nesting.inside:
-            self._tracker.derive(result, args)
+    def _follow(self, call: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
+        nesting = self._nesting
+        if nesting.inside or nesting.is_updating:
+            return call(function, args, kwargs)
+        result = (
+            call(function, args, kwargs) if nesting.is_fetching else self._values.follow(call, function, args, kwargs)
+        )
+        self._tracker.derive(result, args)
         return result
+
+    def _fetch(self, fetcher: object, indices: object, fetch: Callable[[], Any]) -> Any:
+        """Whatever a dataset does, the result is data."""
+        was_fetching, self._nesting.is_fetching = self._nesting.is_fetching, True
+        try:
+            return fetch()
+        finally:
+            self._nesting.is_fetching = was_fetching
+
+    def _hand_over(self, loader_pass: object, indices: object, batch: Any) -> None:
+        with without_modes():
+            for tensor in _tensors(batch):
+                self._values.note(tensor)
+
+    def _communicate(self, name: str, *args: Any, **kwargs: Any) -> None:
+        """What other ranks send may be what their models computed."""
+        with without_modes():
+            for tensor in () if self._nesting.inside else _tensors([each for each in args[1:3] if name != "send"]):
+                if tensor.is_floating_point() and not self._tracker.provenance_of(tensor):
+                    self._values.note_a_draw(tensor)
+
+    def _before_step(self, optimizer: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._nesting.is_stepping = True
+        self._nesting.is_updating = not any(map(callable, (*args[1:], *kwargs.values())))
+
+    def _after_step(self, *about: object) -> None:
+        self._nesting.is_stepping = self._nesting.is_updating = False
 
     def _call(self, call: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         nesting = self._nesting
         if os.getpid() == self._pid:
             self._listeners.on_call()
+        if not self._passes:
+            self.partners.see_a_call(module)
         if nesting.inside or self._is_a_wrapper(module):
             return call(module, *args, **kwargs)
+        nesting.is_updating = False
         with without_modes():
-            noted = self._noted(module, args, kwargs)
-        nesting.inside = True
+            given = [(name, each) for name, it in named_inputs(module, args, kwargs).items() for each in _tensors(it)]
+            is_a_model = next(module.parameters(), None) is not None or any(each.requires_grad for _, each in given)
+            noted = self._noted(module, args, kwargs) if is_a_model else None
+            origin = self._values.enter_a_model(given) if is_a_model and not nesting.is_fetching else None
+        nesting.inside = nesting.in_forward = is_a_model or self._as_locked  # any other is like a function
         try:
             output = call(module, *args, **kwargs)
         finally:
-            nesting.inside = False
+            nesting.inside = nesting.in_forward = False
         with without_modes():
             self._tracker.derive(output, (*args, *kwargs.values()))
-            for node in filter(None, (tensor.grad_fn for tensor in _tensors(output))) if noted else ():
-                node.metadata.setdefault(_KEY, []).append(noted)  # type: ignore[attr-defined]
-                self._pending.add(noted)  # type: ignore[arg-type]
+            for tensor in _tensors(output) if origin else ():
+                if origin and not any(tensor is each for _, each in given):
+                    self._values.note(tensor, origin)
+                if noted and tensor.grad_fn:
+                    tensor.grad_fn.metadata.setdefault(_KEY, []).append(noted)  # type: ignore[attr-defined]
+                    self._pending.add(noted)
         return output
 
     def _is_a_wrapper(self, module: nn.Module) -> bool:
@@ -95,30 +151,56 @@ class BatchWatch:
             return None
         if not any(tensor.requires_grad for each in (_tensors((args, kwargs)), module.parameters()) for tensor in each):
             return None
-        self._calls += 1
-        return Call(
-            self._calls,
-            module,
-            data_in(named_inputs(module, args, kwargs)) or {},
-            self._tracker.provenance_of((*args, *kwargs.values())),
-        )
+        tensors: list[Input] = []
 
-    def _backward(self, roots: Sequence[Any], run: Callable[[], Any]) -> Any:
+        def copied(tensor: torch.Tensor) -> torch.Tensor:
+            if self.partners.is_from_a_stage(tensor):
+                self._values.note(tensor, Origin(is_computed=True))
+            tensors.append(Input(tensor, copy_of(tensor), self._values.origin_of(tensor)))
+            return tensors[-1].value
+
+        self._calls += 1
+        inputs = data_in(named_inputs(module, args, kwargs), copied) or {}
+        return Call(self._calls, module, inputs, tensors, self._tracker.provenance_of((*args, *kwargs.values())))
+
+    def _backward(self, roots: Sequence[Any], inputs: Sequence[Any] | None, run: Callable[[], Any]) -> Any:
         nesting, was_inside = self._nesting, self._nesting.inside
+        with without_modes():
+            trains = inputs is None or any(map(self._is_a_parameter, inputs))
+        if not trains:
+            return run()
         nesting.inside = True  # so that modules which are called again, to recompute, do not count
         try:
-            calls = (
-                [] if was_inside or os.getpid() != self._pid else [call for call in self._reached(roots) if call.inputs]
-            )
-            if calls:
-                with without_modes():
-                    self._listeners.before_backward(calls)
+            with without_modes(), without_transforms():
+                if found := None if was_inside or os.getpid() != self._pid else self._pass_of(roots):
+                    self._passes += 1
+                    self._listeners.before_backward(found)
+                    self._values.end_the_step()
             gradients = run()
-            if calls:
-                self._listeners.after_backward()
+            if found:
+                with without_transforms():
+                    self._listeners.after_backward()
             return gradients
         finally:
-            nesting.inside = was_inside
+            nesting.inside, nesting.is_updating = was_inside, nesting.is_stepping
+
+    def _is_a_parameter(self, tensor: Any) -> bool:
+        if self._as_locked or not isinstance(tensor, torch.Tensor) or (plain := unwrapped(tensor)) is tensor:
+            return isinstance(tensor, nn.Parameter)
+        return not plain.grad_fn and self._values.origin_of(plain).is_computed
+
+    def _pass_of(self, roots: Sequence[Any]) -> Pass | None:
+        calls = self._reached(roots)
+        inputs = [each for call in calls for each in call.tensors]
+        origins = [self._values.origin_of(root) for root in roots if isinstance(root, torch.Tensor)]
+        reached = {each: None for origin in (*origins, *(it.origin for it in inputs)) for each in origin.operands}
+        given = {id(each.tensor) for each in inputs} | {id(None)}
+        operands = {} if self._as_locked else {it: it.value for it in reached if id(it.tensor) not in given}
+        for each in reached:
+            each.tensor = each.value = None
+        calls = [call for call in calls if call.inputs or not self._as_locked]
+        values = [value for value in operands.values() if value is not None]
+        return Pass(calls, list(operands), values, site()) if inputs or operands else None
 
     def _reached(self, roots: Sequence[Any]) -> list[Call]:
         queue = deque(filter(None, (getattr(root, "grad_fn", None) for root in roots)))
@@ -135,16 +217,6 @@ class BatchWatch:
         return sorted(reached, key=lambda call: call.serial)
 
 
-def batch_of(calls: Sequence[Call]) -> dict[str, Any]:
-    """Fields have the names of the arguments: `x`, and in a second call `x_2`."""
-    batch: dict[str, Any] = {}
-    for call in calls:
-        for name, value in call.inputs.items():
-            names = (name if times == 1 else f"{name}_{times}" for times in range(1, len(batch) + 2))
-            batch[next(each for each in names if each not in batch)] = value
-    return batch
-
-
 def named_inputs(module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
     names = _parameter_names(type(getattr(module, "_orig_mod", module)))  # type: ignore[arg-type]
     return {names[at] if at < len(names) else f"input{at}": value for at, value in enumerate(args)} | kwargs
@@ -159,12 +231,11 @@ def _parameter_names(kind: type[nn.Module]) -> list[str]:
     return [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
 
 
-def data_in(value: Any, depth: int = 0) -> Any:
+def data_in(value: Any, copied: Callable[[torch.Tensor], torch.Tensor] = copy_of, depth: int = 0) -> Any:
     """The same structure with only its tensors that have values and no gradient. None if there are none."""
     if isinstance(value, torch.Tensor):
-        is_data = not (value.grad_fn or value.is_meta or isinstance(value, nn.Parameter))
-        return value.detach().clone() if is_data else None
-    parts = {key: data for key, part in _parts(value, depth) if (data := data_in(part, depth + 1)) is not None}
+        return None if value.grad_fn or value.is_meta or isinstance(value, nn.Parameter) else copied(value)
+    parts = {key: data for key, part in _parts(value, depth) if (data := data_in(part, copied, depth + 1)) is not None}
     return (list(parts.values()) if isinstance(value, tuple | list) else parts) or None
 
 

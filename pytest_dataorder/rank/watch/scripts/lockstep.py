@@ -15,14 +15,17 @@ class Lockstep:
         self._in_step, self._marks = ranks > 1, 0
 
     @contextmanager
-    def together(self) -> Iterator[None]:
-        """Each rank marks its arrival and its leaving."""
+    def together(self, *, goes_first: bool = False) -> Iterator[None]:
+        """Each rank marks its arrival and its leaving. One that rank 0 needs to get there has to `fall_in` later."""
         self._mark()
-        self._await(range(1) if self._rank else range(1, self._ranks), self._marks, waits.FOR_LOCKSTEP)
-        if self._rank:
-            self._await(range(1), self._marks + 1, float("inf"))
+        if not (goes_first and self._rank):
+            self._await(range(1) if self._rank else range(1, self._ranks), self._marks, waits.FOR_LOCKSTEP)
+            self._await(range(min(self._rank, 1)), self._marks + 1, float("inf"))
         yield
         self._mark()
+
+    def fall_in(self) -> None:
+        self._await(range(min(self._rank, 1)), self._marks, waits.FOR_LOCKSTEP)
 
     def _mark(self) -> None:
         if self._ranks > 1:

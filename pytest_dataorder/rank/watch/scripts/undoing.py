@@ -11,7 +11,7 @@ from ....model.training import Weights
 from ...hooks.torch_internals import without_modes
 from ..optimizers import Optimizers
 from ..sketches import weights_of
-from .batches import Call
+from .passes import Call
 
 
 class Undoing:

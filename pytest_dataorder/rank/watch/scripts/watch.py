@@ -5,11 +5,11 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from itertools import count
 from typing import Any
 
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from ....disk.folder_watch import FolderWatch
 from ....disk.snapshots import WATCHED
@@ -22,11 +22,12 @@ from ...disturb.holding import Holding
 from ...disturb.preemption import signal_the_rank
 from ...hooks.torch_internals import LoaderPass, without_modes
 from ..digest import digest_of
-from ..indices import Provenance, joined
+from ..indices import Provenance
 from ..recorder import Recorder, Stop
 from ..sketches import weights_of
-from .batches import BatchWatch, Call, Listeners, batch_of
+from .batches import BatchWatch, Listeners
 from .lockstep import Lockstep
+from .passes import Example, Freshening, Pass
 from .undoing import Undoing
 from .writers import OtherWriters
 
@@ -50,11 +51,18 @@ class ScriptWatch:
         self._started_at: float | None = None
         self._beaten_at = 0.0
         self._signalled = self._in_backward = False
-        self._undoing, self._passes = Undoing(self._optimizers), 0
-        self._optimizers.count_steps()
+        self._undoing, self._freshening = Undoing(self._optimizers), Freshening()
+        self._batch: list[Pass] = []
+        self._begun = 0  # batches, with those of a warm-up
+        self._steps = self._stepped_at = 0  # all optimizers that step after one batch make one step
+        self._is_idle = False
+        register_optimizer_step_pre_hook(self._before_step)
         register_optimizer_step_post_hook(self._after_step)
         tracker = recorder.follow_batches(self._note_fetch)
-        BatchWatch(tracker, Listeners(self._note_progress, self._before_backward, self._after_backward))
+        listeners = Listeners(self._note_progress, self._before_backward, self._after_backward)
+        self._partners = BatchWatch(
+            tracker, self._facts.partners, listeners, as_locked=plan.counting.as_locked
+        ).partners
 
     def sign_off(self) -> None:
         self.finish()
@@ -77,54 +85,82 @@ class ScriptWatch:
         facts.writes = self._folder_watch.writes
         if self._signalled:
             with without_modes():
-                facts.after_the_signal = (
-                    None if self._in_backward else Moment(self._weights([]), self._optimizers.steps, None)
-                )
+                facts.after_the_signal = None if self._in_backward else Moment(self._weights(), self._steps, None)
             facts.folder_watch = self._folder_watch
 
-    def _before_backward(self, calls: list[Call]) -> None:
-        recorder, interruption = self._recorder, self._recorder.plan.interruption
+    def _before_backward(self, new: Pass) -> None:
+        recorder, counting = self._recorder, self._recorder.plan.counting
+        moment = Moment({}, 0, None, line=new.line, modules=new.modules)
+        self._is_idle = moment.place in counting.idle
+        if self._is_idle:
+            return
         if not self._signalled:
             recorder.journal.go_on()
-        undid_the_last = self._undoing.before_backward(calls)
-        if self._is_warming_up():
-            return
+        moment = moment._replace(
+            freshness=self._freshening.of(new), undid_the_last=self._undoing.before_backward(new.calls)
+        )
+        if not (self._batch and moment.kind in counting.joining):
+            self._batch = [new]
+            if not self._is_warming_up():
+                self._begin(moment)
+        elif recorder.position:
+            self._batch.append(new)
+            recorder.take_the_last_back()
+            self._record(self._facts.moments.pop())
+
+    def _begin(self, moment: Moment) -> None:
+        recorder, interruption = self._recorder, self._recorder.plan.interruption
         if self._looks:
             self._look(recorder.position)
-        found = joined([call.provenance for call in calls if call.provenance])
-        fetch = found and self._fetch(found)
-        self._facts.moments.append(Moment(self._weights(calls), self._optimizers.steps, fetch, undid_the_last))
-        if found:
-            self._last = found
-            recorder.facts.workers, recorder.facts.drops_last = found.loader_pass.workers, found.loader_pass.drops_last
-        recorder.record(batch_of(calls), 0, found)
+        if not recorder.position:
+            self._partners.see_the_parameters(self._optimizers.parameters())
+        self._record(moment._replace(weights=self._weights(), optimizer_steps=self._steps))
+        recorder.go_on()
         self._in_backward = True
         if recorder.tearing and recorder.position in interruption.tears:
             recorder.tearing.start(recorder.folder.home, WATCHED, recorder.position)
         if interruption.signal and recorder.position == interruption.signal_at + 1:
             self._signalled = True
             self.sign_off()
-            with self._lockstep.together():
+            with self._together():
                 pass
             signal_the_rank(interruption.signal)
 
+    def _record(self, moment: Moment) -> None:
+        recorder, example = self._recorder, Example(self._batch)
+        if found := example.lead.provenance:
+            self._last = found
+            recorder.facts.workers, recorder.facts.drops_last = found.loader_pass.workers, found.loader_pass.drops_last
+        fields = recorder.write(example.inputs, 0, found, example)
+        self._facts.moments.append(moment._replace(fetch=found and self._fetch(found), lineage=example.lineage(fields)))
+
     def _is_warming_up(self) -> bool:
-        """Counts a pass, and forgets what a warm-up did. A pass comes after its forward call and before its step."""
-        state, left = self._recorder.facts.state, self._recorder.plan.warm_up - self._passes
-        self._passes += 1
+        """Counts a batch, and forgets what a warm-up did. It begins after its forward call and before its step."""
+        state, warm_up = self._recorder.facts.state, self._recorder.plan.counting.warm_up
+        left, self._begun = warm_up - self._begun, self._begun + 1
         if left > 0:
             state.forwards.clear()
-        elif left == 0 and self._recorder.plan.warm_up:
+        elif left == 0 and warm_up:
             state.steps.clear()
-            self._optimizers.steps = 0
         return left > 0
 
     def _after_backward(self) -> None:
-        self._in_backward = False
-        self._undoing.after_backward()
-        self._keep_word()
+        if not self._is_idle:
+            self._in_backward = False
+            self._undoing.after_backward()
+            self._keep_word()
+
+    def _together(self) -> AbstractContextManager[None]:
+        """A later stage of a pipeline has its backward pass first."""
+        return self._lockstep.together(goes_first=self._partners.is_a_later_stage)
+
+    def _before_step(self, *about: object) -> None:
+        if self._partners.is_a_later_stage:
+            self._lockstep.fall_in()
 
     def _after_step(self, *about: object) -> None:
+        self._steps += self._stepped_at != self._recorder.position
+        self._stepped_at = self._recorder.position
         self._undoing.after_step()
         self._keep_word()
 
@@ -141,17 +177,18 @@ class ScriptWatch:
         if copies or position in recorder.plan.interruption.tears:
             self._writers.wait()
         recorder.stop_tearing()
-        with self._lockstep.together():
+        with self._together():
             if recorder.rank == 0:
                 self._folder_watch.look(position)
                 snapshot = recorder.folder.checkpoint(position)
                 if copies and self._folder_watch.copy(position, snapshot, self._writers.were_idle):
                     recorder.facts.saved.add(position)
 
-    def _weights(self, calls: list[Call]) -> Weights:
+    def _weights(self) -> Weights:
         if self._recorder.rank:
             return {}
         if not self._parameters:  # for a script that updates them without an optimizer
+            calls = self._batch[0].calls
             self._parameters = [each for call in calls for each in call.module.parameters() if each.requires_grad]
         return weights_of(self._optimizers.parameters() or self._parameters)
 

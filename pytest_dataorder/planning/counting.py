@@ -1,10 +1,11 @@
-"""A script may warm its kernels up at every start, with backward passes that are no training."""
+"""Counts a script's batches as its author does. The first run takes each backward pass for one."""
 
 from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
 
+from ..compare.scripts import passes
 from ..compare.scripts.files import Files
 from ..model.history import Stream
 from .restart import Restart
@@ -13,13 +14,22 @@ from .sources.copies import distinct
 from .trial import Needs, Trial
 
 
-def without_warm_up(trial: Trial) -> Trial:
+def counted(trial: Trial) -> Trial:
+    """Each thing that is learned takes a new first run."""
+    if not trial.obstacle:
+        trial = replace(trial, counting=trial.counting._replace(idle=passes.idle(trial.scout)))
+    if not trial.obstacle:
+        trial = replace(trial, counting=trial.counting._replace(joining=passes.joining(trial.scout)))
+    return _without_warm_up(trial)
+
+
+def _without_warm_up(trial: Trial) -> Trial:
     """Passes are left out only if a restart undoes as many as a first start, and would fail for them."""
-    passes = _undone_at_the_start(trial.scout.streams[0])
-    if passes and not trial.obstacle and (restart := _last_restart(trial)):
+    number = _undone_at_the_start(trial.scout.streams[0])
+    if number and not trial.obstacle and (restart := _last_restart(trial)):
         streams = [*trial.scout.streams, *restart.verdict.restarted.streams]
-        if all(passes in _undone(stream) for stream in streams) and not restart.result.ok:
-            return replace(trial, warm_up=passes)
+        if all(number in _undone(stream) for stream in streams) and not restart.result.ok:
+            return replace(trial, counting=trial.counting._replace(warm_up=number))
     return trial
 
 

@@ -1,0 +1,65 @@
+"""Which of a script's backward passes are no training, and which make one batch together."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+
+from ...model.history import History, Stream
+from ...model.training import Moment
+
+
+def idle(history: History) -> frozenset[str]:
+    """The places whose gradients are always thrown away, as those of a saliency map or an attack are."""
+    applied, undone = set[str](), set[str]()
+    for stream in history.streams:
+        waiting: list[str] = []
+        for moment, after in pairwise(stream.facts.script.moments):
+            waiting.append(moment.place)
+            if after.optimizer_steps > moment.optimizer_steps or after.weights != moment.weights:
+                applied.update(waiting)
+                waiting.clear()
+            elif after.undid_the_last:
+                undone.update(waiting if applied else ())  # before any update, it may be a warm-up
+                waiting.clear()
+    return frozenset(undone - applied)
+
+
+def joining(history: History) -> frozenset[str]:
+    """The kinds of pass that belong to the batch before them, as a GAN's passes over its fakes do."""
+    kinds = frozenset[str]().union(*map(_joining, history.streams))
+    starts = [list(_starts(stream, kinds)) for stream in history.streams]
+    saves = {write.position for write in history.streams[0].facts.script.writes if write.binary and not write.appended}
+    # A checkpoint in the middle of a batch could not be placed.
+    is_cut = not saves <= {*starts[0], len(history.streams[0])} and history.streams[0].facts.script.saves_in_step
+    return frozenset() if is_cut or len(set(map(len, starts))) > 1 else kinds
+
+
+def _joining(stream: Stream) -> frozenset[str]:
+    moments = stream.facts.script.moments
+    new = _with_new_data(stream)
+    if len(new) < 2:
+        return frozenset()
+    opening = {moments[at].kind for at in new} if new[0] == 0 else {moments[0].kind}
+    kinds = frozenset(moment.kind for moment in moments) - opening
+    spans = list(pairwise([*_starts(stream, kinds), len(moments)]))
+    has_one_each = len(spans) == len(new) and all(
+        start <= at < end for (start, end), at in zip(spans, new, strict=True)
+    )
+    return kinds if has_one_each else frozenset()
+
+
+def _with_new_data(stream: Stream) -> list[int]:
+    """Where there is a loader, only its batches are data."""
+    moments: list[Moment] = stream.facts.script.moments
+    if fetched := [at for at, moment in enumerate(moments) if moment.freshness == "fetched"]:
+        return fetched
+    versions = defaultdict[str, set[int]](set)
+    for moment, digest in zip(moments, stream.digests, strict=True):
+        versions[moment.kind].add(digest)
+    return [at for at, moment in enumerate(moments) if moment.freshness == "own" and len(versions[moment.kind]) > 1]
+
+
+def _starts(stream: Stream, joining: frozenset[str]) -> Iterator[int]:
+    return (at for at, moment in enumerate(stream.facts.script.moments) if not at or moment.kind not in joining)
