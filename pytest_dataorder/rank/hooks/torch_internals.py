@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch.serialization
@@ -56,6 +56,12 @@ def after_each_hand_over(action: Callable[[], None]) -> None:
 
 def after_each_batch(action: Callable[[LoaderPass, Any, Any], None]) -> None:
     """`action(loader_pass, indices, batch)` runs as a DataLoader hands over a batch. A stream has no indices."""
+    _follow_passes().append(action)
+
+
+@cache
+def _follow_passes() -> list[Callable[[LoaderPass, Any, Any], None]]:
+    actions: list[Callable[[LoaderPass, Any, Any], None]] = []
 
     def pass_of(iterator: Any) -> LoaderPass:
         if "_dataorder_pass" not in vars(iterator):
@@ -78,12 +84,14 @@ def after_each_batch(action: Callable[[LoaderPass, Any, Any], None]) -> None:
             current = pass_of(iterator)
             indices = current.pending.popleft() if current.pending else None
         current.handed_over += 1
-        action(current, indices, batch)
+        for action in actions:
+            action(current, indices, batch)
         return batch
 
     patch(LoaderIterator, "_next_index").around(note_indices)
     patch(LoaderIterator, "__next__").around(hand_over)
     patch(LoaderIterator, "_reset").before(lambda iterator, *_, **__: vars(iterator).pop("_dataorder_pass", None))
+    return actions
 
 
 def around_each_backward(wrapper: Callable[[Sequence[Any], Sequence[Any] | None, Callable[[], Any]], Any]) -> None:
