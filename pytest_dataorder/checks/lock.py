@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from ..compare import fingerprints
 from ..compare.scripts import epochs
 from ..disk import lockfile
+from ..model.history import History
+from ..model.lock import LockedOrder
 from ..model.results import Result, inconclusive, passed
 from ..model.training import Counting
+from ..planning.runs import Blocked
 from ..planning.trial import Trial
 from ..subject import libraries
 from .base import Check
@@ -41,24 +45,34 @@ def _judge(trial: Trial, path: Path) -> Result:
     subject = trial.subject
     shared = subject.name if trial.cell.id in subject.name else f"{subject.name}[{trial.cell.id}]"
     versions = libraries.versions(module.partition(".")[0] for module in libraries.used_by(subject.module))
-    # The scout never saves, so choosing other checks cannot change its fingerprints.
-    # A script's epochs are inferred, and a lock must not depend on how.
-    scout, reference = epochs.unnamed(trial.scout), epochs.unnamed(trial.reference.history)
-    now, entries = fingerprints.of(scout, versions), lockfile.read(path)
     name = f"{subject.name} #{subject.namesakes + 1}[{trial.cell.id}]" if subject.namesakes else shared
-    locked = entries.get(name)
+    entries = lockfile.read(path)
     if trial.settings.update_lock:
-        if fingerprints.of(reference, versions) != now:
-            return inconclusive("the order differs from run to run, so it cannot be locked; see the repeat check")
-        if locked and (locked.by, locked.epochs) == (now.by, now.epochs):
-            return passed()
-        lockfile.store(path, name, now)
-        return passed(f"wrote {path.name}")
-    locked = locked or entries.get(shared)  # a lock may have one entry for all namesakes
+        return _update(trial, path, name, entries.get(name), versions)
+    locked = entries.get(name) or entries.get(shared)  # a lock may have one entry for all namesakes
     if locked is None:
         return inconclusive(f"{path} has no lock for {name}" if path.exists() else f"{path} is missing", _UPDATE)
+    now = fingerprints.of(_order(trial.with_gpu(locked.gpu)), versions, like=locked)
     if locked.by != now.by:
         return inconclusive(
             f"the lock holds {locked.by} and the test now gives {now.by}, as ids= was added or removed", _UPDATE
         )
-    return fingerprints.compare(locked, fingerprints.of(scout, versions, like=locked))
+    return fingerprints.compare(locked, now)
+
+
+def _update(trial: Trial, path: Path, name: str, locked: LockedOrder | None, versions: Mapping[str, str]) -> Result:
+    now = fingerprints.of(_order(trial), versions)
+    if fingerprints.of(epochs.unnamed(trial.reference.history), versions) != now:
+        return inconclusive("the order differs from run to run, so it cannot be locked; see the repeat check")
+    now = replace(now, gpu=trial.options.gpu)
+    if locked and replace(locked, versions=versions) == now:
+        return passed()
+    lockfile.store(path, name, now)
+    return passed(f"wrote {path.name}")
+
+
+def _order(trial: Trial) -> History:
+    """The scout never saves, so other checks cannot change it. A lock must not depend on how epochs are inferred."""
+    if trial.obstacle:
+        raise Blocked(trial.obstacle)
+    return epochs.unnamed(trial.scout)

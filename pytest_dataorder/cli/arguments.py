@@ -103,7 +103,7 @@ def parse(words: Sequence[str]) -> Invocation:
     script = Script(command, resume=given.get("resume", ()), cwd=given.get("cwd"))
     if not script.module:
         script.file([Path.cwd()])
-    keywords = {"ranks": 1} | {name: given[name] for name in _OPTIONS if name in given}
+    keywords = {"ranks": 1} | {name: given[name] for name in (*_OPTIONS, "gpu") if name in given}
     keywords |= {name: dict(given[name]) for name in ("allow", "known") if name in given}
     settings = Settings(**{name: given[name] for name in Settings._fields if name in given}).validated()
     options, reports = parse_options(keywords), [path.absolute() for path in given.get("report", ())]
@@ -139,6 +139,7 @@ def _parser() -> tuple[argparse.ArgumentParser, set[str]]:
         actions.append(add(_flag(name), _flag(f"dataorder_{name}"), metavar=metavar, type=convert, help=text))
     for name, text in SWITCHES.items():
         add(_flag(name), _flag(f"dataorder_{name}"), action="store_true", help=text)
+    add("--gpu", action=argparse.BooleanOptionalAction, help="run on a stand-in for GPUs (default: if it needs one)")
     add("-v", "--verbose", action="store_true", help="print what the ranks printed")
     return parser, {flag for action in actions for flag in action.option_strings}
 

@@ -9,6 +9,7 @@ from .differences import Difference, digest, never_loaded, told
 from .thresholds import SETTING
 
 _SYMPTOMS: dict[PartKind, StateSymptom] = {"module": "weights", "scaler": "optimizer", "scores": "schedule"}
+_FIXES = {"scaler": "save the scaler's state_dict, and load it"}
 
 
 def differing(expected: Step, got: Step) -> Iterator[tuple[str, Part, Part, list[str]]]:
@@ -30,7 +31,7 @@ def as_loaded(reference: Sequence[Step], expected: Step, got: Step, healed: Coll
             yield Difference("weights", expected.position, text, evidence=never_loaded(new.never_loaded))
         elif old.kind in ("scaler", "scores"):
             text = told(f"`{names[0]}` of {new.name}", old.values[names[0]], new.values.get(names[0]))
-            yield Difference(_SYMPTOMS[old.kind], expected.position, text)
+            yield Difference(_SYMPTOMS[old.kind], expected.position, text, evidence=_FIXES.get(old.kind))
 
 
 def in_forecasts(expected: Step, got: Step) -> Iterator[Difference]:

@@ -25,6 +25,7 @@ FIXES: dict[StateSymptom, str] = {
     ),
     "saved": "save and load what that file is made from, such as shadow weights or the best score, or ignore= it",
 }
+_WITHOUT_THE_GPUS = "the restart never calls torch.cuda.set_rng_state, and dropout on a GPU draws from that generator"
 _SETTINGS = {"lr": "the learning rate", "weight_decay": "the weight decay"}
 _MOST_POINTS = 400
 
@@ -53,6 +54,9 @@ def compare(
     found = found or [(each, rank) for rank, one in enumerate(ranks) if (each := one.first_difference())]
     if found:
         difference, rank = min(found, key=lambda each: (each[0].position, list(FIXES).index(each[0].symptom)))
+        facts = resumed.streams[rank].facts
+        if difference.symptom == "gradients" and facts.has_stand_in and "cuda" not in facts.generators_set:
+            difference = difference._replace(evidence=_WITHOUT_THE_GPUS)
         is_granted = grants_draws and difference.symptom == "gradients"
         return passed() if is_granted else _failure(reference, ranks, rank, difference, when)
     findings = saves.compare(reference, starts[0], resumed, ignore, JUMP * max(one.drift for one in ranks))

@@ -65,14 +65,14 @@ def _entry(lock: LockedOrder) -> dict[str, Any]:
         }
         for epoch in lock.epochs
     ]
-    return {"by": lock.by, "versions": dict(lock.versions), "epochs": epochs}
+    return {"by": lock.by, **({"gpu": True} if lock.gpu else {}), "versions": dict(lock.versions), "epochs": epochs}
 
 
 def _lock(entry: Any) -> LockedOrder:
     epochs = tuple(_epoch(epoch) for epoch in _expect(entry["epochs"], list))
     if not epochs or entry["by"] not in ("ids", "batches"):
         raise ValueError("an entry needs epochs, and by: ids or batches")
-    return LockedOrder(entry["by"], epochs, _expect(entry["versions"], dict))
+    return LockedOrder(entry["by"], epochs, _expect(entry["versions"], dict), _expect(entry.get("gpu", False), bool))
 
 
 def _epoch(entry: Any) -> LockedEpoch:

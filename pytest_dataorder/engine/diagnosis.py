@@ -53,7 +53,13 @@ def _where_fields_differ(runs: CellRuns, result: Result) -> Iterator[str]:
     """Histories hold no whole batches, so both runs are repeated to write out the first that differs."""
     resumed, rank = result.plan, result.rank
     is_hidden = result.symptom == "values" or any(FURTHER_ON in line for line in result.details)
-    if not is_hidden or resumed is None or rank is None or result.epoch is None or result.step is None:
+    if (
+        not (is_hidden and result.traces)
+        or resumed is None
+        or rank is None
+        or result.epoch is None
+        or result.step is None
+    ):
         return
     position = runs.run(resumed.first).streams[rank].epochs[result.epoch].start + result.step
     start = next(trace.cut or 0 for trace in result.traces if trace.rank == rank)

@@ -10,15 +10,20 @@ from typing import Any, get_args
 from ..checks.base import Check
 from ..compare.resume import differing_ranks
 from ..model.history import ProbedPart
-from ..model.plan import GENERATORS, Plan, Probe
+from ..model.plan import Plan, Probe
 from ..model.results import Result, SharingSymptom, VarietySymptom
 from ..model.words import listed
 from ..planning.trial import Trial
 from .judging import judge
 
 _ABOUT_ORDER = ("values", "wrong-epoch", "reshuffled")
-_SETTERS = {"torch": "torch.set_rng_state", "numpy": "numpy.random.set_state", "random": "random.setstate"}
-_GENERATOR_NAMES = {"torch": "torch", "numpy": "numpy", "random": "Python's `random`"}
+_SETTERS = {
+    "torch": "torch.set_rng_state",
+    "numpy": "numpy.random.set_state",
+    "random": "random.setstate",
+    "cuda": "torch.cuda.set_rng_state",
+}
+_GENERATOR_NAMES = {"torch": "torch", "numpy": "numpy", "random": "Python's `random`", "cuda": "the GPU"}
 
 
 @dataclass(frozen=True)
@@ -159,7 +164,11 @@ def _global_generators(failure: Failure) -> Iterator[str]:
         history = trial.runs.run(replace(trial.scout_plan, probe=probe))
         return not history.fault and bool(differing_ranks(trial.scout, [0] * trial.cell.ranks, history))
 
-    found = [name for name in GENERATORS if differs(Probe(other_start=name, other_draws=None if unseeded else name))]
+    found = [
+        name
+        for name in trial.scout_plan.generators
+        if differs(Probe(other_start=name, other_draws=None if unseeded else name))
+    ]
     if found and not differs(Probe(other_start="none")):
         names = listed(_GENERATOR_NAMES[name] for name in found)
         what = "data" if failure.result.symptom == "values" else "order"

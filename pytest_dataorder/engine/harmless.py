@@ -6,34 +6,41 @@ from dataclasses import replace
 from ..checks.base import Check
 from ..model.results import Result
 from ..planning.stilling import with_still_draws
-from ..planning.trial import Needs, Trial
+from ..planning.trial import Trial
 from .judging import judge
 
 
 def with_harmless(checks: Sequence[Check], trial: Trial, results: Mapping[str, Result]) -> dict[str, Result]:
     results = dict(results)
     for check in checks:
-        result = results[check.name]
-        rerun = check.for_experiments(result) if result.status == "failed" else None
-        if rerun and (keys := _shown_harmless(rerun, trial, result)):
-            allowed = ", ".join(f'"{name}": True' for name in keys)
+        if results[check.name].status == "failed" and (result := _if_harmless(check, trial, results[check.name])):
+            allowed = ", ".join(f'"{name}": True' for name in result.accepted_by)
             why = "each epoch has the right samples, and with the random draws held steady all is equal"
-            results[check.name] = replace(result, harmless=True, accepted_by=keys).with_details(
+            results[check.name] = replace(result, harmless=True).with_details(
                 f"harmless: {why}; accept it with allow={{{allowed}}}"
             )
     return results
 
 
-def _shown_harmless(check: Check, trial: Trial, result: Result) -> tuple[str, ...]:
-    """The keys of `allow` that accept it."""
-    only = trial.copies_behind(result)
-    if result.is_blind and (still := with_still_draws(trial)):
-        trial = replace(still, needs=still.needs | Needs(only=only))
-        if (result := judge(check, trial)).status == "passed":
-            return ("values",)
-    if result.accepted_by and judge(check, trial.steadied(only)).status == "passed":
-        return _to_accept(result, trial)
-    return ()
+def _if_harmless(check: Check, trial: Trial, result: Result) -> Result | None:
+    """With the keys of `allow` that accept it."""
+    seen = result
+    if check.for_experiments(result) and result.is_blind and (still := with_still_draws(trial)):
+        trial, seen = still, judge(check, still)
+        if seen.status == "passed":
+            return _as_other_values(result)
+    rerun = check.for_experiments(seen) if seen.accepted_by else None
+    if rerun and judge(rerun, trial.steadied(trial.copies_behind(seen))).status == "passed":
+        return replace(result, accepted_by=_to_accept(seen, trial))
+    return None
+
+
+def _as_other_values(result: Result) -> Result:
+    """What was said of the order was a guess."""
+    headline = f"after a restart {result.cut}, the right samples come with other random draws"
+    if result.symptom == "reshuffled" and result.cut:
+        result = replace(result, symptom="values", headline=headline, details=(), traces=(), summary=False)
+    return replace(result, accepted_by=("values",))
 
 
 def _to_accept(result: Result, trial: Trial) -> tuple[str, ...]:

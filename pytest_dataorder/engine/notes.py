@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from ..checks import CHECKS, configured
 from ..checks.base import Check
 from ..compare import saves
-from ..compare.gpus import asked_for_a_gpu
 from ..compare.sanity import WORKERS_UNASKED
 from ..model.history import OWN_LOOP
 from ..model.options import Options
@@ -16,11 +15,6 @@ from ..model.results import Result
 from ..model.words import count, listed
 from ..planning.trial import Trial
 
-_ON_CPU = (
-    "the job asked for a GPU and got the CPU, with torch.cuda.is_available() false: "
-    "branches for a GPU did not run, and its draws came from the CPU's generator"
-)
-
 
 def with_notes(
     checks: Sequence[Check], trial: Trial, results: Mapping[str, Result], of_runs: Sequence[str]
@@ -28,8 +22,6 @@ def with_notes(
     if trial.obstacle or not any(result.status == "passed" for result in results.values()):
         return dict(results)
     general = [*_overruled(trial.options), *_idle_options(trial), *of_runs]
-    if asked_for_a_gpu(trial.scout):
-        general.append(_ON_CPU)
     if warm_up := trial.counting.warm_up:
         general.append(f"the script undoes its first {count(warm_up, 'batch')}, so that warm-up was not compared")
     results = _with_remarks(trial, results)

@@ -86,9 +86,10 @@ class Runner:
     def launch(self, plans: Sequence[Plan], earlier: Mapping[Plan, Finished]) -> list[Finished]:
         # A script restarts under the very path that it saved to, so its restarts take turns.
         lone = [plan for plan in plans if self._alone or (plan.origin and earlier[plan.origin.run].history.is_script)]
-        groups = [[plan for plan in plans if plan not in lone], *([plan] for plan in lone)]
+        groups = [[plan for plan in plans if plan not in lone and plan.gpu == gpu] for gpu in (False, True)]
+        groups += ([plan] for plan in lone)
         finished = [run for group in groups if group for run in self._launch(group, earlier)]
-        if not self._on_cpu and (stuck := [run.plan for run in finished if gpus.may_need_a_gpu(run.history)]):
+        if not self._on_cpu and (stuck := [run.plan for run in finished if gpus.may_need_the_cpu(run.history)]):
             self._on_cpu = True  # not from the start, since it slows every torch call down
             again = {run.plan: run for run in self._launch(stuck, earlier) if gpus.asked_for_a_gpu(run.history)}
             finished, self._on_cpu = [again.get(run.plan, run) for run in finished], bool(again)

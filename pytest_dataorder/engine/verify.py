@@ -16,6 +16,7 @@ from ..planning.trial import Needs, Trial
 from ..subject.packed import Subject
 from .confirm import confirmed
 from .diagnosis import diagnose
+from .gpus import with_a_gpu_if_needed
 from .harmless import with_harmless
 from .judging import needs_of
 from .known import against_known
@@ -44,7 +45,8 @@ def screen_cell(subject: Subject, cell: Cell, session: Session, nodeid: str) -> 
 def _report(subject: Subject, cell: Cell, session: Session, nodeid: str, runner: Runner, budget: int) -> CellReport:
     started, runs, checks = time.monotonic(), CellRuns(runner.launch), selected(cell.options)
     trial = Trial(subject, session.settings, cell, needs_of(checks), runs)
-    fault, inapplicable = trial.scout.fault, dict[str, Result]()
+    trial, about_gpus = with_a_gpu_if_needed(trial)
+    cell, fault, inapplicable = trial.cell, trial.scout.fault, dict[str, Result]()
     if fault and fault.kind == "skip":
         raise Skip(fault.headline)
     if trial.scout.is_script:
@@ -61,6 +63,7 @@ def _report(subject: Subject, cell: Cell, session: Session, nodeid: str, runner:
     results |= inapplicable
     driver = None if fault else trial.scout.streams[0].facts.driver
     notes = list(dict.fromkeys(note for result in results.values() if result.ok for note in result.notes))
+    notes += about_gpus
     seconds = round(time.monotonic() - started, 3)
     return CellReport(nodeid, cell.ranks, cell.workers, seconds, results, driver, notes=notes, plain=cell.plain)
 

@@ -15,15 +15,15 @@ _ONE_THREAD = {
     **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
     "JE_ARROW_MALLOC_CONF": "background_thread:false",
 }
-# Without ACCELERATE_USE_CPU a plain Accelerator() on CPUs does not shard.
-_NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "ACCELERATE_USE_CPU": "true"}
+WITH_STAND_IN = "DATAORDER_STAND_IN"
+_NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 _BOOT = (
     "import json, runpy, sys; sys.path[:] = json.loads(sys.argv.pop(1)); "
     "runpy.run_module('pytest_dataorder.launch.entry', run_name='__main__', alter_sys=True)"
 )
 
 
-def shared_environment(*, local: bool, scheduled: bool) -> dict[str, str]:
+def shared_environment(*, local: bool, scheduled: bool, gpu: bool) -> dict[str, str]:
     """What every rank gets. `local` ranks are ours to arrange; the others are torchrun's.
 
     Only the user's own launch command, which may call on the scheduler, is `scheduled` and keeps its variables.
@@ -31,7 +31,8 @@ def shared_environment(*, local: bool, scheduled: bool) -> dict[str, str]:
     is_dropped = RANK_VARIABLES.__contains__ if scheduled else tells_a_place
     inherited = {name: value for name, value in os.environ.items() if not is_dropped(name)}
     ours = {**_ONE_THREAD, **NO_TELEMETRY, "PYTHONUNBUFFERED": "1"}
-    return {**inherited, **ours, **({**_NO_GPU, **LOOPBACK} if local else {})}
+    device = {WITH_STAND_IN: "1"} if gpu else {"ACCELERATE_USE_CPU": "true"}  # or accelerate would not shard on CPUs
+    return {**inherited, **ours, **({**_NO_GPU, **device, **LOOPBACK} if local else {})}
 
 
 def cell_environment(subject: Path, temporary: Path) -> dict[str, str]:

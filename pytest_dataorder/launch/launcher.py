@@ -43,16 +43,20 @@ class Launcher:
                 self.scratch.rmdir()
                 raise LaunchError(f"cannot use the shared folder {settings.shared_dir}: {error.strerror}") from None
         guarded = [str(self.scratch), str(self.shared)]
-        self._pool = Pool(self.scratch, guarded, settings)
+        # Libraries look for a GPU as they are imported, so runs with the stand-in have templates of their own.
+        self._pools = {gpu: Pool(self.scratch, guarded, settings) for gpu in (False, True)}
+        self._pool = self._pools[False]
 
     def close(self) -> None:
-        self._pool.close()
+        for pool in self._pools.values():
+            pool.close()
         for folder in {self.scratch, self.shared}:
             shutil.rmtree(folder, ignore_errors=True)
 
     def learn(self, modules: dict[str, bool]) -> None:
         """Modules that ranks import, each with whether that comes before any seeding."""
-        self._pool.learn(modules)
+        for pool in self._pools.values():
+            pool.learn(modules)
 
     def has_room_for_two(self, requests: Sequence[Request]) -> bool:
         settings = self._settings
@@ -65,10 +69,12 @@ class Launcher:
     def run(
         self, requests: Sequence[Request], set_up: Callable[[Request], None], tick: Callable[[], None]
     ) -> Iterator[tuple[Request, Outcome]]:
-        """Yields each run as it ends. `set_up` is called just before one starts."""
+        """Yields each run as it ends. `set_up` is called just before one starts. All have the stand-in, or none."""
+        gpu, settings = requests[0].plan.gpu, self._settings
         environment = shared_environment(
-            local=self._settings.launch != "torchrun", scheduled=bool(self._settings.torchrun_command)
+            local=settings.launch != "torchrun", scheduled=bool(settings.torchrun_command), gpu=gpu
         )
+        self._pool = self._pools[gpu]
         queue, running = deque(requests), list[Run]()
         try:
             self._pool.prepare(environment, tick)

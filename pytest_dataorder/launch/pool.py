@@ -79,7 +79,7 @@ class Pool:
         self._environment, self._path = environment, search_path()
         for seed in (0, 1) if self._forks else (0,):
             own = {**environment, "PYTHONHASHSEED": str(seed), "TMPDIR": str(self._scratch)}
-            log = self._scratch / f"log{seed}"
+            log = self._scratch / f"log{id(self)}-{seed}"
             self.templates.append(TemplateClient(own, log, self._guarded, self.patience, terminal=self._terminal))
 
     def _preload(self, tick: Callable[[], None]) -> set[tuple[str, bool]]:

@@ -19,6 +19,7 @@ from ..model.launcher_variables import RANK_VARIABLES
 from ..rank.containment.bounds import Bounds
 from ..rank.containment.force import divert
 from ..rank.hooks.patches import caller, patch
+from .environment import WITH_STAND_IN
 
 # These read the rank when they are imported. `refresh` corrects the ones that keep it.
 _RANK_READERS = ("torch", "torchmetrics", "lightning", "lightning_fabric", "pytorch_lightning")
@@ -44,7 +45,7 @@ class Preloader:
             if not self._warm:
                 from ..rank.main import warm_up  # only here, so that the watch sees what torch reads
 
-                warm_up()
+                warm_up(gpu=WITH_STAND_IN in os.environ)
                 self._warm = True
             for name, early in modules.items():
                 if name not in sys.modules:
@@ -122,5 +123,4 @@ def _threads() -> int:
 def _generators() -> bytes:
     from ..rank.disturb.noise import generator_states
 
-    of_torch, *others = generator_states()
-    return pickle.dumps((of_torch.numpy(), others))
+    return pickle.dumps(generator_states())

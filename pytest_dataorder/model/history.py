@@ -109,7 +109,7 @@ class TornSave(NamedTuple):
 class Fault:
     """Why a run did not finish."""
 
-    kind: Literal["crash", "hang", "unsaveable", "overran", "misuse", "disk-full", "skip"]
+    kind: Literal["crash", "hang", "unsaveable", "overran", "misuse", "disk-full", "skip", "limit"]
     rank: int
     headline: str
     lines: tuple[str, ...] = ()
@@ -145,6 +145,8 @@ class Facts:
     written: dict[int, dict[str, int]] = field(default_factory=dict)  # by offer: files that ranks may race for
     unshared_states: list[int] = field(default_factory=list)  # digests of states that a real job keeps one of
     on_cpu: bool = False  # it asked for a GPU, and got the CPU
+    reads_the_gpus_generator: bool = False  # and got the CPU's
+    has_stand_in: bool = False  # for GPUs
     loader_site: str = ""  # these three are known only of a restart
     loader_was_not_loaded: bool = False  # though it has a load_state_dict
     generators_set: set[str] = field(default_factory=set)

@@ -16,3 +16,4 @@ class LockedOrder:
     by: str  # "ids" or "batches"
     epochs: tuple[LockedEpoch, ...]
     versions: Mapping[str, str]
+    gpu: bool = False  # the stand-in draws other numbers than the CPU

@@ -92,6 +92,7 @@ class RankOptions:
     restore_rng: bool = option(False, flag)
     noise: int | Callable[..., object] = option(1, function_or(_noise))
     collectives: bool = option(True, flag)
+    gpu: bool = option(False, flag)
 
     def for_ranks(self, *, functions: bool) -> dict[str, Any]:
         """Plain values travel in a plan. Functions travel with the factory, since they need the user's modules."""

@@ -8,7 +8,6 @@ from .history import Shuffle
 from .options import RankOptions
 from .training import Counting
 
-GENERATORS = ("torch", "numpy", "random")
 WATCHED_FETCHES = 4  # of each process in each pass through a dataset
 
 
@@ -77,6 +76,11 @@ class Plan(RankOptions):
     interruption: Interruption = Interruption()
     clock_ahead: int = 0  # seconds
     probe: Probe = Probe()
+
+    @property
+    def generators(self) -> tuple[str, ...]:
+        """The global ones."""
+        return ("torch", "numpy", "random", *["cuda"] * self.gpu)
 
     @property
     def resumes(self) -> int:

@@ -104,6 +104,9 @@ class Trial:
             raise Blocked(replace(sanity.of_fault(history.fault, history, when), plan=plan))
         return history
 
+    def with_gpu(self, gpu: bool) -> Trial:
+        return replace(self, cell=replace(self.cell, options=replace(self.options, gpu=gpu)))
+
     def steadied(self, only: Iterable[int]) -> Trial:
         """The same trial with the random draws out of the picture. Of a script's folder, just these copies are made."""
         probe, needs = Probe(steady_draws=True, fixed_permutations=True), Needs(only=frozenset(only))

@@ -8,6 +8,7 @@ from pathlib import Path
 from ..errors import UsageError
 from ..model.history import SCRIPT, Fault
 from ..model.words import clipped
+from .on_cpu.limits import limit_behind
 from .watch.recorder import Recorder, Stop
 
 PLUGIN_FOLDER = str(Path(__file__).parent.parent)
@@ -28,6 +29,8 @@ def fault_of(error: BaseException, recorder: Recorder) -> Fault:
     if isinstance(error, SystemExit) and recorder.facts.driver == SCRIPT:
         how = f"with code {error.code}" if isinstance(error.code, int) else f"saying {clipped(str(error.code), 200)!r}"
         return Fault("crash", rank, f"rank {rank} exited {how}")
+    if recorder.facts.has_stand_in and (limit := limit_behind(error, rank)):
+        return limit
     summary = clipped(": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]]), 200)
     if recorder.saving is not None:
         return Fault("unsaveable", rank, f"rank {rank} could not save: {summary}", _traceback(error), recorder.saving)

@@ -38,8 +38,11 @@ from .drivers.base import Rank
 from .drivers.probes import EpochDelivery
 from .faults import fault_of
 from .hooks.patches import patch
+from .hooks.torch_internals import turn_compiling_off
 from .job import Job, make_current
-from .on_cpu.devices import OnCpu
+from .on_cpu.machine import stand_in_for_gpus
+from .on_cpu.redirecting import OnCpu
+from .on_cpu.trainers import use_one_device_each
 from .watch.digest import digest_of
 from .watch.generators import DrawWatch
 from .watch.imports import ImportWatch
@@ -50,11 +53,13 @@ group.intercept()
 _exit = os._exit  # a script gets another
 
 
-def warm_up() -> None:
+def warm_up(*, gpu: bool) -> None:
     """Pays in the template for what torch and the interpreter set up on first use."""
     rows = RowReader()
     for batch in DataLoader(TensorDataset(torch.randn(64, 2), torch.arange(64)), batch_size=2, shuffle=True):
         digest_of(batch, watch=rows.see)
+    if gpu:  # libraries look for one as they are imported
+        stand_in_for_gpus(1)
 
 
 def main(path: Path, rank: int) -> NoReturn:
@@ -128,11 +133,15 @@ def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: Imp
     if plan.probe.clock or plan.clock_ahead:
         clock = time_machine.travel(plan.probe.clock or time.time() + plan.clock_ahead).start()
         clock.time_ns()  # the first look sets it going
+    if plan.gpu and stand_in_for_gpus(plan.ranks):
+        recorder.facts.has_stand_in = True
+        use_one_device_each(plan.ranks)
+        turn_compiling_off()
     start_generators(plan, rank, config.noise_seed)
     imports.note_seeds()
     bounds = partial(Bounds.around, folder.diverted, folder.path)
     contain_trainers(bounds)
-    if config.on_cpu:
+    if config.on_cpu and not plan.gpu:
         OnCpu(plan.ranks, recorder.facts)
     if plan.probe.fixed_permutations or plan.probe.epoch_starts:
         watch_permutations(recorder.facts, plan.probe)

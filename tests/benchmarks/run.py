@@ -180,6 +180,12 @@ def script():
         show(f"all default checks on {file}", *map(statistics.median, zip(*pairs, strict=True)), "one plain run")
 
 
+def stand_in():
+    command = [HERE.parent / "cases/scripts/gpu.py", "{dir}", "--device=if-available"]
+    pairs = [[python("-m", "pytest_dataorder", flag, *command)[0] for flag in ("--gpu", "--no-gpu")] for _ in range(3)]
+    show("all default checks on gpu.py, with --gpu", *map(statistics.median, zip(*pairs, strict=True)), "without")
+
+
 def following():
     def step(*command):
         return min(
@@ -232,6 +238,7 @@ BENCHMARKS = {
         trainer,
         script,
         following,
+        stand_in,
         script_disk,
         state,
         fixture,

@@ -1,10 +1,7 @@
-from pathlib import Path
-
 import pytest
+from verdicts import PROGRAMS
 
 import pytest_dataorder as dataorder
-
-PROGRAMS = Path(__file__).parent / "programs"
 
 
 @pytest.fixture

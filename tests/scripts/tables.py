@@ -14,7 +14,9 @@ CASES = TESTS / "cases/scripts"
 
 def name(entry):
     words = entry["command"].partition("{dir}")[2].replace("--seed {seed}", "").strip()
-    return f"{words} [{entry.get('checks', 'default')}]{' on 2' * ('ranks' in entry)}".strip()
+    return (
+        f"{words} [{entry.get('checks', 'default')}]{' on 2' * ('ranks' in entry)}{' gpu' * ('gpu' in entry)}".strip()
+    )
 
 
 def entries(table, in_ci):
@@ -26,6 +28,7 @@ def entries(table, in_ci):
 def assert_holds(entry, check_resume):
     allow = dict.fromkeys(entry["allow"].split(","), True) if "allow" in entry else {}
     options = {"ranks": entry.get("ranks", 1), "checks": entry.get("checks", "default").split(","), "allow": allow}
+    options |= {"gpu": True} if entry.get("gpu") else {}
     try:
         (cell,) = check_resume(dataorder.Script(entry["command"]), **options).cells
     except dataorder.ResumeFailure as failure:
@@ -36,7 +39,8 @@ def assert_holds(entry, check_resume):
     expected = {check: verdict.split(":") for check, verdict in entry["expect"].items()}
     assert {check: found[check][: len(verdict)] for check, verdict in expected.items()} == expected, said
     failures = [result for result in cell.results.values() if not result.ok]
-    assert not [result for result in failures if result.symptom in ("crash", "hang")], said
+    if "failed:crash" not in entry["expect"].values():
+        assert not [result for result in failures if result.symptom in ("crash", "hang")], said
     observed = {"harmless": all(result.harmless for result in failures), "noted": bool(cell.notes)}
     assert {key: entry.get(key, value) for key, value in observed.items()} == observed, said
     assert [words for words in entry.get("says", ()) if words not in said] == [], said

@@ -5,7 +5,9 @@ import torch
 from marks import slow
 from torch.utils.data import DistributedSampler
 from torchdata.stateful_dataloader import StatefulDataLoader
-from verdicts import not_passed, notes
+from verdicts import PROGRAMS, not_passed, notes
+
+import pytest_dataorder as dataorder
 
 TRAINER = "with_transformers.py --output_dir {dir} --seed {seed} --save_steps 3 --per_device_train_batch_size 4"
 FABRIC = "with_fabric.py +file={dir}/last.pt +seed={seed} +wrapped="
@@ -24,12 +26,15 @@ FABRIC = "with_fabric.py +file={dir}/last.pt +seed={seed} +wrapped="
     ],
     ids=["cuda", "fsdp2", "fsdp2-async", "accelerate", "transformers", "lightning", "fabric-hydra"],
 )
-def test_a_sound_script_and_its_broken_twin(script, sound, broken, symptom, for_gpus, tmp_path, monkeypatch):
+def test_a_sound_script_and_its_broken_twin(
+    check_resume, script, sound, broken, symptom, for_gpus, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     resume = "--resume_from_checkpoint {latest:checkpoint-*}" if "transformers" in sound else ""
-    found = script(sound, resume, ranks=2)
-    assert not_passed(found) == {}
-    assert ["asked for a GPU" in note for note in notes(found)] == [True] * for_gpus
+    name, _, arguments = sound.partition(" ")
+    (cell,) = check_resume(dataorder.Script(f"'{PROGRAMS / name}' {arguments}", resume=resume), ranks=2).cells
+    assert not_passed(cell.results) == {}
+    assert (["GPU" in note for note in cell.notes], notes(cell.results)) == ([True] * for_gpus, set())
     result = script(broken, resume, ranks=2, checks="sweep")["sweep"]
     assert result.status == "failed"
     assert result.symptom in ([symptom] if symptom else ["repeated", "restarted", "reshuffled"])
@@ -37,7 +42,7 @@ def test_a_sound_script_and_its_broken_twin(script, sound, broken, symptom, for_
 
 
 @pytest.mark.parametrize("restores", [True, False])
-def test_a_factory_for_gpus(results, restores):
+def test_a_factory_for_gpus(check_resume, restores):
     def train(job):
         torch.cuda.set_device(job.rank)
         rows = torch.arange(32, device="cuda")
@@ -54,6 +59,7 @@ def test_a_factory_for_gpus(results, restores):
                 state = epoch, loader.state_dict()
                 job.checkpoint(lambda folder, state=state: torch.save(state, folder / f"{job.rank}.pt"))
 
-    found = results(train, ranks=2, checks=["mid-epoch-n", "repeat"])
-    assert not_passed(found) == ({} if restores else {"mid-epoch-n": "restarted"})
-    assert "asked for a GPU" in found["repeat"].notes[0]
+    known = {} if restores else {"mid-epoch-n:restarted": "it loads nothing"}
+    (cell,) = check_resume(train, ranks=2, checks=["mid-epoch-n", "repeat"], known=known).cells
+    assert not_passed(cell.results) == ({} if restores else {"mid-epoch-n": "restarted"})
+    assert "asked for a GPU" in cell.notes[0]

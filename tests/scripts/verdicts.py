@@ -1,3 +1,8 @@
+from pathlib import Path
+
+PROGRAMS = Path(__file__).parent / "programs"
+
+
 def not_passed(results):
     """One rank has nothing to share out, and `twice` gives way to a failing sweep. Any other skip counts."""
     found = {name: result.symptom or result.status for name, result in results.items() if result.status != "passed"}

@@ -39,6 +39,12 @@ def run_and_log(log, kill, compared, *command):
     import torch
     from torch.optim.optimizer import register_optimizer_step_post_hook
 
+    if "WITH_THE_STAND_IN" in os.environ:  # for a GPU; nothing else of the plugin runs
+        from pytest_dataorder.rank.on_cpu import machine, trainers
+
+        machine.stand_in_for_gpus(1)
+        trainers.use_one_device_each(1)
+
     def write(values):
         with open(log, "a") as file:
             print(json.dumps(values), file=file)

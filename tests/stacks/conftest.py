@@ -3,6 +3,7 @@ from catalog import setups_of
 _NEEDS = {
     "test_containment.py": "lightning",
     "test_energon.py": "energon",
+    "test_gpu_paths.py": "lightning",
     "test_drivers.py": "lightning",
     "test_small_jobs.py": "lightning",
     "test_installed_programs.py": "transformers",

@@ -11,6 +11,7 @@ HERE = Path(__file__).parent
 PAGE = HERE.parent.parent / "docs/compatibility.md"
 PROGRAM_VERDICTS = HERE / "installed_programs.json"
 STATE_VERDICTS = HERE / "whole_resume.json"
+GPU_VERDICTS = HERE / "gpu_paths.json"
 COLUMNS = ["mid-epoch-0", "mid-epoch-n", "last-batch", "epoch-end", "twice", "repeat", "partition", "variety"]
 _PACKAGES = {"streaming": "mosaicml-streaming", "energon": "megatron-energon", "fabric": "lightning"}
 
@@ -90,6 +91,17 @@ def states():
     return markdown(["library", "set-up", "state", "after a kill during a save"], rows)
 
 
+def gpu_paths():
+    def told(failures):
+        return ", ".join(f"{check}: **{symptom}**" for check, symptom in failures.items()) or "ok"
+
+    rows = [
+        [row["library"], row["setup"], row["checks"], told(row["ranks1"]), told(row["ranks2"])]
+        for row in json.loads(GPU_VERDICTS.read_text()).values()
+    ]
+    return markdown(["library", "set-up", "checks", "1 rank", "2 ranks"], rows)
+
+
 def reproducers():
     scripts = sorted((PAGE.parent / "examples/bugs").glob("*.py"))
     rows = [
@@ -101,9 +113,8 @@ def reproducers():
 def page():
     torch = ", ".join(sorted({json.loads(path.read_text())["torch"] for path in HERE.glob("verdicts/*.json")}))
     template = jinja2.Template((HERE / "page.md.jinja").read_text(), keep_trailing_newline=True)
-    return template.render(
-        tables=tables, findings=findings, programs=programs, states=states, reproducers=reproducers, torch=torch
-    )
+    parts = (tables, findings, programs, states, gpu_paths, reproducers)
+    return template.render({part.__name__: part for part in parts}, torch=torch)
 
 
 def write_page():

@@ -32,7 +32,7 @@ def file(position, name=None):
 def script(batches, steps, *, writes=(), read=(), in_step=True, fault=None, held=weights, unmatched=None):
     """`steps` has the optimizer steps that the weights show before each batch."""
     moments = [Moment(held(step), step - steps[0], None) for step in steps[: len(batches)]]
-    facts = ScriptFacts(moments, list(writes), in_step, unmatched=unmatched)
+    facts = ScriptFacts(moments, list(writes), saves_in_step=in_step, unmatched=unmatched)
     return History([stream([batches], script=facts, files_read={each.path for each in read})], fault, is_script=True)
 
 

@@ -15,7 +15,6 @@ _ADVICE = {
     "RANK'": _NO_LAUNCHER,
     "WORLD_SIZE'": _NO_LAUNCHER,
     "CalledProcessError": "a program that the script starts has no network, and may write only under {dir} and TMPDIR",
-    "cuda.is_available": "torch.cuda.is_available() is false in ranks: the script has to go on without a GPU",
 }
 
 

@@ -31,7 +31,7 @@ class Copies(Source):
         for copy in [copy for copy in distinct(self.trial.life()) if copy.offer <= until]:
             tried.append(restart := Restart(self.trial, copy))
             history = restart.verdict.restarted
-            if history.fault and history.fault.kind in ("hang", "misuse", "disk-full"):
+            if history.fault and history.fault.kind in ("hang", "misuse", "disk-full", "limit"):
                 if not any(map(_has_resumed, tried)):
                     result = sanity.of_fault(history.fault, history, f"after restarting {copy.cut}")
                     raise Blocked(replace(result, plan=restart.plan))

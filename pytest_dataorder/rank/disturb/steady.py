@@ -11,6 +11,7 @@ import numpy
 import torch
 from xxhash import xxh32_intdigest
 
+from ..hooks.draws import of_gpus
 from ..hooks.torch_internals import after_each_hand_over, around_each_fetch, before_each_iterator
 
 
@@ -26,11 +27,16 @@ def hold_draws_steady() -> None:
 
 
 def _reseed(seed: int = 0) -> None:
-    torch.default_generator.manual_seed(seed)
+    _reseed_torch(seed)
     numpy.random.seed(seed)
     random.seed(seed)
 
 
 def _before_a_layer(*about: object) -> None:
     if not torch.compiler.is_compiling():
-        torch.default_generator.manual_seed(0)
+        _reseed_torch(0)
+
+
+def _reseed_torch(seed: int) -> None:
+    for generator in (torch.default_generator, *of_gpus()):
+        generator.manual_seed(seed)

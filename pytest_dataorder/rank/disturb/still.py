@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import numpy
 import torch
+from torch import Generator
 
 from ...disk.journal import RunFolder
 from ...model.plan import Plan
-from ..hooks.draws import GLOBAL, KINDS, around_each_draw
+from ..hooks.draws import GLOBAL, KINDS, around_each_draw, of_gpus
 from ..hooks.patches import caller
 from ..hooks.torch_internals import around_each_fetch
 
@@ -43,17 +45,17 @@ class StillDraws:
         if line not in self._noted and self._is_of_interest(generator):
             self._noted.add(line)
             self._folder.add_drawing_line(line)
-        if line not in self._plan.still_lines or not (kind := KINDS.get(type(generator))):
+        if line not in self._plan.still_lines:
             return drawn
         if self._counted_at != self._position():
             self._times, self._counted_at = Counter(), self._position()
         self._times[line] += 1
-        state = kind.get_state(generator)
-        kind.seed(generator, self._times[line] // _PATIENCE)
-        try:
+        with ExitStack() as restoring:
+            for each in (generator, *of_gpus()):  # the device decides which of torch's it is
+                if kind := KINDS.get(Generator if isinstance(each, Generator) else type(each)):
+                    restoring.callback(kind.set_state, each, kind.get_state(each))
+                    kind.seed(each, self._times[line] // _PATIENCE)
             return _all_alike(draw())
-        finally:
-            kind.set_state(generator, state)
 
     def _is_of_interest(self, generator: Any) -> bool:
         if self._plan.probe.steady_draws:  # which sees to fetches, and lets a dataset seed its own generators

@@ -11,7 +11,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import torch
 import torch.distributed as dist
 
 from ...errors import UsageError
@@ -20,7 +19,8 @@ from ...subject.packed import SourceFinder
 from .. import group
 from ..containment.force import contain
 from ..hooks.patches import patch
-from ..on_cpu.devices import OnCpu
+from ..hooks.torch_internals import turn_compiling_off
+from ..on_cpu.redirecting import OnCpu
 from ..script import NoMatch, Script
 from ..watch.scripts.watch import ScriptWatch
 from .base import Driver, Rank
@@ -52,8 +52,8 @@ class ScriptDriver(Driver):
         os.chdir(working_folder)
         contain(rank.bounds())
         sys.argv[1:] = arguments
-        _turn_compiling_off()
-        if not recorder.config.on_cpu:
+        turn_compiling_off()
+        if not (recorder.config.on_cpu or plan.gpu):
             OnCpu(plan.ranks, recorder.facts)
         watch = ScriptWatch(recorder, rank.sign_off)
         _sign_off_before_teardown(watch.sign_off)
@@ -86,15 +86,6 @@ def _leave_the_group(*, with_variables: bool) -> None:
         dist.destroy_process_group()
     if not with_variables:
         group.forget_the_launcher()
-
-
-def _turn_compiling_off() -> None:
-    """Compiled code hides its module calls. A model is still wrapped, so its state has the same keys."""
-
-    def leave_as_it_is(model: Any = None, **options: Any) -> Any:
-        return leave_as_it_is if model is None else torch.compiler.disable(model)  # type: ignore[no-untyped-call]
-
-    patch(torch, "compile").instead(leave_as_it_is)
 
 
 def _sign_off_before_teardown(sign_off: Callable[[], None]) -> None:

@@ -24,9 +24,9 @@ class Kind(NamedTuple):
 
 KINDS: dict[type, Kind] = {
     torch.Generator: Kind(
-        torch.Generator.get_state,
-        torch.Generator.set_state,
-        torch.Generator.manual_seed,
+        lambda rng: rng.get_state(),
+        lambda rng, state: rng.set_state(state),
+        lambda rng, seed: rng.manual_seed(seed),
         lambda rng: torch.rand(3, generator=rng),
     ),
     random.Random: Kind(random.Random.getstate, random.Random.setstate, random.Random.seed, random.Random.random),
@@ -65,6 +65,11 @@ _OF_NUMPY = (
 )
 
 Wrapper = Callable[[Any, Callable[[], Any]], Any]
+
+
+def of_gpus() -> tuple[Any, ...]:
+    """Their global generators: none until CUDA, or its stand-in, is in use."""
+    return torch.cuda.default_generators
 
 
 class _Nesting(threading.local):

@@ -21,6 +21,7 @@ Function = Callable[..., Any]
 _IMMUTABLE, _CAN_BE_A_BASE = 1 << 8, 1 << 10  # flags of a class
 
 _patches: dict[tuple[object, str], Patch] = {}
+_values: dict[str, None] = {}
 
 
 def patch(owner: object, name: str) -> Patch:
@@ -31,8 +32,14 @@ def patch(owner: object, name: str) -> Patch:
     return _patches[key]
 
 
+def put(owner: Any, name: str, value: object) -> None:
+    """Replaces for good what has no calls to listen to: a value, a property or a whole class."""
+    _assign(owner, name, value)
+    _values[f"{owner.__name__}.{name}"] = None
+
+
 def patched() -> list[str]:
-    return [str(each) for each in _patches.values() if each.is_installed]
+    return [*(str(each) for each in _patches.values() if each.is_installed), *_values]
 
 
 def reserve(patches: Iterable[Patch]) -> None:

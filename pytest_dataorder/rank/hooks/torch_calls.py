@@ -6,13 +6,23 @@ from typing import Any
 from torch.overrides import TorchFunctionMode
 
 from .patches import Listeners
+from .torch_internals import active_modes
+
+
+def plainly(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return function(*args, **kwargs)
 
 
 class TorchCalls(TorchFunctionMode):
-    listeners = Listeners(lambda function, args, kwargs: function(*args, **kwargs))
+    listeners = Listeners(plainly)
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         return self.listeners.call(func, args, kwargs or {})
+
+
+def is_above_torch() -> bool:
+    """Whether a call into torch would be heard now. Inside of one, it is not."""
+    return any(isinstance(mode, TorchCalls) for mode in active_modes())
 
 
 @cache

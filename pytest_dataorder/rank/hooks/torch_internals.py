@@ -28,6 +28,14 @@ COLLECTIVES = (
     *("reduce_scatter", "_reduce_scatter_base", "reduce_scatter_tensor_coalesced", "reduce_scatter_single"),
     *("alltoall", "alltoall_base", "all_to_all_single", "send", "recv", "recv_anysource"),
 )
+# Methods of a group that reduce, with the place of their inputs among the arguments.
+REDUCTIONS = {name: int("scatter" in name) for name in COLLECTIVES if "reduce" in name}
+# They make tensors, and no mode hears of it.
+PAST_THE_MODES = (
+    (torch.Tensor, "_make_wrapper_subclass"),
+    (torch._C.ScriptMethod, "__call__"),
+    (torch._C.ScriptFunction, "__call__"),
+)
 
 
 def before_each_iterator(action: Callable[[Any], None]) -> None:
@@ -108,6 +116,77 @@ def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
     while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
         tensor = torch._C._functorch.get_unwrapped(tensor)
     return tensor
+
+
+def is_inside_backward() -> bool:
+    """In whichever thread the engine has chosen. A GPU has one of its own."""
+    return torch._C._current_graph_task_id() != -1
+
+
+def active_modes() -> list[Any]:
+    return torch.overrides._get_current_function_mode_stack() if torch._C._is_torch_function_mode_enabled() else []  # type: ignore[no-untyped-call]
+
+
+def around_each_default_device(call: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]) -> None:
+    """`call(function, args, kwargs)` makes each tensor whose device comes from `torch.set_default_device`."""
+    from torch.utils._device import DeviceContext, _device_constructors
+
+    def construct(real: Any, context: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in _device_constructors() and (kwargs or {}).get("device") is None:
+            return call(function, args, {**(kwargs or {}), "device": context.device})
+        return real(context, function, types, args, kwargs)
+
+    patch(DeviceContext, "__torch_function__").around(construct)
+
+
+def storage_of(holder: Any) -> Any:
+    """One object for all that share this memory. None if a tensor shows none."""
+    if not isinstance(holder, torch.Tensor):
+        return getattr(holder, "_untyped_storage", holder)
+    tensor = getattr(holder, "_local_tensor", holder)
+    try:
+        return tensor.untyped_storage()
+    except RuntimeError:
+        inner = tensor._values() if tensor.is_sparse else unwrapped(tensor)
+        return None if inner is tensor else storage_of(inner)
+
+
+def draws_at_random(name: str) -> bool:
+    """By the tags of the operator of that name."""
+    operator: Any = None if name.startswith("__") else getattr(torch.ops.aten, name, None)
+    overloads = operator.overloads() if hasattr(operator, "overloads") else ()
+    return any(torch.Tag.nondeterministic_seeded in getattr(operator, each).tags for each in overloads)
+
+
+def autocast_dtype() -> torch.dtype | None:
+    """That of CUDA, if it is on. `torch.get_autocast_dtype` came with 2.4."""
+    if not torch.is_autocast_enabled():
+        return None
+    return torch.get_autocast_dtype("cuda") if hasattr(torch, "get_autocast_dtype") else torch.get_autocast_gpu_dtype()
+
+
+def check_recomputing_without_modes() -> None:
+    """torch reads the device of a saved tensor inside a call, and that of its recomputed twin outside."""
+    from torch.utils.checkpoint import _allowed_determinism_checks_to_fns as checks
+
+    def describe(tensor: torch.Tensor, plain: Callable[..., Any] = checks["default"]) -> Any:
+        with without_modes():
+            return plain(tensor)
+
+    checks["default"] = describe
+
+
+def moved(args: Any, kwargs: Any, device: torch.device) -> Any:
+    return torch.distributed.utils._to_kwargs(args, kwargs, device, False)
+
+
+def import_the_compiler() -> None:
+    import torch._dynamo  # noqa: F401
+
+
+def turn_compiling_off() -> None:
+    """Compiled code hides its calls. `torch.compile` still wraps a model, so its state has the same keys."""
+    patch("torch._dynamo", "optimize").instead(lambda *args, **options: torch.compiler.disable)
 
 
 def version_of(tensor: torch.Tensor) -> int:

@@ -1,4 +1,4 @@
-"""Trainers refuse to be built for a GPU that is not there."""
+"""Trainers get one device for each rank, and so start no processes of their own."""
 
 from __future__ import annotations
 
@@ -15,12 +15,21 @@ _CONNECTORS = (
 )
 
 
+def use_one_device_each(ranks: int) -> None:
+    def connect_once_each(connect: Any, connector: Any, **given: Any) -> None:
+        connect(connector, **{**given, "devices": ranks, "num_nodes": 1})
+
+    for connector in _CONNECTORS:
+        patch(connector, "__init__").around(connect_once_each)
+
+
 def use_cpus(ranks: int, note: Callable[[], None]) -> None:
+    """They refuse to be built for a GPU that is not there."""
+
     def connect_to_cpus(connect: Any, connector: Any, **given: Any) -> None:
-        """Lightning and Fabric get one device for each rank, and so start no processes of their own."""
         if given.get("accelerator") in ("gpu", "cuda"):
             note()
-        connect(connector, **{**given, "accelerator": "cpu", "devices": ranks, "num_nodes": 1})
+        connect(connector, **{**given, "accelerator": "cpu"})
 
     def ask_for_cpus(arguments: Any) -> None:
         if not arguments.use_cpu and (arguments.bf16 or arguments.fp16 or arguments.tf32):
@@ -28,6 +37,7 @@ def use_cpus(ranks: int, note: Callable[[], None]) -> None:
             arguments.bf16 = arguments.fp16 = arguments.bf16_full_eval = arguments.fp16_full_eval = False
         arguments.use_cpu, arguments.tf32, arguments.ddp_backend = True, None, None
 
+    use_one_device_each(ranks)
     for connector in _CONNECTORS:
         patch(connector, "__init__").around(connect_to_cpus)
     patch("transformers.training_args:TrainingArguments", "__post_init__").before(ask_for_cpus)

@@ -1,6 +1,7 @@
 """Notes what a restart puts back by itself, as evidence for a failure's message."""
 
 import random
+from itertools import product
 from typing import Any
 
 import numpy
@@ -13,6 +14,7 @@ from .sites import site
 
 _SETTERS = {
     "torch": [(torch, "set_rng_state"), (torch.random, "set_rng_state")],
+    "cuda": [*product((torch.cuda, torch.cuda.random), ("set_rng_state", "set_rng_state_all"))],
     "numpy": [(numpy.random, "set_state")],
     "random": [(random, "setstate")],
 }

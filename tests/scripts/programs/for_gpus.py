@@ -43,7 +43,7 @@ if file.exists():
     state = torch.load(file, map_location=f"cuda:{rank}")
     model.load_state_dict(state["model"])
     optimizer.load_state_dict(state["optimizer"])
-    torch.cuda.set_rng_state(state["generators"][rank])
+    torch.cuda.set_rng_state(state["generators"][rank].cpu())
     step = state["step"] - lag
 
 for epoch in range(step // len(loader), 3):

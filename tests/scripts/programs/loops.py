@@ -5,6 +5,7 @@ import json
 import os
 import random
 import signal
+import sys
 import threading
 import time
 from importlib import import_module
@@ -15,6 +16,7 @@ import numpy
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 parser = argparse.ArgumentParser()
@@ -81,6 +83,12 @@ optimizers = [torch.optim.SGD(each.parameters(), 0 if on("frozen") else 0.05) fo
 place = {"epoch": 0, "batch": 0, "step": 0}
 
 
+def recomputed(x, depth):
+    """From a depth of 60 on, autograd goes on in another thread, as it always does for a GPU."""
+    sys.setrecursionlimit(10_000)
+    return checkpoint(recomputed, x, depth - 1, use_reentrant=True) if depth else generator(x.expand(-1, 2))
+
+
 def train(x):
     x = x * 2
     if on("diffusion"):
@@ -88,7 +96,7 @@ def train(x):
     if on("adversarial"):
         model(x.requires_grad_()).mean().backward()
         x = (x + 0.01 * x.grad.sign()).detach()
-    loss = model(x).pow(2).mean()
+    loss = (recomputed(model(x), 62) if on("recomputes-elsewhere") else model(x)).pow(2).mean()
     if on("gan"):
         noise = torch.randn(4, 2, generator=torch.Generator().manual_seed(place["step"]))
         loss = loss - model(generator(noise).detach()).mean()

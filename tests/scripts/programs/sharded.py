@@ -1,4 +1,4 @@
-"""FSDP2 or DDP, saved with torch.distributed.checkpoint."""
+"""FSDP2, FSDP1 or DDP, saved with torch.distributed.checkpoint."""
 
 import sys
 from itertools import islice
@@ -10,17 +10,19 @@ import torch.distributed.checkpoint as dcp
 from torch import nn
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.utils.data import DataLoader, DistributedSampler
 
 out, on = Path(sys.argv[1]), sys.argv[2:].__contains__
-dist.init_process_group("gloo")
+dist.init_process_group("nccl" if on("cuda") else "gloo")
 mesh = init_device_mesh("cuda" if on("cuda") else "cpu", (dist.get_world_size(),))
 seed = next((int(word.removeprefix("seed=")) for word in sys.argv if word.startswith("seed=")), 0)
 torch.manual_seed(seed)
 model = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 4))
 if on("ddp"):
     model = nn.parallel.DistributedDataParallel(model)
+elif on("fsdp1"):
+    model = FullyShardedDataParallel(model, device_id=dist.get_rank(), use_orig_params=True)
 else:
     for module in (model[0], model[2], model):
         fully_shard(module, mesh=mesh)

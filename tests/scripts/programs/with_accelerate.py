@@ -13,7 +13,8 @@ out, on = Path(sys.argv[1]), sys.argv[2:].__contains__
 seed = next((int(word.removeprefix("seed=")) for word in sys.argv if word.startswith("seed=")), 0)
 set_seed(seed)
 configuration = DataLoaderConfiguration(use_seedable_sampler=True)
-accelerator = Accelerator(dataloader_config=configuration, gradient_accumulation_steps=2)
+precision = "fp16" if on("fp16") else None
+accelerator = Accelerator(dataloader_config=configuration, gradient_accumulation_steps=2, mixed_precision=precision)
 model = nn.Sequential(nn.Dropout(0.5 * on("dropout")), nn.Linear(4, 1))
 rows, generator = torch.randn(48, 4), torch.Generator() if on("own-generator") else None
 augment = (lambda batch: torch.stack(batch) + torch.randn(len(batch), 4) / 10) if on("augments") else None

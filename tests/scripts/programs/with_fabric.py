@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 @hydra.main(version_base=None)
 def main(config):
-    fabric = Fabric(accelerator="cuda", devices=8)
+    fabric = Fabric(accelerator="cuda", devices=8, precision=config.get("precision"))
     fabric.launch()
     fabric.seed_everything(config.seed)
     model = nn.Linear(4, 1)

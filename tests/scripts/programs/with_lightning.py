@@ -33,5 +33,6 @@ class Model(lightning.LightningModule):
 
 
 saver = ModelCheckpoint(out, "last", enable_version_counter=False, every_n_train_steps=3 if on("mid-epoch") else None)
-trainer = lightning.Trainer(accelerator="cpu" if on("cpu") else "gpu", devices="auto", max_epochs=4, callbacks=saver)
+device, precision = "cpu" if on("cpu") else "gpu", "16-mixed" if on("fp16") else None
+trainer = lightning.Trainer(accelerator=device, devices="auto", precision=precision, max_epochs=4, callbacks=saver)
 trainer.fit(Model(), val_dataloaders=DataLoader(rows, 16), ckpt_path=next(out.glob("last.ckpt"), None))

@@ -24,6 +24,7 @@ from ...hooks.torch_internals import (
     around_each_backward,
     around_each_fetch,
     before_each_collective,
+    is_inside_backward,
     unwrapped,
     without_modes,
     without_transforms,
@@ -45,12 +46,16 @@ class Listeners(NamedTuple):
 
 
 class _Nesting(threading.local):
-    inside = False  # a module call or a backward pass
+    has_entered = False  # a module call or a backward pass
     in_forward = False
     is_fetching = False
     is_stepping = False
     is_updating = False  # an optimizer steps, and is past any closure
     wrapped: nn.Module | None = None  # by the DDP call that is under way
+
+    @property
+    def inside(self) -> bool:
+        return self.has_entered or is_inside_backward()
 
 
 class BatchWatch:
@@ -122,11 +127,11 @@ class BatchWatch:
             is_a_model = next(module.parameters(), None) is not None or any(each.requires_grad for _, each in given)
             noted = self._noted(module, args, kwargs) if is_a_model else None
             origin = self._values.enter_a_model(given) if is_a_model and not nesting.is_fetching else None
-        nesting.inside = nesting.in_forward = is_a_model or self._as_locked  # any other is like a function
+        nesting.has_entered = nesting.in_forward = is_a_model or self._as_locked  # any other is like a function
         try:
             output = call(module, *args, **kwargs)
         finally:
-            nesting.inside = nesting.in_forward = False
+            nesting.has_entered = nesting.in_forward = False
         with without_modes():
             self._tracker.derive(output, (*args, *kwargs.values()))
             for tensor in _tensors(output) if origin else ():
@@ -164,12 +169,12 @@ class BatchWatch:
         return Call(self._calls, module, inputs, tensors, self._tracker.provenance_of((*args, *kwargs.values())))
 
     def _backward(self, roots: Sequence[Any], inputs: Sequence[Any] | None, run: Callable[[], Any]) -> Any:
-        nesting, was_inside = self._nesting, self._nesting.inside
+        nesting, was_inside, had_entered = self._nesting, self._nesting.inside, self._nesting.has_entered
         with without_modes():
             trains = inputs is None or any(map(self._is_a_parameter, inputs))
         if not trains:
             return run()
-        nesting.inside = True  # so that modules which are called again, to recompute, do not count
+        nesting.has_entered = True  # so that modules which are called again, to recompute, do not count
         try:
             with without_modes(), without_transforms():
                 if found := None if was_inside or os.getpid() != self._pid else self._pass_of(roots):
@@ -182,7 +187,7 @@ class BatchWatch:
                     self._listeners.after_backward()
             return gradients
         finally:
-            nesting.inside, nesting.is_updating = was_inside, nesting.is_stepping
+            nesting.has_entered, nesting.is_updating = had_entered, nesting.is_stepping
 
     def _is_a_parameter(self, tensor: Any) -> bool:
         if self._as_locked or not isinstance(tensor, torch.Tensor) or (plain := unwrapped(tensor)) is tensor:

@@ -95,9 +95,18 @@ class Values:
 
     def follow(self, call: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
         """Stands in for one call into torch."""
-        name, given = getattr(function, "__name__", ""), [*enumerate(args), *kwargs.items()]
-        inputs = [(key, tensor, self.origin_of(tensor)) for key, value in given for tensor in _tensors(value)]
+        given = [*enumerate(args), *kwargs.items()]
+        with without_modes():  # a subclass may refuse our questions
+            inputs = [(key, tensor, self.origin_of(tensor)) for key, value in given for tensor in _tensors(value)]
         result = call(function, args, kwargs)
+        with without_modes():
+            self._note_the_result(function, args, inputs, result)
+        return result
+
+    def _note_the_result(
+        self, function: Any, args: tuple[Any, ...], inputs: list[tuple[Any, torch.Tensor, Origin]], result: Any
+    ) -> None:
+        name = getattr(function, "__name__", "")
         changes_the_first = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
         if outputs := _tensors(args[0] if changes_the_first and args else result):
             named = [(_name(function, key), tensor, origin) for key, tensor, origin in inputs]
@@ -106,7 +115,6 @@ class Values:
                 self.note(tensor, origin)
         elif name in _TO_NUMBERS and inputs[0][1].numel() > 1 and (inputs[0][2].is_computed or inputs[0][2].draws):
             self._numbers = self._unseen = self._fresh_draw()  # a lone number is for the log
-        return result
 
     def _result_of(self, name: str, inputs: Sequence[tuple[str, torch.Tensor, Origin]], output: torch.Tensor) -> Origin:
         origins = [origin for _, _, origin in inputs]

@@ -1,4 +1,4 @@
-"""Gives the CPU to whoever asks torch for a GPU."""
+"""Gives the CPU to whoever asks torch for a GPU. `torch.cuda.is_available()` stays false."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 from torch.nn.parallel import DistributedDataParallel
 
@@ -16,12 +15,18 @@ from ...model.history import Facts
 from ...subject.libraries import is_library
 from ..hooks.patches import caller, patch
 from ..hooks.torch_calls import TorchCalls, torch_calls
-from ..hooks.torch_internals import MODULE_TO, around_each_backward, unsync_batch_norm
-from . import trainers
-from .cuda import stand_ins
+from ..hooks.torch_internals import MODULE_TO, around_each_backward
+from . import stand_ins, trainers
+from .distributed import on_gloo
 
 _MOVES = (torch.Tensor.cuda, torch.Tensor.pin_memory)
 _TAKE_A_DEVICE = (torch.Tensor.to, MODULE_TO)
+# Of the table, those that raise without a GPU.
+_ANSWERED = (
+    *("set_device", "set_device_index", "synchronize", "reset_peak_memory_stats", "Stream", "Event", "current_stream"),
+    *("default_stream", "device", "stream", "get_device_name", "get_device_properties", "get_device_capability"),
+    *("is_bf16_supported", "mem_get_info", "memory_stats"),
+)
 
 
 class OnCpu:
@@ -74,9 +79,23 @@ class OnCpu:
             self._note()
             return stand_in(*args, **kwargs)
 
-        for (owner, name), stand_in in stand_ins(ranks).items():
-            if hasattr(owner, name):
-                patch(owner, name).around(partial(for_users, stand_in))
+        def read_the_generator(device: Any = None) -> torch.Tensor:
+            self._facts.reads_the_gpus_generator = True
+            return torch.get_rng_state()
+
+        # What would have been drawn on the GPU now comes from the CPU's generator.
+        answers = {name: stand_ins.by_name()[name] for name in _ANSWERED} | {
+            "current_device": lambda: 0,
+            "current_device_index": lambda: 0,
+            "device_count": lambda: ranks,
+            "get_rng_state": read_the_generator,
+            "set_rng_state": lambda new_state, device=None: torch.set_rng_state(new_state),
+            "get_rng_state_all": lambda: [read_the_generator()],
+            "set_rng_state_all": lambda new_states: torch.set_rng_state(new_states[0]) if new_states else None,
+        }
+        for name, answer in answers.items():
+            for owner, attribute in stand_ins.owners_of(name):
+                patch(owner, attribute).around(partial(for_users, answer))
         patch(torch, "Generator").around(lambda make, device="cpu": make("cpu" if self._is_gpu(device) else device))
         torch.serialization.register_package(
             0, lambda storage: None, lambda storage, location: storage if self._is_gpu(location) else None
@@ -95,8 +114,7 @@ class OnCpu:
 
         patch(DistributedDataParallel, "__init__").around(wrap_on_cpu)
         patch(DeviceMesh, "__init__").around(build_on_cpu)
-        patch(dist, "barrier").around(lambda barrier, *args, device_ids=None, **kwargs: barrier(*args, **kwargs))
-        unsync_batch_norm()
+        on_gloo()
 
 
 def _is_called_by_a_library() -> bool:

@@ -1,0 +1,136 @@
+"""The table of what stands in for `torch.cuda` and its kin. Above each group is the behaviour that it imitates."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from inspect import getmodule
+from pkgutil import resolve_name
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from .generators import generator_of
+from .places import current, gpu_or_current
+from .streams import Event, OnDevice, Stream, stream_of
+
+_MEMORY = 80 << 30
+
+
+class _Properties(SimpleNamespace):
+    """A class of ours, so that one that it lacks counts as our limit."""
+
+
+_PROPERTIES = _Properties(
+    name="CPU",
+    major=8,
+    minor=0,
+    total_memory=_MEMORY,
+    multi_processor_count=108,
+    max_threads_per_multi_processor=2048,
+    warp_size=32,
+    is_integrated=0,
+    is_multi_gpu_board=0,
+    uuid="00000000-0000-0000-0000-000000000000",
+)
+
+
+def _answering(answer: object) -> Callable[..., Any]:
+    return lambda *args, **kwargs: answer
+
+
+def _set_device(device: Any) -> None:
+    current.gpu = gpu_or_current(device)
+
+
+def _for_each_generator(act: Callable[..., object], *values: Iterable[Any]) -> None:
+    for arguments in zip(torch.cuda.default_generators, *values, strict=False):
+        act(*arguments)
+
+
+_nothing = _answering(None)
+
+# Names without a module are those of `torch.cuda`, and of `torch.accelerator` where it has them too.
+STAND_INS: dict[str, Any] = {
+    # There is one GPU for each rank, and it is ready.
+    "is_available is_initialized": _answering(True),
+    "device_count": lambda: len(torch.cuda.default_generators),
+    "current_accelerator torch._C:_get_accelerator": _answering(torch.device("cuda")),
+    "init": _nothing,
+    # Each thread has a current one.
+    "set_device set_device_index set_device_idx": _set_device,
+    "current_device current_device_index current_device_idx": lambda: current.gpu,
+    "device device_of device_index": OnDevice,
+    # It can do what an A100 can.
+    "get_device_name": _answering(_PROPERTIES.name),
+    "get_device_properties": _answering(_PROPERTIES),
+    "get_device_capability": _answering((_PROPERTIES.major, _PROPERTIES.minor)),
+    "get_arch_list": _answering(["sm_80"]),
+    "is_bf16_supported is_tf32_supported can_device_access_peer": _answering(True),
+    "torch.cuda.nccl:version": _answering((2, 27, 0)),
+    # Each has a generator of its own, which `torch.manual_seed` seeds too.
+    "manual_seed": lambda seed: _nothing(generator_of().manual_seed(seed)),
+    "manual_seed_all": lambda seed: _for_each_generator(lambda each: each.manual_seed(seed)),
+    "seed": lambda: _nothing(generator_of().seed()),
+    "seed_all": lambda: torch.cuda.manual_seed_all(generator_of().seed()),
+    "initial_seed": lambda: generator_of().initial_seed(),
+    "get_rng_state": lambda device="cuda": generator_of(device).get_state(),
+    "set_rng_state": lambda new_state, device="cuda": _nothing(generator_of(device).set_state(new_state)),
+    "get_rng_state_all": lambda: [each.get_state() for each in torch.cuda.default_generators],
+    "set_rng_state_all": lambda new_states: _for_each_generator(lambda each, state: each.set_state(state), new_states),
+    # Work is queued on streams, and timed by events. Here it is done at once.
+    "Stream": Stream,
+    "Event": Event,
+    "stream StreamContext": OnDevice,
+    "current_stream default_stream": stream_of,
+    "set_stream synchronize set_sync_debug_mode torch.Tensor:record_stream": _nothing,
+    "is_current_stream_capturing": _answering(False),
+    # The allocator keeps statistics. Here they show an empty GPU.
+    "mem_get_info get_memory_info": _answering((_MEMORY, _MEMORY)),
+    "memory_allocated max_memory_allocated memory_reserved max_memory_reserved memory_cached max_memory_cached "
+    "device_memory_used memory_usage utilization temperature power_draw clock_rate": _answering(0),
+    "memory_stats host_memory_stats": lambda device=None: defaultdict(int),
+    "memory_summary list_gpu_processes": _answering(""),
+    "memory_snapshot": _answering([]),
+    "empty_cache empty_host_cache ipc_collect set_per_process_memory_fraction reset_peak_memory_stats "
+    "reset_accumulated_memory_stats reset_max_memory_allocated reset_max_memory_cached "
+    "torch.cuda.memory:_set_allocator_settings torch._C:_cuda_clearCublasWorkspaces": _nothing,
+    # Profilers take marks and ranges.
+    "torch.cuda.nvtx:range_push torch.cuda.nvtx:range_pop torch.cuda.nvtx:mark torch.cuda.nvtx:range_start "
+    "torch.cuda.nvtx:range_end torch.cuda.profiler:start torch.cuda.profiler:stop": _nothing,
+    # cuDNN may be missing, and torch's own kernels serve then.
+    "torch.backends.cudnn:is_acceptable": _answering(False),
+    "torch.backends.cudnn:version": _answering(90100),
+}
+
+
+def _typed(name: str) -> type:
+    def make(kind: type, *args: Any, device: Any = None) -> torch.Tensor:
+        return getattr(torch, name)(*args).cuda(device)  # type: ignore[no-any-return]
+
+    def has(kind: type, value: object) -> bool:
+        return isinstance(value, torch.Tensor) and value.type() == f"torch.cuda.{name}"
+
+    meta = type("tensortype", (type,), {"__call__": make, "__instancecheck__": has})
+    return meta(name, (), {"__module__": "torch.cuda", "dtype": getattr(torch, name).dtype})  # type: ignore[no-any-return]
+
+
+# `torch.cuda.FloatTensor` and its kin make tensors on the current GPU.
+STAND_INS |= {name: _typed(name) for name in dir(torch.cuda) if name.endswith("Tensor") and name != "Tensor"}
+
+
+def by_name() -> dict[str, Any]:
+    return {name: stand_in for names, stand_in in STAND_INS.items() for name in names.split()}
+
+
+def owners_of(name: str) -> list[tuple[object, str]]:
+    """Those in this release of torch, with the modules that they have it from."""
+    owner, _, name = name.rpartition(":")
+    if owner:
+        found = [resolve_name(owner)]
+    else:
+        found = [module for module in (torch.cuda, getattr(torch, "accelerator", None)) if hasattr(module, name)]
+        homes = [getmodule(getattr(module, name)) for module in found]
+        found += [home for home in homes if home and home.__name__.startswith(("torch.cuda.", "torch.accelerator."))]
+    return [(each, name) for each in dict.fromkeys(found) if hasattr(each, name)]
