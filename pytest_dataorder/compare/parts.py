@@ -22,11 +22,15 @@ def differing(expected: Step, got: Step) -> Iterator[tuple[str, Part, Part, list
             yield key, old, new, found
 
 
-def as_loaded(reference: Sequence[Step], expected: Step, got: Step, healed: Collection[str]) -> Iterator[Difference]:
+def equal(expected: Step, got: Step) -> set[str]:
+    return (expected.parts.keys() & got.parts.keys()) - {key for key, *_ in differing(expected, got)}
+
+
+def as_loaded(reference: Sequence[Step], expected: Step, got: Step, sound: Collection[str]) -> Iterator[Difference]:
     """A module counts if it changes in the reference, and is no scratch copy that the job fills before each use."""
     for key, old, new, names in differing(expected, got):
         first = next(step.parts[key] for step in reference if key in step.parts)
-        if old.kind == "module" and key not in healed and any(first.values.get(n) != old.values[n] for n in names):
+        if old.kind == "module" and key not in sound and any(first.values.get(n) != old.values[n] for n in names):
             text = f"{new.name} is not restored: {len(names):,} of {len(old.values):,} tensors differ"
             yield Difference("weights", expected.position, text, evidence=never_loaded(new.never_loaded))
         elif old.kind in ("scaler", "scores"):

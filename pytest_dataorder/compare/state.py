@@ -47,7 +47,7 @@ def compare(
     found = [
         (each, rank)
         for rank, one in enumerate(ranks)
-        for each in (*one.in_buffers(calls), *one.as_loaded(), *one.in_parts())
+        for each in (*one.in_buffers(calls), *one.as_loaded(), *one.in_parts(ranks[0]))
     ]
     if not found and not has_the_same_data:
         return passed()
@@ -114,7 +114,11 @@ def has_the_weights(reference: TrainingState, start: int, resumed: TrainingState
     expected = next((step for step in reference.steps if step.position >= start + first.position), None)
     if expected is None or not expected.parameters:
         return None
-    return [each.weights for each in expected.parameters] == [each.weights for each in first.parameters]
+    return _weights(expected) == _weights(first)
+
+
+def _weights(step: Step) -> list[Sketch | None]:
+    return [each.weights for each in step.parameters]
 
 
 @dataclass
@@ -147,14 +151,17 @@ class _Rank:
         ]
         return max(relative_error(both), SETTING / JUMP) if self.rounding else 0
 
-    def in_parts(self) -> Iterator[Difference]:
+    def in_parts(self, leader: _Rank) -> Iterator[Difference]:
+        """A replica may get rank 0's averaged weights, as it gets its buffers. Its own are saved nowhere."""
         if self.first_pair:
             old, new = (
                 next(s for s in reversed(run.steps) if s.parts or s is run.steps[0])
                 for run in (self.reference, self.resumed)
             )
-            healed = (old.parts.keys() & new.parts.keys()) - {key for key, *_ in parts.differing(old, new)}
-            yield from parts.as_loaded(self.reference.steps, *self.first_pair, healed)
+            sound = parts.equal(old, new)  # by the end
+            if leader.first_pair and _weights(leader.first_pair[0]) == _weights(self.first_pair[0]):
+                sound |= parts.equal(leader.first_pair[0], self.first_pair[1])
+            yield from parts.as_loaded(self.reference.steps, *self.first_pair, sound)
 
     def in_buffers(self, calls: Sequence[Forward]) -> Iterator[Difference]:
         """At each model's first call. Ranks have their own statistics, and a checkpoint may keep those of any one."""

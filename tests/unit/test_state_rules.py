@@ -134,6 +134,13 @@ def test_objects_beside_the_model(kind, in_the_reference, in_the_restart, sympto
     assert compared(restart, reference=reference).symptom == symptom
 
 
+@pytest.mark.parametrize(("weights", "symptom"), [(times(1), None), (times(2), "weights")], ids=["replica", "shard"])
+def test_rank_1_gets_the_averaged_weights_of_rank_0(weights, symptom):
+    reference = [with_part(rank(0), "module", float), with_part(rank(0, weights=weights), "module", lambda at: -at)]
+    restart = [with_part(each, "module", float, CUT) for each in (rank(CUT), rank(CUT, weights=weights))]
+    assert compared(*restart, reference=reference).symptom == symptom
+
+
 def with_save(stream, path, position, value, *, shape=(4, 4), is_like_a_parameter=True):
     tensor = SavedTensor(sketch(value), shape, is_like_a_parameter)
     stream.facts.state.saves.append(SavedFile(f"out/{path}", position, {"shadow[0]": tensor}))

@@ -32,7 +32,8 @@ def limit_behind(error: BaseException, rank: int) -> Fault | None:
         return None
     missing = str(error.name) if isinstance(error, ImportError) else ""
     lacking = type(error.obj).__module__ if isinstance(error, AttributeError) else ""
-    if not (any(map(_FOR_GPUS.match, (_module(frames[-1][0]), missing, lacking))) or _SIGNS.search(str(error))):
+    is_about_gpus = any(map(_FOR_GPUS.match, (_module(frames[-1][0]), missing, lacking))) or _SIGNS.search(str(error))
+    if not is_about_gpus:
         return limit_behind(error.__cause__, rank) if error.__cause__ else None
     outer = [each for each in frames if not _FOR_GPUS.match(_module(each[0]))] or frames
     inner = [frame for frame, _ in frames if _FOR_GPUS.match(_module(frame)) and not _is_ours(frame)]

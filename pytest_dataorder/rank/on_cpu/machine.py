@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable
 from functools import cache, partial
@@ -30,6 +31,8 @@ def stand_in_for_gpus(number: int) -> bool:
     """False on a machine whose own GPUs are to be used. A template calls this first, and each of its ranks again."""
     if is_on := _install():
         put(torch.cuda, "default_generators", tuple(map(GpuGenerator, range(number))))
+        # Code reads as many numbers here as it has GPUs. No machine has these, so real ones stay hidden.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(str(1000 + gpu) for gpu in range(number))
     return is_on
 
 

@@ -64,7 +64,8 @@ class Stream(_Finished):
 class OnDevice(ContextDecorator):
     """Makes a GPU the current one for a block. It takes a device, a stream or a tensor."""
 
-    def __init__(self, device: Any = None) -> None:
+    def __init__(self, device: Any = None, **by_another_name: Any) -> None:
+        device = next(iter(by_another_name.values()), device)
         self.idx = gpu_in(getattr(device, "device", device))
 
     def __enter__(self) -> None:

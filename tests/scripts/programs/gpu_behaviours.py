@@ -196,7 +196,7 @@ def a_scaler_skips_a_step_that_overflows():
 @behaviour
 def a_prefetcher_has_its_stream_and_thread():
     def fetch():
-        with torch.cuda.stream(stream):
+        with torch.cuda.stream(stream=stream):
             found.extend(x.cuda(non_blocking=True) for x in DataLoader(range(4), 2, pin_memory=True, num_workers=1))
 
     stream, found, (start, end) = torch.cuda.Stream(), [], (torch.cuda.Event(enable_timing=True) for _ in "ab")
