@@ -36,7 +36,10 @@ def run(factory: Callable[[Job], Any] | Script, *, check: bool = True, **options
     if current_job():
         raise UsageError('dataorder.run was called inside a rank: put the call under `if __name__ == "__main__":`')
     settings = Settings(**{name: options.pop(name) for name in Settings._fields if name in options}).validated()
-    parsed, subject = parse_options(options), replace(subject_of(factory), caller=Caller.find())
+    parsed, subject = (
+        parse_options(with_own_ranks(factory, options)),
+        replace(subject_of(factory), caller=Caller.find()),
+    )
     cells: list[CellReport] = []
     skips: list[str] = []
     with closing(Session(settings)) as session:
@@ -69,6 +72,11 @@ def search(subject: Subject, options: Options, session: Session, nodeid: str) ->
     options.cells()  # refuses an empty matrix
     screen, verify = (partial(each, subject, session=session, nodeid=nodeid) for each in (screen_cell, verify_cell))
     return hunt(options, nodeid, screen, verify)
+
+
+def with_own_ranks(factory: object, keywords: dict[str, Any]) -> dict[str, Any]:
+    """A launch line that says how many processes it has needs no `ranks`."""
+    return {"ranks": factory.ranks, **keywords} if isinstance(factory, Script) and factory.ranks else keywords
 
 
 def subject_of(factory: Callable[..., Any] | Script) -> Subject:

@@ -108,7 +108,7 @@ def _without_a_standard(trial: Trial, single: History) -> Result:
     advice = "if the job cannot run that way, state what an epoch should cover with samples="
     stream = trial.reference.history.streams[0]
     is_needed = trial.options.ids and sharing.whole_epochs(stream, stream.facts.step_bound)
-    if is_needed or (fault and fault.kind == "disk-full"):
+    if (is_needed and not single.own_ranks) or (fault and fault.kind == "disk-full"):
         return inconclusive(reason, *((fault.headline, *fault.lines) if fault else ()), advice, fault=fault)
     note = f"samples were not compared: {reason}{f' ({fault.headline})' if fault else ''}; {advice}"
     return passed(note).with_notes(note)

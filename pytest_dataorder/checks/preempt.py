@@ -10,6 +10,7 @@ from typing import Any
 from ..errors import UsageError
 from ..model.history import History
 from ..model.parsers import option
+from ..model.plan import Reach
 from ..model.results import Result, passed
 from ..model.words import count
 from ..planning.restart import Restart
@@ -18,6 +19,7 @@ from ..planning.trial import Needs, Trial
 from .base import Check
 
 _FIX = "let the handler only set a flag, and save on all ranks once the step is complete"
+_TO = {"all": "", "ranks": " to the ranks alone", "one ahead": " to the last rank, a step before the others,"}
 
 
 def _signal(name: str, value: Any) -> Signals:
@@ -42,9 +44,10 @@ class Preempt(Check):
     signal: Signals = option(Signals.SIGTERM, _signal)
 
     def judge(self, trial: Trial) -> Result:
-        results = []
-        for position in signals.positions(trial):
-            results.append(self._at(trial, position))
+        positions, results = signals.positions(trial), []
+        tries: list[tuple[int, Reach]] = [(position, "all") for position in positions]
+        for position, reach in tries + [(positions[0], reach) for reach in signals.reaches(trial)]:
+            results.append(self._at(trial, position, reach))
             if not results[-1].ok:
                 return results[-1]
         return next((result for result in results if result.notes), results[0])
@@ -52,15 +55,15 @@ class Preempt(Check):
     def for_experiments(self, failure: Result) -> Check | None:
         return None
 
-    def _at(self, trial: Trial, position: int) -> Result:
-        checkpoint, trained_on = signals.signalled(trial, self.signal, position)
+    def _at(self, trial: Trial, position: int, reach: Reach) -> Result:
+        checkpoint, trained_on = signals.signalled(trial, self.signal, position, reach)
         restart, history = Restart(trial, checkpoint), checkpoint.life.history
         verdict = restart.verdict
         written = [write for write in checkpoint.files.values() if write.position > position]
         saved = any(write.binary or write in verdict.standing.loaded for write in written)
         epoch, step = trial.reference.history.streams[0].locate(position)
         did = f"{'saved' if saved else 'ignored it'} and trained on" if trained_on else _ending(history, saved)
-        what = f"on {self.signal.name} in step {step} of epoch {epoch}, the job {did}"
+        what = f"on {self.signal.name}{_TO[reach]} in step {step} of epoch {epoch}, the job {did}"
 
         # Before its first checkpoint, a job may start afresh or fail to restart.
         counts = verdict.standing.places or saved or signals.had_saved(trial, position)
@@ -72,7 +75,8 @@ class Preempt(Check):
         kept = moments[verdict.starts[0] if verdict.standing.places else 0].optimizer_steps
         lost = count(max(0, moments[checkpoint.offer if trained_on else -1].optimizer_steps - kept), "step")
         headline = f"{what}; {'a kill then would lose' if trained_on else 'it lost'} {lost}"
-        notes = [] if saved else [f"no checkpoint came of the signal: {headline}"]
+        handled = ", though the job has a handler for it" * history.streams[0].facts.script.has_handler
+        notes = [] if saved else [f"no checkpoint came of the signal{handled}: {headline}"]
         return passed(headline).with_notes(*notes, *result.notes)
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ..model.history import Cut, Stream
 from ..model.parsers import number, option
+from ..model.plan import Plan
 from ..model.results import Result
 from ..model.words import listed, numbered
 from ..planning.sources import source_of
@@ -23,6 +25,9 @@ class Sweep(Check):
     @property
     def needs(self) -> Needs:  # type: ignore[override]
         return Needs(offers=True, copies=self.max_cuts or 0)
+
+    def waves(self, trial: Trial) -> Iterator[Sequence[Plan]]:
+        yield [restart.plan for restart in source_of(trial).ahead()]
 
     def judge(self, trial: Trial) -> Result:
         tried, failures, otherwise = source_of(trial).every(self.max_cuts)

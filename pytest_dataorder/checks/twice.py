@@ -23,9 +23,11 @@ class Twice(ResumeCheck):
 
     def waves(self, trial: Trial) -> Iterator[Sequence[Plan]]:
         source = source_of(trial)
+        if trial.scout.is_script:
+            yield []  # the sweep's restarts show which copies hold a checkpoint
         firsts = restarts_of(source.saving_again())
         yield [first.plan for first in firsts]
-        yield [second.plan for first in firsts if first.result.ok for second in source.after(first)]
+        yield [second.plan for first in firsts if first.result.ok for second in source.tries_after(first)]
 
     def judge(self, trial: Trial) -> Result:
         source, results = source_of(trial), []

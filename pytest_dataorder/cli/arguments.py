@@ -1,4 +1,4 @@
-"""Reads the command line: our own flags, and then the script with its arguments."""
+"""Reads the command line: our own flags, and then the launch line."""
 
 from __future__ import annotations
 
@@ -12,15 +12,19 @@ from ..engine.parsing import parse_options
 from ..errors import UsageError
 from ..model.options import Options
 from ..model.settings import SWITCHES, VALUES, Settings
+from ..rank import programs
 from ..rank.script import Script
+from ..subject.named import NamedFunction
 
 _DESCRIPTION = """\
-Checks that a training script sees the same data after a restart from each of its checkpoints. The script runs as it
-is, many times, so give it a tiny model and a few dozen steps. In its arguments, {dir} stands for a run's output
-folder; there are also {seed}, {workers}, {ranks}, {epochs} and {steps}."""
+Checks that a training job sees the same data after a restart from each of its checkpoints. Put it in front of your
+launch line. That runs many times, so give it a tiny model. In the line, {dir} stands for a run's output folder;
+there are also {seed}, {workers}, {ranks}, {epochs} and {steps}. For a restart, {latest:GLOB} is the newest match under
+{dir}, and {number:GLOB} the highest number in the names that match."""
 _EXAMPLE = """\
-example:
-  dataorder --ranks=1,2 --resume='--resume {latest:step-*}' train.py --out {dir} --seed {seed}
+examples:
+  dataorder --steps=30 --resume='--resume {latest:*.pt}' torchrun --nproc-per-node=2 train.py --out {dir}
+  dataorder --restart='bash job.sh {dir} --from {number:step-*}' bash job.sh {dir}
 
 It exits with 0 if all checks hold, 1 if one fails or cannot tell, and 2 for misuse."""
 
@@ -64,7 +68,7 @@ def _excuses(text: str) -> list[tuple[str, str]]:
 
 # Those whose conversion gives a list may be given several times.
 _OPTIONS: dict[str, tuple[str, Callable[[str], Any], str]] = {
-    "ranks": ("N,...", _numbers, "numbers of ranks; one is a plain process, more are as under torchrun (default: 1)"),
+    "ranks": ("N,...", _numbers, "numbers of ranks; one is a plain process (default: as the line says, or 1)"),
     "workers": ("N,...", _numbers, "values of {workers} (default: 0)"),
     "checks": (
         "NAME,...",
@@ -77,7 +81,8 @@ _OPTIONS: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "ignore": ("FIELD,...", _names, "arguments of the model to leave out of every comparison"),
     "seed": ("N", int, "the value of {seed} (default: 0)"),
     "epochs": ("N", int, "the value of {epochs} (default: 3)"),
-    "steps": ("N", int, "the value of {steps}"),
+    "steps": ("N", int, "the value of {steps}; a line without that is ended after so many batches"),
+    "ids": ("MODULE:FUNCTION", NamedFunction.parse, "gives the sample ids for a dict of the model's arguments"),
     "reseed": ("true|false", _truth, "false gives each restart another {seed}"),
     "noise": ("false|N", _amount, "extra draws from the global generators in each step, as a multiple (default: 1)"),
     "shuffled": ("true|false", _truth, "whether the order has to follow both seed and epoch, or neither"),
@@ -99,11 +104,11 @@ def parse(words: Sequence[str]) -> Invocation:
     flags, command = _split(words, takes_a_value)
     given = vars(parser.parse_args(flags))
     if not command:
-        parser.error("name a script, or -m and a module, after the flags")
-    script = Script(command, resume=given.get("resume", ()), cwd=given.get("cwd"))
-    if not script.module:
-        script.file([Path.cwd()])
-    keywords = {"ranks": 1} | {name: given[name] for name in (*_OPTIONS, "gpu") if name in given}
+        parser.error("give a launch line, or a script, after the flags")
+    script = Script(command, resume=given.get("resume", ()), restart=given.get("restart", ()), cwd=given.get("cwd"))
+    if "{" not in "".join(script.lines[0].program[:1]):
+        programs.find(script.lines[0], [Path.cwd(), Path(script.cwd or ".")])
+    keywords = {"ranks": script.ranks or 1} | {name: given[name] for name in (*_OPTIONS, "gpu") if name in given}
     keywords |= {name: dict(given[name]) for name in ("allow", "known") if name in given}
     settings = Settings(**{name: given[name] for name in Settings._fields if name in given}).validated()
     options, reports = parse_options(keywords), [path.absolute() for path in given.get("report", ())]
@@ -117,7 +122,7 @@ def parse(words: Sequence[str]) -> Invocation:
 def _parser() -> tuple[argparse.ArgumentParser, set[str]]:
     parser = argparse.ArgumentParser(
         "dataorder",
-        usage="%(prog)s [flags] (SCRIPT | -m MODULE) [its arguments]",
+        usage="%(prog)s [flags] LAUNCH LINE",
         description=_DESCRIPTION,
         epilog=_EXAMPLE,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -126,9 +131,10 @@ def _parser() -> tuple[argparse.ArgumentParser, set[str]]:
     )
     add = parser.add_argument
     actions = [
-        add("--resume", metavar="WORDS", help="added on a restart; {latest:GLOB} is the newest match under {dir}"),
+        add("--resume", metavar="WORDS", help="added to the line on a restart"),
+        add("--restart", metavar="LINE", help="the whole line for a restart, where adding words will not do"),
         add("--cwd", metavar="PATH", help="where the script runs; {dir} if it saves into its working folder"),
-        add("--report", metavar="PATH", type=Path, action="append", help="write a .json or .html report"),
+        add("--report", metavar="PATH", type=Path, action="append", help="write a .json, .html or .md report"),
     ]
     for name, (metavar, convert, text) in _OPTIONS.items():
         names = [_flag(name), *_ALIASES.get(name, ())]

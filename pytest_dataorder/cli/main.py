@@ -8,6 +8,7 @@ import shutil
 import sys
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 from .. import api
@@ -19,6 +20,7 @@ from ..model.report import CellReport
 from ..render import costs, grid
 from ..render.documents import write_report
 from ..render.progress import Progress
+from ..render.spelling import as_flags
 from ..render.terminal import explain, printable
 from .arguments import Invocation, parse
 
@@ -30,7 +32,7 @@ def main(words: Sequence[str] | None = None) -> int:
         invocation = parse(sys.argv[1:] if words is None else words)
         return _conclude(invocation, _verify(invocation))
     except (UsageError, LaunchError, Skip) as error:
-        print(printable(f"dataorder: {error}"), file=sys.stderr)
+        print(printable(as_flags(f"dataorder: {error}")), file=sys.stderr)
         return _MISUSED
     except KeyboardInterrupt:
         return _INTERRUPTED
@@ -38,7 +40,7 @@ def main(words: Sequence[str] | None = None) -> int:
 
 def _verify(invocation: Invocation) -> list[CellReport]:
     script, subject, reports = invocation.script, api.subject_of(invocation.script), []
-    name = script.module or script.command[0]
+    name = script.name
     with closing(
         Session(invocation.settings, show_output=_say if invocation.verbose else lambda text: None)
     ) as session:
@@ -47,25 +49,27 @@ def _verify(invocation: Invocation) -> list[CellReport]:
             if invocation.settings.debug is None:
                 session.progress = progress.show
             try:
-                reports.append(verify_cell(subject, cell, session, f"{name}::{os.path.basename(name)}[{cell.id}]"))
+                report = verify_cell(subject, cell, session, name)
             finally:
                 progress.clear()
-            if not reports[-1].ok:
-                _say(f"\n{name}[{cell.id}]\n{explain(reports[-1], partial(_rerun, invocation, cell))}")
+            layout = replace(cell, ranks=report.ranks).id  # a command may start its own
+            reports.append(replace(report, nodeid=f"{name}::{os.path.basename(name)}[{layout}]"))
+            if not report.ok:
+                _say(as_flags(f"\n{name}[{layout}]\n{explain(report, partial(_rerun, invocation, cell))}"))
     return reports
 
 
 def _conclude(invocation: Invocation, reports: list[CellReport]) -> int:
     cells = [report.to_dict() for report in reports]
-    _say("\n".join(["", *grid.grid(cells), *grid.footer(cells)]))
+    _say("\n".join(["", *grid.grid(cells), *map(as_flags, grid.footer(cells))]))
     for path in invocation.reports:
         try:
-            write_report(path, cells)
+            write_report(path, cells, as_flags)
         except OSError as error:
             raise UsageError(f"cannot write the report {path}: {error.strerror}") from None
         _say(f"wrote {path}")
     for cell, name in zip(cells, grid.names(cells), strict=True):
-        _say("\n".join(["", *[name] * (len(cells) > 1), *costs.lines(cell, as_flags=True)]))
+        _say("\n".join(["", *[name] * (len(cells) > 1), *map(as_flags, costs.lines(cell))]))
     if not any(report.checked for report in reports):
         raise UsageError(f"nothing was checked: {api.why_skipped(reports[0])}")
     faults = [result.fault for report in reports for result in report.results.values() if result.fault]
@@ -77,7 +81,8 @@ def _conclude(invocation: Invocation, reports: list[CellReport]) -> int:
 def _rerun(invocation: Invocation, cell: Cell, check: str) -> str:
     replaced = ("--ranks=", "--nproc", "--workers=", "--checks=", "--report=")
     flags = [flag for flag in invocation.flags if not flag.startswith(replaced)]
-    layout = [f"--{name}={value}" for name, value in cell.layout.items() if value]
+    usual = {"ranks": invocation.script.ranks, "workers": 0}
+    layout = [f"--{name}={value}" for name, value in cell.layout.items() if value != usual[name]]
     return shlex.join(["dataorder", *layout, f"--checks={check}", *flags, *invocation.script.command])
 
 

@@ -13,12 +13,12 @@ def asked_for_a_gpu(history: History) -> bool:
 
 def may_need_the_cpu(history: History) -> bool:
     """In place of the GPU that it asks for. A script has that anyway."""
-    return _crashed_over_a_gpu(history) and not history.is_script and not history.streams[0].facts.has_stand_in
+    return crashed_over_a_gpu(history) and not history.is_script and not history.streams[0].facts.has_stand_in
 
 
 def why_it_may_need_one(history: History) -> str | None:
     """A script can crash for want of one without a word about it."""
-    if _crashed_over_a_gpu(history) or (history.is_script and _has_stopped(history)):
+    if crashed_over_a_gpu(history) or (history.is_script and _has_stopped(history)):
         return "does not train without a GPU"
     if any(stream.facts.reads_the_gpus_generator for stream in history.streams):
         return "reads the GPU's random generator"
@@ -31,7 +31,7 @@ def is_helped(without: History, with_one: History) -> bool:
     if with_one.fault is None or without.fault is None:
         return False
     return with_one.fault.kind == "limit" or (
-        _crashed_over_a_gpu(without) and with_one.fault.headline != without.fault.headline
+        crashed_over_a_gpu(without) and with_one.fault.headline != without.fault.headline
     )
 
 
@@ -39,7 +39,7 @@ def _has_stopped(history: History) -> bool:
     return history.fault.kind in ("crash", "unsaveable", "limit") if history.fault else not len(history.streams[0])
 
 
-def _crashed_over_a_gpu(history: History) -> bool:
+def crashed_over_a_gpu(history: History) -> bool:
     fault = history.fault
     if fault is None or fault.kind not in ("crash", "unsaveable"):
         return False

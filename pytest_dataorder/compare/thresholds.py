@@ -25,6 +25,8 @@ SHARED_BY_EPOCHS = 0.55  # of their samples; ranks that each shuffle on their ow
 FITTING_VALUES = 0.1  # of those that have left their start, to tell a step; the others may not be restored
 NEAR_BY_PATH, NEAR_BY_SIZE = 1.1, 0.05  # an average of weights lies within the path from their start, with this slack
 
+CHECKPOINTS_OF_A_LONG_SCRIPT = 6  # before it is cut: enough for an old one to be deleted, and for a second restart
+
 # The training state
 ROUNDING = 1e-4  # of gradients in 32 bits
 ROUNDING_IN_A_RING = 2e-2  # from three ranks on, gradients are summed in another order, perhaps in 16 bits

@@ -19,8 +19,8 @@ def write_atomically(path: Path, text: str) -> None:
 
 def refuse_unwritable(path: Path) -> None:
     """Now, and not after an hour of tests."""
-    if path.suffix.lower() not in (".json", ".html"):
-        raise UsageError(f"the report {path} has to end in .json or .html")
+    if path.suffix.lower() not in (".json", ".html", ".md"):
+        raise UsageError(f"the report {path} has to end in .json, .html or .md")
     folder = next(parent for parent in path.parents if parent.exists())
     if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
         problem = "it is a folder" if path.is_dir() else f"{folder} is not a writable folder"

@@ -11,7 +11,7 @@ import os
 import pickle
 import struct
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,10 +19,13 @@ from typing import Any, overload
 
 from ..model.history import Batch, Draw, Facts, Fault, Field, Source, Stream, View
 from ..model.plan import Plan
+from ..model.training import Launching
 
 _ROW = struct.Struct("qqqq")  # label, digest, key, offset of the batch's description
 _OFFER = struct.Struct("q")
 DISK_FULL_EXIT = 74
+HOST = -1  # in place of a rank: the process of ours below which a command runs as it is
+TORCH_BELOW, TRAINS_ALONE = "torch-below", "trains-alone"  # marks that tell how a script has to be started
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,9 @@ class RunConfig:
     script_timeout: float | None
     home: Path
     on_cpu: bool
+    is_first: bool  # no run of its cell has got to its end yet
+    launching: Launching
+    fixed_variables: Mapping[str, str]  # whatever a launch line or a shell script sets them to
 
 
 @dataclass(frozen=True)
@@ -61,8 +67,14 @@ class RunFolder:
         self.diverted = self.home / "diverted"  # what a trainer or a script meant to write elsewhere
         self.captured = path / "captured"
         self.stop = path / "stop"
+        self.refused = path / "refused"  # names a program that would have started work elsewhere
         self.script_flag = path / "is-script"
         self.background_flag = path / "writes-in-background"
+
+    @classmethod
+    def opened(cls, path: Path) -> tuple[RunConfig, RunFolder]:
+        config: RunConfig = pickle.loads(cls(path).config.read_bytes())
+        return config, cls(path, config.home)
 
     def checkpoint(self, offer: int) -> Path:
         return self.path / f"checkpoint-{offer}"
@@ -80,6 +92,21 @@ class RunFolder:
         except FileNotFoundError:
             return None
 
+    def has_a_batch(self, rank: int) -> bool:
+        return bool(self._read(rank, "rows"))
+
+    def claim(self, rank: int) -> bool:
+        """For a process below a command. Only the first to ask becomes that rank."""
+        with suppress(FileExistsError):
+            os.symlink(str(os.getpid()), self.of_rank(rank, "pid"))
+            return True
+        return False
+
+    def claimant(self, rank: int) -> int | None:
+        with suppress(FileNotFoundError):
+            return int(os.readlink(self.of_rank(rank, "pid")))
+        return None
+
     def has_ended(self, rank: int) -> bool:
         return os.path.exists(self.of_rank(rank, "ending"))
 
@@ -94,16 +121,23 @@ class RunFolder:
         )
 
     def add_draw(self, rank: int, draw: Draw) -> None:
-        """Any process of the rank may call this."""
-        with open(self.of_rank(rank, "draws"), "ab", buffering=0) as file:
-            file.write(pickle.dumps(draw))
+        self._add(rank, "draws", draw)
 
     def draws(self, rank: int) -> list[Draw]:
-        file, draws = io.BytesIO(self._read(rank, "draws")), []
-        with suppress(EOFError, pickle.UnpicklingError):
-            while True:
-                draws.append(pickle.load(file))
-        return draws
+        return self._added(rank, "draws")
+
+    def add_fault(self, fault: Fault) -> None:
+        """Of a process below a command that is no rank."""
+        self._add(HOST, "faults", fault)
+
+    def faults(self) -> list[Fault]:
+        return self._added(HOST, "faults")
+
+    def tell_own_ranks(self, ranks: int) -> None:
+        self._add(HOST, "ranks", ranks)
+
+    def own_ranks(self) -> int | None:
+        return max(self._added(HOST, "ranks"), default=None)
 
     def add_drawing_line(self, line: str) -> None:
         with open(self.path / "drawing-lines", "ab", buffering=0) as file:
@@ -124,6 +158,18 @@ class RunFolder:
         with suppress(FileNotFoundError):
             return os.path.getsize(self.path / event)
         return 0
+
+    def _add(self, rank: int, kind: str, value: object) -> None:
+        """Any process may call this."""
+        with open(self.of_rank(rank, kind), "ab", buffering=0) as file:
+            file.write(pickle.dumps(value))
+
+    def _added(self, rank: int, kind: str) -> list[Any]:
+        file, values = io.BytesIO(self._read(rank, kind)), []
+        with suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                values.append(pickle.load(file))
+        return values
 
     def _numbers(self, rank: int, kind: str, row: struct.Struct) -> array[int]:
         data = self._read(rank, kind)
@@ -174,6 +220,22 @@ class Journal:
     def go_on(self) -> None:
         """Takes back an ending that came too soon."""
         self._ending.unlink(missing_ok=True)
+
+
+class Onlooker(Journal):
+    """Of a process below a command that is no rank, or not yet. It only shows that the command makes progress."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._of_the_host = folder.of_rank(HOST, "rows")
+
+    def beat(self) -> None:
+        os.utime(self._of_the_host)
+
+    def end(self, ending: Ending) -> None:
+        pass
+
+    def go_on(self) -> None:
+        pass
 
 
 def _put(file: Any, data: bytes) -> None:

@@ -69,8 +69,11 @@ def listing_of(snapshot: Path) -> Listing:
     return pickle.loads((snapshot / _LISTING).read_bytes())  # type: ignore[no-any-return]
 
 
-def restore(snapshot: Path, home: Path, placed: Listing) -> Listing:
-    """Puts the home back as it stood. `placed` is what the last call returned; what is left of that stays."""
+def restore(snapshot: Path, home: Path, placed: Listing, renaming: tuple[str, str] | None = None) -> Listing:
+    """Puts the home back as it stood. `placed` is what the last call returned; what is left of that stays.
+
+    In files and links, the second text of `renaming` takes the place of the first.
+    """
     listing, kept = listing_of(snapshot), set()
     for path, found in reversed(walk(home).items()):
         wanted, old = listing.get(path), placed.get(path)
@@ -85,6 +88,8 @@ def restore(snapshot: Path, home: Path, placed: Listing) -> Listing:
     for path, entry in listing.items():
         if path not in kept:
             _make(entry, snapshot / path, home / path)
+            if renaming:
+                _rename_within(entry, home / path, *renaming)
     _restore_times(home, listing)
     return listing
 
@@ -101,6 +106,17 @@ def _make(entry: Entry, source: Path, target: Path) -> None:
         target.symlink_to(str(entry.content))
     else:
         shutil.copy(source, target)
+
+
+def _rename_within(entry: Entry, path: Path, old: str, new: str) -> None:
+    if entry.kind == "link":
+        path.unlink()
+        path.symlink_to(str(entry.content).replace(old, new))
+    elif entry.kind == "file" and old.encode() in (data := path.read_bytes()):
+        mode = path.stat().st_mode
+        path.unlink()  # it may be read-only
+        path.write_bytes(data.replace(old.encode(), new.encode()))
+        path.chmod(mode)
 
 
 def _restore_times(home: Path, listing: Listing) -> None:

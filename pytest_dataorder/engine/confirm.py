@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..checks.base import Check
+from ..model.plan import Plan
 from ..model.results import Result
 from ..planning.trial import Trial
 from .judging import explained, judge, judge_side_by_side
@@ -16,11 +17,15 @@ _IN_EACH_OTHERS_WAY = (
     "runs failed side by side and passed one at a time, so they share something, such as a file or a port; "
     "give each run its own, under job.dir"
 )
+_ONLY_MOVED = (
+    "restarts failed side by side, each in a folder of its own, and passed one at a time ({}); "
+    "--dataorder-serial spares the first try"
+)
 
 
 def confirmed(checks: Sequence[Check], trial: Trial, runs: CellRuns) -> tuple[dict[str, Result], CellRuns]:
     """The results, and the runs that went alone."""
-    seen = judge_side_by_side(checks, trial, runs)
+    seen = _in_their_own_place(checks, trial, runs, judge_side_by_side(checks, trial, runs))
     alone = runs.alone()
     calm, results = replace(trial, runs=alone), {}
     for check in checks:
@@ -40,6 +45,32 @@ def confirmed(checks: Sequence[Check], trial: Trial, runs: CellRuns) -> tuple[di
     if _fails_again(sound, trial, runs, needed) and _always_passes_alone(sound, trial, runs):
         return results | {name: results[name].with_notes(_IN_EACH_OTHERS_WAY) for name in vanished}, alone
     return results | {name: _flaky(seen[name]) for name in vanished}, alone
+
+
+def _in_their_own_place(
+    checks: Sequence[Check], trial: Trial, runs: CellRuns, seen: dict[str, Result]
+) -> dict[str, Result]:
+    """A script's restart has to fail under the path that it saved to. If the one that is told of does, all stand."""
+    failures = {check: result for check in checks if not (result := seen[check.name]).ok}
+    if not failures or not any(run.is_moved for run in runs.finished.values()):
+        return seen
+    if all(result.plan and result.plan.origin for result in failures.values()):
+        runs.take_back(plan for result in failures.values() for plan in _with_earlier_runs(result.plan))
+        again = {check.name: judge(check, trial) for check in checks}
+        if all(_gist(again[name]) == _gist(seen[name]) for name in seen):
+            return again
+    runs.take_back(list(runs.finished))
+    again = {check.name: judge(check, trial) for check in checks}
+    vanished = {check.name: _ONLY_MOVED.format(result.headline) for check, result in failures.items()}
+    return again | {name: again[name].with_notes(note) for name, note in vanished.items() if again[name].ok}
+
+
+def _with_earlier_runs(plan: Plan | None) -> list[Plan]:
+    return [plan, *_with_earlier_runs(plan.origin.run if plan.origin else None)] if plan else []
+
+
+def _gist(result: Result) -> object:
+    return result.status, result.symptom, result.plan
 
 
 def _fails_again(checks: Sequence[Check], trial: Trial, runs: CellRuns, needed: int) -> bool:

@@ -11,9 +11,9 @@ from ..planning.trial import Trial
 
 _ON_CPU = (
     "the job asked for a GPU and got the CPU, with torch.cuda.is_available() false: branches for a GPU did not run, "
-    "and its draws came from the CPU's generator; gpu=True (--gpu) gives it a stand-in for one"
+    "and its draws came from the CPU's generator; gpu=True gives it a stand-in for one"
 )
-_STAND_IN = "the job {why}, so it got a stand-in for one, which computes on the CPU; gpu=True (--gpu) asks for that"
+_STAND_IN = "the job {why}, so it got a stand-in for one, which computes on the CPU; gpu=True asks for that"
 
 
 def with_a_gpu_if_needed(trial: Trial) -> tuple[Trial, list[str]]:

@@ -69,7 +69,7 @@ def _idle_options(trial: Trial) -> Iterator[str]:
             if name in options.given and getattr(options, name) != getattr(type(options), name):
                 yield f"{name}= has no effect on {kind}, which does that itself or not at all"
     if scout.is_script:
-        for name in ("seed", "epochs", "steps"):
+        for name in ("seed", "epochs"):
             if options.given.get(name) and name not in scout.read:
                 yield f"{name}= has no effect, since the command has no {{{name}}}"
     else:

@@ -7,25 +7,26 @@ import pickle
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 from ..compare import gpus
 from ..compare.scripts import epochs, examples
-from ..disk import snapshots
 from ..disk.checkpoints import OUR_FILES
 from ..disk.journal import RunFolder
-from ..disk.snapshots import Listing
 from ..errors import LaunchError
 from ..launch.run import Request
 from ..model.history import History, Stream
 from ..model.options import Options
 from ..model.plan import Plan
+from ..model.training import Launching
 from ..subject import libraries
 from ..subject.packed import PackedSubject, Subject, compiled
 from ..subject.packing import Packer
+from .homes import Homes, beside, is_small, start_alike
+from .launching import next_try
 from .printed import Printed
 from .runs import Finished
 from .session import Session
@@ -42,7 +43,8 @@ class Runner:
         self._launched = 0
         self._finished: list[Finished] = []
         self.printed = Printed()
-        self._placed: dict[Path, Listing] = {}  # by a script's home: the copy that was last put there
+        self._homes, self._launching = Homes(), Launching()
+        self._usual_seconds: float | None = None  # of the first run that got to its end
         self._on_cpu = False
         self._alone = self._paused_alone = False
         self.notes: list[str] = []
@@ -84,11 +86,12 @@ class Runner:
         shutil.rmtree(self._temporary, ignore_errors=True)
 
     def launch(self, plans: Sequence[Plan], earlier: Mapping[Plan, Finished]) -> list[Finished]:
-        # A script restarts under the very path that it saved to, so its restarts take turns.
-        lone = [plan for plan in plans if self._alone or (plan.origin and earlier[plan.origin.run].history.is_script)]
-        groups = [[plan for plan in plans if plan not in lone and plan.gpu == gpu] for gpu in (False, True)]
-        groups += ([plan] for plan in lone)
-        finished = [run for group in groups if group for run in self._launch(group, earlier)]
+        """Of several plans, a script's restarts are left out unless they can be moved."""
+        if len(plans) == 1:
+            finished = self._launch_as_it_needs(plans[0], earlier)
+        else:
+            restarts = [plan for plan in plans if plan.origin and earlier[plan.origin.run].history.is_script]
+            finished = self._side_by_side([plan for plan in plans if plan not in restarts], restarts, earlier)
         if not self._on_cpu and (stuck := [run.plan for run in finished if gpus.may_need_the_cpu(run.history)]):
             self._on_cpu = True  # not from the start, since it slows every torch call down
             again = {run.plan: run for run in self._launch(stuck, earlier) if gpus.asked_for_a_gpu(run.history)}
@@ -96,30 +99,66 @@ class Runner:
         self._finished += finished
         return finished
 
-    def _launch(self, plans: Sequence[Plan], earlier: Mapping[Plan, Finished]) -> list[Finished]:
-        requests, finished = [self._request(plan, earlier) for plan in plans], []
-        together, stalled = self._launcher.has_room_for_two(requests), list[Plan]()
+    def _launch_as_it_needs(self, plan: Plan, earlier: Mapping[Plan, Finished]) -> list[Finished]:
+        while True:
+            is_first, (run,) = self._usual_seconds is None, self._launch([plan], earlier)
+            if not is_first or not (launching := next_try(self._launching, run)):
+                return [run]
+            self._launching, self._usual_seconds = launching, None
+
+    def _side_by_side(
+        self, plans: list[Plan], restarts: list[Plan], earlier: Mapping[Plan, Finished]
+    ) -> list[Finished]:
+        restarts = sorted((plan for plan in restarts if is_small(_checkpoint(plan, earlier))), key=_longest_first)
+        if self._alone or self._homes.can_move is False or not self._launcher.has_room_for_two(restarts):
+            restarts = []
+        witness = self._launch(restarts[-1:], earlier)[0] if restarts and self._homes.can_move is None else None
+        if witness and (witness.history.fault or not len(witness.history.streams[0])):
+            self._homes.can_move, restarts = False, []
+        if restarts:
+            self._homes.vacate_all()  # or a path that was not renamed would lead to a checkpoint
+        groups = [[plan for plan in (*plans, *restarts) if plan.gpu == gpu] for gpu in (False, True)]
+        groups = [[plan] for plan in plans] if self._alone else groups
+        finished = [run for group in groups if group for run in self._launch(group, earlier, moving=restarts)]
+        if witness and restarts:
+            twins = [run.history for run in finished if run.plan == witness.plan]
+            self._homes.can_move = self._homes.can_move is None and any(
+                start_alike(it, witness.history) for it in twins
+            )
+        # A fault may come of the move.
+        kept = [run for run in finished if run.plan not in restarts or (self._homes.can_move and not run.history.fault)]
+        return [*kept, *filter(None, [witness])]
+
+    def _launch(
+        self, plans: Sequence[Plan], earlier: Mapping[Plan, Finished], moving: Collection[Plan] = ()
+    ) -> list[Finished]:
+        requests, finished = [self._request(plan, earlier, is_moved=plan in moving) for plan in plans], []
+        together, stalled = self._launcher.has_room_for_two(plans), list[Plan]()
         with _clear_disk_errors():
             for request, outcome in self._launcher.run(requests, partial(self._set_up, earlier), self._tell_progress):
                 plan, history = request.plan, outcome.history
                 self._alone |= outcome.stalled or history.streams[0].facts.runs_alone
                 self._paused_alone |= outcome.paused and not together
                 if outcome.stalled:
-                    stalled.append(plan)
+                    stalled += [] if request.is_moved else [plan]
                     continue
+                if not history.fault and len(history.streams[0]) and not plan.probe.unwatched:
+                    self._usual_seconds = self._usual_seconds or outcome.seconds
                 if history.is_script:
                     _copy_what_is_left(history, request.folder)
                     if not plan.counting.as_locked:
                         history = examples.settled(history, earlier[plan.origin.run].history if plan.origin else None)
                     history = epochs.named(history, resumed=plan.origin is not None)
-                crowded = together or bool(plan.origin and earlier[plan.origin.run].crowded)
-                finished.append(Finished(plan, history, request.folder, crowded))
+                before = earlier[plan.origin.run] if plan.origin else None
+                crowded = (together and not request.is_moved) or bool(before and before.crowded)
+                is_moved = request.is_moved or bool(before and before.is_moved)
+                finished.append(Finished(plan, history, request.folder, crowded, is_moved))
                 self._learn(outcome.imports)
                 self.printed.add(plan.name, outcome.printed)
                 if not self._session.settings.keep:
                     shutil.rmtree(request.folder.resume_from, ignore_errors=True)
-                    if history.is_script and not plan.origin:
-                        snapshots.clear(request.folder.home)
+                    if history.is_script and (request.is_moved or not plan.origin):
+                        self._homes.vacate(request.folder.home)
         for plan in stalled:
             finished += self._launch([plan], earlier)
         if stalled and not self._paused_alone:
@@ -129,17 +168,14 @@ class Runner:
     def _set_up(self, earlier: Mapping[Plan, Finished], request: Request) -> None:
         folder, origin = request.folder, request.plan.origin
         folder.path.mkdir()
-        folder.output.mkdir(exist_ok=True)
+        folder.output.mkdir(parents=True, exist_ok=True)
         if origin is None:
             return
-        whole = earlier[origin.run].folder.checkpoint(origin.offer)
-        checkpoint = whole.with_name(origin.torn) if origin.torn else whole
+        saved_in, checkpoint = earlier[origin.run].folder, _checkpoint(request.plan, earlier)
         if folder.home != folder.path:
-            folder.resume_from.symlink_to(checkpoint)
-            self._placed[folder.home] = snapshots.restore(checkpoint, folder.home, self._placed.get(folder.home, {}))
-            for path in (folder.home / name for name in origin.hidden):
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+            self._homes.restore(checkpoint, folder, saved_in.home, origin.hidden)
             return
+        whole = saved_in.checkpoint(origin.offer)
         # A copy, which the run is free to change.
         (source,) = filter(Path.is_dir, checkpoint.iterdir()) if origin.torn else [whole]
         shutil.copytree(source, folder.resume_from, symlinks=True)
@@ -157,12 +193,22 @@ class Runner:
                 shutil.move(folder, kept)
         return kept
 
-    def _request(self, plan: Plan, earlier: Mapping[Plan, Finished]) -> Request:
+    def _request(self, plan: Plan, earlier: Mapping[Plan, Finished], *, is_moved: bool) -> Request:
         self._launched += 1
         name = f"{self._launched}-{re.sub(r'[^a-z0-9]+', '-', plan.name)[:60]}"
         before = earlier[plan.origin.run] if plan.origin else None
-        folder = RunFolder(self._folder / name, before.folder.home if before and before.history.is_script else None)
-        return Request(plan, folder, self._folder / "subject", self._temporary, self._on_cpu, self._launched == 1)
+        home = before.folder.home if before and before.history.is_script else None
+        return Request(
+            plan,
+            RunFolder(self._folder / name, beside(home, self._launched) if home and is_moved else home),
+            self._folder / "subject",
+            self._temporary,
+            on_cpu=self._on_cpu,
+            is_first=self._usual_seconds is None,
+            launching=self._launching,
+            usual_seconds=self._usual_seconds,
+            is_moved=is_moved,
+        )
 
     def _learn(self, modules: dict[str, bool]) -> None:
         own_package = (self._subject.module or "").partition(".")[0]
@@ -170,6 +216,17 @@ class Runner:
 
     def _tell_progress(self) -> None:
         self._session.progress(f"run {self._launched}")
+
+
+def _checkpoint(plan: Plan, earlier: Mapping[Plan, Finished]) -> Path:
+    assert plan.origin is not None
+    whole = earlier[plan.origin.run].folder.checkpoint(plan.origin.offer)
+    return whole.with_name(plan.origin.torn) if plan.origin.torn else whole
+
+
+def _longest_first(restart: Plan) -> tuple[bool, int]:
+    """But a torn checkpoint is no witness of what a move does."""
+    return not (restart.origin and restart.origin.torn), restart.start[0]
 
 
 def _copy_what_is_left(history: History, folder: RunFolder) -> None:

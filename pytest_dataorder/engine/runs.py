@@ -17,9 +17,11 @@ class Finished:
     history: History
     folder: RunFolder
     crowded: bool  # it ran beside others, or resumed from a run that did
+    is_moved: bool = False  # a script's restart that went beside others, or one from what such a restart saved
 
 
-# Carries out plans side by side. It also gets the runs so far, which hold the checkpoints.
+# Carries out one plan, or as many of several as can go side by side.
+# It also gets the runs so far, which hold the checkpoints.
 Launch = Callable[[Sequence[Plan], Mapping[Plan, Finished]], Iterable[Finished]]
 
 
@@ -31,18 +33,29 @@ class CellRuns:
     def __init__(self, launch: Launch, finished: Mapping[Plan, Finished] | None = None) -> None:
         self._launch = launch
         self.finished = dict(finished or {})
+        self._taken_back: set[Plan] = set()
 
     def run(self, plan: Plan) -> History:
-        self.run_all([plan])
+        self._run([plan])
         return self.finished[plan].history
 
     def run_all(self, plans: Iterable[Plan]) -> None:
-        needed = [plan for plan in dict.fromkeys(plans) if plan not in self.finished]
+        self._run([plan for plan in dict.fromkeys(plans) if plan not in self._taken_back])
+
+    def _run(self, plans: Sequence[Plan]) -> None:
+        needed = [plan for plan in plans if plan not in self.finished]
         for plan in needed:
             if plan.origin:
                 self.run(plan.origin.run)
         if needed := [plan for plan in needed if plan not in self.finished]:
             self.finished.update({run.plan: run for run in self._launch(needed, self.finished)})
+
+    def take_back(self, plans: Iterable[Plan | None]) -> bool:
+        """Forgets those that were moved, so that they run in their own place when asked for. Whether any was."""
+        moved = {plan for plan in plans if plan and plan in self.finished and self.finished[plan].is_moved}
+        self.finished = {plan: run for plan, run in self.finished.items() if plan not in moved}
+        self._taken_back |= moved
+        return bool(moved)
 
     def afresh(self) -> CellRuns:
         """Forgets the runs that went side by side."""
@@ -51,8 +64,8 @@ class CellRuns:
     def alone(self) -> CellRuns:
         """The same, and from now on runs go one at a time."""
 
-        def one_by_one(plans: Sequence[Plan], finished: Mapping[Plan, Finished]) -> list[Finished]:
-            return [run for plan in plans for run in self._launch([plan], finished)]
+        def one_by_one(plans: Sequence[Plan], finished: Mapping[Plan, Finished]) -> Iterable[Finished]:
+            return self._launch(plans, finished) if len(plans) == 1 else ()
 
         return CellRuns(one_by_one, self.afresh().finished)
 

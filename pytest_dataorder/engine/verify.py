@@ -14,8 +14,10 @@ from ..model.results import Result, skipped
 from ..planning.counting import counted
 from ..planning.trial import Needs, Trial
 from ..subject.packed import Subject
+from .blame import fails_before_training, told_once
 from .confirm import confirmed
 from .diagnosis import diagnose
+from .fitting import fitted, what_was_fitted
 from .gpus import with_a_gpu_if_needed
 from .harmless import with_harmless
 from .judging import needs_of
@@ -45,7 +47,9 @@ def screen_cell(subject: Subject, cell: Cell, session: Session, nodeid: str) -> 
 def _report(subject: Subject, cell: Cell, session: Session, nodeid: str, runner: Runner, budget: int) -> CellReport:
     started, runs, checks = time.monotonic(), CellRuns(runner.launch), selected(cell.options)
     trial = Trial(subject, session.settings, cell, needs_of(checks), runs)
-    trial, about_gpus = with_a_gpu_if_needed(trial)
+    trial, about_gpus = with_a_gpu_if_needed(fitted(trial))
+    trial = fitted(trial)  # it may not have trained until now
+    of_the_cell = [*about_gpus, *what_was_fitted(cell, trial.cell), *trial.scout.streams[0].facts.script.notes]
     cell, fault, inapplicable = trial.cell, trial.scout.fault, dict[str, Result]()
     if fault and fault.kind == "skip":
         raise Skip(fault.headline)
@@ -56,6 +60,7 @@ def _report(subject: Subject, cell: Cell, session: Session, nodeid: str, runner:
     else:
         results, runs = confirmed(checks, trial, runs)
         results = with_harmless(checks, replace(trial, runs=runs), results)
+        results = told_once(trial, results) if fails_before_training(trial) else results
         results = {name: against_known(name, result, cell.options.known) for name, result in results.items()}
     results = with_notes(checks, trial, results, runner.notes)
     if budget and not trial.obstacle:
@@ -63,7 +68,7 @@ def _report(subject: Subject, cell: Cell, session: Session, nodeid: str, runner:
     results |= inapplicable
     driver = None if fault else trial.scout.streams[0].facts.driver
     notes = list(dict.fromkeys(note for result in results.values() if result.ok for note in result.notes))
-    notes += about_gpus
+    notes += dict.fromkeys(of_the_cell)
     seconds = round(time.monotonic() - started, 3)
     return CellReport(nodeid, cell.ranks, cell.workers, seconds, results, driver, notes=notes, plain=cell.plain)
 

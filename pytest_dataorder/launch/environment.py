@@ -3,10 +3,10 @@
 import json
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from ..model.launcher_variables import RANK_VARIABLES, of_torchrun, tells_a_place
-from ..model.plan import Plan
 from ..rank.containment.trackers import NO_TELEMETRY
 from ..subject.packed import SUBJECT_VARIABLE
 
@@ -23,24 +23,27 @@ _BOOT = (
 )
 
 
-def shared_environment(*, local: bool, scheduled: bool, gpu: bool) -> dict[str, str]:
+def shared_environment(*, local: bool, scheduled: bool, gpu: bool, of_the_line: Mapping[str, str]) -> dict[str, str]:
     """What every rank gets. `local` ranks are ours to arrange; the others are torchrun's.
 
     Only the user's own launch command, which may call on the scheduler, is `scheduled` and keeps its variables.
     """
     is_dropped = RANK_VARIABLES.__contains__ if scheduled else tells_a_place
-    inherited = {name: value for name, value in os.environ.items() if not is_dropped(name)}
-    ours = {**_ONE_THREAD, **NO_TELEMETRY, "PYTHONUNBUFFERED": "1"}
+    inherited = {name: value for name, value in {**os.environ, **of_the_line}.items() if not is_dropped(name)}
     device = {WITH_STAND_IN: "1"} if gpu else {"ACCELERATE_USE_CPU": "true"}  # or accelerate would not shard on CPUs
-    return {**inherited, **ours, **({**_NO_GPU, **device, **LOOPBACK} if local else {})}
+    return {**inherited, "PYTHONUNBUFFERED": "1", **fixed_variables(local=local), **(device if local else {})}
+
+
+def fixed_variables(*, local: bool) -> dict[str, str]:
+    return {**_ONE_THREAD, **NO_TELEMETRY, **({**_NO_GPU, **LOOPBACK} if local else {})}
 
 
 def cell_environment(subject: Path, temporary: Path) -> dict[str, str]:
     return {SUBJECT_VARIABLE: str(subject), "TMPDIR": str(temporary)}
 
 
-def rank_environment(plan: Plan, rank: int) -> dict[str, str]:
-    return {"PYTHONHASHSEED": str(plan.hash_seed(rank)), **of_torchrun(rank, plan.ranks)}
+def rank_environment(rank: int, ranks: int, hash_seed: int) -> dict[str, str]:
+    return {"PYTHONHASHSEED": str(hash_seed), **of_torchrun(rank, ranks)}
 
 
 def search_path() -> list[str]:

@@ -15,14 +15,17 @@ from pathlib import Path
 
 from ..disk.journal import RunConfig
 from ..errors import LaunchError
+from ..model.plan import Plan
 from ..model.settings import Settings
 from . import capacity, torchrun, waits
-from .environment import cell_environment, entry_command, rank_environment, shared_environment
+from .command_run import CommandRun
+from .environment import cell_environment, entry_command, fixed_variables, rank_environment, shared_environment
 from .output import Output
 from .pool import Pool
 from .run import Outcome, Process, Request, Run
 from .template import Start
 from .template_client import TemplateClient
+from .torchrun_run import TorchrunRun
 
 _LONGEST_TEMPORARY = 40  # sockets under TMPDIR fail near 100 characters
 
@@ -58,27 +61,27 @@ class Launcher:
         for pool in self._pools.values():
             pool.learn(modules)
 
-    def has_room_for_two(self, requests: Sequence[Request]) -> bool:
+    def has_room_for_two(self, plans: Sequence[Plan]) -> bool:
         settings = self._settings
         # There is one terminal, and one set of GPUs.
         if settings.serial or settings.debug is not None or settings.launch == "torchrun":
             return False
-        costs = sorted(capacity.cost(request.plan, request.plan.ranks) for request in requests)
+        costs = sorted(capacity.cost(plan, plan.ranks) for plan in plans)
         return len(costs) > 1 and sum(costs[:2]) <= capacity.slots(self._memory_per_rank)
 
     def run(
         self, requests: Sequence[Request], set_up: Callable[[Request], None], tick: Callable[[], None]
     ) -> Iterator[tuple[Request, Outcome]]:
         """Yields each run as it ends. `set_up` is called just before one starts. All have the stand-in, or none."""
-        gpu, settings = requests[0].plan.gpu, self._settings
-        environment = shared_environment(
-            local=settings.launch != "torchrun", scheduled=bool(settings.torchrun_command), gpu=gpu
-        )
+        gpu, of_the_line = requests[0].plan.gpu, dict(requests[0].launching.variables)
+        is_local, is_scheduled = self._settings.launch != "torchrun", bool(self._settings.torchrun_command)
+        environment = shared_environment(local=is_local, scheduled=is_scheduled, gpu=gpu, of_the_line=of_the_line)
         self._pool = self._pools[gpu]
         queue, running = deque(requests), list[Run]()
         try:
             self._pool.prepare(environment, tick)
-            slots = capacity.slots(self._memory_per_rank) if self.has_room_for_two(requests) else 0
+            has_room = self.has_room_for_two([request.plan for request in requests])
+            slots = capacity.slots(self._memory_per_rank) if has_room else 0
             watched_at = time.monotonic()
             while queue or running:
                 while queue and (not running or _load(running, queue[0]) <= slots):
@@ -103,6 +106,8 @@ class Launcher:
                     outcome = run.outcome()
                     if outcome.stalled:
                         slots = 0
+                    if outcome.stalled or (outcome.history.fault and outcome.history.fault.kind == "hang"):
+                        queue = deque(request for request in queue if not request.is_moved)
                     self._memory_per_rank = outcome.memory or self._memory_per_rank
                     yield run.request, outcome
         except BaseException:  # also Ctrl-C and pytest-timeout; the next test gets new templates
@@ -115,21 +120,22 @@ class Launcher:
     def _open(self, request: Request) -> Run:
         settings = self._settings
         epoch_timeout = settings.epoch_timeout * capacity.slowdown(request.plan) if settings.debug is None else None
-        # A script that is too long is refused in its first run. Later ones may be slowed down by their neighbours.
-        script_timeout = epoch_timeout and (
-            min(epoch_timeout, 2 * settings.epoch_timeout) if request.is_first else 20 * epoch_timeout
-        )
         config = RunConfig(
             plan=request.plan,
             noise_seed=settings.noise_seed,
             epoch_timeout=epoch_timeout,
             debug=settings.debug,
-            script_timeout=script_timeout,
+            script_timeout=epoch_timeout and min(epoch_timeout, 2 * settings.epoch_timeout),
             home=request.folder.home,
             on_cpu=request.on_cpu,
+            is_first=request.is_first,
+            launching=request.launching,
+            fixed_variables={**fixed_variables(local=settings.launch != "torchrun"), "TMPDIR": str(request.temporary)},
         )
         request.folder.config.write_bytes(pickle.dumps(config))
-        return Run(request, whole=settings.launch == "torchrun")
+        if request.launching.is_hosted:
+            return CommandRun(request)
+        return TorchrunRun(request) if settings.launch == "torchrun" else Run(request)
 
     def _start_ranks(self, run: Run, environment: dict[str, str], running: list[Run]) -> None:
         request, plan = run.request, run.request.plan
@@ -139,14 +145,15 @@ class Launcher:
             rank, token = run.waiting.popleft(), next(self._tokens)
             variables = cell_environment(request.subject, request.temporary)
             command: list[str] | None = None
-            if run.whole:
-                command, added = torchrun.prepare(plan, request.folder, variables, self._settings.torchrun_command)
+            if isinstance(run, TorchrunRun):
+                seeds = [*map(request.hash_seed, range(plan.ranks))]
+                command, added = torchrun.prepare(seeds, request.folder, variables, self._settings.torchrun_command)
             else:
-                added = rank_environment(plan, rank)
-                if self._settings.launch == "spawn":
+                added = rank_environment(rank, plan.ranks, request.hash_seed(rank))
+                if self._settings.launch != "fork":
                     command = entry_command("rank", request.folder.path, rank)
             pipe = None if rank == self._settings.debug else str(self.scratch / f"output{token}")
-            template = self._pool.templates[0 if command else plan.hash_seed(rank)]
+            template = self._pool.templates[0 if command else request.hash_seed(rank)]
             run.live[token] = Process(run, rank, Output(pipe) if pipe else None, template)
             start = Start(
                 token, request.folder.path, rank, command, environment | variables | added, str(Path.cwd()), pipe

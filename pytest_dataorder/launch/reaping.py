@@ -1,7 +1,5 @@
 """Ends processes that we started, with all that they started."""
 
-import ctypes
-import sys
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -9,15 +7,8 @@ import psutil
 
 from . import waits
 
-_PR_SET_CHILD_SUBREAPER = 36
 # These free shared memory once their clients are gone, and then exit by themselves.
 _JANITORS = ("multiprocessing.resource_tracker", "torch_shm_manager")
-
-
-def adopt_orphans() -> None:
-    """Descendants that outlive their parents become our children, so they cannot get away."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def descendants(process: psutil.Process) -> list[psutil.Process]:

@@ -14,6 +14,7 @@ from typing import NoReturn
 
 import psutil
 
+from ..rank.containment.orphans import adopt_orphans
 from . import reaping, waits
 from .huge_pages import collapse_heap
 from .preload import Preloader
@@ -49,7 +50,7 @@ class _Template:
         self._woken, self._waker = os.pipe()
 
     def serve(self) -> tuple[Path, int]:
-        reaping.adopt_orphans()
+        adopt_orphans()
         os.set_blocking(self._waker, False)
         signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)

@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 
 from ..disk.journal import RunFolder
-from ..model.plan import Plan
 from . import waits
 from .environment import LOOPBACK, entry_command
 
@@ -27,22 +26,22 @@ os.execv(sys.executable, [sys.executable, *{arguments!r}, str(rank)])
 
 
 def prepare(
-    plan: Plan, folder: RunFolder, variables: dict[str, str], command: str | None
+    hash_seeds: list[int], folder: RunFolder, variables: dict[str, str], command: str | None
 ) -> tuple[list[str], dict[str, str]]:
     """Writes the script for a run. Returns the command that starts it, and what to add to its environment."""
-    script = folder.path / "rank.py"
+    script, ranks = folder.path / "rank.py", len(hash_seeds)
     script.write_text(
         _SCRIPT.format(
-            hash_seeds=[plan.hash_seed(rank) for rank in range(plan.ranks)],
+            hash_seeds=hash_seeds,
             variables=variables,
             directory=os.getcwd(),
             arguments=entry_command("torchrun", folder.path)[1:],
         ),
         encoding="utf-8",
     )
-    if command and plan.ranks > 1:
+    if command and ranks > 1:
         return [
-            word.replace("{ranks}", str(plan.ranks)).replace("{script}", str(script)) for word in shlex.split(command)
+            word.replace("{ranks}", str(ranks)).replace("{script}", str(script)) for word in shlex.split(command)
         ], {}
     # A rendezvous through a file: torchrun's TCP store would listen on every interface.
     rendezvous = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={folder.path / 'rendezvous'}"]
@@ -50,7 +49,7 @@ def prepare(
         sys.executable,
         "-m",
         "torch.distributed.run",
-        f"--nproc-per-node={plan.ranks}",
+        f"--nproc-per-node={ranks}",
         "--local-addr=127.0.0.1",
     ]
     return [*torchrun, *rendezvous, str(script)], {**LOOPBACK, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}

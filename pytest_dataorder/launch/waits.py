@@ -1,4 +1,4 @@
-"""How long the launcher waits, and why. All are in seconds."""
+"""How long the launcher waits, and why. In seconds, unless the name says otherwise."""
 
 BETWEEN_LOOKS = 0.25  # at progress, which unlike an exit or output sends no event
 BETWEEN_LOOKS_AT_A_FAILURE = 0.01  # the run is about to be stopped
@@ -13,4 +13,6 @@ FOR_REMOTE_STACKS = 1  # those ranks have to notice a file first
 IDLE_AT_THE_END = 1  # that a script may stand still once its data is known
 IDLE_AFTER_A_SIGNAL = 10  # when it may yet save
 IDLE_BESIDE_OTHERS = 5  # before a run is repeated alone
+TIMEOUTS_TO_PREPARE = 10  # that a script may work before its first batch, until it is known what a run costs
+RUNS_WITHOUT_PROGRESS = 5  # that it may work otherwise, in the time of a run, since its neighbours slow it down
 IDLE_SHARE = 0.1  # of a core, which polling takes

@@ -237,6 +237,7 @@ class History:
     read: frozenset[str] = frozenset()  # the attributes of `job` that the user's code looked at
     is_script: bool = False
     last_words: tuple[str, ...] = ()  # the end of what a script's rank 0 printed
+    own_ranks: int | None = None  # a command started so many, against the plan, and was ended
 
 
 def plain_ids(ids: Any) -> Samples:

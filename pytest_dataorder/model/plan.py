@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 from .history import Shuffle
 from .options import RankOptions
 from .training import Counting
 
 WATCHED_FETCHES = 4  # of each process in each pass through a dataset
+
+# Of a signal: every process, the ranks without their workers, or the last rank one batch before the others.
+Reach = Literal["all", "ranks", "one ahead"]
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Probe:
     stirred: str | None = None  # this generator of the dataset is drawn from before each watched fetch
     clock: int | None = None  # every run starts at this time
     capture: tuple[int, int] | None = None  # (rank, position) of a batch to write out whole
+    unwatched: bool = False  # a script is only contained, and is ended once it trains
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,7 @@ class Interruption:
     holds_saves: bool = False  # those in the background, each for a step
     signal: int | None = None  # reaches a script as it begins a backward pass
     signal_at: int = 0  # the batches before that pass
+    reach: Reach = "all"
 
 
 @dataclass(frozen=True, kw_only=True)

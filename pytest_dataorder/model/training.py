@@ -85,6 +85,18 @@ class Partners:
     averaging: set[frozenset[int]] = field(default_factory=set)  # their gradients
 
 
+class Launching(NamedTuple):
+    """How a script's runs are started. A Python script is `suspected` of starting ranks of its own."""
+
+    variables: tuple[tuple[str, str], ...] = ()  # that its launch line sets
+    way: Literal["untried", "suspected", "in our ranks", "as it is"] = "untried"
+
+    @property
+    def is_hosted(self) -> bool:
+        """We start the command once, and it starts the ranks."""
+        return self.way in ("suspected", "as it is")
+
+
 @dataclass
 class ScriptFacts:
     moments: list[Moment] = field(default_factory=list)  # one for each batch; only rank 0 has weights
@@ -94,6 +106,11 @@ class ScriptFacts:
     saves_in_step: bool = False  # the training loop writes its files itself, so they show at once
     ended_a_pass: bool = False  # the last batch was its loader's last
     added: tuple[str, ...] = ()  # to its command, for this restart
-    unmatched: str | None = None  # a {latest:GLOB} that matched nothing, so that there was no restart
+    unmatched: str | None = None  # a placeholder whose pattern matched nothing, so that there was no restart
+    needs: Launching | None = None  # it has to be started in this way, and did not run
+    notes: list[str] = field(default_factory=list)
+    is_too_long: bool = False  # and was ended for that
+    was_cut: bool = False  # after its steps
+    has_handler: bool = False  # for the signal that it got
     after_the_signal: Moment | None = None  # as the last backward pass or optimizer step left the job
     folder_watch: Any = None  # of a job that got a signal, for a look at what it leaves

@@ -64,6 +64,18 @@ class Restart:
         plan = replace(self.plan, origin=replace(self.plan.origin, winner=winner))
         if (fault := self.trial.runs.run(plan).fault) and fault.kind == "unsaveable":
             plan = replace(plan, saves=frozenset())  # that is the next restart's failure, not this one's
+        verdict = self._verdict_on(plan)
+        if verdict.restarted.streams[0].facts.script.was_cut and not verdict.data.ok:
+            longer = [self._to_the_same_end(plan, place[0]) for place in verdict.standing.places]
+            verdicts = (self._verdict_on(each) for each in longer)
+            return next((each for each in verdicts if each.data.ok), None) or self._verdict_on((longer or [plan])[0])
+        return verdict
+
+    def _to_the_same_end(self, plan: Plan, start: int) -> Plan:
+        """A script's steps are counted from where its folder was copied, but its checkpoint may be older."""
+        return replace(plan, steps=plan.steps and plan.steps + plan.start[0] - start)
+
+    def _verdict_on(self, plan: Plan) -> Verdict:
         return Verdict(self.checkpoint, plan, self.trial.runs.run(plan), self.trial.options.allow)
 
 

@@ -14,7 +14,7 @@ class Runs(Protocol):
     def run(self, plan: Plan) -> History: ...
 
     def run_all(self, plans: Iterable[Plan]) -> None:
-        """Side by side, as far as the machine has room."""
+        """Ahead of time and side by side, as far as that can be done."""
 
 
 class Blocked(Exception):

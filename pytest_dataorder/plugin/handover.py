@@ -37,7 +37,7 @@ def check_body(item: pytest.Function) -> None:
         _located(api.subject_of(item.obj), item), module=item.module.__name__, arguments=arguments, job_by_name=True
     )
     try:
-        _check(item, subject, {})
+        _check(item, subject, {}, {})
         return
     except (ResumeFailure, UsageError, LaunchError) as error:
         message = str(error)
@@ -57,9 +57,8 @@ class CheckResume:
         self._calls += 1
         try:
             subject = _located(api.subject_of(factory), self._item)
-            return _check(
-                self._item, replace(subject, name=subject.name + f" #{self._calls}" * (self._calls > 1)), options
-            )
+            subject = replace(subject, name=subject.name + f" #{self._calls}" * (self._calls > 1))
+            return _check(self._item, subject, options, api.with_own_ranks(factory, {}))
         except (ResumeFailure, UsageError, LaunchError) as error:
             raise error.with_traceback(None) from None
 
@@ -73,11 +72,11 @@ def _located(subject: Subject, item: pytest.Function) -> Subject:
     return replace(subject, path=item.path, name=item.getmodpath(), conftest=conftest if is_top_level else None)
 
 
-def _check(item: pytest.Function, subject: Subject, keywords: dict[str, Any]) -> Report:
+def _check(item: pytest.Function, subject: Subject, keywords: dict[str, Any], defaults: dict[str, Any]) -> Report:
     __tracebackhide__ = True
     flags, selection = item.config.stash[FLAGS], selection_of(item)
     searching = selection.search if selection else 0
-    options = parse_options({**(selection.keywords if selection else {}), **keywords})
+    options = parse_options({**defaults, **(selection.keywords if selection else {}), **keywords})
     in_example = _in_hypothesis_example()
     if searching or in_example or options.cuts or options.scenario or (selection and "search" not in keywords):
         options = replace(options, search=searching)

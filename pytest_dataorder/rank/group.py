@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Callable
 from datetime import timedelta
 from itertools import count
 from pathlib import Path
 from typing import Any, NoReturn
+from urllib.parse import parse_qsl, urlsplit
 
 import torch.distributed as dist
+from torch.distributed import device_mesh
 
+from ..disk.journal import RunFolder
 from ..errors import UsageError
 from ..model.launcher_variables import tells_a_place
 from . import waits
 from .hooks.patches import patch
 from .hooks.torch_internals import COLLECTIVES, FileStore, HashStore
 
+OWNERS = dist, dist.distributed_c10d, device_mesh  # of the functions that make groups
 _PATIENCE = timedelta(seconds=waits.FOR_THE_GROUP)
 _SILENT = "dataordersilent"
 
 _init_process_group, _new_group = dist.init_process_group, dist.new_group
-_join: Callable[[], None] | None = None
+_join: Callable[..., None] | None = None
 # A gloo group that is freed with the last DDP model joins its threads, while these may wait for the GIL.
 _groups: list[Any] = []
 
@@ -31,7 +36,7 @@ def intercept() -> None:
 
     def init_process_group(*args: Any, **kwargs: Any) -> None:
         if _join and not dist.is_initialized():
-            _join()
+            _join(*args, **kwargs)
 
     def new_group(
         ranks: Any = None, timeout: Any = None, backend: Any = None, pg_options: Any = None, *rest: Any, **more: Any
@@ -39,24 +44,47 @@ def intercept() -> None:
         _groups.append(_new_group(ranks, timeout, None, None, *rest, **more))  # of our backend, whichever was asked for
         return _groups[-1]
 
-    for owner in (dist, dist.distributed_c10d):
+    for owner in OWNERS:
         patch(owner, "new_group").instead(new_group)
         patch(owner, "init_process_group").instead(init_process_group)
 
 
 def join(folder: Path, rank: int, world_size: int, *, now: bool = True) -> None:
-    # A file store, because env:// would listen on every interface.
     attempts = count()
+    _join_with(lambda *_, **__: _join_gloo(folder / f"store-{next(attempts)}", rank, world_size), now=now)
 
-    def join_gloo() -> None:
-        store = FileStore(str(folder / f"store-{next(attempts)}"), world_size)
-        store.set_timeout(_PATIENCE)
-        _init_process_group("gloo", store=store, rank=rank, world_size=world_size, timeout=_PATIENCE)
-        _groups.append(dist.group.WORLD)
-        if world_size > 1:
-            dist.barrier()  # or a quick rank could be gone while a slow one still connects to it
 
-    _join_with(join_gloo, now=now)
+def join_as_asked(folder: RunFolder, tell: Callable[[int, int], None]) -> None:
+    """Below a command that runs as it is, the call itself says which rank this is, and of how many."""
+
+    def join_there(*args: Any, **kwargs: Any) -> None:
+        rank, world_size = asked_for(*args, **kwargs)
+        tell(rank, world_size)
+        attempt = folder.mark(f"joins-{rank}-of-{world_size}")
+        _join_gloo(folder.path / f"store-{attempt}-of-{world_size}", rank, world_size)
+
+    _join_with(join_there, now=False)
+
+
+def asked_for(*args: Any, **kwargs: Any) -> tuple[int, int]:
+    """The rank and the size in a call of `init_process_group`."""
+    given = inspect.signature(_init_process_group).bind_partial(*args, **kwargs).arguments
+    in_the_url = dict(parse_qsl(urlsplit(given.get("init_method") or "").query))
+
+    def number(name: str, otherwise: int) -> int:
+        found = (given.get(name), in_the_url.get(name), os.environ.get(name.upper()), otherwise)
+        return next(int(each) for each in found if each not in (None, "", -1))
+
+    return number("rank", 0), number("world_size", 1)
+
+
+def _join_gloo(file: Path, rank: int, world_size: int) -> None:
+    store = FileStore(str(file), world_size)  # env:// would listen on every interface
+    store.set_timeout(_PATIENCE)
+    _init_process_group("gloo", store=store, rank=rank, world_size=world_size, timeout=_PATIENCE)
+    _groups.append(dist.group.WORLD)
+    if world_size > 1:
+        dist.barrier()  # or a quick rank could be gone while a slow one still connects to it
 
 
 def forget_the_launcher() -> None:
@@ -90,10 +118,10 @@ def join_silently(rank: int, world_size: int, tell: Callable[[UsageError], None]
     }
     silent = type("SilentGroup", (dist.ProcessGroup,), methods)
     dist.Backend.register_backend(_SILENT, lambda store, rank, size, timeout: silent(rank, size), devices=["cpu"])
-    _join_with(lambda: _init_process_group(_SILENT, store=HashStore(), rank=rank, world_size=world_size))
+    _join_with(lambda *_, **__: _init_process_group(_SILENT, store=HashStore(), rank=rank, world_size=world_size))
 
 
-def _join_with(join: Callable[[], None], *, now: bool = True) -> None:
+def _join_with(join: Callable[..., None], *, now: bool = True) -> None:
     global _join
     _join = join
     if now:

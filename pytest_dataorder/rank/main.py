@@ -6,7 +6,6 @@ import atexit
 import faulthandler
 import multiprocessing
 import os
-import pickle
 import signal
 import sys
 import threading
@@ -21,28 +20,23 @@ import time_machine
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
-from ..disk.journal import DISK_FULL_EXIT, Ending, Journal, RunConfig, RunFolder
+from ..disk.journal import DISK_FULL_EXIT, HOST, Ending, Journal, RunConfig, RunFolder
 from ..errors import UsageError
 from ..model.history import Fault
 from ..subject import packed as subject
-from . import drivers, group
+from . import arranging, drivers, group
 from .calling import needs_argument
 from .containment.bounds import Bounds
 from .containment.transformers import contain_trainers
 from .disturb.noise import start_generators
-from .disturb.permutations import watch_permutations
-from .disturb.steady import hold_draws_steady
-from .disturb.still import StillDraws
 from .drivers import script  # noqa: F401 (so that the template has it)
 from .drivers.base import Rank
 from .drivers.probes import EpochDelivery
 from .faults import fault_of
 from .hooks.patches import patch
-from .hooks.torch_internals import turn_compiling_off
 from .job import Job, make_current
 from .on_cpu.machine import stand_in_for_gpus
 from .on_cpu.redirecting import OnCpu
-from .on_cpu.trainers import use_one_device_each
 from .watch.digest import digest_of
 from .watch.generators import DrawWatch
 from .watch.imports import ImportWatch
@@ -78,12 +72,12 @@ def main(path: Path, rank: int) -> NoReturn:
 
 
 def _live(path: Path, rank: int) -> int:
-    config: RunConfig = pickle.loads(RunFolder(path).config.read_bytes())
-    folder = RunFolder(path, config.home)
-    stacks = os.open(folder.of_rank(rank, "stacks"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    config, folder = RunFolder.opened(path)
+    writes_as = HOST if config.launching.is_hosted else rank
+    stacks = os.open(folder.of_rank(writes_as, "stacks"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     faulthandler.enable(stacks, all_threads=False)
     faulthandler.register(signal.SIGURG, stacks)  # a signal that processes without this handler ignore
-    journal = Journal(folder, rank)
+    journal = Journal(folder, writes_as)
     imports = ImportWatch(journal.beat)
     recorder = Recorder(config, rank, folder, journal)
     pid = os.getpid()
@@ -121,7 +115,7 @@ def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: Imp
     if plan.plain:
         group.forget_the_launcher()
     if plan.collectives or plan.ranks == 1:
-        group.join(folder.path, rank, plan.ranks, now=not plan.plain)
+        group.join(folder.path, rank, 1 if config.launching.is_hosted else plan.ranks, now=not plan.plain)
     else:
         group.join_silently(rank, plan.ranks, partial(setattr, recorder, "misuse"))
     recorder.journal.beat()
@@ -133,27 +127,19 @@ def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: Imp
     if plan.probe.clock or plan.clock_ahead:
         clock = time_machine.travel(plan.probe.clock or time.time() + plan.clock_ahead).start()
         clock.time_ns()  # the first look sets it going
-    if plan.gpu and stand_in_for_gpus(plan.ranks):
-        recorder.facts.has_stand_in = True
-        use_one_device_each(plan.ranks)
-        turn_compiling_off()
+    arranging.give_gpus(recorder, plan.ranks)
     start_generators(plan, rank, config.noise_seed)
     imports.note_seeds()
     bounds = partial(Bounds.around, folder.diverted, folder.path)
     contain_trainers(bounds)
     if config.on_cpu and not plan.gpu:
         OnCpu(plan.ranks, recorder.facts)
-    if plan.probe.fixed_permutations or plan.probe.epoch_starts:
-        watch_permutations(recorder.facts, plan.probe)
-    if plan.probe.steady_draws:
-        hold_draws_steady()
-    if plan.probe.steady_draws or plan.probe.finds_draws or plan.still_lines:
-        StillDraws(plan, folder, lambda: recorder.position)
+    arranging.start_experiments(recorder)
     functions, arguments = packed.open()
     factory = partial(functions.pop("factory"), **arguments)
     recorder.adopt(functions)
     if plan.watch_draws:
-        DrawWatch(plan, rank, folder)
+        DrawWatch(plan, folder).hand_down()
     if callable(beside := recorder.plan.noise):
         recorder.noise.beside = partial(beside, job) if needs_argument(beside) else beside
     delivery = EpochDelivery(recorder) if plan.probe.epoch_starts else None

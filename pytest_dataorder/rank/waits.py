@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import NoReturn
 
 POLL = 0.0005  # ranks meet at every batch, so a longer nap would add up
 FOR_THE_GROUP = 86_400  # the launcher judges what is a hang
@@ -20,3 +21,9 @@ def wait_until(has_happened: Callable[[], object], seconds: float) -> bool:
             return False
         time.sleep(POLL)
     return True
+
+
+def for_the_end() -> NoReturn:
+    """Of a run that is called off. To exit would start the script's clean-up, and make its other ranks fail."""
+    while True:
+        time.sleep(FOR_THE_GROUP)

@@ -12,7 +12,7 @@ _OF_STATE = ("weights", "schedule", "optimizer", "gradients", "saved")
 _WITHIN_ALLOW = "within allow="
 
 
-def costs(cell: CellDict, *, as_flags: bool = False) -> dict[str, str]:
+def costs(cell: CellDict) -> dict[str, str]:
     results = {name: result for name, result in cell["results"].items() if result["status"] != "skipped"}
     of_state = {name: each for name, each in results.items() if name == "state" or each["symptom"] in _OF_STATE}
     of_progress = {name: each for name, each in results.items() if name == "progress"}
@@ -20,14 +20,14 @@ def costs(cell: CellDict, *, as_flags: bool = False) -> dict[str, str]:
     restarts = [each for name, each in of_data.items() if name == SEARCH or CHECKS[name].judges_restarts]
     return {
         "data": _data(of_data, has_restarts=bool(restarts), is_script=cell["driver"] == "script"),
-        "draws": _draws(restarts, cell, as_flags),
-        "state": _on_request("state", of_state, cell, as_flags),
-        "progress": _on_request("progress", of_progress, cell, as_flags),
+        "draws": _draws(restarts, cell),
+        "state": _on_request("state", of_state, cell),
+        "progress": _on_request("progress", of_progress, cell),
     }
 
 
-def lines(cell: CellDict, *, as_flags: bool = False) -> list[str]:
-    return [f"{topic:<9} {text}" for topic, text in costs(cell, as_flags=as_flags).items()]
+def lines(cell: CellDict) -> list[str]:
+    return [f"{topic:<9} {text}" for topic, text in costs(cell).items()]
 
 
 def summary(cells: Sequence[CellDict]) -> list[str]:
@@ -49,10 +49,10 @@ def _data(results: Mapping[str, Any], *, has_restarts: bool, is_script: bool) ->
     return "some samples are lost or repeated, within allow" if is_inexact else "a restart loses and repeats no sample"
 
 
-def _draws(restarts: list[Any], cell: CellDict, as_flags: bool) -> str:
+def _draws(restarts: list[Any], cell: CellDict) -> str:
     if harmless := [each for each in restarts if each["harmless"]]:
         keys = sorted({name for each in harmless for name in each["accepted_by"]})
-        allow = f"--allow={','.join(keys)}" if as_flags else f"allow={dict.fromkeys(keys, True)}".replace("'", '"')
+        allow = f"allow={dict.fromkeys(keys, True)}".replace("'", '"')
         what = listed({"order": "another order", "values": "other random draws"}[name] for name in keys)
         again = ", and an earlier epoch's order comes again" * any(
             each["symptom"] == "wrong-epoch" for each in harmless
@@ -64,7 +64,7 @@ def _draws(restarts: list[Any], cell: CellDict, as_flags: bool) -> str:
     return "they differ after a restart, within allow" if is_inexact else "the same after a restart as without one"
 
 
-def _on_request(check: str, results: Mapping[str, Any], cell: CellDict, as_flags: bool) -> str:
+def _on_request(check: str, results: Mapping[str, Any], cell: CellDict) -> str:
     if told := _not_passed(results, "LOST"):
         return told
     hint = f'; checks=["default", "{check}"]'
@@ -74,7 +74,7 @@ def _on_request(check: str, results: Mapping[str, Any], cell: CellDict, as_flags
         return str(results[check]["message"]) or "all that was compared is restored"
     if check in cell["results"]:
         return f"not checked: {cell['results'][check]['message']}"
-    return f"not checked: add {f'--checks=default,{check}' if as_flags else hint[2:]}"
+    return f"not checked: add {hint[2:]}"
 
 
 def _not_passed(results: Mapping[str, Any], word: str) -> str | None:

@@ -1,7 +1,7 @@
 """The report files."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 
@@ -9,20 +9,25 @@ from ..disk.files import write_atomically
 from ..subject import libraries
 from . import grid, plot
 from .costs import costs
+from .markdown import as_markdown
+from .spelling import as_it_is
 
 FORMAT = 1
 
 
-def write_report(path: Path, cells: Sequence[grid.CellDict]) -> None:
+def write_report(path: Path, cells: Sequence[grid.CellDict], spelt: Callable[[str], str] = as_it_is) -> None:
+    """Only what people read is `spelt`."""
+    kind, versions = path.suffix.lower(), libraries.versions()
+    text = as_json(cells, versions) if kind == ".json" else _PAGES[kind](cells, versions, spelt)
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, (as_json if path.suffix.lower() == ".json" else as_html)(cells, libraries.versions()))
+    write_atomically(path, text)
 
 
 def as_json(cells: Sequence[grid.CellDict], versions: Mapping[str, str]) -> str:
     return json.dumps({"format": FORMAT, "versions": versions, "cells": cells}, indent=1) + "\n"
 
 
-def as_html(cells: Sequence[grid.CellDict], versions: Mapping[str, str]) -> str:
+def as_html(cells: Sequence[grid.CellDict], versions: Mapping[str, str], spelt: Callable[[str], str] = as_it_is) -> str:
     import jinja2
 
     source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
@@ -36,4 +41,8 @@ def as_html(cells: Sequence[grid.CellDict], versions: Mapping[str, str]) -> str:
         label=grid.label,
         plot=plot,
         costs=costs,
+        spelt=spelt,
     )
+
+
+_PAGES = {".html": as_html, ".md": as_markdown}

@@ -96,8 +96,12 @@ def compiled(module: str | None, sources: Sources) -> bytes | None:
     return marshal.dumps(SourceFileLoader("", source).get_code("")) if isinstance(source, str) else None
 
 
+def read() -> PackedSubject:
+    return pickle.loads(Path(os.environ[SUBJECT_VARIABLE]).read_bytes())  # type: ignore[no-any-return]
+
+
 def receive() -> PackedSubject:
     """Reads this process's subject and makes its modules importable."""
-    packed: PackedSubject = pickle.loads(Path(os.environ[SUBJECT_VARIABLE]).read_bytes())
+    packed = read()
     sys.meta_path[:0] = [SourceFinder(packed), *filter(None, [packed.caller])]
     return packed

@@ -57,7 +57,8 @@ def is_complete(history: History) -> bool:
 
 
 def _labelled(stream: Stream, labels: list[int], is_whole: bool) -> Stream:
-    return replace(stream, labels=labels, facts=replace(stream.facts, step_bound=not is_whole))
+    step_bound = not is_whole or (stream.facts.script.was_cut and not stream.facts.script.ended_a_pass)
+    return replace(stream, labels=labels, facts=replace(stream.facts, step_bound=step_bound))
 
 
 def _fetches(stream: Stream) -> list[Fetch | None]:

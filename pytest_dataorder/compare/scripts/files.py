@@ -35,6 +35,10 @@ class Files:
         """The positions before `end` at which something other than a log is new."""
         return sorted({write.position for write in self._kept if write.size is not None and 0 < write.position < end})
 
+    def saves(self) -> list[int]:
+        """The positions at which there is something new that looks like a checkpoint."""
+        return sorted({write.position for write in self._kept if likely_checkpoints([write], "output")} - {0})
+
     def at(self, position: int) -> dict[str, Write]:
         """The last write of each file that is there. What came before the first batch is left out."""
         last = {write.path: write for write in self._kept if write.position <= position}

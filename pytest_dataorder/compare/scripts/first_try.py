@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from ...model.history import Cut, Fault, History, Stream
+from ...model.launch_line import ELSEWHERE, about_elsewhere
 from ...model.results import Result, failed, inconclusive
 from ...model.words import count, listed
 from .files import Files, likely_checkpoints
 
 _REJECTED = "the script rejected its arguments: change the command"
-_NO_LAUNCHER = "one rank is a plain process without torchrun's variables: a script that needs them needs ranks=2"
+_NO_LAUNCHER = (
+    "one rank is a plain process without torchrun's variables: put torchrun in front of a script that needs them"
+)
 _ADVICE = {
     "the following arguments are required": _REJECTED,
     "unrecognized arguments": _REJECTED,
     "RANK'": _NO_LAUNCHER,
     "WORLD_SIZE'": _NO_LAUNCHER,
+    **{f"{program}: command not found": about_elsewhere(program) for program in ELSEWHERE},
     "CalledProcessError": "a program that the script starts has no network, and may write only under {dir} and TMPDIR",
 }
 
@@ -30,7 +34,7 @@ def nothing_trained(history: History) -> Result | None:
         return None
     return inconclusive(
         "the script ended, and nothing trained: no backward pass reached the output of a torch.nn.Module",
-        "pass the arguments that make it train; if it starts processes of its own, turn that off and set ranks=",
+        "pass the arguments that make it train; a process that it starts is seen only if it runs Python 3.10 or later",
         *history.last_words,
     )
 
@@ -56,13 +60,13 @@ def no_checkpoint(stream: Stream) -> Result:
     )
 
 
-def no_match(stream: Stream, pattern: str) -> Result:
+def no_match(stream: Stream, placeholder: str) -> Result:
     there = {
         path.split("/")[1]: None
         for path in Files(stream.facts.script.writes).at(len(stream))
         if path.startswith("output/")
     }
-    return inconclusive(f"{{latest:{pattern}}} never matches: {{dir}} holds {listed(there, 4)}; change the pattern")
+    return inconclusive(f"{placeholder} never matches: {{dir}} holds {listed(there, 4)}; change the pattern")
 
 
 def not_resumed(when: str, cut: Cut, newest: list[str], read: list[str]) -> Result:

@@ -64,6 +64,14 @@ class Source(ABC):
     def tearing(self) -> Plan:
         """A run whose saves are copied at each file operation."""
 
+    def ahead(self) -> list[Restart]:
+        """What `every` is sure to try."""
+        return []
+
+    def tries_after(self, first: Restart) -> Iterable[Restart]:
+        """What `after` chooses from."""
+        return self.after(first)
+
     def saving_later(self, restarts: Sequence[Restart]) -> list[Restart]:
         """If these do not show what they save later: one that does, from a reference that saves there too."""
         return []

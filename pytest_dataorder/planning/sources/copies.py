@@ -28,12 +28,14 @@ class Copies(Source):
     def from_each(self, until: float = math.inf) -> list[Restart]:
         """A restart from each of the reference's copies that held a checkpoint. Stops at the first hang."""
         stream, tried = self.trial.reference.history.streams[0], list[Restart]()
-        for copy in [copy for copy in distinct(self.trial.life()) if copy.offer <= until]:
-            tried.append(restart := Restart(self.trial, copy))
+        restarts = [restart for restart in self.ahead() if restart.checkpoint.offer <= until]
+        self.trial.runs.run_all(restart.plan for restart in restarts)
+        for restart in restarts:
+            tried.append(restart)
             history = restart.verdict.restarted
             if history.fault and history.fault.kind in ("hang", "misuse", "disk-full", "limit"):
                 if not any(map(_has_resumed, tried)):
-                    result = sanity.of_fault(history.fault, history, f"after restarting {copy.cut}")
+                    result = sanity.of_fault(history.fault, history, f"after restarting {restart.checkpoint.cut}")
                     raise Blocked(replace(result, plan=restart.plan))
                 break
         if first := next(filter(_has_resumed, tried), None):
@@ -43,9 +45,15 @@ class Copies(Source):
                 raise Blocked(first_try.no_checkpoint(stream))
         elif not (found := [each for each in tried if _looks_saved(each) or each.verdict.standing.loaded]):
             raise Blocked(first_try.no_checkpoint(stream))
-        elif pattern := _unmatched(found[-1]):
-            raise Blocked(first_try.no_match(stream, pattern))
+        elif placeholder := _unmatched(found[-1]):
+            raise Blocked(first_try.no_match(stream, placeholder))
         return [each for each in found if not _unmatched(each)]
+
+    def ahead(self) -> list[Restart]:
+        return [Restart(self.trial, copy) for copy in distinct(self.trial.life())]
+
+    def tries_after(self, first: Restart) -> list[Restart]:
+        return [Restart(self.trial, copy) for copy in distinct(first.continued())]
 
     def usual(self) -> list[Choice]:
         return [Choice("sweep", restart) for restart in self.from_each()]
@@ -62,11 +70,10 @@ class Copies(Source):
         return [Choice("sweep", restart) for restart in restarts]
 
     def after(self, first: Restart) -> Iterator[Restart]:
-        life = first.continued()
-        for copy in distinct(life):
-            second = Restart(self.trial, copy)
-            has_failed = second.result.status == "failed" and copy.newest > life.starts[0]
-            if has_failed or (second.result.ok and second.verdict.starts > life.starts):
+        for second in self.tries_after(first):
+            copy = second.checkpoint
+            has_failed = second.result.status == "failed" and copy.newest > copy.life.starts[0]
+            if has_failed or (second.result.ok and second.verdict.starts > copy.life.starts):
                 yield second
 
     def every(self, most: int | None) -> Survey:

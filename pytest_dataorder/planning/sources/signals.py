@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...compare import sanity
 from ...compare.checkpoint import Checkpoint, Life
-from ...model.plan import Interruption
+from ...model.plan import Interruption, Reach
 from ...model.results import inconclusive, skipped
 from ..restart import most_batches_after
 from ..runs import Blocked
@@ -34,11 +34,18 @@ def positions(trial: Trial) -> list[int]:
     return list(dict.fromkeys([inside, epoch.stop - 1] if epoch.stop < len(stream) else [inside]))
 
 
-def signalled(trial: Trial, signal: int, position: int) -> Signalled:
+def reaches(trial: Trial) -> list[Reach]:
+    """Those that differ, for this job, from a signal to all its processes at once."""
+    workers = trial.reference.history.streams[0].facts.workers
+    ways: dict[Reach, bool] = {"ranks": workers != 0, "one ahead": trial.cell.ranks > 1}
+    return [reach for reach, differs in ways.items() if differs]
+
+
+def signalled(trial: Trial, signal: int, position: int, reach: Reach) -> Signalled:
     reference = trial.reference.history
     plan = replace(
         trial.saving(range(position, position + GRACE_BATCHES)),
-        interruption=Interruption(signal=signal, signal_at=position),
+        interruption=Interruption(signal=signal, signal_at=position, reach=reach),
         most_batches=most_batches_after(reference),
     )
     history = trial.runs.run(plan)

@@ -17,6 +17,7 @@ class Bounds(NamedTuple):
     temporary: str  # shared by the runs of a cell
     free: Sequence[str]
     caches: Sequence[str] = ()  # some programs keep their checkpoints in one, so these are not free
+    may_launch: bool = False  # the programs that it starts may be launchers, whose ranks have to connect
 
     @classmethod
     def around(cls, diverted: os.PathLike[str] | str, scratch: os.PathLike[str] | str) -> "Bounds":

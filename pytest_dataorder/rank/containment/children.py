@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 import threading
@@ -21,12 +22,14 @@ from .paths import READ, located
 VARIABLE = "DATAORDER_BOUNDS"
 _START_UP = os.path.join(os.path.dirname(__file__), "startup")
 _POPEN = "subprocess:Popen", "__init__"
+_LAUNCHER = re.compile(r"\b(python[\d.]*|torchrun|accelerate|deepspeed)\b|\.sh\b")
 
 
 def variables(bounds: Bounds, environment: Any) -> dict[str, str]:
-    """What leads a Python to the hook in `startup`."""
+    """What leads a Python to the hook in `startup`. If a shell sets PYTHONPATH anew, `dataorder.pth` does."""
     path = [folder for folder in environment.get("PYTHONPATH", "").split(os.pathsep) if folder not in ("", _START_UP)]
-    return {VARIABLE: json.dumps(bounds), "PYTHONPATH": os.pathsep.join([_START_UP, *path])}
+    leading = {"PYTHONPATH": os.pathsep.join([_START_UP, *path]), "DATAORDER_START_UP": _START_UP}
+    return {VARIABLE: json.dumps(bounds), **leading}
 
 
 def stand_ins() -> dict[Patch, Function]:
@@ -34,7 +37,7 @@ def stand_ins() -> dict[Patch, Function]:
     spawners = {patch(os, name): _spawn for name in ("posix_spawn", "posix_spawnp")}
     return spawners | {
         patch(os, "system"): lambda bounds, call, command: _confined(
-            bounds, partial(_with_hook, bounds, call), command
+            bounds, command, partial(_with_hook, bounds, call), command
         ),
         patch(*_POPEN): _start,
         patch("multiprocessing.util", "spawnv_passfds"): _with_hook,
@@ -47,7 +50,7 @@ def confine_at_exec(bounds: Bounds) -> ExitStack:
             environment = os.environ if details[2] is None else details[2]
             has_hook = variables(bounds, environment).items() <= environment.items()
             if not ((has_hook and _is_this_python(details[1])) or is_data_code()):
-                _confine(bounds)
+                _confine(bounds, details[1])
 
     return audit_events().before(confine)
 
@@ -69,15 +72,15 @@ def _start(bounds: Bounds, call: Function, popen: Any, args: Any, *rest: Any, **
     if kwargs.get("cwd") is not None:
         kwargs["cwd"] = located(Overlay(bounds), READ, kwargs["cwd"])
     is_contained = isinstance(args, list | tuple) and not kwargs.get("shell") and _is_this_python(args)
-    (call if is_contained else partial(_confined, bounds, call))(popen, args, **kwargs)
+    (call if is_contained else partial(_confined, bounds, args, call))(popen, args, **kwargs)
 
 
 def _spawn(bounds: Bounds, call: Function, path: Any, argv: Any, env: Any, **kwargs: Any) -> Any:
     env = _hooked(bounds, env)
-    return (call if _is_this_python(argv) else partial(_confined, bounds, call))(path, argv, env, **kwargs)
+    return (call if _is_this_python(argv) else partial(_confined, bounds, argv, call))(path, argv, env, **kwargs)
 
 
-def _confined(bounds: Bounds, call: Function, /, *args: Any, **kwargs: Any) -> Any:
+def _confined(bounds: Bounds, words: Any, call: Function, /, *args: Any, **kwargs: Any) -> Any:
     """From a thread of its own, since a thread stays confined. Data code may download with any tool."""
     if is_data_code() or threading.current_thread().name == __name__:
         return call(*args, **kwargs)
@@ -85,7 +88,7 @@ def _confined(bounds: Bounds, call: Function, /, *args: Any, **kwargs: Any) -> A
 
     def start() -> None:
         try:
-            _confine(bounds)
+            _confine(bounds, words)
             outcome["result"] = call(*args, **kwargs)
         except BaseException as error:
             outcome["error"] = error
@@ -98,10 +101,10 @@ def _confined(bounds: Bounds, call: Function, /, *args: Any, **kwargs: Any) -> A
     return outcome["result"]
 
 
-def _confine(bounds: Bounds) -> None:
+def _confine(bounds: Bounds, words: Any) -> None:
     from .landlock import confine  # only now, for the sake of a child's start
 
-    confine([*bounds.free, *bounds.caches])
+    confine([*bounds.free, *bounds.caches], may_connect=bounds.may_launch and bool(_LAUNCHER.search(str(words))))
 
 
 def _is_this_python(words: Any) -> bool:

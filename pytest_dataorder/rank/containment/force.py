@@ -11,6 +11,7 @@ from . import backstop, children, files, native, services, trackers
 from .bounds import Bounds
 from .overlay import Overlay
 
+RUN_VARIABLE = "DATAORDER_RUN"  # its folder, if a Python below it may be one of its ranks
 _in_force: list[Bounds] = []
 
 
@@ -40,10 +41,14 @@ def contain(bounds: Bounds) -> ExitStack:
     )
     _in_force.append(bounds)
     undo.callback(_in_force.clear)
-    variables = trackers.switches(bounds) | children.variables(bounds, os.environ)
+    variables = variables_for_children(bounds)
     undo.callback(_set_variables, {name: os.environ.get(name) for name in variables})
     _set_variables(variables)
     return undo
+
+
+def variables_for_children(bounds: Bounds) -> dict[str, str]:
+    return trackers.switches(bounds) | children.variables(bounds, os.environ)
 
 
 def contain_a_child() -> None:

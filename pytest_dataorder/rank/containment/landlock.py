@@ -16,14 +16,14 @@ _CHANGES = {1: _WRITE_FILE | 0b1_1111_1111_0000, 2: 1 << 13, 3: 1 << 14}
 _KNOWS_TCP = 4
 
 
-def confine(writable: Iterable[str]) -> None:
-    """To writing in these folders, and to no TCP connection, as far as the kernel has Landlock."""
+def confine(writable: Iterable[str], *, may_connect: bool) -> None:
+    """To writing in these folders, and perhaps to no TCP connection, as far as the kernel has Landlock."""
     libc = ctypes.CDLL(None)
     version = libc.syscall(_CREATE_RULESET, None, ctypes.c_size_t(0), 1) if sys.platform == "linux" else 0
     if version < 1:
         return
     changes = sum(rights for since, rights in _CHANGES.items() if since <= version)
-    handled = struct.pack("QQ", changes, _CONNECT_TCP if version >= _KNOWS_TCP else 0)
+    handled = struct.pack("QQ", changes, _CONNECT_TCP if version >= _KNOWS_TCP and not may_connect else 0)
     ruleset = libc.syscall(_CREATE_RULESET, handled, ctypes.c_size_t(len(handled)), 0)
     for folder in writable:
         with suppress(FileNotFoundError):

@@ -1,9 +1,10 @@
-"""Signals a rank and all its processes, as a cluster's scheduler does."""
+"""Signals a rank, perhaps with all its processes, as a cluster's scheduler does."""
 
 import subprocess
 import sys
 import threading
 from contextlib import suppress
+from signal import default_int_handler, getsignal
 
 import psutil
 
@@ -17,10 +18,14 @@ for pid in sys.argv[2:]:
 """
 
 
-def signal_the_rank(signal: int) -> None:
+def has_handler(signal: int) -> bool:
+    return callable(handler := getsignal(signal)) and handler is not default_int_handler
+
+
+def signal_the_rank(signal: int, *, with_workers: bool) -> None:
     # From another process: a loader worker takes a SIGTERM from its parent for an orderly end.
     rank = psutil.Process()
-    workers = rank.children(recursive=True)
+    workers = rank.children(recursive=True) if with_workers else []
     pids = [each.pid for each in (rank, *workers)]
     threads = set(threading.enumerate())
     subprocess.Popen([sys.executable, "-I", "-S", "-c", _SEND, *map(str, (int(signal), *pids))]).wait()

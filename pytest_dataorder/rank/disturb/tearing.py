@@ -16,16 +16,16 @@ from ...model.plan import Plan
 from .. import waits
 from ..hooks.file_events import on_file_events, within
 from ..hooks.torch_internals import before_each_collective
+from ..seat import seat
 
 _MOST_STATES = 1000
 
 
 class Tearing:
-    def __init__(self, folder: RunFolder, rank: int, plan: Plan, facts: Facts) -> None:
-        self._folder, self._rank, self._is_slow = folder, rank, rank == plan.interruption.slow_rank
-        self._others = [other for other in range(plan.ranks) if other != rank and plan.collectives]
+    def __init__(self, folder: RunFolder, plan: Plan, facts: Facts) -> None:
+        self._folder, self._plan = folder, plan
         self._states, self._heard = facts.torn, facts.heard
-        self._pid, self._lock = os.getpid(), threading.RLock()
+        self._lock = threading.RLock()
         self._watch: FolderWatch | None = None  # during a save
         self._names: tuple[str, ...] = ()
         self._offer, self._must_wait, self._busy = 0, False, False
@@ -37,7 +37,7 @@ class Tearing:
         with self._lock:
             self._watch, self._names, self._offer, self._must_wait = FolderWatch(home, names), names, offer, False
             self._before("start", None)
-            self._must_wait = self._is_slow
+            self._must_wait = seat.rank == self._plan.interruption.slow_rank
 
     def stop(self) -> None:
         with self._lock:
@@ -54,7 +54,7 @@ class Tearing:
             self._heard.add(os.path.join(os.path.realpath(folder), name))
 
     def _before(self, event: str, path: object) -> None:
-        if os.getpid() != self._pid:
+        if not seat.is_ours:
             return
         with self._lock:
             if self._watch is None or self._busy or (len(self._states) >= _MOST_STATES and event != "stop"):
@@ -68,7 +68,8 @@ class Tearing:
     def _copy(self, watch: FolderWatch, creating: str | None) -> None:
         if self._must_wait:
             self._must_wait = False
-            waits.wait_until(lambda: all(map(self._can_go_no_further, self._others)), waits.FOR_OTHER_SAVES)
+            others = [rank for rank in range(self._plan.ranks) if rank != seat.rank and self._plan.collectives]
+            waits.wait_until(lambda: all(map(self._can_go_no_further, others)), waits.FOR_OTHER_SAVES)
         created, self._created = self._created, None
         snapshot = self._next_snapshot("whole")
         if (listing := watch.copy(0, snapshot)) is None:
@@ -85,18 +86,18 @@ class Tearing:
 
     def _can_go_no_further(self, other: int) -> bool:
         """It is done with this save, or waits in a collective that this rank has yet to join."""
-        is_ahead = self._marks(other, _collective()) > self._marks(self._rank, _collective())
+        is_ahead = self._marks(other, _collective()) > self._marks(seat.rank, _collective())
         return is_ahead or self._marks(other, "done") > 0 or self._folder.has_ended(other)
 
     def _mark(self, event: str) -> None:
         if self._watch:
-            self._folder.mark(f"save-{self._offer}-{self._rank}-{event}")
+            self._folder.mark(f"save-{self._offer}-{seat.rank}-{event}")
 
     def _marks(self, rank: int, event: str) -> int:
         return self._folder.marks(f"save-{self._offer}-{rank}-{event}")
 
     def _next_snapshot(self, kind: str) -> Path:
-        return self._folder.path / f"torn-{self._rank}-{len(self._states)}-{kind}"
+        return self._folder.path / f"torn-{seat.rank}-{len(self._states)}-{kind}"
 
     def _add(self, snapshot: Path, listing: Listing, cut_short: str | None = None) -> None:
         files = {

@@ -1,4 +1,4 @@
-"""A training script, run as `python` or torchrun would run it."""
+"""A launch line: its Python program runs in this very rank, and any other command below it."""
 
 from __future__ import annotations
 
@@ -14,16 +14,28 @@ from typing import Any
 import torch.distributed as dist
 
 from ...errors import UsageError
+from ...model import launch_line
 from ...model.history import SCRIPT
+from ...model.launch_line import LaunchLine
+from ...model.launcher_variables import tells_a_place
+from ...model.training import Launching
 from ...subject.packed import SourceFinder
-from .. import group
-from ..containment.force import contain
-from ..hooks.patches import patch
-from ..hooks.torch_internals import turn_compiling_off
-from ..on_cpu.redirecting import OnCpu
-from ..script import NoMatch, Script
-from ..watch.scripts.watch import ScriptWatch
+from .. import group, programs
+from ..containment.force import RUN_VARIABLE, contain
+from ..on_cpu.trainers import before_each_trainer
+from ..own_ranks import look_out
+from ..placeholders import NoMatch, filled
+from ..script import Script
+from ..watch.recorder import Recorder
 from .base import Driver, Rank
+from .command import host
+from .watching import start_watching
+
+_BEYOND_US = (
+    "the command runs as it is, many times over; what its Python programs write is diverted, "
+    "but what the shell and other programs write or send is real"
+)
+_FEWER_DEVICES = "the script asks Lightning for {0} devices and got one; ranks={0} gives it {0}"
 
 
 def driver_for(made: Any) -> Driver | None:
@@ -37,46 +49,87 @@ class ScriptDriver(Driver):
         self._script = script
 
     def run(self, rank: Rank) -> None:
-        job, recorder, plan = rank.job, rank.recorder, rank.recorder.plan
+        job, recorder, script = rank.job, rank.recorder, self._script
+        plan, config, facts = recorder.plan, recorder.config, recorder.facts.script
         recorder.folder.script_flag.touch()
         if plan.ranks > 1 and not plan.collectives:
             raise UsageError("collectives=False does not apply to a script, whose ranks save into one folder together")
-        try:
-            arguments = self._script.arguments(job)
-        except NoMatch as missing:
-            recorder.facts.script.unmatched = str(missing)
+        folders = [Path(folder) for folder in (Path.cwd(), rank.test_folder, script.cwd) if folder]
+        if config.is_first and (needed := self._launching(rank, folders)) != config.launching:
+            facts.needs = needed
             return
-        recorder.facts.script.added = tuple(arguments[len(arguments) - len(self._script.resume) :]) * bool(plan.origin)
-        start, working_folder = self._find(rank.test_folder), self._script.working_folder(job)
-        _leave_the_group(with_variables=plan.ranks > 1 or plan.under_torchrun)
-        os.chdir(working_folder)
-        contain(rank.bounds())
-        sys.argv[1:] = arguments
-        turn_compiling_off()
-        if not (recorder.config.on_cpu or plan.gpu):
-            OnCpu(plan.ranks, recorder.facts)
-        watch = ScriptWatch(recorder, rank.sign_off)
-        _sign_off_before_teardown(watch.sign_off)
-        recorder.noise.start_up()
         try:
-            start()
-        except SystemExit as ending:
-            if ending.code:
-                raise
-        finally:
-            watch.finish()
+            words, facts.added = script.words_for(job)
+        except NoMatch as missing:
+            facts.unmatched = str(missing)
+            return
+        line = launch_line.read(words)
+        program, is_hosted = programs.find(line, folders), config.launching.is_hosted
+        start = None if is_hosted else self._start_of(line, program.file)
+        _leave_the_group(
+            with_variables=not is_hosted and (plan.ranks > 1 or plan.under_torchrun or line.under_torchrun)
+        )
+        os.chdir(script.working_folder(job))
+        _set_variables(line, rank)
+        facts.notes += line.notes
+        if start:
+            sys.argv[1:] = line.program[2 if line.module else 1 :]
+            _run_here(start, rank)
+        else:
+            is_python = program.file or line.module or not line.is_bare
+            facts.notes += [] if is_python else [_BEYOND_US]
+            os.environ[RUN_VARIABLE] = str(recorder.folder.path)
+            rank.sign_off()
+            host(program.command, recorder.folder, rank.bounds())
 
-    def _find(self, test_folder: Path | None) -> Callable[[], object]:
+    def _launching(self, rank: Rank, folders: list[Path]) -> Launching:
+        """Libraries read variables as they are imported, so a template needs those that all runs have."""
+        lines, launching = self._script.lines, rank.recorder.config.launching
+        always = {pair for pair in lines[0].variables.items() if pair in lines[-1].variables.items()}
+        fixed = {(name, value) for name, value in always if "{" not in value and str(rank.job.dir) not in value}
+        launching = launching._replace(variables=launching.variables or tuple(sorted(fixed)))
+        first = launch_line.read([filled(word, rank.job) for word in self._script.command])
+        # A restart's program may be one that the first run writes.
+        known = [first, *(line for line in lines[1:] if "{" not in "".join(line.program[:1]))]
+        is_python = all(line.module or programs.find(line, folders).file for line in known)
+        return launching if is_python and len(known) == len(lines) else launching._replace(way="as it is")
+
+    def _start_of(self, line: LaunchLine, file: Path | None) -> Callable[[], object]:
         # The script's own modules come before those of the tests, which may have the same names.
         sys.meta_path.sort(key=lambda finder: isinstance(finder, SourceFinder))
-        if not (module := self._script.module):
-            file = self._script.file(filter(None, [Path.cwd(), test_folder]))
+        added = filter(None, line.variables.get("PYTHONPATH", "").split(os.pathsep))
+        sys.path[:0] = [os.path.abspath(os.path.join(self._script.cwd or "", folder)) for folder in added]
+        if file:
             sys.path.insert(0, str(file.resolve().parent))
             return partial(runpy.run_path, str(file), run_name="__main__")
+        assert line.module is not None
         sys.path[:0] = [os.path.abspath(folder) for folder in (self._script.cwd, ".") if folder]
-        if find_spec(module.partition(".")[0]) is None:
-            raise UsageError(f"there is no module {module}")
-        return partial(runpy.run_module, module, run_name="__main__", alter_sys=True)
+        if find_spec(line.module.partition(".")[0]) is None:
+            raise UsageError(f"there is no module {line.module}")
+        return partial(runpy.run_module, line.module, run_name="__main__", alter_sys=True)
+
+
+def _run_here(start: Callable[[], object], rank: Rank) -> None:
+    recorder, plan, config = rank.recorder, rank.recorder.plan, rank.recorder.config
+    contain(rank.bounds())
+    if config.is_first and config.launching.way == "untried":
+        os.environ[RUN_VARIABLE] = str(recorder.folder.path)
+        look_out(recorder.folder, plan.ranks)
+    finish = start_watching(recorder, plan.ranks, rank.sign_off)
+    before_each_trainer(partial(_note_fewer_devices, recorder))
+    recorder.noise.start_up()
+    try:
+        start()
+    except SystemExit as ending:
+        if ending.code:
+            raise
+    finally:
+        finish()
+
+
+def _note_fewer_devices(recorder: Recorder, devices: int) -> None:
+    if devices > recorder.plan.ranks == 1:
+        recorder.facts.script.notes.append(_FEWER_DEVICES.format(devices))
 
 
 def _leave_the_group(*, with_variables: bool) -> None:
@@ -88,13 +141,9 @@ def _leave_the_group(*, with_variables: bool) -> None:
         group.forget_the_launcher()
 
 
-def _sign_off_before_teardown(sign_off: Callable[[], None]) -> None:
-    """A teardown can hang, and scripts call os._exit to get past that. Another batch takes it back."""
-    pid = os.getpid()
-
-    def sign_off_if(is_final: bool) -> None:
-        if is_final and os.getpid() == pid:
-            sign_off()
-
-    patch(os, "_exit").before(lambda status: sign_off_if(not status))
-    patch(dist, "destroy_process_group").before(lambda group=None: sign_off_if(group is None))
+def _set_variables(line: LaunchLine, rank: Rank) -> None:
+    """But for those that keep a run to itself, and those that tell our ranks apart."""
+    fixed = rank.recorder.config.fixed_variables
+    for name, value in line.variables.items():
+        if name not in fixed and not (tells_a_place(name) and name in os.environ):
+            os.environ[name] = value

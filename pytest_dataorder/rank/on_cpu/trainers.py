@@ -23,6 +23,20 @@ def use_one_device_each(ranks: int) -> None:
         patch(connector, "__init__").around(connect_once_each)
 
 
+def before_each_trainer(listener: Callable[[int], object]) -> None:
+    """It gets the number of devices that the script asks for, or 0 if that is left to the machine."""
+
+    def tell_and_connect(connect: Any, connector: Any, **given: Any) -> None:
+        devices = given.get("devices")
+        if isinstance(devices, str):
+            devices = int(devices) if devices.isdigit() else devices.strip(",").split(",") * ("," in devices)
+        listener(max(0, devices) if isinstance(devices, int) else len(devices or ()))
+        connect(connector, **given)
+
+    for connector in _CONNECTORS:
+        patch(connector, "__init__").around(tell_and_connect)
+
+
 def use_cpus(ranks: int, note: Callable[[], None]) -> None:
     """They refuse to be built for a GPU that is not there."""
 

@@ -1,11 +1,11 @@
 """Which files of its checkpoint a job reads, and which thread writes them."""
 
-import os
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..hooks.file_events import on_file_events, within
+from ..seat import seat
 
 
 class FileUse:
@@ -21,7 +21,7 @@ class FileUse:
         self._home, self._names, self._background_flag = home, names, background_flag
         self._position, self._is_us = position, is_us
         self.written: dict[str, int] = {}  # the position of each file's last write
-        self._loop = os.getpid(), threading.get_ident()
+        self._loop = threading.get_ident()
         self._loop_wrote = False
         on_file_events(self._note_read, self._note_change)
 
@@ -37,7 +37,7 @@ class FileUse:
         if event not in ("create", "update", "os.rename") or not (found := within(self._home, self._names, path)):
             return
         self.written[found] = self._position()
-        if (os.getpid(), threading.get_ident()) == self._loop:
+        if seat.is_ours and threading.get_ident() == self._loop:
             self._loop_wrote = True
         else:
             self._background_flag.touch()

@@ -23,6 +23,7 @@ from ...model.history import Draw
 from ...model.plan import WATCHED_FETCHES, Plan
 from ..hooks.draws import GLOBAL, KINDS
 from ..hooks.torch_internals import around_each_fetch, fetcher_parts
+from ..seat import seat
 from .digest import digest_of
 
 _MOST_PARTS = 300
@@ -32,14 +33,16 @@ _MOST_ITEMS = 16
 class DrawWatch:
     """Writes down which generators move during the first fetches of each pass, in workers too."""
 
-    def __init__(self, plan: Plan, rank: int, folder: RunFolder) -> None:
-        self._plan, self._rank, self._folder = plan, rank, folder
+    def __init__(self, plan: Plan, folder: RunFolder) -> None:
+        self._plan, self._folder = plan, folder
         around_each_fetch(self._fetch)
-        # A worker that is not forked unpickles its parent's configuration, and so starts a watch of its own.
+
+    def hand_down(self) -> None:
+        """A worker that is not forked unpickles its parent's configuration, and so starts a watch of its own."""
         multiprocessing.current_process()._config["dataorder"] = self  # type: ignore[attr-defined]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return DrawWatch, (self._plan, self._rank, self._folder)
+        return _in_a_worker, (self._plan, self._folder, seat.rank)
 
     def _fetch(self, fetcher: Any, indices: object, fetch: Callable[[], Any]) -> Any:
         if "_dataorder" not in vars(fetcher):
@@ -63,7 +66,12 @@ class DrawWatch:
             fields = frozenset(field.digest for field in digest_of(batch, self._plan.ignore).fields.values())
             worker = info.id if (info := get_worker_info()) else None
             draw = Draw(worker, key, isinstance(dataset, IterableDataset), states, fields)
-            self._folder.add_draw(self._rank, draw)
+            self._folder.add_draw(seat.rank, draw)
+
+
+def _in_a_worker(plan: Plan, folder: RunFolder, rank: int) -> DrawWatch:
+    seat.rank = rank
+    return DrawWatch(plan, folder)
 
 
 class _Pass:

@@ -25,6 +25,7 @@ from ...model.history import INDICES, OWN_LOOP, Batch, Facts, Field, plain_ids
 from ..disturb.noise import Noise
 from ..disturb.tearing import Tearing
 from ..hooks.patches import patch
+from ..seat import seat
 from .digest import digest_of, mixed
 from .epoch_limit import EpochLimit
 from .file_use import FileUse
@@ -53,7 +54,8 @@ class Beside(Protocol):
 
 class Recorder:
     def __init__(self, config: RunConfig, rank: int, folder: RunFolder, journal: Journal) -> None:
-        self.config, self.plan, self.rank, self.journal = config, config.plan, rank, journal
+        self.config, self.plan, self.journal = config, config.plan, journal
+        seat.rank, seat.pid = rank, os.getpid()
         self.noise = Noise(config.plan, rank, config.noise_seed)
         self.facts = Facts(workers=0)
         self.position = 0
@@ -67,7 +69,7 @@ class Recorder:
         self._own_state: OwnState | None = None
         self._rows = RowReader()
         self._indices: IndexTracker | None = None
-        self._pid, self._threads = os.getpid(), threading.active_count()
+        self._threads = threading.active_count()
         self._has_started_a_process = False
         self._saved_at = 0
         self._held: list[tuple[int, int, Batch]] | None = None
@@ -77,11 +79,15 @@ class Recorder:
         self._restoring = Restoring(self.facts) if self.plan.origin else None
         self.tearing: Tearing | None = None
         if self.plan.interruption.tears:
-            self.tearing = Tearing(folder, rank, self.plan, self.facts)
+            self.tearing = Tearing(folder, self.plan, self.facts)
         if self.plan.origin and self.plan.origin.torn and folder.home == folder.path:
             self.watch_files(folder.path, (folder.resume_from.name, folder.output.name))
         os.register_at_fork(after_in_parent=self._note_a_process)
         patch(BaseProcess, "start").after(self._note_a_process)  # from Python 3.14 on, workers are not forked
+
+    @property
+    def rank(self) -> int:
+        return seat.rank
 
     @property
     def earlier(self) -> int:
@@ -96,7 +102,7 @@ class Recorder:
         """Takes the options that are functions, which could not be unpickled before the user's modules were there."""
         self.plan = replace(self.plan, **functions)
         if self.plan.ids is None:
-            self._indices = IndexTracker()
+            self._indices = self._indices or IndexTracker()
 
     def follow_batches(self, on_fetch: Callable[[Provenance, Any], None]) -> IndexTracker:
         """For a script, whose batches are not the loader's own, and which has its own limit on time."""
@@ -110,7 +116,7 @@ class Recorder:
         return use
 
     def in_own_process(self) -> bool:
-        return os.getpid() == self._pid
+        return seat.is_ours
 
     def record(self, batch: Any, epoch: int) -> None:
         self.write(batch, epoch)

@@ -9,10 +9,10 @@ def _contain() -> None:
     sys.path[:] = [folder for folder in sys.path if folder != here]
     if sys.version_info >= (3, 10):  # noqa: UP036 (a job may start any Python)
         sys.path.append(os.path.normpath(os.path.join(here, "../../../..")))
-        from pytest_dataorder.rank.containment.force import contain_a_child
+        from pytest_dataorder.rank.below import start_up
 
         sys.path.pop()
-        contain_a_child()
+        start_up()
 
 
 _contain()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import os
 import threading
 import weakref
 from collections import deque
@@ -29,6 +28,7 @@ from ...hooks.torch_internals import (
     without_modes,
     without_transforms,
 )
+from ...seat import seat
 from ..indices import IndexTracker
 from ..sites import site
 from .partners import PartnerWatch
@@ -64,7 +64,7 @@ class BatchWatch:
     def __init__(self, tracker: IndexTracker, partners: Partners, listeners: Listeners, *, as_locked: bool) -> None:
         self._tracker, self._listeners, self._as_locked = tracker, listeners, as_locked
         self._pending = weakref.WeakSet[Call]()
-        self._nesting, self._pid, self._calls, self._passes = _Nesting(), os.getpid(), 0, 0
+        self._nesting, self._calls, self._passes = _Nesting(), 0, 0
         self._values = Values(tracker, lambda: self._nesting.inside or self._nesting.is_fetching)
         self.partners = PartnerWatch(partners, lambda: self._nesting.in_forward and not self._passes)
         patch(nn.Module, "__call__").around(self._call)
@@ -115,7 +115,7 @@ class BatchWatch:
 
     def _call(self, call: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         nesting = self._nesting
-        if os.getpid() == self._pid:
+        if seat.is_ours:
             self._listeners.on_call()
         if not self._passes:
             self.partners.see_a_call(module)
@@ -177,7 +177,7 @@ class BatchWatch:
         nesting.has_entered = True  # so that modules which are called again, to recompute, do not count
         try:
             with without_modes(), without_transforms():
-                if found := None if was_inside or os.getpid() != self._pid else self._pass_of(roots):
+                if found := None if was_inside or not seat.is_ours else self._pass_of(roots):
                     self._passes += 1
                     self._listeners.before_backward(found)
                     self._values.end_the_step()

@@ -7,29 +7,30 @@ from contextlib import contextmanager
 
 from ....disk.journal import RunFolder
 from ... import waits
+from ...seat import seat
 
 
 class Lockstep:
-    def __init__(self, folder: RunFolder, rank: int, ranks: int) -> None:
-        self._folder, self._rank, self._ranks = folder, rank, ranks
+    def __init__(self, folder: RunFolder, ranks: int) -> None:
+        self._folder, self._ranks = folder, ranks
         self._in_step, self._marks = ranks > 1, 0
 
     @contextmanager
     def together(self, *, goes_first: bool = False) -> Iterator[None]:
         """Each rank marks its arrival and its leaving. One that rank 0 needs to get there has to `fall_in` later."""
         self._mark()
-        if not (goes_first and self._rank):
-            self._await(range(1) if self._rank else range(1, self._ranks), self._marks, waits.FOR_LOCKSTEP)
-            self._await(range(min(self._rank, 1)), self._marks + 1, float("inf"))
+        if not (goes_first and seat.rank):
+            self._await(range(1) if seat.rank else range(1, self._ranks), self._marks, waits.FOR_LOCKSTEP)
+            self._await(range(min(seat.rank, 1)), self._marks + 1, float("inf"))
         yield
         self._mark()
 
     def fall_in(self) -> None:
-        self._await(range(min(self._rank, 1)), self._marks, waits.FOR_LOCKSTEP)
+        self._await(range(min(seat.rank, 1)), self._marks, waits.FOR_LOCKSTEP)
 
     def _mark(self) -> None:
         if self._ranks > 1:
-            self._marks = self._folder.mark(f"lockstep-{self._rank}")
+            self._marks = self._folder.mark(f"lockstep-{seat.rank}")
 
     def _await(self, ranks: range, marks: int, seconds: float) -> None:
         def is_there(rank: int) -> bool:

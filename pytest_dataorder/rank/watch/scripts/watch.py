@@ -14,18 +14,19 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from ....disk.folder_watch import FolderWatch
 from ....disk.snapshots import WATCHED
 from ....errors import UsageError
-from ....model.plan import WATCHED_FETCHES, Interruption
+from ....model.plan import WATCHED_FETCHES, Interruption, Reach
 from ....model.training import Fetch, Moment, Weights
-from ....model.words import count as counted
 from ... import waits
 from ...disturb.holding import Holding
-from ...disturb.preemption import signal_the_rank
+from ...disturb.preemption import has_handler, signal_the_rank
 from ...hooks.torch_internals import LoaderPass, without_modes
+from ...seat import seat
 from ..digest import digest_of
 from ..indices import Provenance
-from ..recorder import Recorder, Stop
+from ..recorder import Recorder
 from ..sketches import weights_of
 from .batches import BatchWatch, Listeners
+from .length import Length
 from .lockstep import Lockstep
 from .passes import Example, Freshening, Pass
 from .undoing import Undoing
@@ -33,13 +34,13 @@ from .writers import OtherWriters
 
 
 class ScriptWatch:
-    def __init__(self, recorder: Recorder, sign_off: Callable[[], None]) -> None:
+    def __init__(self, recorder: Recorder, sign_off: Callable[[], None], take_a_seat: Callable[[], bool]) -> None:
         plan, folder = recorder.plan, recorder.folder
         self._recorder, self._facts, self._optimizers = recorder, recorder.facts.script, recorder.optimizers
-        self._sign_off = sign_off
+        self._sign_off, self._take_a_seat = sign_off, take_a_seat
         self._files = recorder.watch_files(folder.home, WATCHED)
         self._looks = plan.origin is None or bool(plan.saves)
-        self._lockstep = Lockstep(folder, recorder.rank, plan.ranks)
+        self._lockstep = Lockstep(folder, plan.ranks)
         self._folder_watch = FolderWatch(folder.home, last_copy=folder.resume_from if plan.origin else None)
         self._writers = OtherWriters(folder, self._folder_watch)
         self._holding = Holding(folder.home, lambda: recorder.position) if plan.interruption.holds_saves else None
@@ -48,7 +49,7 @@ class ScriptWatch:
         self._fetched: dict[tuple[LoaderPass, int], frozenset[int]] = {}
         self._last: Provenance | None = None
         self._parameters: list[Any] = []
-        self._started_at: float | None = None
+        self._length = Length(recorder, self._folder_watch.writes)
         self._beaten_at = 0.0
         self._signalled = self._in_backward = False
         self._undoing, self._freshening = Undoing(self._optimizers), Freshening()
@@ -91,8 +92,8 @@ class ScriptWatch:
     def _before_backward(self, new: Pass) -> None:
         recorder, counting = self._recorder, self._recorder.plan.counting
         moment = Moment({}, 0, None, line=new.line, modules=new.modules)
-        self._is_idle = moment.place in counting.idle
-        if self._is_idle:
+        self._is_idle = moment.place in counting.idle or self._facts.was_cut
+        if self._is_idle or not (seat.is_taken or self._take_a_seat()):
             return
         if not self._signalled:
             recorder.journal.go_on()
@@ -101,7 +102,9 @@ class ScriptWatch:
         )
         if not (self._batch and moment.kind in counting.joining):
             self._batch = [new]
-            if not self._is_warming_up():
+            if self._length.is_reached:
+                self._cut()
+            elif not self._is_warming_up():
                 self._begin(moment)
         elif recorder.position:
             self._batch.append(new)
@@ -112,6 +115,11 @@ class ScriptWatch:
         recorder, interruption = self._recorder, self._recorder.plan.interruption
         if self._looks:
             self._look(recorder.position)
+        if self._length.is_too_long:
+            self._facts.is_too_long = True
+            self.sign_off()
+            recorder.folder.stop.touch()
+            waits.for_the_end()
         if not recorder.position:
             self._partners.see_the_parameters(self._optimizers.parameters())
         self._record(moment._replace(weights=self._weights(), optimizer_steps=self._steps))
@@ -119,12 +127,29 @@ class ScriptWatch:
         self._in_backward = True
         if recorder.tearing and recorder.position in interruption.tears:
             recorder.tearing.start(recorder.folder.home, WATCHED, recorder.position)
-        if interruption.signal and recorder.position == interruption.signal_at + 1:
-            self._signalled = True
+        if interruption.signal:
+            self._preempt(interruption.signal, interruption.reach, recorder.position - 1 - interruption.signal_at)
+
+    def _preempt(self, signal: int, reach: Reach, batches_late: int) -> None:
+        if batches_late == 0:
+            self._signalled, self._facts.has_handler = True, has_handler(signal)
             self.sign_off()
             with self._together():
                 pass
-            signal_the_rank(interruption.signal)
+        is_behind = reach == "one ahead" and seat.rank < self._recorder.plan.ranks - 1
+        if batches_late == int(is_behind):
+            signal_the_rank(signal, with_workers=reach == "all")
+
+    def _cut(self) -> None:
+        """As the first batch too many begins, so that a save after the last one is complete."""
+        recorder, self._facts.was_cut, self._is_idle = self._recorder, True, True
+        self._let_saves_finish(is_needed=True)
+        with self._together():
+            self.sign_off()
+        if recorder.folder.mark("cut") == recorder.plan.ranks:
+            recorder.folder.stop.touch()
+        if not self._partners.is_a_later_stage:  # the others get here only if such a one goes on
+            waits.for_the_end()
 
     def _record(self, moment: Moment) -> None:
         recorder, example = self._recorder, Example(self._batch)
@@ -157,6 +182,8 @@ class ScriptWatch:
     def _before_step(self, *about: object) -> None:
         if self._partners.is_a_later_stage:
             self._lockstep.fall_in()
+        if self._facts.was_cut:
+            waits.for_the_end()
 
     def _after_step(self, *about: object) -> None:
         self._steps += self._stepped_at != self._recorder.position
@@ -171,18 +198,21 @@ class ScriptWatch:
 
     def _look(self, position: int) -> None:
         recorder, copies = self._recorder, position in self._recorder.plan.saves
-        recorder.is_looking = True
-        if self._holding:
-            self._holding.release()
-        if copies or position in recorder.plan.interruption.tears:
-            self._writers.wait()
-        recorder.stop_tearing()
+        self._let_saves_finish(is_needed=copies or position in recorder.plan.interruption.tears)
         with self._together():
             if recorder.rank == 0:
                 self._folder_watch.look(position)
                 snapshot = recorder.folder.checkpoint(position)
                 if copies and self._folder_watch.copy(position, snapshot, self._writers.were_idle):
                     recorder.facts.saved.add(position)
+
+    def _let_saves_finish(self, *, is_needed: bool) -> None:
+        self._recorder.is_looking = True
+        if self._holding:
+            self._holding.release()
+        if is_needed:
+            self._writers.wait()
+        self._recorder.stop_tearing()
 
     def _weights(self) -> Weights:
         if self._recorder.rank:
@@ -209,11 +239,7 @@ class ScriptWatch:
         now, recorder = time.monotonic(), self._recorder
         if now - self._beaten_at < waits.BEAT:
             return
-        self._beaten_at, self._started_at = now, self._started_at or now
+        self._beaten_at = now
         recorder.journal.beat()
-        if (limit := recorder.config.script_timeout) and now - self._started_at > limit:
-            recorder.misuse = UsageError(
-                f"the script is too long to run many times over: no end after {counted(recorder.position, 'batch')} "
-                f"and {limit:g} s; shrink it to a few dozen steps of a tiny model, or raise --dataorder-epoch-timeout"
-            )
-            raise Stop
+        if seat.is_taken:
+            self._length.refuse_endless()

@@ -1,0 +1,50 @@
+"""A script that fails before it trains is one failure, which says whose fault it is."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ..checks import CHECKS
+from ..compare import gpus
+from ..model.history import Fault
+from ..model.plan import Probe
+from ..model.results import Result, skipped
+from ..planning.trial import Trial
+
+_THE_SCRIPTS = "the fault is the script's or the command's: it fails unwatched too"
+_NO_GPU = "the script needs a GPU, and this run has none: gpu=True gives it a stand-in for one"
+_OURS = "the fault is the plugin's: unwatched, the script trains. Please report this"
+_UNCLEAR = "the fault may be the script's or the plugin's: unwatched it fails in another way ({})"
+
+
+def fails_before_training(trial: Trial) -> bool:
+    """A batch counts once its backward pass begins, which may be the very thing that fails."""
+    scout = trial.scout
+    return scout.is_script and len(scout.streams[0]) <= (scout.fault is not None) and trial.obstacle is not None
+
+
+def told_once(trial: Trial, results: Mapping[str, Result]) -> dict[str, Result]:
+    """By the first check that judges restarts, unless the user has excused it."""
+    teller = min(results, key=lambda name: (name in trial.options.excused, not CHECKS[name].judges_restarts))
+    others = skipped(f"the script does not train: see {teller}")
+    return {name: _with_blame(trial, result) if name == teller else others for name, result in results.items()}
+
+
+def _with_blame(trial: Trial, result: Result) -> Result:
+    fault = trial.scout.fault
+    if fault is None or fault.kind != "crash":
+        return result
+    if gpus.crashed_over_a_gpu(trial.scout) and not trial.options.gpu:
+        return result.with_details(_NO_GPU)
+    plan = trial.fresh("unwatched", gpu=False, probe=Probe(unwatched=True))
+    unwatched = trial.runs.run(plan).fault
+    if unwatched is None:
+        return replace(result, status="inconclusive", symptom=None).with_details(_OURS)
+    is_alike = _error_of(unwatched) == _error_of(fault)
+    return result.with_details(_THE_SCRIPTS if is_alike else _UNCLEAR.format(unwatched.headline))
+
+
+def _error_of(fault: Fault) -> str:
+    """Whichever rank was first, and without the text, which may name the run's folder."""
+    return fault.headline.replace(f"rank {fault.rank} ", "").partition(":")[0]

@@ -1,0 +1,58 @@
+"""Starts the watch on a script, in a rank of ours or in a guest."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from itertools import count
+
+import torch
+import torch.distributed as dist
+
+from .. import waits
+from ..hooks.patches import patch
+from ..hooks.torch_internals import turn_compiling_off
+from ..loopback import keep_stores_local
+from ..on_cpu.redirecting import OnCpu
+from ..seat import seat
+from ..watch.recorder import Recorder
+from ..watch.scripts.watch import ScriptWatch
+
+
+def start_watching(
+    recorder: Recorder, gpus: int, sign_off: Callable[[], None], take_a_seat: Callable[[], bool] = lambda: True
+) -> Callable[[], None]:
+    """Returns what to call when the script has ended."""
+    if "GLOO_SOCKET_IFNAME" in recorder.config.fixed_variables:  # otherwise ranks may be on several machines
+        keep_stores_local()
+    if recorder.plan.probe.unwatched:
+        _stop_once_it_trains(recorder)
+        return lambda: None
+    turn_compiling_off()
+    if not (recorder.config.on_cpu or recorder.plan.gpu):
+        OnCpu(gpus, recorder.facts)
+    watch = ScriptWatch(recorder, sign_off, take_a_seat)
+    _sign_off_before_teardown(watch.sign_off)
+    return watch.finish
+
+
+def _stop_once_it_trains(recorder: Recorder) -> None:
+    passes = count()
+
+    def stop_at_the_second(*about: object, **more: object) -> None:
+        if next(passes):
+            recorder.folder.stop.touch()
+            waits.for_the_end()
+
+    patch(torch.autograd, "backward").before(stop_at_the_second)
+
+
+def _sign_off_before_teardown(sign_off: Callable[[], None]) -> None:
+    """A teardown can hang, and scripts call os._exit to get past that. Another batch takes it back."""
+
+    def sign_off_if(is_final: bool) -> None:
+        if is_final and seat.is_ours:
+            sign_off()
+
+    patch(os, "_exit").before(lambda status: sign_off_if(not status))
+    patch(dist, "destroy_process_group").before(lambda group=None: sign_off_if(group is None))

@@ -1,0 +1,42 @@
+"""In a script's first run: notices that it starts ranks of its own, and calls the run off before they do anything."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import psutil
+import torch
+from torch.utils.data import get_worker_info
+
+from ..disk.journal import TORCH_BELOW, RunFolder
+from . import group, waits
+from .hooks.patches import patch
+from .loopback import LAUNCH_AGENT
+
+
+def look_out(folder: RunFolder, ranks: int | None = None) -> None:
+    """In one of so many ranks, or else in a Python below it."""
+    pid = os.getpid() if ranks else None
+
+    def call_off(*about: object, **more: object) -> None:
+        if not folder.has_a_batch(0) and get_worker_info() is None:
+            folder.mark(TORCH_BELOW)
+            folder.stop.touch()
+            waits.for_the_end()
+
+    def before_backward(*about: object, **more: object) -> None:
+        if os.getpid() != pid:
+            call_off()
+
+    def before_joining(*args: Any, **kwargs: Any) -> None:
+        is_joined_by_children = ranks and group.asked_for(*args, **kwargs)[1] > ranks and psutil.Process().children()
+        if os.getpid() != pid or is_joined_by_children:
+            call_off()
+
+    if not ranks:  # it may well crash before it gets that far, as over a GPU
+        folder.mark(TORCH_BELOW)
+    patch(*LAUNCH_AGENT).before(call_off)
+    patch(torch.autograd, "backward").before(before_backward)
+    for owner in group.OWNERS:
+        patch(owner, "init_process_group").before(before_joining)
