@@ -80,11 +80,11 @@ class Project:
         }
         return Outcome(process.returncode, output, json.loads(report.read_text()) if report.exists() else {}, tests)
 
-    def command(self, *arguments):
+    def command(self, *arguments, **variables):
         """Runs `dataorder`."""
         report = self.folder / "report.json"
         report.unlink(missing_ok=True)
-        process = self.start(f"--report={report}", *arguments, command=("-m", "pytest_dataorder"))
+        process = self.start(f"--report={report}", *arguments, command=("-m", "pytest_dataorder"), **variables)
         output = process.communicate(timeout=1200)[0]
         self.assert_nothing_left()
         return Outcome(process.returncode, output, json.loads(report.read_text()) if report.exists() else {}, {})

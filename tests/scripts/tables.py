@@ -7,6 +7,7 @@ from sessions import TESTS
 
 import pytest_dataorder as dataorder
 from pytest_dataorder.render import costs
+from pytest_dataorder.render.spelling import as_flags
 from pytest_dataorder.render.terminal import explain
 
 CASES = TESTS / "cases/scripts"
@@ -33,7 +34,7 @@ def assert_holds(entry, check_resume):
         (cell,) = check_resume(dataorder.Script(entry["command"]), **options).cells
     except dataorder.ResumeFailure as failure:
         (cell,) = failure.report.cells
-    said = "\n".join([explain(cell), *cell.notes, *costs.lines(cell.to_dict(), as_flags=True)])
+    said = as_flags("\n".join([explain(cell), *cell.notes, *costs.lines(cell.to_dict())]))
     found = {check: [result.status, result.symptom] for check, result in cell.results.items()}
     found["*"] = ["passed" if cell.ok else "failed"]
     expected = {check: verdict.split(":") for check, verdict in entry["expect"].items()}

@@ -1,6 +1,7 @@
 """The `dataorder` command, in a process of its own."""
 
 import json
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -63,23 +64,38 @@ def test_the_report_plots_the_state(project):
     assert (project.folder / "r.html").read_text().count("<polyline") == 4
 
 
-def test_a_script_that_is_far_too_long_is_refused(project):
-    outcome = project.command("--epoch-timeout=2", *LOOP, "--epochs=1000000", "--save-every=1000")
-    assert outcome.code == 2
-    assert "shrink it" in outcome.output
+def test_a_long_script_is_cut_at_the_same_batch_on_any_machine(project):
+    outcome = project.command("--epoch-timeout=1", "--checks=sweep", *LOOP, "--epochs=1000000")
+    assert (outcome.code, "only its first 21 batches were checked; --steps chooses" in outcome.output) == (0, True)
+
+
+def test_a_long_script_without_a_checkpoint_is_refused(project):
+    outcome = project.command("--epoch-timeout=2", *LOOP, "--epochs=1000000", "--save-every=100000000")
+    assert (outcome.code, "shrink it" in outcome.output) == (2, True)
+
+
+@pytest.mark.slow
+def test_ids_by_name_and_a_report_in_markdown(project):
+    project.write("names.py", "def first(batch): return [round(float(row[0]), 2) for row in batch['input']]", "")
+    outcome = project.command("--ids=names:first", "--checks=sweep", "--steps=9", "--report=r.md", *LOOP, "one-ahead")
+    page = (project.folder / "r.md").read_text()
+    assert (outcome.code, "**" in page, "jumps ahead" in page) == (1, True, True)
+    assert re.search(r"expected samples \[-?\d\.\d\d?, ", page)
 
 
 @pytest.mark.parametrize(
     ("words", "said"),
     [
-        ([], "name a script"),
+        ([], "give a launch line"),
         (["loops.py", "--out", "real"], "has no {dir}"),
         (["absent.py", "{dir}"], "there is no script"),
         (["--ranks=two", *LOOP], "takes N,..., not 'two'"),
         (["--ranks=0", *LOOP], "from 1 up"),
         (["--checks=swep", *LOOP], "did you mean 'sweep'"),
         (["--allow=value", *LOOP], "did you mean 'values'"),
-        (["--report=out.txt", *LOOP], "has to end in .json or .html"),
+        (["--report=out.txt", *LOOP], "has to end in .json, .html or .md"),
+        (["--ids=absent:first", *LOOP], "there is no module absent"),
+        (["srun", "python", "loops.py", "{dir}"], "would start work elsewhere"),
         (["--update-lock", *LOOP], "needs the lock check"),
         (["--rank=2", *LOOP], "unrecognized arguments"),
     ],

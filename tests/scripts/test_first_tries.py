@@ -2,6 +2,7 @@
 
 import pytest
 from marks import slow
+from verdicts import PROGRAMS
 
 import pytest_dataorder as dataorder
 
@@ -14,7 +15,6 @@ import pytest_dataorder as dataorder
         ("in-place", "--load {latest:step-*}", ["{latest:step-*} never matches: {dir} holds last"]),
         ("", "", ["did not load its checkpoint", "step-3/weights0.pt", "resume="]),
         ("", "--lod {dir}", ["after restarting", "unrecognized arguments: --lod", "rejected its arguments"]),
-        ("--bogus", "", ["exited with code 2", "unrecognized arguments: --bogus"]),
         ("--size -1", "", ["RuntimeError", "loops.py"]),
         ("--epochs 0", "", ["nothing trained"]),
         ("--epochs {steps}", "", ["set steps="]),
@@ -24,6 +24,26 @@ def test_what_to_change(loop, switches, resume, said):
     result = loop(switches, resume, checks="sweep")["sweep"]
     assert not result.ok
     assert [part for part in said if part not in result.message] == []
+
+
+def test_a_mistyped_argument_is_one_failure_and_says_whose(loop):
+    results = loop("--bogus")
+    assert [name for name, result in results.items() if result.status != "skipped"] == ["twice"]
+    for part in ("exited with code 2", "unrecognized arguments: --bogus", "the fault is the script's"):
+        assert part in results["twice"].message
+
+
+@pytest.mark.parametrize(
+    ("line", "options", "status", "said"),
+    [
+        ("torch.ones(1, device='cuda').record_stream(torch.cuda.Stream())", {"gpu": False}, "failed", "needs a GPU"),
+        ("assert torch.nn.Module.__call__ is torch.nn.Module._wrapped_call_impl", {}, "inconclusive", "the plugin's"),
+    ],
+)
+def test_a_fault_that_is_not_the_scripts(results, tmp_path, line, options, status, said):
+    (tmp_path / "picky.py").write_text(f"import torch\n{line}\n{(PROGRAMS / 'light.py').read_text()}")
+    result = results(dataorder.Script([tmp_path / "picky.py", "{dir}"]), checks="sweep", **options)["sweep"]
+    assert (result.status, said in result.message) == (status, True), result.message
 
 
 @pytest.mark.parametrize("resume", [slow(""), "--load {real}/step-3"])
@@ -37,7 +57,7 @@ def test_saving_outside_leaves_the_users_files_alone(script, tmp_path, resume):
 
 
 def test_a_script_that_needs_torchrun(script):
-    assert "needs ranks=2" in script("for_gpus.py {dir} 0")["sweep"].message
+    assert "needs ranks=2" in script("for_gpus.py {dir} 0", checks="sweep")["sweep"].message
 
 
 @pytest.mark.parametrize(
@@ -47,9 +67,9 @@ def test_a_script_that_needs_torchrun(script):
         ("train.py", {"resume": "--from {dir}"}, "has no {dir}"),
         ("train.py out=${dir}", {}, "has no {dir}"),
         ("", {}, "names no script"),
-        ("python3 train.py {dir}", {}, "begin with the script's file"),
-        ("torchrun train.py {dir}", {}, "begin with the script's file"),
-        ("train.sh {dir}", {}, "is a shell script"),
+        ("train.py {dir}", {"restart": "train.py --from real"}, "restart= has no {dir}"),
+        ("train.py {dir}", {"resume": "--resume", "restart": "train.py {dir} --resume"}, "give either"),
+        ("docker run image train.py {dir}", {}, "would start work elsewhere"),
         ("train.py '{dir}", {}, "cannot be split into words"),
         ("train.py {dir} {latest:*}", {}, "belongs in resume"),
         ("train.py {dir}", {"resume": "{latest:}"}, "needs a pattern"),
@@ -73,6 +93,6 @@ def test_what_a_script_finds(results, tmp_path, ranks):
         "print(*found, *sys.argv[2:], sep='|')\n"
     )
     words = [tmp_path / "looks.py", "{dir}", "{ranks}", "{other}", "${seed}", "two words;"]
-    said = results(lambda job: dataorder.Script(words), ranks=ranks)["sweep"].message
+    said = results(lambda job: dataorder.Script(words), ranks=ranks, checks="sweep")["sweep"].message
     variables = "None|None|None" if ranks == 1 else "0|2|none"
     assert f"True|__main__|False|{variables}|disabled|{ranks}|{{other}}|${{seed}}|two words;" in said

@@ -39,6 +39,11 @@ def test_saving_on_the_signal_and_its_broken_twin(preempt, ranks):
     assert (broken.symptom, "the job saved and exited" in broken.headline) == ("skipped", True)
 
 
+def test_a_handler_that_never_saves(preempt):
+    assert "though the job has a handler for it" in preempt("deaf").notes[0]
+    assert "handler" not in preempt("").notes[0]
+
+
 def test_saving_on_the_signal_and_training_on(preempt):
     result = preempt("undeterred --save-every 100")
     assert ("saved and trained on; a kill then would lose 0 steps" in result.headline, result.notes) == (True, ())

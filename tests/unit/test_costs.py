@@ -5,6 +5,7 @@ from pytest_dataorder.model.report import CellReport
 from pytest_dataorder.model.results import failed, passed, skipped
 from pytest_dataorder.render import costs
 from pytest_dataorder.render.documents import as_html
+from pytest_dataorder.render.spelling import as_flags
 
 DRAWS = failed("values", "other values", cut=Cut(1, 0), harmless=True, accepted_by=("values",))
 
@@ -14,11 +15,11 @@ def cell(name="test_it", notes=(), **results):
 
 
 def test_what_was_not_checked_names_its_check():
-    assert costs.costs(cell(repeat=passed(), state=skipped("the job steps no torch optimizer")), as_flags=True) == {
+    assert costs.costs(cell(repeat=passed(), state=skipped("the job steps no torch optimizer"))) == {
         "data": "not checked after a restart: that is the sweep check",
         "draws": "not compared, for want of a restart with the right data",
         "state": "not checked: the job steps no torch optimizer",
-        "progress": "not checked: add --checks=default,progress",
+        "progress": 'not checked: add checks=["default", "progress"]',
     }
 
 
@@ -28,7 +29,7 @@ def test_harmless_draws_are_no_wrong_data_and_hide_no_lost_state():
     assert data == "data      a restart loses and repeats no sample"
     assert draws.endswith('harmless: accept it with allow={"values": True}')
     assert state == "state     LOST: `ema` is not restored (state)"
-    assert costs.costs(found, as_flags=True)["draws"].endswith("--allow=values")
+    assert as_flags(draws).endswith("--allow=values")
 
 
 def test_state_that_a_kill_loses_is_told_under_state():

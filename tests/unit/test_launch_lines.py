@@ -1,0 +1,67 @@
+"""Reading a launch line, filling it in, and speaking of it."""
+
+import shlex
+from types import SimpleNamespace
+
+import pytest
+
+from pytest_dataorder import Script
+from pytest_dataorder.model.launch_line import read
+from pytest_dataorder.rank.placeholders import NoMatch, filled
+from pytest_dataorder.render.spelling import as_flags
+
+
+@pytest.mark.parametrize(
+    ("line", "program", "ranks"),
+    [
+        ("python3 -u train.py -u", "train.py -u", 1),
+        ("env A=1 B=2 python -m pkg.train x=1", "-m pkg.train x=1", 1),
+        ("torchrun train.py", "train.py", 1),
+        ("torchrun --standalone --nnodes 1 --nproc_per_node 4 train.py --nnodes 2", "train.py --nnodes 2", 4),
+        ("torchrun --nproc-per-node=gpu -m pkg.train", "-m pkg.train", 2),
+        ("torchrun --nproc-per-node={ranks} train.py", "train.py", None),
+        ("python -m torch.distributed.run --nproc-per-node=3 train.py", "train.py", 3),
+        ("accelerate launch --multi_gpu --num_processes 8 train.py", "train.py", 8),
+        # These run as they are.
+        ("python -O train.py", "", 1),
+        ("torchrun --no-python train.sh", "", 1),
+        ("python -m torch.distributed.launch --nproc_per_node=2 train.py", "", 1),
+        ("accelerate launch --config_file fsdp.yaml train.py", "", 1),
+    ],
+)
+def test_what_a_line_runs(line, program, ranks):
+    found = read(shlex.split(line))
+    assert (" ".join(found.program), found.ranks) == (program, ranks)
+
+
+def test_variables_and_flags_for_several_machines():
+    line = read(shlex.split("A='x y' accelerate launch --num_machines 2 --mixed_precision bf16 train.py B=1"))
+    assert line.variables == {"A": "x y", "ACCELERATE_MIXED_PRECISION": "bf16"}
+    assert ["several machines" in note for note in line.notes] == [True]
+
+
+def test_a_line_that_is_pasted_over_several():
+    assert Script("torchrun \\\r\n  train.py \\\n  {dir}\n").command == ("torchrun", "train.py", "{dir}")
+
+
+def test_the_highest_number(tmp_path):
+    job = SimpleNamespace(dir=tmp_path)
+    for name in ("run7/step-0009.fp16", "run7/step-0010.fp16", "run7/step-last.fp16"):
+        (tmp_path / name).mkdir(parents=True)
+    assert filled("from={number:run7/step-*.fp16}", job) == "from=10"
+    with pytest.raises(NoMatch):
+        filled("{number:epoch-*}", job)
+
+
+@pytest.mark.parametrize(
+    ("text", "spelt"),
+    [
+        ('accept it with allow={"values": True}', "accept it with --allow=values"),
+        ('add checks=["default", "state"]', "add --checks=default,state"),
+        ("set steps=, or max_cuts=4; gpu=False", "set --steps, or --max-cuts=4; --no-gpu"),
+        ("rank 0 raised ValueError: ranks=2 is too many", "rank 0 raised ValueError: ranks=2 is too many"),
+        ("`DataLoader(workers=2)` in x.seed=3", "`DataLoader(workers=2)` in x.seed=3"),
+    ],
+)
+def test_options_are_spelt_as_flags_and_the_users_words_are_not(text, spelt):
+    assert as_flags(text) == spelt
