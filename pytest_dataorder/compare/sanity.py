@@ -7,7 +7,7 @@ from .samples import all_alike
 
 WORKERS_UNASKED = (
     "a run that should have no workers had some, so a fault in how they share the data could hide: "
-    "pass job.workers to the loader, or {workers} to a script, and list its values in workers="
+    "have the loader take job.workers, and list its values in workers="
 )
 _MOST_SIZES = 16  # of batches; with more different ones than this, their samples differ too
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -15,6 +16,9 @@ from ..planning.trial import Trial
 _THE_SCRIPTS = "the fault is the script's or the command's: it fails unwatched too"
 _NO_GPU = "the script needs a GPU, and this run has none: gpu=True gives it a stand-in for one"
 _OURS = "the fault is the plugin's: unwatched, the script trains. Please report this"
+_ON_THE_STAND_IN = (
+    "it fails unwatched too, on the stand-in for a GPU; if it trains on a real one, the fault is the plugin's"
+)
 _UNCLEAR = "the fault may be the script's or the plugin's: unwatched it fails in another way ({})"
 
 
@@ -37,14 +41,15 @@ def _with_blame(trial: Trial, result: Result) -> Result:
         return result
     if gpus.crashed_over_a_gpu(trial.scout) and not trial.options.gpu:
         return result.with_details(_NO_GPU)
-    plan = trial.fresh("unwatched", gpu=False, probe=Probe(unwatched=True))
-    unwatched = trial.runs.run(plan).fault
-    if unwatched is None:
-        return replace(result, status="inconclusive", symptom=None).with_details(_OURS)
-    is_alike = _error_of(unwatched) == _error_of(fault)
-    return result.with_details(_THE_SCRIPTS if is_alike else _UNCLEAR.format(unwatched.headline))
+    for gpu in dict.fromkeys([False, bool(trial.options.gpu)]):
+        unwatched = trial.runs.run(trial.fresh("unwatched", gpu=gpu, probe=Probe(unwatched=True))).fault
+        if unwatched is None:
+            return replace(result, status="inconclusive", symptom=None).with_details(_OURS)
+        if _error_of(unwatched) == _error_of(fault):
+            return result.with_details(_ON_THE_STAND_IN if gpu else _THE_SCRIPTS)
+    return result.with_details(_UNCLEAR.format(unwatched and unwatched.headline))
 
 
 def _error_of(fault: Fault) -> str:
-    """Whichever rank was first, and without the text, which may name the run's folder."""
-    return fault.headline.replace(f"rank {fault.rank} ", "").partition(":")[0]
+    """Without what differs from run to run: ranks, ports, addresses and the run's folders."""
+    return re.sub(r"\S*[\d/]\S*", "", fault.headline)

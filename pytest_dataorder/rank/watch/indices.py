@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import operator
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -15,6 +13,7 @@ import torch
 from torch.utils.data import Subset
 
 from ..hooks.torch_internals import LoaderPass, after_each_batch
+from .living import OfTheLiving
 
 _DEEPEST = 3
 _WIDEST = 8
@@ -35,12 +34,13 @@ class IndexTracker:
 
     def __init__(self) -> None:
         self.on_fetch: Callable[[Provenance, Any], None] | None = None
-        self._known: dict[int, tuple[Provenance, object]] = {}  # by a living tensor's id, with its weak reference
+        provenances = OfTheLiving[Provenance]()
+        self._known, self._keep = provenances.by_id, provenances.note
         self._serials = count()
         after_each_batch(self._note)
 
     def provenance_of(self, batch: Any) -> Provenance | None:
-        return joined([self._known[id(leaf)][0] for leaf in _arrays(batch) if id(leaf) in self._known])
+        return joined([self._known[id(leaf)] for leaf in _arrays(batch) if id(leaf) in self._known])
 
     def derive(self, result: Any, sources: tuple[Any, ...]) -> None:
         """What is computed from a batch comes from that batch too."""
@@ -68,12 +68,6 @@ class IndexTracker:
             self._keep(leaf, found)
         if self.on_fetch:
             self.on_fetch(found, batch)
-
-    def _keep(self, leaf: Any, found: Provenance) -> None:
-        self._known[id(leaf)] = found, weakref.ref(leaf, partial(self._forget, id(leaf)))
-
-    def _forget(self, key: int, reference: object) -> None:
-        self._known.pop(key, None)
 
 
 def joined(parts: list[Provenance]) -> Provenance | None:

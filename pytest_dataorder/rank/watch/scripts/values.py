@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import inspect
 import os
-import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ from ...hooks.draws import OF_TORCH, around_each_draw_of_numbers
 from ...hooks.patches import caller, patch
 from ...hooks.torch_internals import unwrapped, version_of, without_modes, without_transforms
 from ..indices import IndexTracker, Provenance
+from ..living import OfTheLiving
 
 _MOST_OPERANDS = 64  # of one tensor; a running sum would gather those of every step
 _NOISE = OF_TORCH | {"randperm", "random_"}
@@ -51,9 +51,7 @@ _DATA, _COMPUTED = Origin(), Origin(is_computed=True)
 class Values:
     def __init__(self, tracker: IndexTracker, is_off: Callable[[], bool]) -> None:
         self._tracker, self._is_off = tracker, is_off
-        self._known: dict[
-            int, tuple[Origin, int, object]
-        ] = {}  # by a living tensor's id: its version, a weak reference
+        self._known = OfTheLiving[tuple[Origin, int]]()  # with the tensor's version at that time
         self._draws = count(1)
         self._step_began = 0  # earlier draws are data by now, as those that made a table at the start are
         self._numbers: frozenset[int] = frozenset()  # this step's last draw outside torch, or reading of a result
@@ -62,7 +60,7 @@ class Values:
         patch(torch, "from_numpy").around(self._from_numpy)
 
     def origin_of(self, tensor: torch.Tensor) -> Origin:
-        origin, version, _ = self._known.get(id(tensor), (None, None, None))
+        origin, version = self._known.by_id.get(id(tensor), (None, None))
         if tensor.grad_fn or isinstance(tensor, torch.nn.Parameter):
             return origin._replace(is_computed=True) if origin else _COMPUTED
         if origin is None:
@@ -75,7 +73,7 @@ class Values:
         return origin
 
     def note(self, tensor: torch.Tensor, origin: Origin = _DATA) -> Origin:
-        self._known[id(tensor)] = origin, version_of(tensor), weakref.ref(tensor, partial(self._forget, id(tensor)))
+        self._known.note(tensor, (origin, version_of(tensor)))
         return origin
 
     def note_a_draw(self, tensor: torch.Tensor) -> None:
@@ -153,9 +151,6 @@ class Values:
             with without_modes():
                 self.note(tensor, Origin(draws=self._numbers))
         return tensor
-
-    def _forget(self, key: int, reference: object) -> None:
-        self._known.pop(key, None)
 
 
 def copy_of(tensor: torch.Tensor) -> torch.Tensor:

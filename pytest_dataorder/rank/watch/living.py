@@ -1,0 +1,27 @@
+"""What is known about each tensor or array, for as long as it lives."""
+
+import weakref
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import torch
+
+from ..hooks.patches import patch
+
+Value = TypeVar("Value")
+
+
+class OfTheLiving(Generic[Value]):
+    def __init__(self) -> None:
+        self.by_id: dict[int, Value] = {}
+        self._references: dict[int, object] = {}
+        # torch refuses to swap tensors that have weak references, and `to_empty` or `load_state_dict` may swap.
+        patch(torch.utils, "swap_tensors").before(lambda t1, t2: [self._forget(id(each)) for each in (t1, t2)])
+
+    def note(self, thing: Any, value: Value) -> None:
+        self.by_id[id(thing)] = value
+        self._references[id(thing)] = weakref.ref(thing, partial(self._forget, id(thing)))
+
+    def _forget(self, key: int, reference: object = None) -> None:
+        self.by_id.pop(key, None)
+        self._references.pop(key, None)

@@ -1,0 +1,62 @@
+"""Real programs, each with the launch line of its own docs, cut down to a tiny model and data."""
+
+from typing import NamedTuple
+
+
+class Program(NamedTuple):
+    packages: tuple[str, ...]
+    flags: str  # ours
+    line: str
+    # For a real kill after so many steps: the words that resume from the checkpoint before it.
+    kill: int
+    resume: str = ""
+
+
+PROGRAMS = {
+    "torchtitan": Program(
+        ("torchtitan",),
+        "",
+        """torchrun --nproc_per_node=2 --rdzv_backend c10d --rdzv_endpoint=localhost:0 --local-ranks-filter 0 --tee 3
+        -m torchtitan.train --module llama3 --config llama3_debugmodel --dump_folder {dir}
+        --hf_assets_path model --dataloader.dataset_path c4 --training.seq_len 16 --training.local_batch_size 2
+        --training.steps 9 --checkpoint.enable --checkpoint.interval 3 --training.disable_cuda_graphs""",
+        kill=5,
+    ),
+    "litgpt": Program(
+        ("litgpt",),
+        "",
+        """litgpt finetune_full model --out_dir {dir} --resume auto
+        --data JSON --data.json_path data.json --data.val_split_fraction 0.2 --data.num_workers 0
+        --train.epochs 3 --train.micro_batch_size 2 --train.global_batch_size 4 --train.save_interval 3""",
+        kill=7,
+    ),
+    "torchtune": Program(
+        ("torchtune",),
+        "--resume='resume_from_checkpoint=True checkpointer.checkpoint_files=[{latest:epoch_*/model-*.safetensors}]'",
+        """tune run full_finetune_single_device --config llama2/7B_full_low_memory output_dir={dir} epochs=3
+        model._component_=torchtune.models.llama2.llama2 model.vocab_size=63 model.max_seq_len=64
+        model.num_layers=1 model.num_heads=2 model.num_kv_heads=2 model.embed_dim=16 model.intermediate_dim=16
+        checkpointer.checkpoint_dir=model checkpointer.checkpoint_files=[model.safetensors]
+        tokenizer.path=model/tokenizer.model optimizer._component_=torch.optim.AdamW
+        dataset._component_=torchtune.datasets.text_completion_dataset dataset.source=json
+        dataset.data_files=data.json seed={seed}""",
+        kill=12,
+        resume="resume_from_checkpoint=True checkpointer.checkpoint_files=[{dir}/epoch_0/model-00001-of-00001.safetensors]",
+    ),
+    "trl": Program(
+        ("trl", "transformers"),
+        "--resume='--resume_from_checkpoint {latest:checkpoint-*}'",
+        """trl sft --model_name_or_path model --dataset_name texts --output_dir {dir}
+        --per_device_train_batch_size 2 --save_steps 5""",
+        kill=8,
+        resume="--resume_from_checkpoint {dir}/checkpoint-5",
+    ),
+    "mmengine": Program(
+        ("mmengine", "mmpretrain"),
+        "--resume=--resume",
+        """python tools/train.py configs/lenet/lenet5_mnist.py --work-dir {dir}
+        --cfg-options train_dataloader.batch_size=8 train_cfg.max_epochs=3 randomness.seed={seed}""",
+        kill=6,
+        resume="--resume",
+    ),
+}
