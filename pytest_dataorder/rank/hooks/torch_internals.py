@@ -13,6 +13,7 @@ from torch.utils.data import IterableDataset
 from torch.utils.data._utils.fetch import _IterableDatasetFetcher, _MapDatasetFetcher
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from .imports import after_import
 from .patches import patch
 
 __all__ = ["FileStore", "HashStore"]
@@ -165,6 +166,12 @@ def autocast_dtype() -> torch.dtype | None:
     return torch.get_autocast_dtype("cuda") if hasattr(torch, "get_autocast_dtype") else torch.get_autocast_gpu_dtype()
 
 
+def keep_dtensors_draws_on_the_cpu() -> None:
+    """DTensor moves the generator's state to the GPU, from within a call, where no mode hears of it."""
+    tracker = "torch.distributed.tensor._random:OffsetBasedRNGTracker"
+    patch(tracker, "_get_device_state").instead(lambda self: torch.cuda.get_rng_state())
+
+
 def check_recomputing_without_modes() -> None:
     """torch reads the device of a saved tensor inside a call, and that of its recomputed twin outside."""
     from torch.utils.checkpoint import _allowed_determinism_checks_to_fns as checks
@@ -187,6 +194,8 @@ def import_the_compiler() -> None:
 def turn_compiling_off() -> None:
     """Compiled code hides its calls. `torch.compile` still wraps a model, so its state has the same keys."""
     patch("torch._dynamo", "optimize").instead(lambda *args, **options: torch.compiler.disable)
+    if hasattr(torch.compiler, "set_stance"):  # for what a library wrapped as a template imported it
+        after_import("torch._dynamo", lambda dynamo: torch.compiler.set_stance("force_eager"))
 
 
 def version_of(tensor: torch.Tensor) -> int:

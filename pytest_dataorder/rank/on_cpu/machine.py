@@ -77,6 +77,7 @@ def _hear_every_call() -> None:
     patch(threading.Thread, "_bootstrap_inner").around(in_thread)
     torch_internals.around_each_backward(in_backward)
     torch_internals.check_recomputing_without_modes()
+    torch_internals.keep_dtensors_draws_on_the_cpu()
     torch_internals.around_each_default_device(partial(on_a_gpu, plainly))
     for owner, name in torch_internals.PAST_THE_MODES:
         patch(owner, name).around(past_the_modes)
