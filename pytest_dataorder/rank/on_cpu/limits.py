@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import os
 import re
+import sysconfig
 import traceback
 from types import FrameType
 
@@ -37,7 +38,7 @@ def limit_behind(error: BaseException, rank: int) -> Fault | None:
         return limit_behind(error.__cause__, rank) if error.__cause__ else None
     outer = [each for each in frames if not _FOR_GPUS.match(_module(each[0]))] or frames
     inner = [frame for frame, _ in frames if _FOR_GPUS.match(_module(frame)) and not _is_ours(frame)]
-    frame, line = next((each for each in reversed(outer) if not is_installed(each[0].f_code.co_filename)), outer[-1])
+    frame, line = next((each for each in reversed(outer) if _is_the_users(each[0])), outer[-1])
     call = _name(inner[0]) if inner else _source(*outer[-1])
     where = f"{os.path.basename(frame.f_code.co_filename)}:{line}"
     said = clipped(": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]]), 200)
@@ -47,6 +48,11 @@ def limit_behind(error: BaseException, rank: int) -> Fault | None:
 
 def _module(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
+
+
+def _is_the_users(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    return not is_installed(file) and os.path.dirname(file) != sysconfig.get_path("scripts")
 
 
 def _is_ours(frame: FrameType) -> bool:

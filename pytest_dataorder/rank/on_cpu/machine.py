@@ -21,8 +21,8 @@ from .generators import GpuGenerator, refuse_a_moved_state
 from .places import Place, gpu_in, gpu_or_current, place_of, put_there
 
 
-class _InAnotherThread(TorchCalls):
-    """A mode holds for one thread, and only the main one is watched."""
+class _Unwatched(TorchCalls):
+    """For where the mode of the main thread does not reach."""
 
     listeners = Listeners(partial(on_a_gpu, plainly))
 
@@ -63,18 +63,26 @@ def _install() -> bool:
 
 def _hear_every_call() -> None:
     def in_thread(run: Callable[..., None], thread: threading.Thread) -> None:
-        with _InAnotherThread():
+        with _Unwatched():
             run(thread)
 
     def in_backward(roots: object, inputs: object, run: Callable[[], Any]) -> Any:
         with TorchCalls():  # torch suspends a mode during a call that went through it
             return run()
 
+    def in_saving(construct: Callable[..., None], hooks: Any, pack_hook: Any, unpack_hook: Any) -> None:
+        def pack(tensor: torch.Tensor) -> Any:
+            with _Unwatched():  # it runs beneath a call, and may offload the tensor
+                return pack_hook(tensor)
+
+        construct(hooks, pack_hook if type(hooks).__module__ == "torch.utils.checkpoint" else pack, unpack_hook)
+
     def past_the_modes(call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return on_a_gpu(lambda _, *given: plainly(call, *given), _in_native_code, args, kwargs)
 
     torch_calls().around(on_a_gpu)
     patch(threading.Thread, "_bootstrap_inner").around(in_thread)
+    patch(torch.autograd.graph.saved_tensors_hooks, "__init__").around(in_saving)
     torch_internals.around_each_backward(in_backward)
     torch_internals.check_recomputing_without_modes()
     torch_internals.keep_dtensors_draws_on_the_cpu()

@@ -253,6 +253,15 @@ def flex_attention_has_a_backward_pass():
 
 
 @behaviour
+def activations_can_be_offloaded():
+    x = torch.ones(2, device="cuda", requires_grad=True)
+    with torch.autograd.graph.save_on_cpu(pin_memory=True):
+        y = (x * x).sum()
+    y.backward()
+    assert (x.grad.tolist(), x.grad.is_cuda) == ([2, 2], True)
+
+
+@behaviour
 def nccl_has_its_own_reductions():
     with tempfile.TemporaryDirectory() as folder:
         dist.init_process_group("nccl", f"file://{folder}/store", rank=0, world_size=1, device_id=torch.device(0))

@@ -26,6 +26,9 @@ elif on("fsdp1"):
 else:
     for module in (model[0], model[2], model):
         fully_shard(module, mesh=mesh)
+    model.to_empty(device=mesh.device_type)  # as after a start on the meta device
+    for parameter in model.parameters():
+        nn.init.normal_(parameter, std=0.3)
 optimizer = torch.optim.AdamW(model.parameters(), 0.01)
 rows = torch.randn(64 if on("ddp") else 32, 4)
 torch.manual_seed(seed + 1 + dist.get_rank())
