@@ -7,9 +7,10 @@ class Program(NamedTuple):
     packages: tuple[str, ...]
     flags: str  # ours
     line: str
-    # For a real kill after so many steps: the words that resume from the checkpoint before it.
+    # To confirm its verdict: a real kill after so many steps, and the words that resume from the checkpoint before.
     kill: int
     resume: str = ""
+    needs_a_gpu: bool = False
 
 
 PROGRAMS = {
@@ -19,15 +20,17 @@ PROGRAMS = {
         """torchrun --nproc_per_node=2 --rdzv_backend c10d --rdzv_endpoint=localhost:0 --local-ranks-filter 0 --tee 3
         -m torchtitan.train --module llama3 --config llama3_debugmodel --dump_folder {dir}
         --hf_assets_path model --dataloader.dataset_path c4 --training.seq_len 16 --training.local_batch_size 2
-        --training.steps 9 --checkpoint.enable --checkpoint.interval 3 --training.disable_cuda_graphs""",
-        kill=5,
+        --training.steps 6 --checkpoint.enable --checkpoint.interval 2 --training.disable_cuda_graphs""",
+        kill=3,
+        needs_a_gpu=True,
     ),
     "litgpt": Program(
         ("litgpt",),
         "",
         """litgpt finetune_full model --out_dir {dir} --resume auto
         --data JSON --data.json_path data.json --data.val_split_fraction 0.2 --data.num_workers 0
-        --train.epochs 3 --train.micro_batch_size 2 --train.global_batch_size 4 --train.save_interval 3""",
+        --train.epochs 3 --train.micro_batch_size 2 --train.global_batch_size 4 --train.save_interval 3
+        --train.log_interval 100""",
         kill=7,
     ),
     "torchtune": Program(
@@ -41,7 +44,9 @@ PROGRAMS = {
         dataset._component_=torchtune.datasets.text_completion_dataset dataset.source=json
         dataset.data_files=data.json seed={seed}""",
         kill=12,
-        resume="resume_from_checkpoint=True checkpointer.checkpoint_files=[{dir}/epoch_0/model-00001-of-00001.safetensors]",
+        needs_a_gpu=True,
+        resume="resume_from_checkpoint=True "
+        "checkpointer.checkpoint_files=[{dir}/epoch_0/model-00001-of-00001.safetensors]",
     ),
     "trl": Program(
         ("trl", "transformers"),
