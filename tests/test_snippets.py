@@ -1,6 +1,7 @@
 """The tests that the manual shows, run as they stand."""
 
 import re
+import shlex
 import shutil
 
 import pytest
@@ -50,6 +51,27 @@ def test_the_readme_runs_as_pasted_and_gives_the_tutorials_grid(tmp_path):
     assert outcome.code == 0
     assert example in snippets(tutorial)
     assert re.search(r"```text\n(.*?)```", tutorial.read_text(), re.DOTALL)[1] in outcome.output
+
+
+def launch_lines(page):
+    blocks = re.findall(r"```(?:sh|yaml)\n(.*?)```", page.read_text(), re.DOTALL)
+    return [shlex.split(line)[1:] for block in blocks for line in re.findall(r"^ *dataorder .*", block, re.M)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "words",
+    [words for page in [ROOT / "README.md", *PAGES] if page.stem != "gallery" for words in launch_lines(page)],
+    ids=shlex.join,
+)
+def test_every_launch_line_runs(tmp_path, words):
+    project, is_the_readmes = Project(tmp_path), words in launch_lines(ROOT / "README.md")
+    script = ROOT / ("docs/examples/scripts/train.py" if is_the_readmes else "tests/scripts/programs/loops.py")
+    project.write("train.py", script.read_text().replace('"--load"', '"--load", "--resume"'), prelude="")
+    outcome = project.command(*words)
+    assert outcome.code == 0, outcome.output
+    if is_the_readmes:
+        assert "\n".join(outcome.output.splitlines()[-4:]) in (ROOT / "README.md").read_text()
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import statistics
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from pathlib import Path
 import psutil
 
 HERE = Path(__file__).parent
+TRAIN = HERE.parent / "cases/scripts/train.py"
 ONE_THREAD = {**os.environ, "OMP_NUM_THREADS": "1"}
 
 
@@ -180,6 +182,38 @@ def script():
         show(f"all default checks on {file}", *map(statistics.median, zip(*pairs, strict=True)), "one plain run")
 
 
+def released():
+    """Against the last release before the state watch, the whole example and launch lines."""
+    command = ["-m", "pytest_dataorder", "--resume=--resume", TRAIN, "--out={dir}", "--seed={seed}"]
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", "ca4ff1b", "pytest_dataorder"], cwd=HERE.parent.parent)
+        subprocess.run(["tar", "-xC", folder], input=archive, check=True)
+        pairs = [(python(*command)[0], python(*command, PYTHONPATH=folder)[0]) for _ in range(6)][1:]
+    show("all default checks on train.py", *map(statistics.median, zip(*pairs, strict=True)), "at ca4ff1b")
+
+
+def side_by_side():
+    with tempfile.TemporaryDirectory() as folder:
+        print(f"busy.py trains for {float(python('busy.py', folder, 0)[1]):.3g} s")
+    serial, together = (
+        python("-m", "pytest_dataorder", *flags, "busy.py", "{dir}", "{seed}")[0] for flags in (["--serial"], [])
+    )
+    show("its default checks with --serial", serial, together, "without")
+
+
+def kills():
+    words = [TRAIN, "--save-every=9", "--out"]
+    ours, said = python("-m", "pytest_dataorder", "--checks=torn", "--resume=--resume", *words, "{dir}")
+    our_kills = int(re.search(r"torn: (\d+)", said)[1])
+    with tempfile.TemporaryDirectory() as folder:
+        line = [sys.executable, *map(str, words), "{out}"]
+        flags = ["--resume-cmd", shlex.join([*line, "--resume"]), "--work", folder, "--junit", f"{folder}/kills.xml"]
+        theirs = python("-m", "ckpt_chaos", "run", *flags, "--jobs=2", "--fail-on=CONTROL_FAIL", "--", *line)[0]
+        their_kills = Path(folder, "kills.xml").read_text().count("<testcase")
+    print(f"torn makes {our_kills} kills in {ours:.3g} s, and ckpt-chaos {their_kills} in {theirs:.3g} s")
+    show("a kill by torn", ours / our_kills, theirs / their_kills, "by ckpt-chaos")
+
+
 def stand_in():
     command = [HERE.parent / "cases/scripts/gpu.py", "{dir}", "--device=if-available"]
     pairs = [[python("-m", "pytest_dataorder", flag, *command)[0] for flag in ("--gpu", "--no-gpu")] for _ in range(3)]
@@ -237,6 +271,9 @@ BENCHMARKS = {
         waves,
         trainer,
         script,
+        released,
+        side_by_side,
+        kills,
         following,
         stand_in,
         script_disk,

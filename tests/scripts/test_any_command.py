@@ -8,6 +8,8 @@ from loopback import serving
 from marks import slow
 from sessions import TESTS, Project, wait_for
 
+import pytest_dataorder as dataorder
+
 # One stays a child, one leaves the session, and one is orphaned.
 STRAYS = "sleep 1000 & setsid sleep 1000 & (sleep 1000 &)\n"
 QUICKLY = "--checks=sweep", "--max-cuts=1", "--diagnose=0"
@@ -92,3 +94,12 @@ def test_work_elsewhere_is_refused(project, program):
 def test_shapes_of_a_job_file(project, job, said):
     outcome = check(project, job)
     assert (outcome.code == 0, (said or "") in outcome.output) == (said is None, True), outcome.output
+
+
+@pytest.mark.parametrize("how", ["fork", slow("popen")])
+@pytest.mark.parametrize("switch", [slow(""), "one-ahead"])
+def test_a_script_that_starts_its_own_ranks(check_resume, how, switch):
+    script = dataorder.Script(f"python {TESTS}/scripts/programs/launches.py {how} {{dir}} {switch}")
+    known = {"sweep:skipped": "as planted"} if switch else {}
+    (cell,) = check_resume(script, checks="sweep", max_cuts=1, known=known).cells
+    assert (cell.ranks, cell.results["sweep"].status) == (2, "known" if switch else "passed")

@@ -16,11 +16,15 @@ class OfTheLiving(Generic[Value]):
         self.by_id: dict[int, Value] = {}
         self._references: dict[int, object] = {}
         # torch refuses to swap tensors that have weak references, and `to_empty` or `load_state_dict` may swap.
-        patch(torch.utils, "swap_tensors").before(lambda t1, t2: [self._forget(id(each)) for each in (t1, t2)])
+        patch(torch.utils, "swap_tensors").before(self._let_go)
 
     def note(self, thing: Any, value: Value) -> None:
         self.by_id[id(thing)] = value
         self._references[id(thing)] = weakref.ref(thing, partial(self._forget, id(thing)))
+
+    def _let_go(self, t1: object, t2: object) -> None:
+        self._forget(id(t1))
+        self._forget(id(t2))
 
     def _forget(self, key: int, reference: object = None) -> None:
         self.by_id.pop(key, None)
