@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 import psutil
@@ -29,14 +30,15 @@ def look_out(folder: RunFolder, ranks: int | None = None) -> None:
         if os.getpid() != pid:
             call_off()
 
-    def before_joining(*args: Any, **kwargs: Any) -> None:
+    def join_unless_called_off(join: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         is_joined_by_children = ranks and group.asked_for(*args, **kwargs)[1] > ranks and psutil.Process().children()
         if os.getpid() != pid or is_joined_by_children:
             call_off()
+        join(*args, **kwargs)
 
     if not ranks:  # it may well crash before it gets that far, as over a GPU
         folder.mark(TORCH_BELOW)
     patch(*LAUNCH_AGENT).before(call_off)
     patch(torch.autograd, "backward").before(before_backward)
     for owner in group.OWNERS:
-        patch(owner, "init_process_group").before(before_joining)
+        patch(owner, "init_process_group").around(join_unless_called_off)

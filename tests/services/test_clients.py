@@ -11,7 +11,9 @@ import psutil
 import pytest
 from folders import contents
 from loopback import serving
-from sessions import Project, wait_for
+from sessions import TESTS, Project, wait_for
+
+import pytest_dataorder as dataorder
 
 CLIENTS = Path(__file__).parent / "clients.py"
 TURNED_OFF = [
@@ -84,3 +86,14 @@ def test_files_that_native_code_writes(service, tmp_path):
     assert outcome.code == 0, outcome.output
     subprocess.run([sys.executable, CLIENTS, tmp_path, "native_files", "0"], cwd=tmp_path / "project", check=True)
     assert (tmp_path / "project/mine/kept.png").read_text() != "the user's"
+
+
+def test_a_restart_takes_up_its_mlflow_run_by_id(check_resume, tmp_path):
+    (tmp_path / "tracked.py").write_text(
+        "import sys, pathlib, mlflow\n"
+        "file = pathlib.Path(sys.argv[1], 'run-id')\n"
+        "file.write_text(mlflow.start_run(file.read_text() if file.exists() else None).info.run_id)\n"
+        + (TESTS / "scripts/programs/light.py").read_text()
+    )
+    (cell,) = check_resume(dataorder.Script([tmp_path / "tracked.py", "{dir}"]), ranks=1, checks="sweep").cells
+    assert (cell.results["sweep"].headline, cell.notes) == ("3 checkpoints", [])

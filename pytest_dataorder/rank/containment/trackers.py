@@ -1,5 +1,6 @@
 """Keeps experiment trackers from opening runs. Their calls still work."""
 
+import os
 import sys
 from contextlib import ExitStack
 from functools import partial
@@ -31,7 +32,8 @@ def is_from_tracker(kind: type) -> bool:
 
 
 def switches(bounds: Bounds) -> dict[str, str]:
-    return {**_OFF, "MLFLOW_TRACKING_URI": f"sqlite:///{bounds.scratch}/mlflow.db"}
+    home = os.path.dirname(bounds.diverted)  # a restart shares that with its first run, whose id it may take up
+    return {**_OFF, "MLFLOW_TRACKING_URI": f"sqlite:///{home}/mlflow.db"}
 
 
 def overrule(bounds: Bounds) -> list[ExitStack]:
