@@ -41,13 +41,15 @@ def _with_blame(trial: Trial, result: Result) -> Result:
         return result
     if gpus.crashed_over_a_gpu(trial.scout) and not trial.options.gpu:
         return result.with_details(_NO_GPU)
-    for gpu in dict.fromkeys([False, bool(trial.options.gpu)]):
-        unwatched = trial.runs.run(trial.fresh("unwatched", gpu=gpu, probe=Probe(unwatched=True))).fault
-        if unwatched is None:
+    for gpu in (False, True):
+        history = trial.runs.run(trial.fresh("unwatched", gpu=gpu, probe=Probe(unwatched=True)))
+        if (unwatched := history.fault) is None:
             return replace(result, status="inconclusive", symptom=None).with_details(_OURS)
         if _error_of(unwatched) == _error_of(fault):
             return result.with_details(_ON_THE_STAND_IN if gpu else _THE_SCRIPTS)
-    return result.with_details(_UNCLEAR.format(unwatched and unwatched.headline))
+        if not (trial.options.gpu or gpus.crashed_over_a_gpu(history)):
+            break
+    return result.with_details(_UNCLEAR.format(unwatched.headline))
 
 
 def _error_of(fault: Fault) -> str:

@@ -11,6 +11,7 @@ class Program(NamedTuple):
     kill: int
     resume: str = ""
     needs_a_gpu: bool = False
+    starts: str = ""  # the program that trains, if the first words of the line only start that
 
 
 PROGRAMS = {
@@ -42,7 +43,7 @@ PROGRAMS = {
         checkpointer.checkpoint_dir=model checkpointer.checkpoint_files=[model.safetensors]
         tokenizer.path=model/tokenizer.model optimizer._component_=torch.optim.AdamW
         dataset._component_=torchtune.datasets.text_completion_dataset dataset.source=json
-        dataset.data_files=data.json seed={seed}""",
+        dataset.data_files=data.json""",
         kill=12,
         needs_a_gpu=True,
         resume="resume_from_checkpoint=True "
@@ -54,6 +55,8 @@ PROGRAMS = {
         """trl sft --model_name_or_path model --dataset_name texts --output_dir {dir}
         --per_device_train_batch_size 2 --save_steps 5""",
         kill=8,
+        starts="-m trl.scripts.sft",
+        needs_a_gpu=True,
         resume="--resume_from_checkpoint {dir}/checkpoint-5",
     ),
     "mmengine": Program(

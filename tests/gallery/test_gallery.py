@@ -42,8 +42,12 @@ def test_the_page_shows_what_the_command_prints(program, tmp_path):
 def test_a_real_kill_agrees(program, monkeypatch):
     """On one rank. Of the plugin, at most its stand-in for a GPU runs."""
     first, *arguments = launch_line.read(shlex.split(program.line)).program
+    if program.starts:
+        first, *arguments = *program.starts.split(), *arguments[1:]
     file = shutil.which(first, path=sysconfig.get_path("scripts")) or first
-    for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}.items() if first == "-m" else ():
+    for name, value in (
+        {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}.items() if "torchrun" in program.line else ()
+    ):
         monkeypatch.setenv(name, value)
     if program.needs_a_gpu:
         monkeypatch.setenv("WITH_THE_STAND_IN", "1")

@@ -119,3 +119,9 @@ def test_checks_that_choose_their_own_cut_do_not_apply(loop):
 @pytest.mark.parametrize("how", [slow("lingers"), "hangs"])
 def test_a_script_that_is_stuck_after_its_end_gets_its_verdict(loop, how):
     assert not_passed(loop(how, checks="repeat", ranks=2)) == {}
+
+
+@pytest.mark.parametrize("gpu", [False, slow(True)])
+def test_the_watch_breaks_nothing_that_torch_allows(script, gpu):
+    result = script("odd_tensors.py {dir}", checks="repeat", gpu=gpu)["repeat"]
+    assert result.status == "passed", result.message

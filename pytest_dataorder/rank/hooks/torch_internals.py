@@ -198,6 +198,14 @@ def turn_compiling_off() -> None:
         after_import("torch._dynamo", lambda dynamo: torch.compiler.set_stance("force_eager"))
 
 
+def grad_fn_of(tensor: Any) -> Any:
+    """None for an array, and for a view that was made and changed under `no_grad`, of which torch refuses to tell."""
+    try:
+        return tensor.grad_fn
+    except (AttributeError, RuntimeError):
+        return None
+
+
 def version_of(tensor: torch.Tensor) -> int:
     """Counts the changes in place."""
     return 0 if tensor.is_inference() else tensor._version

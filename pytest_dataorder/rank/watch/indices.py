@@ -12,7 +12,7 @@ import numpy
 import torch
 from torch.utils.data import Subset
 
-from ..hooks.torch_internals import LoaderPass, after_each_batch
+from ..hooks.torch_internals import LoaderPass, after_each_batch, grad_fn_of
 from .living import OfTheLiving
 
 _DEEPEST = 3
@@ -52,7 +52,7 @@ class IndexTracker:
             return
         source = known[0]
         for leaf in _arrays(result):
-            if leaf.ndim and not getattr(leaf, "grad_fn", None) and not getattr(leaf, "is_nested", False):
+            if leaf.ndim and not grad_fn_of(leaf) and not getattr(leaf, "is_nested", False):
                 is_slice = len(leaf) < len(source) and leaf.shape[1:] == source.shape[1:]
                 self._keep(leaf, found._replace(whole=False) if is_slice else found)
 

@@ -23,6 +23,7 @@ from ...hooks.torch_internals import (
     around_each_backward,
     around_each_fetch,
     before_each_collective,
+    grad_fn_of,
     is_inside_backward,
     unwrapped,
     without_modes,
@@ -137,8 +138,8 @@ class BatchWatch:
             for tensor in _tensors(output) if origin else ():
                 if origin and not any(tensor is each for _, each in given):
                     self._values.note(tensor, origin)
-                if noted and tensor.grad_fn:
-                    tensor.grad_fn.metadata.setdefault(_KEY, []).append(noted)  # type: ignore[attr-defined]
+                if noted and (node := grad_fn_of(tensor)):
+                    node.metadata.setdefault(_KEY, []).append(noted)
                     self._pending.add(noted)
         return output
 
@@ -192,7 +193,7 @@ class BatchWatch:
     def _is_a_parameter(self, tensor: Any) -> bool:
         if self._as_locked or not isinstance(tensor, torch.Tensor) or (plain := unwrapped(tensor)) is tensor:
             return isinstance(tensor, nn.Parameter)
-        return not plain.grad_fn and self._values.origin_of(plain).is_computed
+        return not grad_fn_of(plain) and self._values.origin_of(plain).is_computed
 
     def _pass_of(self, roots: Sequence[Any]) -> Pass | None:
         calls = self._reached(roots)
@@ -208,7 +209,7 @@ class BatchWatch:
         return Pass(calls, list(operands), values, site()) if inputs or operands else None
 
     def _reached(self, roots: Sequence[Any]) -> list[Call]:
-        queue = deque(filter(None, (getattr(root, "grad_fn", None) for root in roots)))
+        queue = deque(filter(None, map(grad_fn_of, roots)))
         seen, reached = set(queue), []
         while queue and self._pending:
             node = queue.popleft()
@@ -239,7 +240,7 @@ def _parameter_names(kind: type[nn.Module]) -> list[str]:
 def data_in(value: Any, copied: Callable[[torch.Tensor], torch.Tensor] = copy_of, depth: int = 0) -> Any:
     """The same structure with only its tensors that have values and no gradient. None if there are none."""
     if isinstance(value, torch.Tensor):
-        return None if value.grad_fn or value.is_meta or isinstance(value, nn.Parameter) else copied(value)
+        return None if grad_fn_of(value) or value.is_meta or isinstance(value, nn.Parameter) else copied(value)
     parts = {key: data for key, part in _parts(value, depth) if (data := data_in(part, copied, depth + 1)) is not None}
     return (list(parts.values()) if isinstance(value, tuple | list) else parts) or None
 

@@ -18,7 +18,7 @@ import torch
 
 from ...hooks.draws import OF_TORCH, around_each_draw_of_numbers
 from ...hooks.patches import caller, patch
-from ...hooks.torch_internals import unwrapped, version_of, without_modes, without_transforms
+from ...hooks.torch_internals import grad_fn_of, unwrapped, version_of, without_modes, without_transforms
 from ..indices import IndexTracker, Provenance
 from ..living import OfTheLiving
 
@@ -61,7 +61,7 @@ class Values:
 
     def origin_of(self, tensor: torch.Tensor) -> Origin:
         origin, version = self._known.by_id.get(id(tensor), (None, None))
-        if tensor.grad_fn or isinstance(tensor, torch.nn.Parameter):
+        if grad_fn_of(tensor) or isinstance(tensor, torch.nn.Parameter):
             return origin._replace(is_computed=True) if origin else _COMPUTED
         if origin is None:
             return self.note(tensor, Origin(draws=self._unseen))
@@ -117,7 +117,7 @@ class Values:
     def _result_of(self, name: str, inputs: Sequence[tuple[str, torch.Tensor, Origin]], output: torch.Tensor) -> Origin:
         origins = [origin for _, _, origin in inputs]
         is_gradient = name == "__get__" and any(tensor.requires_grad for _, tensor, _ in inputs)
-        if is_gradient or output.grad_fn or any(origin.is_computed for origin in origins):
+        if is_gradient or grad_fn_of(output) or any(origin.is_computed for origin in origins):
             return self._meeting(inputs, is_computed=True)
         draws = self._fresh_draw() if name in _DRAWS else self._numbers if name in _FROM_NUMBERS else frozenset()
         if not draws and all(origin is _DATA for origin in origins):
