@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ..checks import CHECKS
 from ..compare import gpus
-from ..model.history import Fault
+from ..model.history import Fault, History
 from ..model.plan import Probe
 from ..model.results import Result, skipped
 from ..planning.trial import Trial
@@ -41,15 +41,18 @@ def _with_blame(trial: Trial, result: Result) -> Result:
         return result
     if gpus.crashed_over_a_gpu(trial.scout) and not trial.options.gpu:
         return result.with_details(_NO_GPU)
-    for gpu in (False, True):
-        history = trial.runs.run(trial.fresh("unwatched", gpu=gpu, probe=Probe(unwatched=True)))
-        if (unwatched := history.fault) is None:
-            return replace(result, status="inconclusive", symptom=None).with_details(_OURS)
-        if _error_of(unwatched) == _error_of(fault):
-            return result.with_details(_ON_THE_STAND_IN if gpu else _THE_SCRIPTS)
-        if not (trial.options.gpu or gpus.crashed_over_a_gpu(history)):
-            break
-    return result.with_details(_UNCLEAR.format(unwatched.headline))
+    history, verdict = _unwatched(trial, gpu=False), _THE_SCRIPTS
+    is_unlike = history.fault and _error_of(history.fault) != _error_of(fault)
+    if is_unlike and (trial.options.gpu or gpus.crashed_over_a_gpu(history)):
+        history, verdict = _unwatched(trial, gpu=True), _ON_THE_STAND_IN
+    if history.fault is None:
+        return replace(result, status="inconclusive", symptom=None).with_details(_OURS)
+    is_alike = _error_of(history.fault) == _error_of(fault)
+    return result.with_details(verdict if is_alike else _UNCLEAR.format(history.fault.headline))
+
+
+def _unwatched(trial: Trial, *, gpu: bool) -> History:
+    return trial.runs.run(trial.fresh("unwatched", gpu=gpu, probe=Probe(unwatched=True)))
 
 
 def _error_of(fault: Fault) -> str:

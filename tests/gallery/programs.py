@@ -43,7 +43,7 @@ PROGRAMS = {
         checkpointer.checkpoint_dir=model checkpointer.checkpoint_files=[model.safetensors]
         tokenizer.path=model/tokenizer.model optimizer._component_=torch.optim.AdamW
         dataset._component_=torchtune.datasets.text_completion_dataset dataset.source=json
-        dataset.data_files=data.json""",
+        dataset.data_files=data.json seed={seed}""",
         kill=12,
         needs_a_gpu=True,
         resume="resume_from_checkpoint=True "

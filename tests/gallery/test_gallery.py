@@ -11,7 +11,7 @@ from importlib.metadata import version
 import pytest
 from programs import PROGRAMS
 from sessions import TESTS, Project
-from stacks.confirm_by_killing import after_a_kill
+from stacks.confirm_by_killing import after_a_kill, run
 
 from pytest_dataorder.model import launch_line
 
@@ -39,19 +39,26 @@ def test_the_page_shows_what_the_command_prints(program, tmp_path):
     assert section in PAGE.read_text(), f"the page should hold:\n{section}"
 
 
-def test_a_real_kill_agrees(program, monkeypatch):
-    """On one rank. Of the plugin, at most its stand-in for a GPU runs."""
+def without_the_plugin(program, monkeypatch):
+    """Its command on one rank. Of the plugin, at most the stand-in for a GPU runs."""
     first, *arguments = launch_line.read(shlex.split(program.line)).program
-    if program.starts:
-        first, *arguments = *program.starts.split(), *arguments[1:]
-    file = shutil.which(first, path=sysconfig.get_path("scripts")) or first
-    for name, value in (
-        {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}.items() if "torchrun" in program.line else ()
-    ):
+    start = program.starts.split() or [shutil.which(first, path=sysconfig.get_path("scripts")) or first]
+    variables = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"} if "torchrun" in program.line else {}
+    variables |= {"WITH_THE_STAND_IN": "1"} if program.needs_a_gpu else {}
+    for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    if program.needs_a_gpu:
-        monkeypatch.setenv("WITH_THE_STAND_IN", "1")
+    return shlex.join([*start, *arguments[bool(program.starts) :]])
+
+
+def test_a_real_kill_agrees(program, monkeypatch):
     compared = "weights" if "mmengine" in program.packages else "tokens"
-    outcome = after_a_kill(shlex.join([file, *arguments]), program.resume, program.kill, compared)
+    outcome = after_a_kill(without_the_plugin(program, monkeypatch), program.resume, program.kill, compared)
     (data,) = re.findall(rf"## {program.packages[0]} .*?^data +([^\n]*)", PAGE.read_text(), re.S | re.M)
-    assert outcome == ("refuses" if "resuming fails" in data else "differs" if "WRONG" in data else "same")
+    assert (outcome == "same") == ("(sweep)" not in data)
+
+
+@pytest.mark.parametrize("program", ["torchtune"], indirect=True)
+def test_another_seed_really_gives_the_same_order(program, tmp_path, monkeypatch):
+    command = without_the_plugin(program, monkeypatch)
+    first, second = (run(command.replace("{seed}", seed), tmp_path / seed, "never", "tokens") for seed in "12")
+    assert (first, len(first[1])) == (second, 24)
