@@ -18,7 +18,7 @@ from ..planning.sources import signals, source_of
 from ..planning.trial import Needs, Trial
 from .base import Check
 
-_FIX = "let the handler only set a flag, and save on all ranks once the step is complete"
+_FIX = "let the handler only set a flag; once the step is complete, have the ranks agree on it by all_reduce, and save"
 _TO = {"all": "", "ranks": " to the ranks alone", "one ahead": " to the last rank, a step before the others,"}
 
 

@@ -158,6 +158,8 @@ def _told(convert: Callable[[str], Any], metavar: str) -> Callable[[str], Any]:
     def converted(text: str) -> Any:
         try:
             return convert(text)
+        except UsageError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
         except ValueError:
             raise argparse.ArgumentTypeError(f"takes {metavar}, not {text!r}") from None
 

@@ -39,7 +39,8 @@ def _with_blame(trial: Trial, result: Result) -> Result:
     fault = trial.scout.fault
     if fault is None or fault.kind != "crash":
         return result
-    if gpus.crashed_over_a_gpu(trial.scout) and not trial.options.gpu:
+    may_lack_a_gpu = gpus.crashed_over_a_gpu(trial.scout) and not trial.options.gpu
+    if may_lack_a_gpu and gpus.is_helped(trial.scout, trial.with_gpu(True).scout):
         return result.with_details(_NO_GPU)
     history, verdict = _unwatched(trial, gpu=False), _THE_SCRIPTS
     is_unlike = history.fault and _error_of(history.fault) != _error_of(fault)

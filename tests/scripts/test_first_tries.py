@@ -2,7 +2,7 @@
 
 import pytest
 from marks import slow
-from verdicts import PROGRAMS
+from sessions import TESTS
 
 import pytest_dataorder as dataorder
 
@@ -41,7 +41,7 @@ def test_a_mistyped_argument_is_one_failure_and_says_whose(loop):
     ],
 )
 def test_a_fault_that_is_not_the_scripts(results, tmp_path, line, options, status, said):
-    (tmp_path / "picky.py").write_text(f"import torch\n{line}\n{(PROGRAMS / 'light.py').read_text()}")
+    (tmp_path / "picky.py").write_text(f"import torch\n{line}\n{(TESTS / 'scripts/programs/light.py').read_text()}")
     result = results(dataorder.Script([tmp_path / "picky.py", "{dir}"]), checks="sweep", **options)["sweep"]
     assert (result.status, said in result.message) == (status, True), result.message
 
@@ -57,7 +57,8 @@ def test_saving_outside_leaves_the_users_files_alone(script, tmp_path, resume):
 
 
 def test_a_script_that_needs_torchrun(script):
-    assert "needs ranks=2" in script("for_gpus.py {dir} 0", checks="sweep")["sweep"].message
+    said = script("for_gpus.py {dir} 0", checks="sweep")["sweep"].message
+    assert ("put torchrun in front" in said, "needs a GPU" in said) == (True, False)
 
 
 @pytest.mark.parametrize(

@@ -32,13 +32,19 @@ def test_no_checkpoint_is_a_note(preempt, switches, options, said):
 
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_saving_on_the_signal_and_its_broken_twin(preempt, ranks):
-    sound = preempt("graceful --save-every 100", ranks=ranks, signal=signal.SIGTERM)
+    sound = preempt("graceful --save-every 100" + " agrees" * (ranks > 1), ranks=ranks, signal=signal.SIGTERM)
     assert (sound.status, sound.notes) == ("passed", ())
     assert "the job saved and exited; it lost 0 steps" in sound.headline
     broken = preempt("hasty --save-every 100", ranks=ranks)
     assert (broken.symptom, "the job saved and exited" in broken.headline) == ("skipped", True)
 
 
+def test_ranks_that_do_not_agree_on_the_signal(preempt):
+    result = preempt("graceful --save-every 100", ranks=2)
+    assert (result.status, "a step before the others" in result.headline) == ("failed", True)
+
+
+@pytest.mark.slow
 def test_a_handler_that_never_saves(preempt):
     assert "though the job has a handler for it" in preempt("deaf").notes[0]
     assert "handler" not in preempt("").notes[0]

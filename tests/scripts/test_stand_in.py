@@ -59,7 +59,7 @@ def test_a_sharded_model(script, switch):
 def test_what_has_no_stand_in_is_our_limit(results, tmp_path, line, call):
     (tmp_path / "train.py").write_text(f"import torch\nassert torch.cuda.is_available()\n{line}\n")
     found = results(dataorder.Script([tmp_path / "train.py", "{dir}"]))
-    ((status, headline),) = {(result.status, result.headline) for result in found.values()}
+    ((status, headline),) = {(result.status, result.headline) for result in found.values() if not result.ok}
     assert (status, call in headline) == ("inconclusive", True), found["sweep"].message
     assert "at train.py:3 needs a real GPU: that is a limit of pytest-dataorder" in headline
 

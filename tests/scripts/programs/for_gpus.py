@@ -43,6 +43,7 @@ if file.exists():
     state = torch.load(file, map_location=f"cuda:{rank}")
     model.load_state_dict(state["model"])
     optimizer.load_state_dict(state["optimizer"])
+    scaler.load_state_dict(state["scaler"])
     torch.cuda.set_rng_state(state["generators"][rank].cpu())
     step = state["step"] - lag
 
@@ -63,7 +64,11 @@ for epoch in range(step // len(loader), 3):
             generators = [None] * dist.get_world_size()
             dist.all_gather_object(generators, torch.cuda.get_rng_state())
             if rank == 0:
-                parts = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+                parts = {
+                    "model": model.state_dict(),
+                    "optimizer": optimizer.state_dict(),
+                    "scaler": scaler.state_dict(),
+                }
                 torch.save({**parts, "step": step, "generators": generators}, file)
             dist.barrier(device_ids=[rank])
 dist.destroy_process_group()

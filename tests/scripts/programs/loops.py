@@ -190,6 +190,9 @@ for epoch in range(place["epoch"], args.epochs):
             (args.out / "metrics.json").write_text(json.dumps({"step": place["step"]}))
         if place["step"] % args.save_every == 0:
             save()
+        if on("agrees"):
+            dist.all_reduce(flag := torch.tensor(len(signals)))
+            signals += [None] * int(flag)
         if signals and on("graceful"):
             save()
             raise SystemExit
