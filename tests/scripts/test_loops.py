@@ -125,3 +125,8 @@ def test_a_script_that_is_stuck_after_its_end_gets_its_verdict(loop, how):
 def test_the_watch_breaks_nothing_that_torch_allows(script, gpu):
     result = script("odd_tensors.py {dir}", checks="repeat", gpu=gpu)["repeat"]
     assert result.status == "passed", result.message
+
+
+def test_hidden_states_that_enter_a_head_in_chunks_are_no_data(script):
+    assert not_passed(script("chunked.py {dir}", checks=["repeat", "sweep"])) == {}
+    assert not_passed(script("chunked.py {dir} one-ahead", checks="sweep")) == {"sweep": "skipped"}

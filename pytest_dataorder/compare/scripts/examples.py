@@ -31,14 +31,15 @@ def _data_fields(stream: Stream) -> DataFields:
     drawn = {name for lineage in lineages[1:] for name in lineage.drawn}
     # State that a step computes is data to the first one, so it makes the operands of its line differ in number.
     first, *later = (Counter(map(_unnumbered, batch.fields)) for batch in batches)
-    operands = frozenset(
+    regular = {
         name
         for name in filter(_is_an_operand, batches[0].fields.keys() - drawn)
         if all(each[_unnumbered(name)] == first[_unnumbered(name)] for each in later)
-        and len({batch.fields[name].digest for batch in batches}) > 1
-    )
-    computed = [pair for lineage in lineages for pair in lineage.computed.items()]
-    irreplaceable = {name for name, sources in computed if not sources - drawn <= operands}
+    }
+    operands = frozenset(name for name in regular if len({batch.fields[name].digest for batch in batches}) > 1)
+    computed = [(name, sources - drawn) for lineage in lineages for name, sources in lineage.computed.items()]
+    # A constant beside its data, such as a mask, hides nothing. A constant alone may be the table of all samples.
+    irreplaceable = {name for name, sources in computed if sources and not (sources <= regular and sources & operands)}
     return DataFields(operands, frozenset(name for name, _ in computed) - irreplaceable)
 
 
