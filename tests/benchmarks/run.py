@@ -3,13 +3,12 @@
 import json
 import os
 import re
-import shlex
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -182,12 +181,18 @@ def script():
         show(f"all default checks on {file}", *map(statistics.median, zip(*pairs, strict=True)), "one plain run")
 
 
-def released():
-    """Against the last release before the state watch, the whole example and launch lines."""
-    command = ["-m", "pytest_dataorder", "--resume=--resume", TRAIN, "--out={dir}", "--seed={seed}"]
+@contextmanager
+def older_release():
+    """A folder with the last release before the state watch, the whole example and launch lines."""
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", "ca4ff1b", "pytest_dataorder"], cwd=HERE.parent.parent)
         subprocess.run(["tar", "-xC", folder], input=archive, check=True)
+        yield folder
+
+
+def released():
+    command = ["-m", "pytest_dataorder", "--resume=--resume", TRAIN, "--out={dir}", "--seed={seed}"]
+    with older_release() as folder:
         pairs = [(python(*command)[0], python(*command, PYTHONPATH=folder)[0]) for _ in range(6)][1:]
     show("all default checks on train.py", *map(statistics.median, zip(*pairs, strict=True)), "at ca4ff1b")
 
@@ -202,13 +207,12 @@ def side_by_side():
 
 
 def kills():
-    words = [TRAIN, "--save-every=9", "--out"]
-    ours, said = python("-m", "pytest_dataorder", "--checks=torn", "--resume=--resume", *words, "{dir}")
+    program = HERE.parent / "cases/scripts/costs.py"
+    ours, said = python("-m", "pytest_dataorder", "--checks=torn", program, "{dir}")
     our_kills = int(re.search(r"torn: (\d+)", said)[1])
     with tempfile.TemporaryDirectory() as folder:
-        line = [sys.executable, *map(str, words), "{out}"]
-        flags = ["--resume-cmd", shlex.join([*line, "--resume"]), "--work", folder, "--junit", f"{folder}/kills.xml"]
-        theirs = python("-m", "ckpt_chaos", "run", *flags, "--jobs=2", "--fail-on=CONTROL_FAIL", "--", *line)[0]
+        flags = ["--work", folder, "--junit", f"{folder}/kills.xml", "--jobs=2", "--result-file={out}/final.pt"]
+        theirs = python("-m", "ckpt_chaos", "run", *flags, "--", sys.executable, program, "{out}")[0]
         their_kills = Path(folder, "kills.xml").read_text().count("<testcase")
     print(f"torn makes {our_kills} kills in {ours:.3g} s, and ckpt-chaos {their_kills} in {theirs:.3g} s")
     show("a kill by torn", ours / our_kills, theirs / their_kills, "by ckpt-chaos")
@@ -221,14 +225,16 @@ def stand_in():
 
 
 def following():
-    def step(*command):
-        return min(
-            map(float, re.findall(r"seconds of a step: (\S+)", python(*command, "small_transformer.py", "{dir}")[1]))
-        )
+    def step(*command, **variables):
+        said = python(*command, "small_transformer.py", "{dir}", **variables)[1]
+        return 1000 * min(map(float, re.findall(r"seconds of a step: (\S+)", said)))
 
-    watching = ("-m", "pytest_dataorder", "-v", "--checks=repeat", "--skip=state")
-    watched, plain = map(statistics.median, zip(*((step(*watching), step()) for _ in range(3)), strict=True))
-    show("a small transformer's step, with its values followed", 1000 * watched, 1000 * plain, "unwatched", "ms")
+    watching = ("-m", "pytest_dataorder", "-v", "--checks=repeat")
+    with older_release() as folder:
+        rounds = [(step(*watching), step(*watching, PYTHONPATH=folder), step()) for _ in range(5)]
+    followed, watched, plain = map(statistics.median, zip(*rounds, strict=True))
+    show("a small transformer's step, with its values followed", followed, watched, "watched as at ca4ff1b", "ms")
+    show("the same", followed, plain, "without the plugin", "ms")
 
 
 def script_disk():

@@ -46,7 +46,7 @@ class OnCpu:
             return args[0]
         if func in _TAKE_A_DEVICE or (func is torch.device and not _is_called_by_a_library()):
             args = self._with_cpu(func, args)
-        if self._is_gpu(kwargs.get("device")):
+        if "device" in kwargs and self._is_gpu(kwargs["device"]):
             kwargs = {**kwargs, "device": "cpu"}
         if kwargs.get("pin_memory"):
             self._note()

@@ -19,8 +19,10 @@ class OfTheLiving(Generic[Value]):
         patch(torch.utils, "swap_tensors").before(self._let_go)
 
     def note(self, thing: Any, value: Value) -> None:
-        self.by_id[id(thing)] = value
-        self._references[id(thing)] = weakref.ref(thing, partial(self._forget, id(thing)))
+        key = id(thing)
+        self.by_id[key] = value
+        if key not in self._references:
+            self._references[key] = weakref.ref(thing, partial(self._forget, key))
 
     def _let_go(self, t1: object, t2: object) -> None:
         self._forget(id(t1))

@@ -38,6 +38,7 @@ from .values import Origin, Values, copy_of
 
 _DEEPEST = 4
 _KEY = "dataorder"
+_GRADIENT = torch.Tensor.grad.__get__  # type: ignore[union-attr]
 
 
 class Listeners(NamedTuple):
@@ -79,8 +80,10 @@ class BatchWatch:
 
     def _follow(self, call: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
         nesting = self._nesting
-        if nesting.inside or nesting.is_updating:
+        if nesting.is_updating or nesting.inside:
             return call(function, args, kwargs)
+        if args and type(args[0]) is nn.Parameter and function == _GRADIENT:  # most calls of a step
+            return self._values.as_computed(call(function, args, kwargs))
         result = (
             call(function, args, kwargs) if nesting.is_fetching else self._values.follow(call, function, args, kwargs)
         )

@@ -76,6 +76,12 @@ class Values:
         self._known.note(tensor, (origin, version_of(tensor)))
         return origin
 
+    def as_computed(self, tensor: torch.Tensor | None) -> torch.Tensor | None:
+        if tensor is not None:
+            with without_modes():
+                self.note(tensor, _COMPUTED)
+        return tensor
+
     def note_a_draw(self, tensor: torch.Tensor) -> None:
         self.note(tensor, self.origin_of(tensor)._replace(draws=self._fresh_draw()))
 
@@ -107,8 +113,11 @@ class Values:
         name = getattr(function, "__name__", "")
         changes_the_first = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
         if outputs := _tensors(args[0] if changes_the_first and args else result):
-            named = [(_name(function, key), tensor, origin) for key, tensor, origin in inputs]
-            origin = self._result_of(name, named, outputs[0])
+            if inputs and all(origin is _COMPUTED for _, _, origin in inputs):
+                origin = _COMPUTED
+            else:
+                named = [(_name(function, key), tensor, origin) for key, tensor, origin in inputs]
+                origin = self._result_of(name, named, outputs[0])
             for tensor in outputs:
                 self.note(tensor, origin)
         elif name in _TO_NUMBERS and inputs[0][1].numel() > 1 and (inputs[0][2].is_computed or inputs[0][2].draws):
