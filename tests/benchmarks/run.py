@@ -212,7 +212,8 @@ def kills():
     our_kills = int(re.search(r"torn: (\d+)", said)[1])
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--work", folder, "--junit", f"{folder}/kills.xml", "--jobs=2", "--result-file={out}/final.pt"]
-        theirs = python("-m", "ckpt_chaos", "run", *flags, "--", sys.executable, program, "{out}")[0]
+        line = ["sh", "-c", 'mkdir -p "$2" && exec "$0" "$1" "$2"', sys.executable, program, "{out}"]
+        theirs = python("-m", "ckpt_chaos", "run", *flags, "--", *line)[0]
         their_kills = Path(folder, "kills.xml").read_text().count("<testcase")
     print(f"torn makes {our_kills} kills in {ours:.3g} s, and ckpt-chaos {their_kills} in {theirs:.3g} s")
     show("a kill by torn", ours / our_kills, theirs / their_kills, "by ckpt-chaos")

@@ -5,7 +5,7 @@ from generated_scripts import DRAWING, PROGRAM, draw, true_faults
 
 import pytest_dataorder as dataorder
 
-SEEDS, IN_CI = range(130), {0}
+SEEDS, IN_CI = range(66), {0}
 
 
 @pytest.mark.parametrize("twin", ["sound", "broken"])

@@ -1,4 +1,4 @@
-"""Does to tensors what real scripts do outside their models, before it trains and with each batch. Prints each error."""
+"""Does to tensors what real scripts do outside their models, before training and with each batch. Prints errors."""
 
 import copy
 import pickle
