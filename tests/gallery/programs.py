@@ -55,8 +55,7 @@ PROGRAMS = {
         """trl sft --model_name_or_path model --dataset_name texts --output_dir {dir}
         --per_device_train_batch_size 2 --save_steps 5""",
         kill=8,
-        starts="-m trl.scripts.sft",
-        needs_a_gpu=True,
+        starts="-m trl.scripts.sft --use_cpu",
         resume="--resume_from_checkpoint {dir}/checkpoint-5",
     ),
     "mmengine": Program(

@@ -222,7 +222,7 @@ def test_a_suite_without_marks_loads_nothing_heavy_and_starts_no_process(project
         ("--dataorder-timeout=soon", "takes a number"),
         ("--dataorder-checks=repat", "did you mean 'repeat'?"),
         ("--dataorder-debug=0", "add -s"),
-        ("--dataorder-report=report.txt", "has to end in .json or .html"),
+        ("--dataorder-report=report.txt", "has to end in .json, .html or .md"),
         ("--dataorder-report=test_it.py/report.json", "is not a writable folder"),
         ("--override-ini=dataorder_noise_seed=x", "takes a number"),
     ],
