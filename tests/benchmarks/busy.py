@@ -9,7 +9,7 @@ import torch
 file = Path(sys.argv[1], "last.pt")
 torch.manual_seed(0)
 rows, layer = torch.randn(16 * 256, 256), torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.LayerNorm(256))
-model, first = torch.nn.Sequential(*[layer] * 96), 0
+model, first = torch.nn.Sequential(*[layer] * 40), 0
 optimizer = torch.optim.SGD(model.parameters(), 0.001)
 if file.exists():
     first, weights = torch.load(file)

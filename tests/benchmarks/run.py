@@ -26,7 +26,7 @@ def python(*arguments, **variables):
     return time.perf_counter() - started, done.stdout.decode()
 
 
-def session(selection, *flags, file="cells.py", memory=None):
+def session(selection, *flags, file="cells.py", memory=None, **variables):
     """The report's cells, and the peak of `memory(pytest's process)`."""
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
@@ -41,7 +41,8 @@ def session(selection, *flags, file="cells.py", memory=None):
             f"--dataorder-report={report}",
             *flags,
         ]
-        process, peak = psutil.Popen([sys.executable, *command], cwd=HERE, stdout=subprocess.DEVNULL), 0
+        environment, peak = os.environ | variables, 0
+        process = psutil.Popen([sys.executable, *command], cwd=HERE, env=environment, stdout=subprocess.DEVNULL)
         while memory and process.poll() is None:
             with suppress(psutil.Error):
                 peak = max(peak, memory(process))
@@ -194,7 +195,9 @@ def released():
     command = ["-m", "pytest_dataorder", "--resume=--resume", TRAIN, "--out={dir}", "--seed={seed}"]
     with older_release() as folder:
         pairs = [(python(*command)[0], python(*command, PYTHONPATH=folder)[0]) for _ in range(6)][1:]
+        cells = [(further("test_small"), further("test_small", PYTHONPATH=folder)) for _ in range(3)]
     show("all default checks on train.py", *map(statistics.median, zip(*pairs, strict=True)), "at ca4ff1b")
+    show("a further cell", *map(statistics.median, zip(*cells, strict=True)), "at ca4ff1b")
 
 
 def side_by_side():
