@@ -29,6 +29,7 @@ class RowReader:
         self._views: defaultdict[View, list[int]] = defaultdict(list)
         self._padding: defaultdict[str, Counter[tuple[bool, Any]]] = defaultdict(Counter)
         self._items: defaultdict[str, dict[str, tuple[object, int]]] = defaultdict(dict)  # of short lists
+        self._types: defaultdict[str, set[type]] = defaultdict(set)  # of the items of each list
         self._strides: dict[str, int] = {}
         self._values = self._batches = 0
 
@@ -38,11 +39,11 @@ class RowReader:
 
     def see(self, field: str, value: Any, digest: int) -> None:
         if "[*]" in field:  # an item of a list of samples
-            self._views[View(Source.ROWS, field)].append(digest)
+            self._see_an_item(field, value, digest)
             return
         if _ITEM.search(field):  # a short list may be a record or a list of samples
             items = _ITEM.sub("[*]", field, count=1)
-            self._views[View(Source.ROWS, items)].append(digest)
+            self._see_an_item(items, value, digest)
             self._items[items][field] = _form(value)
         if isinstance(value, list) and value and all(type(item) is int and abs(item) < 2**63 for item in value):
             value = numpy.array(value)
@@ -58,12 +59,19 @@ class RowReader:
     def take(self) -> dict[View, tuple[int, ...]]:
         # The fields of a record have one row per sample. Items of one kind and of several lengths are samples.
         ragged = {field for items in self._items.values() if _is_ragged(items.values()) for field in items}
-        views = {view: tuple(values) for view, values in self._views.items() if view.field not in ragged}
+        # Names among numbers make a record, however long it is.
+        left_out = ragged | {field for field, types in self._types.items() if {str, int} <= types}
+        views = {view: tuple(values) for view, values in self._views.items() if view.field not in left_out}
         self._views.clear()
         self._items.clear()
+        self._types.clear()
         self._values += sum(map(len, views.values()))
         self._batches += 1
         return views
+
+    def _see_an_item(self, field: str, value: Any, digest: int) -> None:
+        self._views[View(Source.ROWS, field)].append(digest)
+        self._types[field].add(type(value))
 
     def _see_array(self, field: str, array: Any) -> None:
         whole_numbers = array.dtype.kind in "iu"
