@@ -58,6 +58,8 @@ STAND_INS: dict[str, Any] = {
     "device_count": lambda: len(torch.cuda.default_generators),
     "current_accelerator torch._C:_get_accelerator": _answering(torch.device("cuda")),
     "init": _nothing,
+    # A rank is a new process. The CUDA build knows that ours was forked, and would then leave the GPU unseeded.
+    "_is_in_bad_fork": _answering(False),
     # Each thread has a current one.
     "set_device set_device_index set_device_idx": _set_device,
     "current_device current_device_index current_device_idx": lambda: current.gpu,
