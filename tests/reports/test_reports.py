@@ -41,4 +41,4 @@ def pairs(job):
 def test_a_batch_samplers_shuffle_has_no_effect(results):
     assert next(iter(pairs(None).batch_sampler)) == [0, 1, 2, 3]  # without the plugin
     (note,) = results(pairs, checks="variety")["variety"].notes
-    assert "although torch.randperm at sampler.py:" in note
+    assert "although the NoDuplicatesBatchSampler shuffles 32 items" in note
