@@ -54,15 +54,20 @@ def _stale(restarts: Sequence[Restart]) -> Iterator[Result]:
             restart = replace(restart, checkpoint=replace(copy, hidden=hidden))
             if not restart.verdict.standing.loaded or restart.verdict.restarted.fault:
                 break
-            if restart.verdict.starts > first.verdict.starts and (restart.result.ok or restart.result.accepted_by):
+            if restart.verdict.starts > first.verdict.starts and _is_no_worse(restart.result, first.result):
                 old, new = (listed(_shown(_entries(each)), 2) for each in (first, restart))
                 headline = f"after a kill {copy.cut}, the script loads {old} although {new} is there"
                 lost = count(_steps(first, restart.verdict.starts[0]) - _steps(first, first.verdict.starts[0]), "step")
-                details = f"with {listed(_shown(hidden), 3)} out of the way, it goes on rightly {lost} later"
+                details = f"with {listed(_shown(hidden), 3)} out of the way, it goes on {lost} later"
                 yield failed(
                     "stale", headline, details, "pick the checkpoint by its number, not its name", cut=copy.cut
                 )
                 break
+
+
+def _is_no_worse(later: Result, earlier: Result) -> bool:
+    """A script is right to pass over a checkpoint that is not whole. What ails every restart says nothing of that."""
+    return later.ok or bool(later.accepted_by) or (later.status == "failed" and later.symptom == earlier.symptom)
 
 
 def _destroyed(trial: Trial, restarts: Sequence[Restart]) -> Iterator[Result]:

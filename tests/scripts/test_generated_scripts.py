@@ -1,5 +1,7 @@
 """No miss and no false alarm on generated scripts. `tox -e generated-scripts` runs them all."""
 
+from dataclasses import replace
+
 import pytest
 from generated_scripts import DRAWING, PROGRAM, draw, true_faults
 
@@ -34,3 +36,11 @@ def test_script(results, seed, twin):
         assert (failed, [it for it in found.values() if it.status == "inconclusive" or it.harmless]) == (planted, []), (
             said
         )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("fault", "symptom"), [("none", None), ("sorted-by-name", "stale")])
+def test_a_stale_restart_shows_where_draws_hide_the_samples(results, fault, symptom):
+    script = replace(draw(37)[0], ranks=1, size=14, fault=fault)
+    command = [PROGRAM, "{dir}", *script.words(seed="{seed}", workers="{workers}")]
+    assert results(dataorder.Script(command), checks="progress", allow={"values": True})["progress"].symptom == symptom
