@@ -12,7 +12,7 @@ from ..model.plan import WATCHED_FETCHES
 from ..model.results import Result, failed
 from ..model.words import some
 from . import samples
-from .thresholds import WELL_RECOGNISED
+from .thresholds import CHANCE, WELL_RECOGNISED
 
 _CURES = {
     "workers": "seed the dataset's generator in each worker, from torch.utils.data.get_worker_info().seed",
@@ -124,7 +124,7 @@ def in_a_field(rank: int, stream: Stream, workers: int) -> Result | None:
         in_step = all(len(set(column[start : start + workers])) == 1 for start in starts)
         if in_step and max(Counter(column[start] for start in starts).values()) == 1 and column[0] is not None:
             heads = [stream.batches[start].fields[name].head for start in starts[:16] if column[start] is not None]
-            if _looks_random(heads):
+            if _looks_random(heads) and _chance_of_the_same(heads) ** (workers - 1) < CHANCE:
                 return failed(
                     "cloned-rng",
                     f"the workers draw the same numbers: field `{name}` is equal across them for different samples",
@@ -135,6 +135,13 @@ def in_a_field(rank: int, stream: Stream, workers: int) -> Result | None:
                     step=1,
                 )
     return None
+
+
+def _chance_of_the_same(heads: list[tuple[object, ...]]) -> float:
+    """That another worker has these very values. A few labels of a few classes may well be equal."""
+    counts = Counter(value for head in heads for value in head)
+    equal_pairs = sum(times * (times - 1) for times in counts.values())
+    return (equal_pairs / (counts.total() * (counts.total() - 1))) ** counts.total()
 
 
 def _looks_random(heads: list[tuple[object, ...]]) -> bool:

@@ -12,7 +12,7 @@ FEWEST_SAMPLES = 8  # since fewer look alike by chance
 EVIDENCE_BATCHES = 8  # that have to match for a stream to count as being somewhere
 
 # Sharing them out
-CHANCE = 1e-4  # that draws with replacement give what is called a fault
+CHANCE = 1e-4  # that draws with replacement, or a few labels, give what is called a fault
 GROSS_REPEATS = 0.4  # of the samples compared; two ranks with one share repeat half
 FOREIGN = 0.1  # of an epoch's samples; with more that one rank never has, the two do not cover the same data
 NEARLY_HALF = 0.45  # of an epoch, which is what sharding twice loses on two ranks, less a padded tail

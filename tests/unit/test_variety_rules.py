@@ -4,7 +4,7 @@ import pytest
 from histories import batched, history, stream
 
 from pytest_dataorder.compare import clones, variety
-from pytest_dataorder.model.history import Draw, History
+from pytest_dataorder.model.history import Draw, Field, History
 from pytest_dataorder.model.options import Allow
 
 
@@ -67,3 +67,19 @@ def test_generators_that_go_through_the_same_states(first_state, expected):
     assert "ranks" in [clone.between for clone in clones.suspects({0: made, 1: made})]
     made.facts.draws[:] = [draw._replace(fields=frozenset({-1})) for draw in made.facts.draws]  # never recorded
     assert clones.suspects({0: made}) == []
+
+
+@pytest.mark.parametrize(
+    ("rounds", "is_cloned"),
+    [
+        ([(0, 2), (1, 0)], False),  # labels
+        ([(1, 0, 0, 0, 0, 1), (0, 1, 0, 1, 0, 0)], False),  # the same, one-hot
+        ([(0.3, 0.9), (0.1, 0.5)], True),
+        ([(0, 1, 1, 0), (1, 0, 0, 0), (1, 1, 0, 1), (0, 0, 1, 1)], True),  # flips
+    ],
+)
+def test_a_field_that_workers_share_counts_only_if_luck_cannot_explain_it(rounds, is_cloned):
+    recorded = stream([batched(range(8 * len(rounds)))])
+    for position, batch in enumerate(recorded.batches):
+        batch.fields["x"] = Field(hash(values := rounds[position // 2]), "tensor", values)
+    assert bool(clones.in_a_field(0, recorded, workers=2)) == is_cloned
