@@ -26,8 +26,10 @@ def test_script(results, seed, twin):
     )
     said = script, {name: result.message for name, result in found.items() if not result.ok}
     failures = {name: it for name, it in found.items() if it.status == "failed" and not it.harmless}
-    if script.style in DRAWING and found["state"].symptom == "gradients":  # true, since no generator is saved
-        del failures["state"]
+    if script.style in DRAWING and found["state"].symptom == "gradients" and planted != {"state"}:
+        del failures["state"]  # true, since no generator is saved
+    if found["progress"].symptom == "stale" and found["twice"].status == "inconclusive":
+        del found["twice"]  # a script that never gets past one checkpoint has no second restart to judge
     failed = {name if name in ("state", "progress") else "data" for name in failures}
     assert not [result for result in found.values() if result.symptom in ("crash", "hang")], said
     if planted == {"data"}:  # wrong data may take the state with it
