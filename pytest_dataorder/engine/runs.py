@@ -57,6 +57,10 @@ class CellRuns:
         self._taken_back |= moved
         return bool(moved)
 
+    def adopt(self, other: CellRuns) -> None:
+        """Where both have carried out a plan, the other's run counts from now on."""
+        self.finished |= other.finished
+
     def afresh(self) -> CellRuns:
         """Forgets the runs that went side by side."""
         return CellRuns(self._launch, {plan: run for plan, run in self.finished.items() if not run.crowded})

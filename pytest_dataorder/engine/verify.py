@@ -58,8 +58,10 @@ def _report(subject: Subject, cell: Cell, session: Session, nodeid: str, runner:
     if cell.options.scenario:
         trial, results = judge_scenario(checks, trial)
     else:
-        results, runs = confirmed(checks, trial, runs)
-        results = with_harmless(checks, replace(trial, runs=runs), results)
+        results, alone = confirmed(checks, trial, runs)
+        results = with_harmless(checks, replace(trial, runs=alone), results)
+        runs.adopt(alone)  # a note looks at the runs behind a result, and those side by side may have failed
+        runs = alone
         results = told_once(trial, results) if fails_before_training(trial) else results
         results = {name: against_known(name, result, cell.options.known) for name, result in results.items()}
     results = with_notes(checks, trial, results, runner.notes)

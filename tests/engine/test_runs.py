@@ -79,9 +79,12 @@ def test_a_batch_is_hashed_before_the_loader_reuses_its_buffer(faults):
 
 def test_runs_that_provably_disturb_each_other_pass_with_a_note(results, tmp_path):
     def train(job):
-        (tmp_path / "busy").mkdir()
-        atexit.register((tmp_path / "busy").rmdir)
+        (own := tmp_path / str(os.getpid())).touch()
         time.sleep(0.1)
+        is_alone = list(tmp_path.iterdir()) == [own]
+        time.sleep(0.1)  # so that the other run crashes too, and no restart is left that has saved again
+        own.unlink()
+        assert is_alone
         return Loader(job)
 
     found = results(train)
