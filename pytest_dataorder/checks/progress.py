@@ -27,14 +27,14 @@ class Progress(Check):
 
     def judge(self, trial: Trial) -> Result:
         restarts = resumed_copies(trial)
-        failure = next(_stale(restarts), None) or next(_destroyed(trial, restarts), None)
+        failure = next(stale_restarts(restarts), None) or next(_destroyed(trial, restarts), None)
         return failure or passed(f"a kill costs at most {count(_longest_gap(restarts), 'step')}")
 
     def remark(self, trial: Trial, result: Result) -> str | None:
         with suppress(Blocked):
             restarts = resumed_copies(trial) if "sweep" in trial.options.wanted and result.plan else []
             torn = _destroyed(trial, restarts) if restarts and "torn" in trial.options.wanted else iter(())
-            if found := next(_stale(restarts), None) or next(torn, None):
+            if found := next(stale_restarts(restarts), None) or next(torn, None):
                 return f'{found.headline}; checks=["default", "progress"] says more, skip="progress" less'
         return None
 
@@ -42,7 +42,7 @@ class Progress(Check):
         return None
 
 
-def _stale(restarts: Sequence[Restart]) -> Iterator[Result]:
+def stale_restarts(restarts: Sequence[Restart]) -> Iterator[Result]:
     """It is shown by hiding what the restart loaded, until it loads something later."""
     for first in restarts:
         loaded, copy, restart = first.verdict.standing.loaded, first.checkpoint, first

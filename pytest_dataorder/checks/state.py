@@ -41,8 +41,11 @@ class State(Check):
         elif not any(map(_symptom, restarts)):
             restarts += source_of(trial).saving_later(restarts)
         results = [result for restart in restarts if (result := restart.verdict.state)]
-        if failures := [result for result in results if not result.ok] or list(_by_forecasts(restarts)):
-            return typical(failures)
+        failures = [result for result in results if not result.ok]
+        # Other gradients may be just other draws, so they must not hide what was not loaded.
+        lost = [result for result in failures if result.symptom != "gradients"] or list(_by_forecasts(restarts))
+        if lost or failures:
+            return typical(lost or failures)
         notes = [note for result in results for note in result.notes][:1]
         if not any(result.is_whole for result in results):
             source_of(trial).sound()  # which says why, if the data is wrong

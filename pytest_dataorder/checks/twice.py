@@ -10,8 +10,10 @@ from ..planning.restart import Restart
 from ..planning.runs import Blocked
 from ..planning.sources import source_of
 from ..planning.sources.base import Choice, Source, restarts_of
+from ..planning.sources.copies import resumed_copies
 from ..planning.trial import Needs, Trial
 from .base import ResumeCheck
+from .progress import stale_restarts
 
 _NONE_SAVED = "no restart wrote a further checkpoint with a batch after it: shorten the script's save interval"
 
@@ -40,12 +42,22 @@ class Twice(ResumeCheck):
                     return result
                 results.append(result)
         if not results:
-            return inconclusive(_NONE_SAVED)
+            return _without_a_second_restart(trial)
         shown = next((result for result in results if result.status == "passed"), results[-1])
         return shown.with_notes(*(note for result in results for note in result.notes))
 
     def avoid(self, stream: Stream, chain: list[Cut]) -> list[Cut]:
         return chain[:1]
+
+
+def _without_a_second_restart(trial: Trial) -> Result:
+    """A script may well have saved again, and then gone back to the older checkpoint."""
+    stale = next(stale_restarts(resumed_copies(trial)), None) if trial.scout.is_script else None
+    if stale is None:
+        return inconclusive(_NONE_SAVED)
+    if "progress" in trial.options.wanted:
+        return skipped("progress did not pass, so no restart gets as far as a further checkpoint")
+    return inconclusive("no restart gets as far as a further checkpoint", stale.headline, *stale.details)
 
 
 def _restart_twice(source: Source, choice: Choice, *, is_optional: bool) -> list[Result]:

@@ -7,7 +7,12 @@ from generated_scripts import DRAWING, PROGRAM, draw, true_faults
 
 import pytest_dataorder as dataorder
 
-SEEDS, IN_CI = range(66), {0}
+SEEDS, IN_CI = range(81), {0}
+
+
+def as_a_job(script):
+    command = [PROGRAM, "{dir}", *script.words(seed="{seed}", workers="{workers}")]
+    return dataorder.Script(command, resume=f"load={{latest:{script.latest}}}" * bool(script.latest))
 
 
 @pytest.mark.parametrize("twin", ["sound", "broken"])
@@ -17,32 +22,34 @@ def test_script(results, seed, twin):
     planted = {topic for topic, faults in script.possible_faults.items() if script.fault in faults}
     assert true_faults(script) == planted, script
 
-    command = [PROGRAM, "{dir}", *script.words(seed="{seed}", workers="{workers}")]
     found = results(
-        dataorder.Script(command, resume=f"load={{latest:{script.latest}}}" * bool(script.latest)),
+        as_a_job(script),
         checks=["default", "state", "progress"],
         allow={"values": script.augment not in ("none", "seeded") and script.fault != "labels"},
         **{name: getattr(script, name) for name in ("ranks", "workers", "seed")},
     )
     said = script, {name: result.message for name, result in found.items() if not result.ok}
     failures = {name: it for name, it in found.items() if it.status == "failed" and not it.harmless}
-    if script.style in DRAWING and found["state"].symptom == "gradients" and planted != {"state"}:
+    if script.style in DRAWING and found["state"].symptom == "gradients":
         del failures["state"]  # true, since no generator is saved
-    if found["progress"].symptom == "stale" and found["twice"].status == "inconclusive":
-        del found["twice"]  # a script that never gets past one checkpoint has no second restart to judge
     failed = {name if name in ("state", "progress") else "data" for name in failures}
     assert not [result for result in found.values() if result.symptom in ("crash", "hang")], said
     if planted == {"data"}:  # wrong data may take the state with it
         assert "data" in failed, said
     else:
-        assert (failed, [it for it in found.values() if it.status == "inconclusive" or it.harmless]) == (planted, []), (
-            said
-        )
+        undecided = [it for it in found.values() if it.status == "inconclusive" or it.harmless]
+        assert (failed, undecided) == (planted, []), said
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("fault", "symptom"), [("none", None), ("sorted-by-name", "stale")])
 def test_a_stale_restart_shows_where_draws_hide_the_samples(results, fault, symptom):
-    script = replace(draw(37)[0], ranks=1, size=14, fault=fault)
-    command = [PROGRAM, "{dir}", *script.words(seed="{seed}", workers="{workers}")]
-    assert results(dataorder.Script(command), checks="progress", allow={"values": True})["progress"].symptom == symptom
+    job = as_a_job(replace(draw(37)[0], ranks=1, size=14, fault=fault))
+    assert results(job, checks="progress", allow={"values": True})["progress"].symptom == symptom
+
+
+@pytest.mark.slow
+def test_a_script_that_never_gets_past_one_checkpoint_is_told_why(results):
+    twice = results(as_a_job(replace(draw(54)[1], ranks=1, ddp=0, size=21)), checks="twice")["twice"]
+    assert twice.status == "inconclusive"
+    assert "loads step-7 although step-14 is there" in twice.message.replace(".pt", "")
