@@ -48,7 +48,7 @@ def test_the_first_difference_is_named(state, switches, symptom, said):
     assert (result.symptom, said in result.headline) == (symptom, True), result.headline
 
 
-@pytest.mark.parametrize("switches", [slow(()), ("sharded",), slow(("autocast",))])
+@pytest.mark.parametrize("switches", [(), slow(("sharded",)), slow(("autocast",))])
 def test_a_lost_optimizer_shows_at_a_tiny_learning_rate(state, switches):
     result = state("optimizer-lost", *switches, ranks=4, lr=1e-6)
     assert (result.symptom, "`exp_avg` of AdamW" in result.headline) == ("optimizer", True)

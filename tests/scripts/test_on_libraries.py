@@ -16,13 +16,13 @@ FABRIC = "with_fabric.py +file={dir}/last.pt +seed={seed} +wrapped="
 @pytest.mark.parametrize(
     ("sound", "broken", "symptom", "for_gpus"),
     [
-        ("for_gpus.py {dir} 0", "for_gpus.py {dir} 1", "repeated", True),
+        slow("for_gpus.py {dir} 0", "for_gpus.py {dir} 1", "repeated", True),
         slow("sharded.py {dir}", "sharded.py {dir} one-behind", "repeated", False),
         slow("sharded.py {dir} background cuda", "sharded.py {dir} background one-behind", "repeated", True),
         slow("with_accelerate.py {dir}", "with_accelerate.py {dir} no-skip", "restarted", False),
         (f"{TRAINER} --bf16 --report_to wandb --push_to_hub", f"{TRAINER} --ignore_data_skip", None, True),
         slow("with_lightning.py {dir}", "with_lightning.py {dir} mid-epoch", None, True),
-        (f"{FABRIC}false", f"{FABRIC}true", "wrong-epoch", True),
+        slow(f"{FABRIC}false", f"{FABRIC}true", "wrong-epoch", True),
     ],
     ids=["cuda", "fsdp2", "fsdp2-async", "accelerate", "transformers", "lightning", "fabric-hydra"],
 )

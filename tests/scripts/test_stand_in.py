@@ -18,7 +18,6 @@ import pytest_dataorder as dataorder
 LOCKED = ["--checks=lock", "gpu.py", "{dir}", "--noise", "--augment"]
 IN_CI = (
     "--guarded --augment --noise [default,state]",
-    "--augment --fault no-cpu-generator [default]",
     "--noise --fault no-gpu-generator [default]",
     "--device asserted [default]",
     "--device if-available --fault no-scaler [default,state] gpu",
@@ -131,6 +130,7 @@ def test_a_loader_that_draws_on_the_gpu_meets_the_draws_of_dropout(results, rese
     assert found["mid-epoch-n"].status == ("passed" if reseeds else "failed")
 
 
+@pytest.mark.slow
 def test_a_library_that_looks_for_a_gpu_as_it_is_imported(results, tmp_path, monkeypatch):
     (site := tmp_path / "site-packages").mkdir()
     (site / "looks_once.py").write_text("import torch\nDEVICE = 'cuda' if torch.cuda.is_available() else 'cpu'\n")

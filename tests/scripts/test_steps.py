@@ -12,7 +12,6 @@ IN_CI = (
     "augmented-stream --fault not-split [default] on 2",
     "pipeline [default] on 2",
     "tensor [default] on 2",
-    "sharded [default] on 2",
 )
 
 
