@@ -10,10 +10,8 @@ from ..planning.restart import Restart
 from ..planning.runs import Blocked
 from ..planning.sources import source_of
 from ..planning.sources.base import Choice, Source, restarts_of
-from ..planning.sources.copies import resumed_copies
 from ..planning.trial import Needs, Trial
 from .base import ResumeCheck
-from .progress import stale_restarts
 
 _NONE_SAVED = "no restart wrote a further checkpoint with a batch after it: shorten the script's save interval"
 
@@ -25,8 +23,8 @@ class Twice(ResumeCheck):
 
     def waves(self, trial: Trial) -> Iterator[Sequence[Plan]]:
         source = source_of(trial)
-        if trial.scout.is_script:
-            yield []  # the sweep's restarts show which copies hold a checkpoint
+        if source.ahead():
+            yield []  # those restarts show which checkpoints there are
         firsts = restarts_of(source.saving_again())
         yield [first.plan for first in firsts]
         yield [second.plan for first in firsts if first.result.ok for second in source.tries_after(first)]
@@ -42,7 +40,7 @@ class Twice(ResumeCheck):
                     return result
                 results.append(result)
         if not results:
-            return _without_a_second_restart(trial)
+            return _without_a_second_restart(source)
         shown = next((result for result in results if result.status == "passed"), results[-1])
         return shown.with_notes(*(note for result in results for note in result.notes))
 
@@ -50,12 +48,11 @@ class Twice(ResumeCheck):
         return chain[:1]
 
 
-def _without_a_second_restart(trial: Trial) -> Result:
-    """A script may well have saved again, and then gone back to the older checkpoint."""
-    stale = next(stale_restarts(resumed_copies(trial)), None) if trial.scout.is_script else None
-    if stale is None:
+def _without_a_second_restart(source: Source) -> Result:
+    """The job may well have saved again, and then gone back to the older checkpoint."""
+    if (stale := source.stale()) is None:
         return inconclusive(_NONE_SAVED)
-    if "progress" in trial.options.wanted:
+    if "progress" in source.trial.options.wanted:
         return skipped("progress did not pass, so no restart gets as far as a further checkpoint")
     return inconclusive("no restart gets as far as a further checkpoint", stale.headline, *stale.details)
 

@@ -36,6 +36,12 @@ class Life:
     def saves_in_step(self) -> bool:
         return self.history.streams[0].facts.script.saves_in_step
 
+    def steps_at(self, position: int) -> int:
+        """A script that uses no optimizer has a step for each batch."""
+        if not (last := self.moments[-1].optimizer_steps):
+            return position
+        return self.moments[position].optimizer_steps if position < len(self.moments) else last + 1
+
     def checkpoint(self, offer: int, cut: Cut | None = None) -> Checkpoint:
         """A script makes no offers, so each of its batches counts as one."""
         steps = [offer if self.history.is_script else stream.position_of(offer) for stream in self.history.streams]

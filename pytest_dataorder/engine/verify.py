@@ -58,12 +58,7 @@ def _report(subject: Subject, cell: Cell, session: Session, nodeid: str, runner:
     if cell.options.scenario:
         trial, results = judge_scenario(checks, trial)
     else:
-        results, alone = confirmed(checks, trial, runs)
-        results = with_harmless(checks, replace(trial, runs=alone), results)
-        runs.adopt(alone)  # a note looks at the runs behind a result, and those side by side may have failed
-        runs = alone
-        results = told_once(trial, results) if fails_before_training(trial) else results
-        results = {name: against_known(name, result, cell.options.known) for name, result in results.items()}
+        results, runs = _judged(checks, trial, runs)
     results = with_notes(checks, trial, results, runner.notes)
     if budget and not trial.obstacle:
         results = diagnose(checks, trial, runs, results, budget, (time.monotonic() - started) / len(runs.finished))
@@ -73,6 +68,15 @@ def _report(subject: Subject, cell: Cell, session: Session, nodeid: str, runner:
     notes += dict.fromkeys(of_the_cell)
     seconds = round(time.monotonic() - started, 3)
     return CellReport(nodeid, cell.ranks, cell.workers, seconds, results, driver, notes=notes, plain=cell.plain)
+
+
+def _judged(checks: list[Check], trial: Trial, runs: CellRuns) -> tuple[dict[str, Result], CellRuns]:
+    """The results, and the runs that went alone, which experiments can trust."""
+    results, alone = confirmed(checks, trial, runs)
+    results = with_harmless(checks, replace(trial, runs=alone), results)
+    runs.adopt(alone)  # a note looks at the runs behind a result, and those side by side may have failed
+    results = told_once(trial, results) if fails_before_training(trial) else results
+    return {name: against_known(name, result, trial.options.known) for name, result in results.items()}, alone
 
 
 def _of_a_script(trial: Trial) -> tuple[Trial, list[Check], dict[str, Result]]:

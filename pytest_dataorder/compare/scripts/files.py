@@ -56,3 +56,8 @@ def likely_checkpoints(writes: Iterable[Write], under: str) -> list[str]:
 def kinds(paths: Iterable[str]) -> set[str]:
     """`step-5/model.pt` and `step-10/model.pt` are one kind of file."""
     return {re.sub(r"\d+", "#", path) for path in paths}
+
+
+def shown(paths: Iterable[str]) -> list[str]:
+    """As the script knows them."""
+    return sorted(path.partition("/")[2] for path in paths)

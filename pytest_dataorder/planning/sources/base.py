@@ -80,6 +80,10 @@ class Source(ABC):
         """From saves in the background that were each delayed by a step."""
         return []
 
+    def stale(self) -> Result | None:
+        """The failure of a restart that passed over a newer checkpoint, if the job picks its own."""
+        return None
+
     def explained(self, failure: Result) -> Result:
         return failure
 

@@ -20,6 +20,7 @@ from ..restart import Restart
 from ..runs import Blocked
 from ..trial import Trial
 from .base import Choice, Source, Survey
+from .stale import stale_restarts
 
 
 class Copies(Source):
@@ -115,6 +116,9 @@ class Copies(Source):
         copies = {offer + shift for offer in self._first_and_last_save() for shift in (0, 1, 2)}
         life = self.trial.life(replace(self.trial.saving(copies), interruption=Interruption(holds_saves=True)))
         return [restart for copy in distinct(life) if _has_resumed(restart := Restart(self.trial, copy))]
+
+    def stale(self) -> Result | None:
+        return next(stale_restarts(resumed_copies(self.trial)), None)
 
     def _first_and_last_save(self) -> set[int]:
         resumed = resumed_copies(self.trial)
