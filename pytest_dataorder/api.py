@@ -81,7 +81,9 @@ def with_own_ranks(factory: object, keywords: dict[str, Any]) -> dict[str, Any]:
 
 def subject_of(factory: Callable[..., Any] | Script) -> Subject:
     if isinstance(factory, Script):
-        return Subject(factory.as_factory, None, factory.namesake(), shlex.join(factory.command))
+        # The first optimizer imports this, which takes as long as torch itself.
+        likely = ("torch._dynamo",) if factory.namesake().suffix == ".py" else ()
+        return Subject(factory.as_factory, None, factory.namesake(), shlex.join(factory.command), likely_imports=likely)
     if not callable(factory):
         raise UsageError(f"a factory is a function of `job`, not a {type(factory).__name__}: pass lambda job: ...")
     function = factory

@@ -24,6 +24,7 @@ from ..model.training import Launching
 _ROW = struct.Struct("qqqq")  # label, digest, key, offset of the batch's description
 _OFFER = struct.Struct("q")
 DISK_FULL_EXIT = 74
+_CONFIG = "config"
 HOST = -1  # in place of a rank: the process of ours below which a command runs as it is
 TORCH_BELOW, TRAINS_ALONE = "torch-below", "trains-alone"  # marks that tell how a script has to be started
 
@@ -61,7 +62,7 @@ class RunFolder:
     def __init__(self, path: Path, home: Path | None = None) -> None:
         self.path = path
         self.home = home or path  # a script restarts in the folders of the run that it goes back to
-        self.config = path / "config"
+        self.config = path / _CONFIG
         self.output = self.home / "output"
         self.resume_from = path / "resume-from"
         self.diverted = self.home / "diverted"  # what a trainer or a script meant to write elsewhere
@@ -73,7 +74,7 @@ class RunFolder:
 
     @classmethod
     def opened(cls, path: Path) -> tuple[RunConfig, RunFolder]:
-        config: RunConfig = pickle.loads(cls(path).config.read_bytes())
+        config: RunConfig = pickle.loads((path / _CONFIG).read_bytes())
         return config, cls(path, config.home)
 
     def checkpoint(self, offer: int) -> Path:

@@ -60,6 +60,7 @@ class Runner:
                 self.__exit__()
                 raise
         self._learn(dict.fromkeys(libraries.used_by(self._subject.module), True))
+        self._learn(dict.fromkeys(self._subject.likely_imports, False))
         return self
 
     def _pack(self) -> None:

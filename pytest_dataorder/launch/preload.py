@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import logging
 import os
 import pickle
 import random
@@ -59,6 +60,7 @@ class Preloader:
         # These are the template's to run. torch's alone would double the length of a short run.
         for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
             finalizer.atexit = False
+        logging._handlerList.clear()  # type: ignore[attr-defined]
         gc.freeze()  # a collection in a rank would copy every page
         gc.enable()
         return unsafe

@@ -131,7 +131,7 @@ class Trial:
         plan = plan or self.reference.plan
         return Life.uninterrupted(plan, self.finished(plan))
 
-    @property
+    @cached_property
     def scout_plan(self) -> Plan:
         """The run that never saves. It goes first, and shows where the offers are. Users know it by its check."""
         return self.fresh("repeat", other_hash_seed=True, watch_draws=self.needs.draws, clock_ahead=SCOUT_SECONDS)

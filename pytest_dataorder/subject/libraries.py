@@ -62,6 +62,7 @@ def _home_of(value: object) -> str | None:
     return home if isinstance(home, str) else None
 
 
+@cache
 def is_installed(file: str) -> bool:
     return file.startswith(_STANDARD_LIBRARY) or any(part in file for part in _INSTALL_FOLDERS)
 

@@ -171,6 +171,8 @@ def _like(real: Any, call: Function, path: str) -> Any:
 
 
 def _assign(owner: object, name: str, value: object) -> None:
+    if isinstance(owner, type) and name in vars(owner) and vars(owner)[name] is value:
+        return  # a change to a class visits all its subclasses
     if isinstance(owner, type) and owner.__flags__ & _IMMUTABLE:  # as Cython's classes are
         import ctypes
 
