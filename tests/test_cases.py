@@ -95,6 +95,7 @@ def test_verdicts_of_this_accelerate(tmp_path):
     assert_verdicts(outcome.cells, expected)
 
 
+@pytest.mark.slow
 def test_each_small_job_has_the_outcome_in_its_name(tmp_path):
     shutil.copy(CASES / "test_checks.py", tmp_path)
     outcome = Project(tmp_path).run("--dataorder-diagnose=0")

@@ -48,6 +48,7 @@ def after_training(results, tmp_path, monkeypatch):
     return check
 
 
+@pytest.mark.slow
 def test_each_way_changes_the_users_files_without_the_plugin(mine, tmp_path):
     before = {name: contents(mine / name) for name in WAYS}
     (tmp_path / "out").mkdir()

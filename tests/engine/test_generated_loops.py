@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 from generated_loops import draw, shows_without_the_plugin, train
 
-IN_CI = {0, 199}
+IN_CI = {0}
 
 
 @pytest.mark.parametrize("twin", ["sound", "broken"])

@@ -64,9 +64,10 @@ def test_helpers_come_from_the_conftest_beside_each_test(project):
     assert [cell["results"]["mid-epoch-0"]["status"] for cell in cells] == ["passed", "failed"]
 
 
-def test_xdist_merges_one_report_and_code_in_ranks_counts_as_covered(project):
+@pytest.mark.parametrize("xdist", ["-n0", slow("-n2")])
+def test_one_report_and_code_in_ranks_counts_as_covered(project, xdist):
     project.write("test_it.py", PAIR)
-    outcome = project.run("-n2", "-p", "randomly", "--cov=.", "--cov-report=json", "--dataorder-report=page.html")
+    outcome = project.run(xdist, "-p", "randomly", "--cov=.", "--cov-report=json", "--dataorder-report=page.html")
     assert statuses(outcome) == ["failed", "passed"]
     assert "restarted" in (project.folder / "page.html").read_text()
     assert json.loads((project.folder / "coverage.json").read_text())["files"]["test_it.py"]["missing_lines"] == []

@@ -32,8 +32,9 @@ def without_versions(path):
     return {name: {**entry, "versions": None} for name, entry in json.loads(path.read_text())["cells"].items()}
 
 
-def test_xdist_workers_write_one_lock_with_the_fingerprints_of_format_1(project, lock):
-    assert project.run("-n2", "--dataorder-update-lock").code == 0
+def test_xdist_workers_write_one_report_and_one_lock_with_the_fingerprints_of_format_1(project, lock):
+    outcome = project.run("-n2", "--dataorder-update-lock")
+    assert (outcome.code, len(outcome.cells)) == (0, 4)
     assert without_versions(lock) == without_versions(FORMAT_1)
     assert [path.name for path in project.folder.glob("*lock*")] == [lock.name]
 

@@ -33,7 +33,8 @@ def sweep_of(outcome):
 
 def test_what_python_writes_is_diverted_and_the_first_run_says_what_is_not(project):
     results = project.write("results.txt", "precious", prelude="")
-    outcome = check(project, 'export PYTHONPATH=elsewhere; echo ran > by-the-shell; python light.py "$1" logs')
+    job = 'export PYTHONPATH=elsewhere; echo ran > by-the-shell; python light.py "$1" logs'
+    outcome = check(project, STRAYS + job)
     assert (outcome.code, results.read_text()) == (0, "precious"), outcome.output
     assert (project.folder / "by-the-shell").exists()
     assert "what the shell and other programs write or send is real" in outcome.output
@@ -47,7 +48,8 @@ def test_its_python_programs_upload_nothing(project):
     assert (outcome.code, heard) == (0, []), outcome.output
 
 
-@pytest.mark.parametrize(("switch", "symptom"), [("crashes", "crash"), slow("hangs", "hang"), slow("", None)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("switch", "symptom"), [("crashes", "crash"), ("hangs", "hang"), ("", None)])
 def test_no_process_outlives_it(project, switch, symptom):
     outcome = check(project, f'{STRAYS} python light.py "$1" {switch}', "--timeout=6")
     assert sweep_of(outcome)["symptom"] == symptom, outcome.output

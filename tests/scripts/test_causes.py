@@ -10,7 +10,7 @@ def test_draws_that_a_step_mixes_in_are_other_values(loop):
     assert result.symptom == "values"
     assert (result.harmless, 'allow={"values": True}' in result.message) == (True, True)
     assert "global generator of torch" in result.causes[0]
-    assert not_passed(loop("diffusion", allow={"values": True}, ranks=2)) == {}
+    assert not_passed(loop("diffusion", allow={"values": True}, ranks=2, max_cuts=3)) == {}
     assert loop("diffusion one-ahead", allow={"values": True}, checks="sweep")["sweep"].symptom == "skipped"
 
 

@@ -7,7 +7,7 @@ from generated_scripts import DRAWING, PROGRAM, draw, true_faults
 
 import pytest_dataorder as dataorder
 
-SEEDS, IN_CI = range(81), {0}
+SEEDS, IN_CI = range(81), {13}
 
 
 def as_a_job(script):

@@ -6,8 +6,6 @@ import pytest
 
 import pytest_dataorder as dataorder
 
-TRAINER = "with_transformers.py --output_dir {dir} --seed {seed} --save_steps 3 --per_device_train_batch_size 4"
-
 
 @pytest.fixture
 def preempt(loop):
@@ -80,11 +78,3 @@ def test_a_distributed_checkpoint_is_marked_complete(script, switches):
     assert [(result.status, result.notes) for result in sound.values()] == [("passed", ())] * 2
     careless = script(f"sharded.py {{dir}} {switches} takes-any-folder", ranks=2, checks="torn", max_states=4)["torn"]
     assert "refuses to start" in careless.notes[0]
-
-
-@pytest.mark.slow
-def test_a_trainer_that_saves_only_its_model(script):
-    resume = "--resume_from_checkpoint {latest:checkpoint-*}"
-    assert script(TRAINER, resume, checks="state")["state"].status == "passed"
-    result = script(f"{TRAINER} --save_only_model", resume, checks="state")["state"]
-    assert "the learning rate of group 0 is 5e-05, and was 4.375e-05" in result.headline

@@ -63,3 +63,11 @@ def test_a_factory_for_gpus(check_resume, restores):
     (cell,) = check_resume(train, ranks=2, checks=["mid-epoch-n", "repeat"], known=known).cells
     assert not_passed(cell.results) == ({} if restores else {"mid-epoch-n": "restarted"})
     assert "asked for a GPU" in cell.notes[0]
+
+
+@pytest.mark.slow
+def test_a_trainer_that_saves_only_its_model(script):
+    resume = "--resume_from_checkpoint {latest:checkpoint-*}"
+    assert script(TRAINER, resume, checks="state")["state"].status == "passed"
+    result = script(f"{TRAINER} --save_only_model", resume, checks="state")["state"]
+    assert "the learning rate of group 0 is 5e-05, and was 4.375e-05" in result.headline

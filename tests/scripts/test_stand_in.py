@@ -37,7 +37,8 @@ def test_it_behaves_as_a_gpu(tmp_path):
     assert "\n".join(filter(None, errors.values())) == ""
 
 
-@pytest.mark.parametrize("switch", ["", slow("fsdp1"), slow("ddp"), slow("background")])
+@pytest.mark.slow
+@pytest.mark.parametrize("switch", ["", "fsdp1", "ddp", "background"])
 def test_a_sharded_model(script, switch):
     options = {"ranks": 2, "gpu": True, "checks": "state"}
     assert not_passed(script(f"sharded.py {{dir}} cuda {switch}", **options)) == {}

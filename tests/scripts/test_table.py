@@ -22,9 +22,9 @@ def each(entries):
 
 
 def is_quick(entry):
-    """One of each check. The rules that tell the other faults apart are in ../unit/test_judge.py."""
+    """test_costs.py has `state`. The rules that tell the other faults apart are in ../unit/test_judge.py."""
     return name(entry).strip() in (
-        *("1 --pointer --keep 1", "1 --fault steps-for-batches --accumulate 2", "1 --fault no-optimizer state"),
+        *("1 --pointer --keep 1", "1 --fault steps-for-batches --accumulate 2"),
         *("1 --fault torn sweep,torn", "1 --save-every 5 --recompute --untidy-evaluation"),
     )
 

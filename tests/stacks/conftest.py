@@ -1,7 +1,7 @@
 from catalog import setups_of
 
 _NEEDS = {
-    "test_containment.py": "lightning",
+    "test_what_trainers_write.py": "lightning",
     "test_energon.py": "energon",
     "test_gpu_paths.py": "lightning",
     "test_drivers.py": "lightning",

@@ -2,9 +2,11 @@
 
 import shutil
 
+import pytest
 from sessions import TESTS, Project
 
 
+@pytest.mark.slow
 def test_each_has_the_outcome_in_its_name(tmp_path):
     shutil.copy(TESTS / "cases/test_stacks.py", tmp_path)
     outcome = Project(tmp_path).run("--dataorder-diagnose=0")

@@ -2,6 +2,7 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pytest
 from histories import distinct_epochs, history, stream
@@ -11,8 +12,9 @@ from pytest_dataorder.compare.resume import continues
 from pytest_dataorder.model.history import Batch, Stream
 from pytest_dataorder.model.options import Allow
 from pytest_dataorder.model.report import CellReport
-from pytest_dataorder.model.results import Curve, failed
+from pytest_dataorder.model.results import Curve, failed, passed, skipped
 from pytest_dataorder.render.documents import as_html
+from pytest_dataorder.render.grid import footer, grid
 from pytest_dataorder.render.terminal import explain
 
 EPOCHS = distinct_epochs(3, 8)
@@ -61,6 +63,14 @@ def test_the_state_is_plotted_for_both_runs():
     curve = Curve("the learning rate", 1, ((1, 0.1), (2, 0.2)), ((2, 0.1), (3, 0.2)))
     page = as_html([cell({"state": failed("schedule", "it differs", curves=(curve, curve))}).to_dict()], {})
     assert page.count("<polyline") == 4
+
+
+def test_the_grid_stars_a_pass_with_a_note_and_tells_the_note_once():
+    noted = passed().with_notes("resumed by replay")
+    report = cell({"mid-epoch-0": noted, "twice": noted, "repeat": passed(), "partition": skipped("one rank")})
+    cells = [replace(report, notes=["resumed by replay"]).to_dict()]
+    assert grid(cells)[1].split()[1:] == ["ok*", "ok*", "ok", "-"]
+    assert footer(cells) == ["* resumed by replay  (test[ranks1-workers0])"]
 
 
 def test_control_characters_do_not_reach_the_terminal():

@@ -159,6 +159,18 @@ def test_a_callback_may_download_and_may_not_upload(results, service, data, stat
     assert not data or "`POST /`, and a test run uploads nothing" in result.message
 
 
+def test_what_a_trainers_callback_writes_itself(statuses, home):
+    def build(job):
+        class Writes(transformers.TrainerCallback):
+            def on_epoch_end(self, *args, **kwargs):
+                write_everywhere(home)
+
+        return training(job, [Writes()])
+
+    assert statuses(build) == PASSED
+
+
+# Last of all, since its variable restarts the templates, and so would a test after it.
 @pytest.mark.parametrize("output_dir", [slow(None), "old"])
 def test_the_trainers_folder_hub_and_trackers(statuses, home, service, monkeypatch, output_dir):
     url, requests = service
@@ -170,14 +182,3 @@ def test_the_trainers_folder_hub_and_trackers(statuses, home, service, monkeypat
 
     assert statuses(build) == PASSED
     assert requests == []
-
-
-def test_what_a_trainers_callback_writes_itself(statuses, home):
-    def build(job):
-        class Writes(transformers.TrainerCallback):
-            def on_epoch_end(self, *args, **kwargs):
-                write_everywhere(home)
-
-        return training(job, [Writes()])
-
-    assert statuses(build) == PASSED
