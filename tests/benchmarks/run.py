@@ -195,7 +195,7 @@ def released():
     command = ["-m", "pytest_dataorder", "--resume=--resume", TRAIN, "--out={dir}", "--seed={seed}"]
     with older_release() as folder:
         pairs = [(python(*command)[0], python(*command, PYTHONPATH=folder)[0]) for _ in range(6)][1:]
-        cells = [(further("test_small"), further("test_small", PYTHONPATH=folder)) for _ in range(3)]
+        cells = [(further("test_small"), further("test_small", PYTHONPATH=folder)) for _ in range(9)]
     show("all default checks on train.py", *map(statistics.median, zip(*pairs, strict=True)), "at ca4ff1b")
     show("a further cell", *map(statistics.median, zip(*cells, strict=True)), "at ca4ff1b")
 

@@ -9,7 +9,7 @@ import torch
 import xxhash
 from numpy.random import random_sample  # this and randperm stay the real ones, whatever listens to the job's
 from torch import randperm
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader
 
 from ...model.plan import Plan
 from ..hooks.draws import of_gpus
@@ -66,7 +66,7 @@ class Noise:
 
     def evaluate(self) -> None:
         if self._amount:
-            for _ in DataLoader(TensorDataset(torch.zeros(4)), batch_size=4, shuffle=True, collate_fn=len):
+            for _ in DataLoader(range(4), batch_size=4, shuffle=True, collate_fn=len):  # type: ignore[arg-type]
                 pass
 
     def _draw(self, amount: int) -> None:
