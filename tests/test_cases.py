@@ -18,7 +18,7 @@ def table(name):
 
 
 VERDICTS = table("test_faults") | table("test_libraries")
-each_file = pytest.mark.parametrize("file", ["test_faults", slow("test_libraries")])
+each_file = pytest.mark.parametrize("file", [slow("test_faults"), slow("test_libraries")])
 
 
 def run_cases(folder, *arguments):

@@ -105,7 +105,7 @@ def test_links_in_a_checkpoint(faults, link):
     assert faults(build, checks=["mid-epoch-0", "epoch-end", "chain"], cuts=[(0, 5)]) == {}
 
 
-@pytest.mark.parametrize("bundle", [tuple, list, lambda both: dict(enumerate(both))])
+@pytest.mark.parametrize("bundle", [tuple, slow(list), lambda both: dict(enumerate(both))])
 def test_several_loaders_are_not_a_stream_of_batches(results, bundle):
     result = results(lambda job: bundle([Loader(job), DataLoader(range(8))]))["repeat"]
     assert (result.status, "return the training loader alone" in result.message) == ("inconclusive", True)

@@ -3,6 +3,7 @@
 import numpy
 import pytest
 import torch
+from marks import slow
 
 T = torch.tensor
 
@@ -44,6 +45,9 @@ JOBS = {
 }
 
 
-@pytest.mark.parametrize("name", JOBS)
+IN_CI = ("step and rank", "as words", "index and label", "windows", "one image", "fields", "positions beside data")
+
+
+@pytest.mark.parametrize("name", [name if name in IN_CI else slow(name) for name in JOBS])
 def test_it_still_passes(check_resume, name):
     assert check_resume(JOBS[name], ranks=2).ok

@@ -7,6 +7,7 @@ import numpy
 import pytest
 import torch
 from loaders import Loader, Restarting, shuffled
+from marks import slow
 from test_layouts import Elastic, OffByOne
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, Subset, get_worker_info
@@ -31,7 +32,9 @@ def partition(results):
     return lambda factory, **options: results(factory, **{"ranks": 2, "checks": "partition", **options})["partition"]
 
 
-@pytest.mark.parametrize("form", COLLATES)
+@pytest.mark.parametrize(
+    "form", [form if form in ("records", "ragged", "left-padded") else slow(form) for form in COLLATES]
+)
 def test_rows_of_any_form_show_a_seed_per_rank(partition, form):
     def build(job, apart):
         return Loader(job, collate=COLLATES[form], order=lambda: shuffled(range(48), job.rank * apart))
@@ -60,10 +63,10 @@ def sampled(job, seed):
     [
         (lambda job: sampled(job, 0), None),
         (lambda job: sampled(job, job.rank), "overlap"),
-        (lambda job: DataLoader(Noisy(), 4), "overlap"),
+        slow(lambda job: DataLoader(Noisy(), 4), "overlap"),
         (lambda job: DataLoader(Subset(Noisy(), range(job.rank, 64, job.world_size)), 4), None),
         (lambda job: DataLoader(Noisy(64 // job.world_size, 32 * job.rank), 4), None),
-        (lambda job: DataLoader(Noisy(64, 64 * job.rank), 4), None),
+        slow(lambda job: DataLoader(Noisy(64, 64 * job.rank), 4), None),
     ],
 )
 def test_indices_show_augmented_samples_unless_each_rank_has_its_own_dataset(partition, factory, symptom):
@@ -114,7 +117,7 @@ def test_an_endless_packed_stream(partition, fault, workers):
 
 @pytest.mark.parametrize(
     ("can_run", "verdict"),
-    [(lambda job: job.steps <= 120, ("failed", "overlap")), (lambda job: job.seed == 0, ("inconclusive", None))],
+    [slow(lambda job: job.steps <= 120, ("failed", "overlap")), (lambda job: job.seed == 0, ("inconclusive", None))],
     ids=["no longer", "no other seed"],
 )
 def test_a_second_opinion_that_crashes_excuses_no_overlap(partition, can_run, verdict):

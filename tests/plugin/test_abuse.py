@@ -161,6 +161,7 @@ def test_ending_pytest_ends_everything(project, ending):
     project.assert_nothing_left(within=30)
 
 
+@pytest.mark.slow
 def test_pytest_timeout_ends_the_run_and_the_next_test_works(project):
     good = "@dataorder.resume_matrix(ranks=1, checks='repeat')\ndef test_{}(job): return Loader(job)\n"
     project.write(

@@ -18,8 +18,8 @@ def statuses(outcome):
     return sorted(result["status"] for cell in outcome.report["cells"] for result in cell["results"].values())
 
 
-@pytest.mark.parametrize("method", [slow("spawn"), "forkserver"])
-def test_importlib_mode_src_layout_odd_paths_and_workers_that_are_not_forked(tmp_path, method):
+@pytest.mark.parametrize("method", ["fork", slow("spawn"), slow("forkserver")])
+def test_importlib_mode_src_layout_odd_paths_and_each_way_to_start_workers(tmp_path, method):
     project = Project(tmp_path / "a földer 数")
     project.write("pytest.ini", "[pytest]\npythonpath = src\n", prelude="")
     project.write("src/package/__init__.py", "SIZE = 16", prelude="")
@@ -38,14 +38,14 @@ def test_importlib_mode_src_layout_odd_paths_and_workers_that_are_not_forked(tmp
             def __getitem__(self, index):
                 return index + self.job.seed
 
-        @pytest.mark.parametrize("method", ["spawn", "forkserver"])
+        @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
         @dataorder.resume_matrix(ranks=1, workers=1, epochs=1, checks="repeat")
         class TestData:
             def test(self, job, config, method):
                 return DataLoader(Rows(job), config.batch, num_workers=job.workers, multiprocessing_context=method)
     """
     project.write("tests/sub-folder/test_données.py", source)
-    outcome = project.run("--import-mode=importlib", "-W", "error", "-k", method)
+    outcome = project.run("--import-mode=importlib", "-W", "error", "-k", f"{method}]")
     assert (outcome.code, statuses(outcome)) == (0, ["passed"]), outcome.output
 
 

@@ -37,6 +37,13 @@ def torchrun(project):
     )
 
 
+def test_the_default_command(project, torchrun):
+    project.write("test_it.py", SOURCE.replace('ranks=2, checks="mid-epoch-0"', 'ranks=1, checks="repeat"'))
+    outcome = torchrun(PER_MACHINE="1")
+    assert outcome.tests["test[ranks1-workers0]"][0] == "passed", outcome.output
+
+
+@pytest.mark.slow
 def test_two_agents_and_a_shared_folder(project, torchrun):
     project.write("launch.sh", TWO_AGENTS, prelude="")
     (shared := project.folder / "shared folder").mkdir()
@@ -50,7 +57,7 @@ def test_two_agents_and_a_shared_folder(project, torchrun):
 
 
 @pytest.mark.slow
-def test_the_default_command_and_a_hang(torchrun):
+def test_a_hang(torchrun):
     text = torchrun("--dataorder-timeout=10", PER_MACHINE="2", HANG="1").failure("test")
     assert "rank 1 made no progress" in text
     assert "test_it.py" in text

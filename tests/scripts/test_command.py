@@ -69,6 +69,7 @@ def test_a_long_script_is_cut_at_the_same_batch_on_any_machine(project):
     assert (outcome.code, "only its first 21 batches were checked; --steps chooses" in outcome.output) == (0, True)
 
 
+@pytest.mark.slow
 def test_a_long_script_without_a_checkpoint_is_refused(project):
     outcome = project.command("--epoch-timeout=2", *LOOP, "--epochs=1000000", "--save-every=100000000")
     assert (outcome.code, "shrink it" in outcome.output) == (2, True)

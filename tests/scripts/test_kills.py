@@ -3,6 +3,7 @@
 import signal
 
 import pytest
+from marks import slow
 
 import pytest_dataorder as dataorder
 
@@ -16,10 +17,10 @@ def preempt(loop):
     ("switches", "options", "said"),
     [
         ("", {}, "the job died (rank 0 was killed by SIGTERM); it lost 1 step"),
-        ("--save-every 100", {}, "the job died (rank 0 was killed by SIGTERM); it lost 12 steps"),
+        slow("--save-every 100", {}, "the job died (rank 0 was killed by SIGTERM); it lost 12 steps"),
         ("deaf", {}, "the job ignored it and trained on; a kill then would lose 1 step"),
         ("graceful", {"signal": "usr1"}, "the job died (rank 0 was killed by SIGUSR1)"),
-        ("graceful --workers {workers}", {"workers": 2}, "is killed by signal"),
+        slow("graceful --workers {workers}", {"workers": 2}, "is killed by signal"),
     ],
 )
 def test_no_checkpoint_is_a_note(preempt, switches, options, said):

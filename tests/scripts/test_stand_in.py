@@ -19,7 +19,6 @@ LOCKED = ["--checks=lock", "gpu.py", "{dir}", "--noise", "--augment"]
 IN_CI = (
     "--guarded --augment --noise [default,state]",
     "--noise --fault no-gpu-generator [default]",
-    "--device asserted [default]",
     "--device if-available --fault no-scaler [default,state] gpu",
     "--device if-available --fault loads-onto-gpu [default] gpu",
 )
