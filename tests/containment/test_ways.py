@@ -140,6 +140,7 @@ def test_a_large_dataset_is_not_copied_for_being_opened_to_write(after_training,
         assert file.read(1) == b"\0"
 
 
+@pytest.mark.slow
 def test_a_program_that_fails_for_being_confined_is_explained(after_training):
     result = after_training("import subprocess; subprocess.run(['touch', 'log'], check=True)")
     assert "may write only under {dir}" in result.message

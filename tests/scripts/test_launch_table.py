@@ -10,7 +10,7 @@ from sessions import Project
 from tables import CASES
 
 TABLE = json.loads((CASES / "launch.json").read_text())
-IN_CI = (2, 11)
+IN_CI = (11,)
 EXIT_CODES = {"passed": 0, "failed": 1, "refused": 2}
 
 

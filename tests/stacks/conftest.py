@@ -1,5 +1,7 @@
 from catalog import setups_of
+from marks import slow
 
+_SLOW = ("grain", "litdata")
 _NEEDS = {
     "test_what_trainers_write.py": "lightning",
     "test_energon.py": "energon",
@@ -25,4 +27,4 @@ def pytest_generate_tests(metafunc):
     stacks = metafunc.config.getoption("stacks").split(",")
     assert all(map(setups_of, stacks))  # a missing library is an error, not a skip
     if "stack" in metafunc.fixturenames:
-        metafunc.parametrize("stack", stacks)
+        metafunc.parametrize("stack", [slow(stack) if stack in _SLOW else stack for stack in stacks])

@@ -91,7 +91,7 @@ def browse(tmp_path):
             "disable-component-update",
             "disable-sync",
             f"user-data-dir={tmp_path / 'profile'}",
-            "window-size=900,900",
+            "window-size=900,1400",  # a busy machine may leave the bottom of a screenshot unpainted
         ]
         flags += ["no-sandbox"] * (os.geteuid() == 0)
         command = [chromium, *(f"--{flag}" for flag in flags), action, page.as_uri()]
@@ -111,7 +111,7 @@ def test_users_text_stays_text_in_a_browser(browse):
 def test_a_repeat_a_skip_and_a_wrong_epoch_are_drawn_in_their_own_colours(browse, tmp_path):
     colours = {"repeat": (0xD5, 0x5E, 0x00), "skip": (0x00, 0x72, 0xB2), "epoch": (0x9B, 0x3F, 0xB5)}
     for name, batches in FAULTS.items():
-        browse([cell({"mid-epoch-n": resumed_with(batches)})], f"--screenshot={tmp_path / 'shot.png'}")
-        with Image.open(tmp_path / "shot.png") as shot:
+        browse([cell({"mid-epoch-n": resumed_with(batches)})], f"--screenshot={tmp_path / name}.png")
+        with Image.open(tmp_path / f"{name}.png") as shot:
             pixels = {colour: number for number, colour in shot.convert("RGB").getcolors(1 << 24)}
-        assert max(colours, key=lambda kind: pixels.get(colours[kind], 0)) == name
+        assert all(pixels[colours[name]] > pixels.get(colours[other], 0) for other in colours if other != name)
