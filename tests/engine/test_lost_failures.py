@@ -18,7 +18,7 @@ import pytest_dataorder as dataorder
 
 @pytest.mark.parametrize(
     ("how", "check"),
-    [("wrong batch", "default"), ("crash", "default"), ("wrong batch", "sweep"), slow("crash", "sweep")],
+    [("wrong batch", "default"), ("crash", "default"), slow("wrong batch", "sweep"), slow("crash", "sweep")],
 )
 def test_a_failure_that_does_not_come_again_stays(results, tmp_path, how, check):
     class Once(Loader):

@@ -107,7 +107,7 @@ class Packed(IterableDataset):
             yield torch.tensor(list(itertools.islice(stream, 16)))
 
 
-@pytest.mark.parametrize(("fault", "workers"), [(None, 2), ("workers", 2), ("seeds", 0)])
+@pytest.mark.parametrize(("fault", "workers"), [(None, 2), slow("workers", 2), ("seeds", 0)])
 def test_an_endless_packed_stream(partition, fault, workers):
     result = partition(
         lambda job: DataLoader(Packed(job, fault), 2, num_workers=job.workers), steps=30, workers=workers

@@ -22,10 +22,11 @@ def each(entries):
 
 
 def is_quick(entry):
-    """test_costs.py has `state`. The rules that tell the other faults apart are in ../unit/test_judge.py."""
+    """test_costs.py has `state`, and test_kills.py `torn`. ../unit/test_judge.py tells the other faults apart."""
     return name(entry).strip() in (
-        *("1 --pointer --keep 1", "1 --fault steps-for-batches --accumulate 2"),
-        *("1 --fault torn sweep,torn", "1 --save-every 5 --recompute --untidy-evaluation"),
+        "1 --pointer --keep 1",
+        "1 --fault steps-for-batches --accumulate 2",
+        "1 --save-every 5 --recompute --untidy-evaluation",
     )
 
 
