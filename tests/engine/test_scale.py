@@ -12,7 +12,7 @@ def reads_its_rank(job, size, faulty=None):
     return (Restarting if job.rank == faulty else Loader)(job, size=size)
 
 
-@pytest.mark.parametrize(("ranks", "faulty"), [(8, 7), slow(24, 17), slow(1024, 777)])
+@pytest.mark.parametrize(("ranks", "faulty"), [(12, 7), slow(24, 17), slow(1024, 777)])
 def test_ranks_in_waves_find_a_fault_on_one_of_them(results, ranks, faulty):
     factory = partial(reads_its_rank, size=16 * ranks)
     options = {"ranks": ranks, "collectives": False, "ids": own_ids}

@@ -2,6 +2,14 @@ import pytest
 from verdicts import PROGRAMS
 
 import pytest_dataorder as dataorder
+from pytest_dataorder.plugin.session import session_for
+
+
+@pytest.fixture(autouse=True)
+def no_diagnosis(request, monkeypatch):
+    """Finding a script's causes takes longer than its verdict, and only test_causes.py reads them."""
+    with session_for(request.node) as session:
+        monkeypatch.setattr(session, "settings", session.settings._replace(diagnose=0))
 
 
 @pytest.fixture

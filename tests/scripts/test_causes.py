@@ -5,12 +5,17 @@ from marks import slow
 from verdicts import not_passed
 
 
+@pytest.fixture
+def no_diagnosis():
+    """Takes the place of the fixture in conftest.py."""
+
+
 def test_draws_that_a_step_mixes_in_are_other_values(loop):
     result = loop("diffusion", checks="sweep")["sweep"]
     assert result.symptom == "values"
     assert (result.harmless, 'allow={"values": True}' in result.message) == (True, True)
     assert "global generator of torch" in result.causes[0]
-    assert not_passed(loop("diffusion", allow={"values": True}, ranks=2, max_cuts=3)) == {}
+    assert not_passed(loop("diffusion", allow={"values": True}, ranks=2)) == {}
     assert loop("diffusion one-ahead", allow={"values": True}, checks="sweep")["sweep"].symptom == "skipped"
 
 

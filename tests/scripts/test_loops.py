@@ -50,7 +50,7 @@ def test_a_warm_up_at_every_start_is_left_out(loop, switches, ranks, fault, symp
 
 
 def test_logs_and_pictures_are_no_checkpoints(loop):
-    assert loop("pictures --save-every 5 --epochs 2", checks="sweep")["sweep"].headline == "3 checkpoints"
+    assert loop("pictures --save-every 5", checks="sweep")["sweep"].headline == "4 checkpoints"
 
 
 @pytest.mark.slow
