@@ -235,8 +235,9 @@ def following():
 
     watching = ("-m", "pytest_dataorder", "-v", "--checks=repeat")
     with older_release() as folder:
-        rounds = [(step(*watching), step(*watching, PYTHONPATH=folder), step()) for _ in range(5)]
-    followed, watched, plain = map(statistics.median, zip(*rounds, strict=True))
+        rounds = [(step(*watching), step(*watching, PYTHONPATH=folder), step()) for _ in range(9)]
+    # Other load only adds time, and on a shared machine it adds more than what is measured here.
+    followed, watched, plain = map(min, zip(*rounds, strict=True))
     show("a small transformer's step, with its values followed", followed, watched, "watched as at ca4ff1b", "ms")
     show("the same", followed, plain, "without the plugin", "ms")
 
