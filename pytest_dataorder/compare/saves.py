@@ -1,11 +1,11 @@
 """What is no object, such as a list of shadow weights or the best score so far, shows in what a restart saves later."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..model.history import History
-from ..model.state import SavedFile
+from ..model.state import SavedFile, Sketch
 from ..model.words import listed
 from .differences import Difference, relative_error
 
@@ -15,8 +15,18 @@ class Finding(NamedTuple):
     is_weights: bool  # other tensors may be a log
 
 
-def compare(reference: History, start: int, restarted: History, ignore: Sequence[str], slack: float) -> list[Finding]:
-    """For a restart that trained as the reference did, but for a relative error of `slack`."""
+class Slack(NamedTuple):
+    """The relative error that rounding explains."""
+
+    general: float
+    by_size: Mapping[int, float]  # the size is all that ties a saved tensor to a parameter
+
+    def of(self, tensor: Sketch) -> float:
+        return max(self.general, self.by_size.get(tensor.size, 0))
+
+
+def compare(reference: History, start: int, restarted: History, ignore: Sequence[str], slack: Slack) -> list[Finding]:
+    """For a restart that trained as the reference did, but for rounding."""
     expected, read = _saves(reference), {path for stream in restarted.streams for path in stream.facts.files_read}
     is_timely = all(each.streams[0].facts.script.saves_in_step for each in (reference, restarted))
     found = []
@@ -50,10 +60,10 @@ def _is_named(file: SavedFile, key: str, name: str) -> bool:
     return name in (_shown(file), _shown(file).rpartition("/")[2], key) or key.startswith((f"{name}.", f"{name}["))
 
 
-def _differing(old: SavedFile, new: SavedFile, ignore: Collection[str], slack: float) -> Iterator[str]:
+def _differing(old: SavedFile, new: SavedFile, ignore: Collection[str], slack: Slack) -> Iterator[str]:
     for key, tensor in new.tensors.items():
-        pair = old.tensors[key].sketch, tensor.sketch
-        differs = relative_error([pair]) > slack if slack else pair[0].digest != pair[1].digest
+        before, now = old.tensors[key].sketch, tensor.sketch
+        differs = relative_error([(before, now)]) > slack.of(now) if slack.general else before.digest != now.digest
         if differs and old.tensors[key].shape == tensor.shape and not any(_is_named(new, key, n) for n in ignore):
             yield key
 

@@ -13,7 +13,7 @@ from ..model.results import Curve, Result, StateSymptom, failed, passed
 from ..model.state import Forward, Sketch, Step, TrainingState
 from . import parts, saves
 from .differences import Difference, digest, never_loaded, relative_error, told
-from .thresholds import GROSS_ERROR, JUMP, ROUNDING, ROUNDING_IN_A_RING, SETTING, SETTING_AFTER_ROUNDING
+from .thresholds import GROSS_ERROR, JUMP, OWN_DRIFT, ROUNDING, ROUNDING_IN_A_RING, SETTING, SETTING_AFTER_ROUNDING
 
 FIXES: dict[StateSymptom, str] = {
     "weights": "save the model's whole state_dict at full precision, buffers and frozen parameters too, and load it",
@@ -59,7 +59,7 @@ def compare(
             difference = difference._replace(evidence=_WITHOUT_THE_GPUS)
         is_granted = grants_draws and difference.symptom == "gradients"
         return passed() if is_granted else _failure(reference, ranks, rank, difference, when)
-    findings = saves.compare(reference, starts[0], resumed, ignore, JUMP * max(one.drift for one in ranks))
+    findings = saves.compare(reference, starts[0], resumed, ignore, _slack(ranks))
     if lost := next((each.difference for each in findings if each.is_weights), None):
         return _failure(reference, ranks, 0, lost, when)
     notes = [f"{when}, {each.difference.text}; it may be a log, or state that is lost" for each in findings]
@@ -86,6 +86,15 @@ def _ranks(reference: History, starts: Sequence[int], resumed: History) -> list[
     tolerance = ROUNDING if len(starts) <= 2 else ROUNDING_IN_A_RING
     streams = zip(reference.streams, starts, resumed.streams, strict=True)
     return [_Rank(expected.facts.state, start, got.facts.state, tolerance) for expected, start, got in streams]
+
+
+def _slack(ranks: Sequence[_Rank]) -> saves.Slack:
+    """Where a gradient is nothing but rounding, its moments and its weights drift much further than the rest."""
+    by_size: dict[int, float] = {}
+    for rank in ranks:
+        for size, error in rank.own_drifts():
+            by_size[size] = max(by_size.get(size, 0), OWN_DRIFT * error)
+    return saves.Slack(JUMP * max(rank.drift for rank in ranks), by_size)
 
 
 def _failure(reference: History, ranks: Sequence[_Rank], rank: int, difference: Difference, when: str) -> Result:
@@ -150,6 +159,15 @@ class _Rank:
             (a.weights, b.weights) for old, new in pairs for a, b in zip(old.parameters, new.parameters, strict=False)
         ]
         return max(relative_error(both), SETTING / JUMP) if self.rounding else 0
+
+    def own_drifts(self) -> Iterator[tuple[int, float]]:
+        """The size and the relative error of each weight and each buffer of an optimizer, at each step."""
+        for expected, got in zip(self.owed, self.resumed.steps, strict=False) if self.rounding else ():
+            for before, now in zip(expected.parameters, got.parameters, strict=False):
+                buffers = [(old, now.buffers.get(name)) for name, old in before.buffers.items()]
+                for old, new in [(before.weights, now.weights), *buffers]:
+                    if old:
+                        yield old.size, relative_error([(old, new)])
 
     def in_parts(self, leader: _Rank) -> Iterator[Difference]:
         """A replica may get rank 0's averaged weights, as it gets its buffers. Its own are saved nowhere."""

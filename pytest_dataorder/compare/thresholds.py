@@ -31,5 +31,6 @@ CHECKPOINTS_OF_A_LONG_SCRIPT = 6  # before it is cut: enough for an old one to b
 ROUNDING = 1e-4  # of gradients in 32 bits
 ROUNDING_IN_A_RING = 2e-2  # from three ranks on, gradients are summed in another order, perhaps in 16 bits
 GROSS_ERROR, JUMP = 0.3, 1000  # rounding grows from step to step, and then only an error this large and sudden counts
+OWN_DRIFT = 10  # times the error of a live tensor, for a saved one of its size, which may be a step further on
 SETTING = 1e-6  # it may have been saved in 32 bits
 SETTING_AFTER_ROUNDING = 1e-3  # it may follow the loss

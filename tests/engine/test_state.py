@@ -1,7 +1,8 @@
 import pytest
+import torch
 from loaders import Loader
 from marks import slow
-from training import training
+from training import Training, training
 
 SOUND = [((), 4), (("sharded",), 4), (("autocast",), 4)]
 
@@ -25,6 +26,32 @@ def test_a_whole_resume_passes(state, switches, ranks):
 @pytest.mark.parametrize("seed", range(20))
 def test_rounding_is_no_alarm(faults, switches, ranks, seed):
     assert faults(training(*switches), checks="state", ranks=ranks, seed=seed, epochs=8) == {}
+
+
+class Averaging(Training):
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.shadow = [weight.detach().clone() for weight in self.bare.parameters()]
+
+    def step(self):
+        super().step()
+        for average, weight in zip(self.shadow, self.bare.parameters(), strict=True):
+            average.lerp_(weight.detach(), 0.1)
+
+    def save(self, folder):
+        torch.save({"shadow": self.shadow}, folder / f"shadow{self.job.rank}.pt")
+        super().save(folder)
+
+    def load(self, folder):
+        super().load(folder)
+        if not self.on("shadow-lost"):
+            self.shadow = torch.load(folder / f"shadow{self.job.rank}.pt")["shadow"]
+
+
+def test_a_bias_that_only_rounding_moves_is_no_alarm_and_hides_no_lost_average(results):
+    assert results(lambda job: Averaging(job).run(), checks="state", ranks=4)["state"].status == "passed"
+    lost = results(lambda job: Averaging(job, "shadow-lost").run(), checks="state", ranks=4)["state"]
+    assert (lost.symptom, "`shadow[2]`" in lost.headline) == ("saved", True), lost.headline
 
 
 @pytest.mark.parametrize(

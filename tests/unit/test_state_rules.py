@@ -156,6 +156,21 @@ def test_saves_are_paired_by_step_and_keys_and_not_by_name():
     assert all(compared(other, reference=reference, ignore=[name]).is_whole for name in ("shadow", "later.pt"))
 
 
+@pytest.mark.parametrize(
+    ("live", "size", "symptom"),
+    [({"moment": times(-1, since=6)}, 1, None), ({"moment": times(-1, since=6)}, 16, "saved"), ({}, 1, "saved")],
+    ids=["nothing but rounding", "of another size", "lost"],
+)
+def test_after_rounding_a_saved_tensor_may_drift_as_the_live_ones_of_its_size(live, size, symptom):
+    def saving(stream, position, value):
+        tensor = SavedTensor(sketch(value)._replace(size=size), (4, 4), True)
+        stream.facts.state.saves.append(SavedFile("out/last.pt", position, {"exp_avg": tensor}))
+        return stream
+
+    restart = saving(rank(CUT, gradient=times(1 + 1e-6), **live), 4, -1.0)
+    assert compared(restart, reference=[saving(rank(0), 8, 1.0)]).symptom == symptom
+
+
 @pytest.mark.parametrize("looks", [{"is_like_a_parameter": False}, {"shape": (4,)}])
 def test_a_saved_tensor_that_may_be_a_log_is_a_note(looks):
     reference = [with_save(rank(0), "last.pt", 8, 1.0, **looks)]
