@@ -13,7 +13,7 @@ ONE_AHEAD = {"sweep": "skipped"}  # the symptom, not the status
         ("--order by-hand", 2, "seed-per-rank", {"partition": "overlap"}),
         slow("--order by-hand no-ddp", 2, "rank-1-ahead", ONE_AHEAD),
         slow("gan", 2, "seed-per-rank", {"partition": "overlap"}),
-        slow("gan --order by-hand", 2, "one-ahead", ONE_AHEAD),
+        ("gan --order by-hand", 2, "one-ahead", ONE_AHEAD),
         slow("frozen", 1, "one-ahead", ONE_AHEAD),
         slow("frozen pictures --save-every 5", 1, "one-ahead", ONE_AHEAD),
         ("bfloat16 counts-flops", 1, "one-ahead", ONE_AHEAD),

@@ -61,6 +61,12 @@ class Pass:
         return frozenset(_digest(value) for value, origin in pairs if not origin.is_noise)
 
     @property
+    def noise(self) -> frozenset[int]:
+        pairs = [(each.value, each.origin) for each in self.inputs]
+        pairs += [(value, each.origin) for value, each in zip(self.values, self.operands, strict=True)]
+        return frozenset(_digest(value) for value, origin in pairs if origin.is_noise)
+
+    @property
     def modules(self) -> str:
         return " ".join(type(call.module).__name__ for call in self.calls)
 
@@ -71,16 +77,18 @@ class Freshening:
     def __init__(self) -> None:
         self._fetched: Pass | None = None
         self._own: Pass | None = None
+        self._noise = frozenset[int]()  # the latest; a GAN may draw once for both of its models
 
     def of(self, new: Pass) -> Freshness:
         if found := new.provenance:
             old, self._fetched = self._fetched, new
             is_the_same = old and old.provenance and old.provenance.serial == found.serial
             return "fetched before" if old and is_the_same and (found.whole or old.data == new.data) else "fetched"
-        if not new.data:
+        data, self._noise = new.data - self._noise, new.noise or self._noise
+        if not data:
             return "no data"
         old, self._own = self._own, new
-        return "had before" if old and new.data <= old.data else "own"
+        return "had before" if old and data <= old.data else "own"
 
 
 class Example:
