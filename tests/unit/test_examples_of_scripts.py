@@ -92,11 +92,12 @@ def test_passes_with_a_checkpoint_between_them_stay_apart(position, joins):
     [("TETT", (0, 1, 1, 2), ["E"]), ("TTTT", (0, 1, 1, 2), []), ("ETTT", (0, 0, 1, 2), [])],
     ids=["evaluation", "skipped update", "warm-up"],
 )
-def test_a_place_is_idle_if_its_gradients_are_never_applied(lines, steps, idle):
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_place_is_idle_if_its_gradients_are_never_applied(lines, steps, idle, ranks):
     moments = [
         Moment({}, now, None, now == old, line=it) for it, now, old in zip(lines, steps, (-1, *steps), strict=False)
     ]
-    assert [place.strip() for place in passes.idle(run(stream([{"x": 0}] * 4, moments)))] == idle
+    assert [place.strip() for place in passes.idle(run(*[stream([{"x": 0}] * 4, moments)] * ranks))] == idle
 
 
 @pytest.mark.parametrize(

@@ -15,13 +15,15 @@ def idle(history: History) -> frozenset[str]:
     applied, undone = set[str](), set[str]()
     for stream in history.streams:
         waiting: list[str] = []
+        has_updated = False
         for moment, after in pairwise(stream.facts.script.moments):
             waiting.append(moment.place)
             if after.optimizer_steps > moment.optimizer_steps or after.weights != moment.weights:
+                has_updated = True
                 applied.update(waiting)
                 waiting.clear()
             elif after.undid_the_last:
-                undone.update(waiting if applied else ())  # before any update, it may be a warm-up
+                undone.update(waiting if has_updated else ())  # before any update, it may be a warm-up
                 waiting.clear()
     return frozenset(undone - applied)
 
