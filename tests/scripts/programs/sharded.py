@@ -30,7 +30,8 @@ else:
     for parameter in model.parameters():
         nn.init.normal_(parameter, std=0.3)
 optimizer = torch.optim.AdamW(model.parameters(), 0.01)
-rows = torch.randn(64 if on("ddp") else 32, 4)
+# The draws of a sharded model depend on the number of ranks, and the data must not.
+rows = torch.randn(64 if on("ddp") else 32, 4, generator=torch.Generator().manual_seed(seed))
 torch.manual_seed(seed + 1 + dist.get_rank())
 augment = (lambda batch: torch.stack(batch) + torch.randn(len(batch), 4) / 10) if on("augments") else None
 loader = DataLoader(rows, 4, sampler=DistributedSampler(rows, seed=seed), collate_fn=augment)
