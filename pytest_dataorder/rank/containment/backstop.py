@@ -29,7 +29,7 @@ def refuse_other_writes(bounds: Bounds) -> ExitStack:
     def check(event: str, details: tuple[Any, ...]) -> None:
         if event == "open" and (isinstance(details[0], int) or not details[2] & WRITE_FLAGS):
             return
-        if event == "sqlite3.connect" and str(details[0]).startswith((":memory:", "file:")):
+        if event == "sqlite3.connect" and os.fsdecode(details[0]).startswith((":memory:", "file:")):
             return
         for at, folder_at in _PATHS.get(event, {}).items():
             dir_fd = None if folder_at is None or details[folder_at] < 0 else details[folder_at]
