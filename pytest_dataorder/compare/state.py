@@ -59,7 +59,8 @@ def compare(
             difference = difference._replace(evidence=_WITHOUT_THE_GPUS)
         is_granted = grants_draws and difference.symptom == "gradients"
         return passed() if is_granted else _failure(reference, ranks, rank, difference, when)
-    findings = saves.compare(reference, starts[0], resumed, ignore, _slack(ranks))
+    has_saved = any(one.resumed.saves for one in ranks)
+    findings = saves.compare(reference, starts[0], resumed, ignore, _slack(ranks)) if has_saved else []
     if lost := next((each.difference for each in findings if each.is_weights), None):
         return _failure(reference, ranks, 0, lost, when)
     notes = [f"{when}, {each.difference.text}; it may be a log, or state that is lost" for each in findings]

@@ -141,8 +141,8 @@ def test_rank_1_gets_the_averaged_weights_of_rank_0(weights, symptom):
     assert compared(*restart, reference=reference).symptom == symptom
 
 
-def with_save(stream, path, position, value, *, shape=(4, 4), is_like_a_parameter=True):
-    tensor = SavedTensor(sketch(value), shape, is_like_a_parameter)
+def with_save(stream, path, position, value, *, size=1, shape=(4, 4), is_like_a_parameter=True):
+    tensor = SavedTensor(sketch(value)._replace(size=size), shape, is_like_a_parameter)
     stream.facts.state.saves.append(SavedFile(f"out/{path}", position, {"shadow[0]": tensor}))
     return stream
 
@@ -162,13 +162,8 @@ def test_saves_are_paired_by_step_and_keys_and_not_by_name():
     ids=["nothing but rounding", "of another size", "lost"],
 )
 def test_after_rounding_a_saved_tensor_may_drift_as_the_live_ones_of_its_size(live, size, symptom):
-    def saving(stream, position, value):
-        tensor = SavedTensor(sketch(value)._replace(size=size), (4, 4), True)
-        stream.facts.state.saves.append(SavedFile("out/last.pt", position, {"exp_avg": tensor}))
-        return stream
-
-    restart = saving(rank(CUT, gradient=times(1 + 1e-6), **live), 4, -1.0)
-    assert compared(restart, reference=[saving(rank(0), 8, 1.0)]).symptom == symptom
+    restart = with_save(rank(CUT, gradient=times(1 + 1e-6), **live), "last.pt", 4, -1.0, size=size)
+    assert compared(restart, reference=[with_save(rank(0), "last.pt", 8, 1.0, size=size)]).symptom == symptom
 
 
 @pytest.mark.parametrize("looks", [{"is_like_a_parameter": False}, {"shape": (4,)}])

@@ -54,21 +54,25 @@ class Pass:
     @cached_property
     def data(self) -> frozenset[int]:
         """Digests of what it takes that is neither computed nor mere noise."""
-        given: list[Any] = [each for each in self.inputs if not each.origin.is_computed]
-        pairs = [(each.value, each.origin) for each in given] or [
-            (value, each.origin) for value, each in zip(self.values, self.operands, strict=True)
-        ]
-        return frozenset(_digest(value) for value, origin in pairs if not origin.is_noise)
+        given = [(value, origin) for value, origin in self._input_values if not origin.is_computed]
+        return frozenset(_digest(value) for value, origin in given or self._operand_values if not origin.is_noise)
 
     @property
     def noise(self) -> frozenset[int]:
-        pairs = [(each.value, each.origin) for each in self.inputs]
-        pairs += [(value, each.origin) for value, each in zip(self.values, self.operands, strict=True)]
-        return frozenset(_digest(value) for value, origin in pairs if origin.is_noise)
+        taken = self._input_values + self._operand_values
+        return frozenset(_digest(value) for value, origin in taken if origin.is_noise)
 
     @property
     def modules(self) -> str:
         return " ".join(type(call.module).__name__ for call in self.calls)
+
+    @property
+    def _input_values(self) -> list[tuple[torch.Tensor, Origin]]:
+        return [(each.value, each.origin) for each in self.inputs]
+
+    @property
+    def _operand_values(self) -> list[tuple[torch.Tensor, Origin]]:
+        return [(value, each.origin) for value, each in zip(self.values, self.operands, strict=True)]
 
 
 class Freshening:
