@@ -91,8 +91,9 @@ def with_torch(file):
     for name in (file, file.with_name("größe.pt")):
         torch.save(torch.ones(1), name)
         assert torch.load(name, mmap=True) == 1
-    torch.jit.save(torch.jit.trace(torch.nn.ReLU(), torch.ones(1)), file)
-    assert torch.jit.load(file)(torch.ones(1)) == 1
+    if hasattr(torch.jit, "save"):  # torch 2.16 has dropped it
+        torch.jit.save(torch.jit.trace(torch.nn.ReLU(), torch.ones(1)), file)
+        assert torch.jit.load(file)(torch.ones(1)) == 1
     with torch.profiler.profile() as profile:
         torch.ones(1)
     profile.export_chrome_trace(str(file))
