@@ -168,7 +168,8 @@ def through_links(file):
 def from_shared_memory(file):
     write(draft := f"/dev/shm/draft-{os.getpid()}")
     shutil.move(draft, file)
-    os.ftruncate(os.memfd_create("buffer"), 8)
+    if hasattr(os, "memfd_create"):  # conda-forge builds Python without it
+        os.ftruncate(os.memfd_create("buffer"), 8)
     assert is_new(file)
 
 
