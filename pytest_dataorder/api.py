@@ -83,7 +83,8 @@ def subject_of(factory: Callable[..., Any] | Script) -> Subject:
     if isinstance(factory, Script):
         # The first optimizer imports this, which takes as long as torch itself.
         likely = ("torch._dynamo",) if factory.namesake().suffix == ".py" else ()
-        return Subject(factory.as_factory, None, factory.namesake(), shlex.join(factory.command), likely_imports=likely)
+        name = shlex.join(factory.command)
+        return Subject(factory.as_factory, None, factory.namesake(), name, is_a_script=True, likely_imports=likely)
     if not callable(factory):
         raise UsageError(f"a factory is a function of `job`, not a {type(factory).__name__}: pass lambda job: ...")
     function = factory

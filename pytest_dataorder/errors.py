@@ -11,3 +11,7 @@ class LaunchError(RuntimeError):
 
 class Skip(Exception):
     """The factory skipped the test from inside a rank."""
+
+
+class SandboxError(RuntimeError):
+    """A rank could not enter its sandbox. This says nothing about the job."""

@@ -38,8 +38,9 @@ class Outcome:
 
 
 class Project:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, machine=()):
+        """`machine` is a command from `machines.py`, which starts ours as on another kernel or for another user."""
+        self.folder, self.machine = folder, machine
         self.tag = uuid.uuid4().hex
         self.temporary = None
 
@@ -56,7 +57,7 @@ class Project:
         environment |= {"TORCHINDUCTOR_CACHE_DIR": str(self.folder / "inductor"), **variables}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         return subprocess.Popen(
-            [sys.executable, *command, *map(str, arguments)],
+            [*self.machine, sys.executable, *command, *map(str, arguments)],
             cwd=self.folder,
             env=environment,
             preexec_fn=heed_interrupts,
@@ -96,6 +97,12 @@ class Project:
                 if process.environ().get("TEST_TAG") == self.tag:
                     found.append(process)
         return found
+
+    def terminate_every_process(self):
+        """Those that `start` has led to, which have this project's tag."""
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
 
     def assert_nothing_left(self, keep=False, within=0):
         wait_for(lambda: not self.processes(), within)

@@ -14,7 +14,7 @@ _MOST_SIZES = 16  # of batches; with more different ones than this, their sample
 
 def of_fault(fault: Fault, history: History, when: str, offset: int = 0, reference: Stream | None = None) -> Result:
     """The result of a run that did not finish."""
-    if fault.kind == "misuse" or fault.kind == "disk-full" or fault.kind == "skip" or fault.kind == "limit":
+    if fault.kind in ("misuse", "disk-full", "skip", "limit", "sandbox"):
         return inconclusive(fault.headline, *fault.lines, rank=fault.rank, fault=fault)
     stream = history.streams[fault.rank]
     epoch, step = (stream if reference is None else reference).locate(offset + len(stream))

@@ -1,6 +1,9 @@
-"""Writing files that users keep."""
+"""Writes the files that users keep, and removes our own."""
 
 import os
+import shutil
+import stat
+from contextlib import suppress
 from pathlib import Path
 
 from ..errors import UsageError
@@ -25,3 +28,15 @@ def refuse_unwritable(path: Path) -> None:
     if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
         problem = "it is a folder" if path.is_dir() else f"{folder} is not a writable folder"
         raise UsageError(f"cannot write the report {path}: {problem}")
+
+
+def remove_tree(folder: str | Path) -> None:
+    """Removes one of our own folders, even if a job or an overlay mount has left read-only folders in it."""
+    shutil.rmtree(folder, ignore_errors=True)
+    for parent, subfolders, _ in os.walk(folder):
+        for name in subfolders:
+            path = os.path.join(parent, name)
+            if not os.path.islink(path):
+                with suppress(OSError):
+                    os.chmod(path, stat.S_IRWXU)
+    shutil.rmtree(folder, ignore_errors=True)

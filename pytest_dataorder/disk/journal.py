@@ -19,6 +19,7 @@ from typing import Any, overload
 
 from ..model.history import Batch, Draw, Facts, Fault, Field, Source, Stream, View
 from ..model.plan import Plan
+from ..model.sandbox import DATA_FILES, DIVERTED, OVERLAY, EnteredSandbox, Sandbox
 from ..model.training import Launching
 
 _ROW = struct.Struct("qqqq")  # label, digest, key, offset of the batch's description
@@ -43,6 +44,7 @@ class RunConfig:
     is_first: bool  # no run of its cell has got to its end yet
     launching: Launching
     fixed_variables: Mapping[str, str]  # whatever a launch line or a shell script sets them to
+    sandbox: Sandbox | None  # None until a run has shown that the job is a script or a trainer
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,11 @@ class RunFolder:
         self.config = path / _CONFIG
         self.output = self.home / "output"
         self.resume_from = path / "resume-from"
-        self.diverted = self.home / "diverted"  # what a trainer or a script meant to write elsewhere
+        self.diverted = self.home / DIVERTED  # these two hold what a trainer or a script meant to write elsewhere
+        self.overlay = self.home / OVERLAY
+        self._first_batch_flag = path / "first-batch"
         self.captured = path / "captured"
+        self.coverage = path / "coverage"  # coverage.py adds a suffix for each process
         self.stop = path / "stop"
         self.refused = path / "refused"  # names a program that would have started work elsewhere
         self.script_flag = path / "is-script"
@@ -145,9 +150,32 @@ class RunFolder:
             file.write(os.fsencode(line) + b"\0")
 
     def drawing_lines(self) -> frozenset[str]:
+        return frozenset(self._texts("drawing-lines"))
+
+    def note_the_sandbox(self, entered: EnteredSandbox) -> None:
+        self._add(HOST, "sandbox", entered)
+
+    def entered_sandbox(self) -> EnteredSandbox | None:
+        """As the first rank to enter it saw it."""
+        return next(iter(self._added(HOST, "sandbox")), None)
+
+    def caches(self) -> tuple[str, ...]:
+        entered = self.entered_sandbox()
+        return entered.caches if entered else ()
+
+    def data_files(self) -> set[str]:
+        """The files and folders that data code has made outside {dir}."""
+        return set(self._texts(DATA_FILES))
+
+    def note_the_first_batch(self) -> None:
+        with suppress(FileExistsError):
+            self._first_batch_flag.touch(exist_ok=False)
+
+    def first_batch_at(self) -> int | None:
+        """In nanoseconds, by the clock that gives files their times."""
         with suppress(FileNotFoundError):
-            return frozenset(map(os.fsdecode, (self.path / "drawing-lines").read_bytes().split(b"\0")[:-1]))
-        return frozenset()
+            return self._first_batch_flag.stat().st_ctime_ns
+        return None
 
     def mark(self, event: str) -> int:
         """Tells the other ranks that this has happened once more, and returns how often it has."""
@@ -159,6 +187,12 @@ class RunFolder:
         with suppress(FileNotFoundError):
             return os.path.getsize(self.path / event)
         return 0
+
+    def _texts(self, name: str) -> list[str]:
+        """Reads a file in which a zero byte ends each text."""
+        with suppress(FileNotFoundError):
+            return [os.fsdecode(text) for text in (self.path / name).read_bytes().split(b"\0")[:-1]]
+        return []
 
     def _add(self, rank: int, kind: str, value: object) -> None:
         """Any process may call this."""

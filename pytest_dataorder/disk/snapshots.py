@@ -6,17 +6,22 @@ import os
 import pickle
 import shutil
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-WATCHED = ("output", "diverted")
+from ..model.sandbox import LAYERS, OVERLAY
+from . import layers
+from .files import remove_tree
+
+WATCHED = ("output", *LAYERS)
+OPAQUE = "opaque"  # the content of a folder that hides what the user has in it
 _LISTING = "listing"
 
 
 class Entry(NamedTuple):
-    kind: Literal["folder", "file", "link"]
+    kind: Literal["folder", "file", "link", "whiteout"]
     content: int | str | None  # a file's digest, or a link's target
     size: int
     modified: int
@@ -26,18 +31,23 @@ class Entry(NamedTuple):
 Listing = dict[str, Entry]  # by path within the home; a folder comes before what it holds
 
 
-def walk(home: Path, names: Sequence[str] = WATCHED) -> dict[str, os.stat_result]:
+Skip = Callable[[str, list[str]], bool]  # whether to leave out a folder's contents, given its path and their names
+
+
+def walk(home: Path, names: Sequence[str] = WATCHED, skip: Skip | None = None) -> dict[str, os.stat_result]:
     """Without what vanishes meanwhile."""
-    return {path: found for name in names for path, found in _walk(str(home), name)}
+    return {path: found for name in names for path, found in _walk(str(home), name, skip)}
 
 
-def _walk(home: str, path: str) -> Iterator[tuple[str, os.stat_result]]:
+def _walk(home: str, path: str, skip: Skip | None) -> Iterator[tuple[str, os.stat_result]]:
     with suppress(FileNotFoundError, NotADirectoryError):
         found = os.lstat(f"{home}/{path}")
         yield path, found
         if stat.S_ISDIR(found.st_mode):
-            for name in sorted(os.listdir(f"{home}/{path}")):
-                yield from _walk(home, f"{path}/{name}")
+            names = sorted(os.listdir(f"{home}/{path}"))
+            if not (skip and skip(path, names)):
+                for name in names:
+                    yield from _walk(home, f"{path}/{name}", skip)
 
 
 def take(home: Path, listing: Listing, snapshot: Path, earlier: Path | None) -> None:
@@ -75,6 +85,7 @@ def restore(snapshot: Path, home: Path, placed: Listing, renaming: tuple[str, st
     In files and links, the second text of `renaming` takes the place of the first.
     """
     listing, kept = listing_of(snapshot), set()
+    remove_tree(home / OVERLAY)  # the kernel has marked its folders in ways that a listing does not show
     for path, found in reversed(walk(home).items()):
         wanted, old = listing.get(path), placed.get(path)
         if stat.S_ISDIR(found.st_mode):
@@ -96,12 +107,16 @@ def restore(snapshot: Path, home: Path, placed: Listing, renaming: tuple[str, st
 
 def clear(home: Path) -> None:
     for name in WATCHED:
-        shutil.rmtree(home / name, ignore_errors=True)
+        remove_tree(home / name)
 
 
 def _make(entry: Entry, source: Path, target: Path) -> None:
     if entry.kind == "folder":
         target.mkdir()
+        if entry.content == OPAQUE:
+            layers.make_opaque(target)
+    elif entry.kind == "whiteout":
+        layers.make_whiteout(target)
     elif entry.kind == "link":
         target.symlink_to(str(entry.content))
     else:

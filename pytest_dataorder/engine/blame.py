@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import builtins
 import re
 from collections.abc import Mapping
 from dataclasses import replace
 
 from ..checks import CHECKS
 from ..compare import gpus
+from ..compare.scripts.first_try import rejected_its_arguments
 from ..model.history import Fault, History
 from ..model.plan import Probe
 from ..model.results import Result, skipped
 from ..planning.trial import Trial
 
 _THE_SCRIPTS = "the fault is the script's or the command's: it fails unwatched too"
+_PERHAPS_THE_SANDBOX = (
+    "it fails unwatched too, but that run was also in our sandbox. "
+    "Run the command without dataorder: if it trains then, the fault is the plugin's, so please report it"
+)
 _NO_GPU = "the script needs a GPU, and this run has none: gpu=True gives it a stand-in for one"
 _OURS = "the fault is the plugin's: unwatched, the script trains. Please report this"
 _ON_THE_STAND_IN = (
@@ -48,8 +54,20 @@ def _with_blame(trial: Trial, result: Result) -> Result:
         history, verdict = _unwatched(trial, gpu=True), _ON_THE_STAND_IN
     if history.fault is None:
         return replace(result, status="inconclusive", symptom=None).with_details(_OURS)
-    is_alike = _error_of(history.fault) == _error_of(fault)
-    return result.with_details(verdict if is_alike else _UNCLEAR.format(history.fault.headline))
+    if _error_of(history.fault) != _error_of(fault):
+        return result.with_details(_UNCLEAR.format(history.fault.headline))
+    return result.with_details(verdict if _rules_out_the_sandbox(history, history.fault) else _PERHAPS_THE_SANDBOX)
+
+
+def _rules_out_the_sandbox(history: History, fault: Fault) -> bool:
+    """No run goes without the sandbox, so the error itself has to show that. A death in native code never does."""
+    if rejected_its_arguments(fault):
+        return True
+    raised = re.match(r"rank \d+ raised (\w+)", fault.headline)
+    if raised is None or history.sandbox_may_matter:
+        return False
+    error = getattr(builtins, raised[1], OSError)  # a library's own error may be about files or programs
+    return not issubclass(error, (OSError, RuntimeError))
 
 
 def _unwatched(trial: Trial, *, gpu: bool) -> History:

@@ -14,12 +14,14 @@ from pathlib import Path
 
 from ..compare import gpus
 from ..compare.scripts import epochs, examples
+from ..disk import layers
 from ..disk.checkpoints import OUR_FILES
+from ..disk.files import remove_tree
 from ..disk.journal import RunFolder
 from ..errors import LaunchError
 from ..launch.run import Request
 from ..model.history import History, Stream
-from ..model.options import Options
+from ..model.options import Cell
 from ..model.plan import Plan
 from ..model.training import Launching
 from ..subject import libraries
@@ -29,6 +31,7 @@ from .homes import Homes, beside, is_small, start_alike
 from .launching import next_try
 from .printed import Printed
 from .runs import Finished
+from .sandbox import CellSandbox
 from .session import Session
 
 _STALLED = (
@@ -38,16 +41,21 @@ _STALLED = (
 
 
 class Runner:
-    def __init__(self, subject: Subject, options: Options, session: Session) -> None:
-        self._subject, self._options, self._session = subject, options, session
+    def __init__(self, subject: Subject, cell: Cell, session: Session) -> None:
+        self._subject, self._options, self._session = subject, cell.options, session
+        self.sandbox = CellSandbox(subject, cell, session)
         self._launched = 0
         self._finished: list[Finished] = []
         self.printed = Printed()
-        self._homes, self._launching = Homes(), Launching()
+        self._homes, self._launching = Homes(), Launching(is_sandboxed=self.sandbox.is_known_to_be_needed)
         self._usual_seconds: float | None = None  # of the first run that got to its end
         self._on_cpu = False
         self._alone = self._paused_alone = False
-        self.notes: list[str] = []
+        self._notes: list[str] = []
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self._notes, *self.sandbox.warnings()]
 
     def __enter__(self) -> Runner:
         with _clear_disk_errors():
@@ -83,8 +91,8 @@ class Runner:
         self._alone = packer.is_heavy
 
     def __exit__(self, *raised: object) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
-        shutil.rmtree(self._temporary, ignore_errors=True)
+        remove_tree(self._folder)
+        remove_tree(self._temporary)
 
     def launch(self, plans: Sequence[Plan], earlier: Mapping[Plan, Finished]) -> list[Finished]:
         """Of several plans, a script's restarts are left out unless they can be moved."""
@@ -103,7 +111,8 @@ class Runner:
     def _launch_as_it_needs(self, plan: Plan, earlier: Mapping[Plan, Finished]) -> list[Finished]:
         while True:
             is_first, (run,) = self._usual_seconds is None, self._launch([plan], earlier)
-            if not is_first or not (launching := next_try(self._launching, run)):
+            launching = next_try(self._launching, run) if is_first else None
+            if launching is None:
                 return [run]
             self._launching, self._usual_seconds = launching, None
 
@@ -138,6 +147,7 @@ class Runner:
         with _clear_disk_errors():
             for request, outcome in self._launcher.run(requests, partial(self._set_up, earlier), self._tell_progress):
                 plan, history = request.plan, outcome.history
+                self._hand_over_coverage(request.folder)
                 self._alone |= outcome.stalled or history.streams[0].facts.runs_alone
                 self._paused_alone |= outcome.paused and not together
                 if outcome.stalled:
@@ -147,13 +157,15 @@ class Runner:
                     self._usual_seconds = self._usual_seconds or outcome.seconds
                 if history.is_script:
                     _copy_what_is_left(history, request.folder)
+                history, lacked_a_cache = self.sandbox.after_run(request, outcome, is_alone=len(plans) == 1)
+                if history.is_script:
                     if not plan.counting.as_locked:
                         history = examples.settled(history, earlier[plan.origin.run].history if plan.origin else None)
                     history = epochs.named(history, resumed=plan.origin is not None)
                 before = earlier[plan.origin.run] if plan.origin else None
                 crowded = (together and not request.is_moved) or bool(before and before.crowded)
                 is_moved = request.is_moved or bool(before and before.is_moved)
-                finished.append(Finished(plan, history, request.folder, crowded, is_moved))
+                finished.append(Finished(plan, history, request.folder, crowded, is_moved, lacked_a_cache))
                 self._learn(outcome.imports)
                 self.printed.add(plan.name, outcome.printed)
                 if not self._session.settings.keep:
@@ -163,7 +175,7 @@ class Runner:
         for plan in stalled:
             finished += self._launch([plan], earlier)
         if stalled and not self._paused_alone:
-            self.notes.append(_STALLED)
+            self._notes.append(_STALLED)
         return finished
 
     def _set_up(self, earlier: Mapping[Plan, Finished], request: Request) -> None:
@@ -179,7 +191,7 @@ class Runner:
         whole = saved_in.checkpoint(origin.offer)
         # A copy, which the run is free to change.
         (source,) = filter(Path.is_dir, checkpoint.iterdir()) if origin.torn else [whole]
-        shutil.copytree(source, folder.resume_from, symlinks=True)
+        shutil.copytree(source, folder.resume_from, symlinks=True, copy_function=layers.copy_file)
         for ours in filter(Path.is_file, whole.glob(f"{OUR_FILES}*")) if origin.torn else ():
             shutil.copy(ours, folder.resume_from)
 
@@ -191,7 +203,9 @@ class Runner:
                     _write_readably(stream, run.folder.of_rank(rank, "jsonl"))
             kept = tempfile.mkdtemp(prefix="dataorder-kept-")
             for folder in self._folder.glob("[0-9]*"):
-                shutil.move(folder, kept)
+                for mounts in folder.glob("mounts-*[0-9]"):
+                    remove_tree(mounts)
+                shutil.move(folder, kept, copy_function=layers.copy_file)
         return kept
 
     def _request(self, plan: Plan, earlier: Mapping[Plan, Finished], *, is_moved: bool) -> Request:
@@ -207,9 +221,17 @@ class Runner:
             on_cpu=self._on_cpu,
             is_first=self._usual_seconds is None,
             launching=self._launching,
+            sandbox=self.sandbox.for_a_run() if self._launching.is_sandboxed else None,
             usual_seconds=self._usual_seconds,
             is_moved=is_moved,
         )
+
+    def _hand_over_coverage(self, folder: RunFolder) -> None:
+        """A sandboxed rank cannot write beside pytest-cov's data file, so each rank writes into its run's folder."""
+        if self._session.coverage:
+            for measured in folder.path.glob(f"{folder.coverage.name}.*"):
+                suffix = measured.name.removeprefix(folder.coverage.name)
+                shutil.move(measured, self._session.coverage["data_file"] + suffix)
 
     def _learn(self, modules: dict[str, bool]) -> None:
         own_package = (self._subject.module or "").partition(".")[0]

@@ -18,6 +18,7 @@ class Finished:
     folder: RunFolder
     crowded: bool  # it ran beside others, or resumed from a run that did
     is_moved: bool = False  # a script's restart that went beside others, or one from what such a restart saved
+    lacked_a_cache: bool = False  # it failed while the folder of a cache did not exist, and now that does
 
 
 # Carries out one plan, or as many of several as can go side by side.

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from ..checks import for_a_script, selected
 from ..checks.base import Check
 from ..errors import Skip
+from ..launch.termination import cleaning_up_first
 from ..model.options import Cell
+from ..model.plan import Interruption
 from ..model.report import CellReport
 from ..model.results import Result, skipped
 from ..planning.counting import counted
+from ..planning.runs import Blocked
 from ..planning.trial import Needs, Trial
 from ..subject.packed import Subject
 from .blame import fails_before_training, told_once
@@ -29,19 +35,32 @@ from .search.scenario import judge_scenario
 from .session import Session
 
 
+class _SharingMayMatter(Exception):
+    """The files that the first run left to the later ones may have changed a verdict. They are gone now."""
+
+
 def verify_cell(subject: Subject, cell: Cell, session: Session, nodeid: str) -> CellReport:
-    with Runner(subject, cell.options, session) as runner:
+    def verify(runner: Runner) -> CellReport:
         try:
             report = _report(subject, cell, session, nodeid, runner, session.settings.diagnose)
         finally:
             session.show_output(str(runner.printed))
         return replace(report, kept=runner.keep()) if session.settings.keep else report
 
+    return _with_a_runner(verify, subject, cell, session)
+
 
 def screen_cell(subject: Subject, cell: Cell, session: Session, nodeid: str) -> CellReport:
     """For one of a search's many cells: finds no causes, and shows and keeps nothing."""
-    with Runner(subject, cell.options, session) as runner:
-        return _report(subject, cell, session, nodeid, runner, 0)
+    return _with_a_runner(partial(_report, subject, cell, session, nodeid, budget=0), subject, cell, session)
+
+
+def _with_a_runner(work: Callable[[Runner], CellReport], subject: Subject, cell: Cell, session: Session) -> CellReport:
+    with cleaning_up_first(session.close):
+        with suppress(_SharingMayMatter), Runner(subject, cell, session) as runner:
+            return work(runner)
+        with Runner(subject, cell, session) as runner:
+            return work(runner)
 
 
 def _report(subject: Subject, cell: Cell, session: Session, nodeid: str, runner: Runner, budget: int) -> CellReport:
@@ -59,6 +78,9 @@ def _report(subject: Subject, cell: Cell, session: Session, nodeid: str, runner:
         trial, results = judge_scenario(checks, trial)
     else:
         results, runs = _judged(checks, trial, runs)
+    if runner.sandbox.has_guessed and _sharing_may_matter(trial, runs, results):
+        runner.sandbox.stop_guessing()
+        raise _SharingMayMatter
     results = with_notes(checks, trial, results, runner.notes)
     if budget and not trial.obstacle:
         results = diagnose(checks, trial, runs, results, budget, (time.monotonic() - started) / len(runs.finished))
@@ -68,6 +90,21 @@ def _report(subject: Subject, cell: Cell, session: Session, nodeid: str, runner:
     notes += dict.fromkeys(of_the_cell)
     seconds = round(time.monotonic() - started, 3)
     return CellReport(nodeid, cell.ranks, cell.workers, seconds, results, driver, notes=notes, plain=cell.plain)
+
+
+def _sharing_may_matter(trial: Trial, runs: CellRuns, results: dict[str, Result]) -> bool:
+    """Shared files can fail a correct job. They can also hide a bug that shows only in a run which has to make them."""
+    if any(not result.ok and not result.harmless for result in results.values()):
+        return True
+    with suppress(Blocked):  # a failure that the user has named in `known`
+        first_run = [stream.digests for stream in trial.scout.streams]
+        if [stream.digests for stream in trial.reference.history.streams] != first_run:
+            return True
+    for plan, run in runs.finished.items():
+        is_undisturbed = plan.origin is None and plan.interruption == Interruption()
+        if is_undisturbed and plan.gpu == trial.options.gpu and run.history.fault and not run.history.own_ranks:
+            return True
+    return False
 
 
 def _judged(checks: list[Check], trial: Trial, runs: CellRuns) -> tuple[dict[str, Result], CellRuns]:

@@ -13,12 +13,21 @@ elif __name__ == "__main__":
     prepare()
     role, *arguments = sys.argv[1:]
     del sys.argv[1:]
+    if role == "probe":
+        from ..rank.containment.probe import try_the_overlay
+
+        try_the_overlay(Path(arguments[0]))
+        sys.exit()
     if role == "template":
         from .template import serve
 
         path, rank = serve(int(arguments[0]))  # returns only in a forked rank
     else:
         path, rank = Path(arguments[0]), int(arguments[1])
+
+    from ..rank.containment.confinement import enter_namespace
+
+    enter_namespace(path)
     if role == "torchrun":
         from .torchrun import obey_stop
 

@@ -16,6 +16,9 @@ _ONE_THREAD = {
     "JE_ARROW_MALLOC_CONF": "background_thread:false",
 }
 WITH_STAND_IN = "DATAORDER_STAND_IN"
+# Lightning imports mpi4py if it is installed. Open MPI would then start a daemon, which fails without a network,
+# and both would listen on every interface.
+_LOCAL_MPI = {"OMPI_MCA_ess_singleton_isolated": "1", "OMPI_MCA_btl": "^tcp,ofi,openib,uct,usnic"}
 _NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 _BOOT = (
     "import json, runpy, sys; sys.path[:] = json.loads(sys.argv.pop(1)); "
@@ -35,7 +38,7 @@ def shared_environment(*, local: bool, scheduled: bool, gpu: bool, of_the_line: 
 
 
 def fixed_variables(*, local: bool) -> dict[str, str]:
-    return {**_ONE_THREAD, **NO_TELEMETRY, **({**_NO_GPU, **LOOPBACK} if local else {})}
+    return {**_ONE_THREAD, **NO_TELEMETRY, **({**_NO_GPU, **LOOPBACK, **_LOCAL_MPI} if local else {})}
 
 
 def cell_environment(subject: Path, temporary: Path) -> dict[str, str]:

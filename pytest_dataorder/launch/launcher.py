@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import os
 import pickle
-import shutil
 import tempfile
 import time
 from collections import deque
@@ -13,11 +13,13 @@ from itertools import count
 from multiprocessing.connection import wait
 from pathlib import Path
 
+from ..disk.files import remove_tree
 from ..disk.journal import RunConfig
 from ..errors import LaunchError
 from ..model.plan import Plan
+from ..model.sandbox import Confinement, Sandbox
 from ..model.settings import Settings
-from . import capacity, torchrun, waits
+from . import capacity, kernel, torchrun, waits
 from .command_run import CommandRun
 from .environment import cell_environment, entry_command, fixed_variables, rank_environment, shared_environment
 from .output import Output
@@ -37,6 +39,7 @@ class Launcher:
         self._settings = settings
         self._tokens = count()
         self._memory_per_rank = 0
+        self._confinement: Confinement | None = None
         short = len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY
         self.scratch = self.shared = Path(tempfile.mkdtemp(prefix="dataorder-", dir=None if short else "/tmp"))
         if settings.shared_dir:
@@ -54,7 +57,15 @@ class Launcher:
         for pool in self._pools.values():
             pool.close()
         for folder in {self.scratch, self.shared}:
-            shutil.rmtree(folder, ignore_errors=True)
+            remove_tree(folder)
+
+    def sandbox(self, shared_data: Path) -> Sandbox:
+        """The best that this machine offers. The first call starts a process to find that out."""
+        if self._confinement is None:
+            is_one_machine = not self._settings.torchrun_command
+            self._confinement = kernel.best_confinement(self.shared, is_one_machine=is_one_machine)
+        writable = tuple(dict.fromkeys(os.path.realpath(folder) for folder in (self.scratch, self.shared)))
+        return Sandbox(self._confinement, writable, os.path.realpath(shared_data), self._settings.unconfined)
 
     def learn(self, modules: dict[str, bool]) -> None:
         """Modules that ranks import, each with whether that comes before any seeding."""
@@ -131,6 +142,7 @@ class Launcher:
             is_first=request.is_first,
             launching=request.launching,
             fixed_variables={**fixed_variables(local=settings.launch != "torchrun"), "TMPDIR": str(request.temporary)},
+            sandbox=request.sandbox,
         )
         request.folder.config.write_bytes(pickle.dumps(config))
         if request.launching.is_hosted:

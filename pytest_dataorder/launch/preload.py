@@ -17,7 +17,9 @@ from typing import Any
 import psutil
 
 from ..model.launcher_variables import RANK_VARIABLES
-from ..rank.containment.bounds import Bounds
+from ..rank.containment.bounds import Bounds, known_caches
+from ..rank.containment.children import confine_programs
+from ..rank.containment.confinement import made_by_imports
 from ..rank.containment.force import divert
 from ..rank.hooks.patches import caller, patch
 from .environment import WITH_STAND_IN
@@ -42,7 +44,9 @@ class Preloader:
         unsafe = set()
         gc.disable()  # imports make little garbage, and looking for it takes a fifth of their time
         diverted = os.path.join(os.environ["TMPDIR"], f"imports-{os.getpid()}")
-        with divert(Bounds.around(diverted, os.environ["TMPDIR"])), self._watching():
+        made_by_imports[:] = [diverted]
+        bounds = Bounds.around(diverted, os.environ["TMPDIR"], os.environ["TMPDIR"])
+        with divert(bounds), confine_programs(bounds), self._watching():
             if not self._warm:
                 from ..rank.main import warm_up  # only here, so that the watch sees what torch reads
 
@@ -110,11 +114,12 @@ def _calling_package() -> str:
 
 
 def _written(folder: str) -> list[str]:
-    """But for a library's own settings, which lie in a hidden folder."""
+    """But for caches, and for a library's own settings, which lie in a hidden folder."""
     found = []
+    caches = [folder + cache for cache in known_caches()]
     for parent, folders, files in os.walk(folder):
         found += [f"{parent}/{name}" for name in files if name[0] != "."] if folders or files else [parent]
-        folders[:] = [name for name in folders if name[0] != "."]
+        folders[:] = [name for name in folders if name[0] != "." and f"{parent}/{name}" not in caches]
     return found
 
 

@@ -16,6 +16,7 @@ from ..disk.journal import DISK_FULL_EXIT, Ending, RunFolder
 from ..errors import LaunchError
 from ..model.history import Facts, Fault, History
 from ..model.plan import Plan
+from ..model.sandbox import Sandbox
 from ..model.training import Launching
 from ..model.words import clipped, ranks_among
 from . import stack_traces, waits
@@ -33,6 +34,7 @@ class Request:
     on_cpu: bool  # what the job asks of a GPU is done on the CPU
     is_first: bool  # no run of its cell has got to its end yet
     launching: Launching
+    sandbox: Sandbox | None
     usual_seconds: float | None  # of the one that first did
     is_moved: bool  # a script's restart, away from its own path; it can be done without
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import signal
 import sys
 from contextlib import suppress
@@ -14,8 +13,9 @@ from typing import NoReturn
 
 import psutil
 
+from ..disk.files import remove_tree
 from ..rank.containment.orphans import adopt_orphans
-from . import reaping, waits
+from . import reaping, termination, waits
 from .huge_pages import collapse_heap
 from .preload import Preloader
 
@@ -112,6 +112,7 @@ class _Template:
         os.close(self._woken)
         os.close(self._waker)
         os.setpgid(0, 0)
+        termination.let_through()
         if start.output:
             # Not blocking: if pytest is gone, nobody would ever open the other end.
             silence, output = os.open(os.devnull, os.O_RDONLY), os.open(start.output, os.O_WRONLY | os.O_NONBLOCK)
@@ -139,5 +140,5 @@ class _Template:
     def _quit(folders: list[str]) -> NoReturn:
         reaping.end_own_descendants()
         for folder in folders:
-            shutil.rmtree(folder, ignore_errors=True)
+            remove_tree(folder)
         os._exit(0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _socket
 import os
 import signal
 import socket
@@ -9,7 +10,7 @@ import struct
 import subprocess
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from typing import Any
 import psutil
 
 from ..errors import LaunchError
-from . import waits
+from . import termination, waits
 from .environment import entry_command
 from .reaping import kill_trees
 
@@ -29,9 +30,9 @@ class TemplateClient:
         """`patience` is the seconds for which it may neither answer nor work."""
         self._log, self._patience = log, patience
         self.running: set[int] = set()  # process ids
-        ours, theirs = socket.socketpair()
+        ours, theirs = _socket.socketpair()  # pytest-socket's --disable-socket blocks that of `socket`
         ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", int(min(patience, 1e6)), 0))
-        with theirs, log.open("wb") as errors:
+        with closing(theirs), log.open("wb") as errors, termination.held_back():
             quiet = None if terminal else subprocess.DEVNULL
             self._process = subprocess.Popen(
                 entry_command("template", theirs.fileno()),

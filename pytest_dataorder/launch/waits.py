@@ -6,6 +6,7 @@ HEARTBEAT = 1  # a template and pytest look this often whether the other still l
 FOR_START_UP = 120  # an interpreter cannot report progress until it has imported torch
 FOR_IMPORTS = 600  # of a template, however busy it is
 FOR_A_TEMPLATE = 10  # at least; ending a rank's helpers can take half of that
+FOR_THE_PROBE = 20  # of the overlay sandbox, which a stale network mount can keep waiting for ever
 FOR_JANITORS = 5  # to free shared memory and exit
 FOR_THE_CULPRIT = 0.05  # after a failure, so that the rank which caused it is seen dying too
 FOR_A_STACK = 0.5  # a process that is no Python never answers

@@ -109,11 +109,19 @@ class TornSave(NamedTuple):
 class Fault:
     """Why a run did not finish."""
 
-    kind: Literal["crash", "hang", "unsaveable", "overran", "misuse", "disk-full", "skip", "limit"]
+    kind: Literal["crash", "hang", "unsaveable", "overran", "misuse", "disk-full", "skip", "limit", "sandbox"]
     rank: int
     headline: str
     lines: tuple[str, ...] = ()
     offer: int | None = None
+
+
+class Refusal(NamedTuple):
+    """An error in a job's output that the sandbox caused."""
+
+    path: str  # as the error names it
+    line: str
+    is_hidden: bool  # it was no refused write: the path exists, but only for Python code
 
 
 @dataclass
@@ -238,6 +246,7 @@ class History:
     is_script: bool = False
     last_words: tuple[str, ...] = ()  # the end of what a script's rank 0 printed
     own_ranks: int | None = None  # a command started so many, against the plan, and was ended
+    sandbox_may_matter: bool = False  # it may have refused a write or a connection without our hearing of it
 
 
 def plain_ids(ids: Any) -> Samples:

@@ -6,6 +6,8 @@ import re
 _OF_A_SCHEDULER = re.compile(
     r"(SLURM|OMPI|PMIX?|MV2|MPI|LSB|JSM|PBS|PET|TORCHELASTIC)_(?!.*(DIR|PATH|HOME|ROOT)$).*|KUBERNETES_PORT"
 )
+# Open MPI also takes its settings from variables, and images set those. The rest of them are mpirun's.
+_MPI_SETTING = re.compile(r"OMPI_ALLOW_.*|OMPI_MCA_(?!ess$|ess_base_|orte_|pmix$).*")
 
 
 def of_torchrun(rank: int, ranks: int) -> dict[str, str]:
@@ -25,4 +27,6 @@ RANK_VARIABLES = frozenset({*of_torchrun(0, 1), "NODE_RANK"})
 
 
 def tells_a_place(name: str) -> bool:
-    return name in RANK_VARIABLES or bool(_OF_A_SCHEDULER.fullmatch(name))
+    if name in RANK_VARIABLES:
+        return True
+    return bool(_OF_A_SCHEDULER.fullmatch(name)) and not _MPI_SETTING.fullmatch(name)

@@ -27,6 +27,7 @@ SWITCHES = {
     "keep": "keep checkpoints and histories, and print where",
     "serial": "run one run at a time, for jobs that share a port, a file or memory",
     "update_lock": "write the order locks of jobs that have the lock check",
+    "unconfined": "run a shell command even on a kernel that cannot protect your files from it",
 }
 _KINDS: list[tuple[str, Any, str]] = [
     ("timeout", int | float, "a number of seconds"),
@@ -34,6 +35,7 @@ _KINDS: list[tuple[str, Any, str]] = [
     ("serial", bool, "True or False"),
     ("keep", bool, "True or False"),
     ("update_lock", bool, "True or False"),
+    ("unconfined", bool, "True or False"),
     ("torchrun_command", str | None, "a string"),
     ("shared_dir", str | os.PathLike | None, "a path"),
 ]
@@ -53,6 +55,7 @@ class Settings(NamedTuple):
     torchrun_command: str | None = None
     shared_dir: str | None = None
     serial: bool = False
+    unconfined: bool = False
 
     def validated(self) -> "Settings":
         if self.launch not in LAUNCHERS:

@@ -13,7 +13,7 @@ class Write(NamedTuple):
     """A file that was found new, changed or gone."""
 
     position: int  # the batches before the look that found it
-    path: str  # within the run's home, so under `output` or `diverted`
+    path: str  # within the run's home, so under `output` or one of the sandbox's layers
     size: int | None  # None: it is gone
     appended: bool = False
     binary: bool = False
@@ -86,10 +86,11 @@ class Partners:
 
 
 class Launching(NamedTuple):
-    """How a script's runs are started. A Python script is `suspected` of starting ranks of its own."""
+    """How a job's runs are started. A Python script is `suspected` of starting ranks of its own."""
 
     variables: tuple[tuple[str, str], ...] = ()  # that its launch line sets
     way: Literal["untried", "suspected", "in our ranks", "as it is"] = "untried"
+    is_sandboxed: bool = False  # a rank has to know that as it starts, before its factory shows what the job is
 
     @property
     def is_hosted(self) -> bool:
@@ -107,7 +108,7 @@ class ScriptFacts:
     ended_a_pass: bool = False  # the last batch was its loader's last
     added: tuple[str, ...] = ()  # to its command, for this restart
     unmatched: str | None = None  # a placeholder whose pattern matched nothing, so that there was no restart
-    needs: Launching | None = None  # it has to be started in this way, and did not run
+    needs: Launching | None = None  # it has to be started in this way, and did not run. A trainer may set this too
     notes: list[str] = field(default_factory=list)
     is_too_long: bool = False  # and was ended for that
     was_cut: bool = False  # after its steps

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from . import flags
-from .marking import CELLS, MARK, MARK_HELP, selection_of
+from .marking import CELLS, FOREIGN_PATCHES, MARK, MARK_HELP, checks_a_job, selection_of
 from .pytest_internals import parameters_of
 
 if TYPE_CHECKING:
@@ -35,6 +35,27 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         from .collection import add_cells
 
         add_cells(metafunc)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_finish(session: pytest.Session) -> None:
+    if any(map(checks_a_job, session.items)):
+        from . import patches
+
+        patches.note_those_so_far(session.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_fixture_setup(
+    fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
+) -> Generator[None, object, object]:
+    __tracebackhide__ = True
+    if FOREIGN_PATCHES not in request.config.stash:
+        return (yield)
+    from . import patches
+
+    with patches.noting_those_of_a_plugin(fixturedef, request):
+        return (yield)
 
 
 @pytest.hookimpl(wrapper=True)

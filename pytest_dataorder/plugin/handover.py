@@ -23,7 +23,7 @@ from ..rank.script import Script
 from ..render.grid import label
 from ..render.terminal import explain
 from ..subject.packed import Subject
-from . import misuse
+from . import patches
 from .flags import FLAGS, flag
 from .marking import CELLS, selection_of
 from .pytest_internals import parameters_of
@@ -82,7 +82,7 @@ def _check(item: pytest.Function, subject: Subject, keywords: dict[str, Any], de
         options = replace(options, search=searching)
     elif flags.search is not None and (selection is None or options.search):
         options = replace(options, search=flags.search)
-    misuse.warn_of_patches(item)
+    patches.warn_of_the_users(item)
 
     matrix = [] if searching else narrowed(options, flags.checks).cells()
     cells: list[CellReport] = []

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import gc
 import inspect
-import sys
-import warnings
-from collections.abc import Iterator
 from typing import NoReturn
 
 import pytest
 
 from .marking import CELLS, MARK, selection_of
-from .pytest_internals import parameters_of, patched_attributes
+from .pytest_internals import parameters_of
 
 _OUTPUT = "what ranks print shows up as the test's captured output"
 _STAYS_BEHIND = {
@@ -54,29 +50,6 @@ def after_call(item: pytest.Item) -> None:
     __tracebackhide__ = True
     if CELLS not in item.stash:
         _fail("the test never called check_resume(factory), so nothing was checked")
-
-
-def warn_of_patches(item: pytest.Function) -> None:
-    patched = list(_patched_names())
-    if patched:
-        message = (
-            f"{', '.join(f'`{name}`' for name in dict.fromkeys(patched))}: patched in the pytest process only; "
-            "the ranks are new processes and see the original, so patch inside the factory"
-        )
-        warnings.warn_explicit(message, pytest.PytestWarning, str(item.path), (item.location[1] or 0) + 1)
-
-
-def _patched_names() -> Iterator[str]:
-    """Patches in force, whichever fixture made them. No registry lists those of a `with` block."""
-    mock_patch = getattr(sys.modules.get("unittest.mock"), "_patch", pytest.MonkeyPatch)
-    for patch in gc.get_referrers(pytest.MonkeyPatch, mock_patch):
-        if type(patch) is pytest.MonkeyPatch:
-            for target, name in patched_attributes(patch):
-                home = target.__name__ if inspect.ismodule(target) else getattr(target, "__module__", "")
-                if not str(home).startswith(("_pytest", "pytest", "sys")):
-                    yield name
-        elif type(patch) is mock_patch and hasattr(patch, "temp_original"):
-            yield vars(patch)["attribute"]
 
 
 def absent_job(item: pytest.Item) -> object:

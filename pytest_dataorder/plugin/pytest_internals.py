@@ -17,8 +17,9 @@ def running_config() -> pytest.Config | None:
     return pytest.mark._config
 
 
-def patched_attributes(patch: pytest.MonkeyPatch) -> list[tuple[object, str]]:
-    return [(target, name) for target, name, _ in patch._setattr]
+def setattr_records(patch: pytest.MonkeyPatch) -> list[tuple[object, str, object]]:
+    """For each attribute that it has set: the owner, the name and the old value."""
+    return patch._setattr
 
 
 def ini_value(config: pytest.Config, name: str) -> Any:

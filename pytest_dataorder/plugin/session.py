@@ -29,6 +29,8 @@ def session_for(item: pytest.Item) -> Iterator[Session]:
     has_terminal = config.pluginmanager.has_plugin("terminalreporter") and not hasattr(config, "workerinput")
     if has_terminal and session.settings.debug is None:
         session.progress = progress.show
+    if has_terminal:
+        session.warn_at_once = lambda text: _write(config, f"\ndataorder: {text}\n")
     session.coverage = _coverage(config)
     try:
         yield session

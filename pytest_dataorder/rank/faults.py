@@ -5,7 +5,7 @@ import traceback
 import unittest
 from pathlib import Path
 
-from ..errors import UsageError
+from ..errors import SandboxError, UsageError
 from ..model.history import SCRIPT, Fault
 from ..model.words import clipped
 from .on_cpu.limits import limit_behind
@@ -19,6 +19,8 @@ def fault_of(error: BaseException, recorder: Recorder) -> Fault:
     rank = recorder.rank
     if misuse := recorder.misuse or (error if isinstance(error, UsageError) else None):
         return Fault("misuse", rank, str(misuse), _traceback(misuse)[:-1])
+    if isinstance(error, SandboxError):
+        return Fault("sandbox", rank, str(error))
     if isinstance(error, Stop):
         return Fault("overran", rank, f"rank {rank} {error}")
     is_pytests_skip = (type(error).__module__, type(error).__name__) == ("builtins", "Skipped")

@@ -60,7 +60,7 @@ class Guest:
         meet_through_a_file(folder)
         gpus = max(plan.ranks, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
         arranging.give_gpus(recorder, gpus)
-        contain_trainers(partial(Bounds.around, folder.diverted, folder.path))
+        contain_trainers(partial(Bounds.around, folder.diverted, folder.path, config.fixed_variables["TMPDIR"]))
         arranging.start_experiments(recorder)
         if plan.watch_draws:
             DrawWatch(plan, folder)

@@ -26,6 +26,7 @@ from ..model.history import Fault
 from ..subject import packed as subject
 from . import arranging, drivers, group
 from .calling import needs_argument
+from .containment import confinement
 from .containment.bounds import Bounds
 from .containment.transformers import contain_trainers
 from .disturb.noise import start_generators
@@ -123,14 +124,14 @@ def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: Imp
     make_current(job)
     packed = subject.receive()
     if packed.coverage:
-        _measure_coverage(packed.coverage)
+        _measure_coverage({**packed.coverage, "data_file": str(folder.coverage)})
     if plan.probe.clock or plan.clock_ahead:
         clock = time_machine.travel(plan.probe.clock or time.time() + plan.clock_ahead).start()
         clock.time_ns()  # the first look sets it going
     arranging.give_gpus(recorder, plan.ranks)
     start_generators(plan, rank, config.noise_seed)
     imports.note_seeds()
-    bounds = partial(Bounds.around, folder.diverted, folder.path)
+    bounds = partial(Bounds.around, folder.diverted, folder.path, config.fixed_variables["TMPDIR"])
     contain_trainers(bounds)
     if config.on_cpu and not plan.gpu:
         OnCpu(plan.ranks, recorder.facts)
@@ -154,7 +155,12 @@ def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: Imp
             raise UsageError("the factory both recorded batches and returned something: an own loop returns nothing")
         driver = drivers.driver_for(made)
         recorder.facts.driver, recorder.facts.runs_alone = driver.name, driver.runs_alone
-        driver.run(Rank(job, recorder, delivery, packed.folder, bounds, partial(_sign_off, recorder, imports)))
+        if driver.is_sandboxed and config.sandbox is None and config.is_first:
+            recorder.facts.script.needs = config.launching._replace(is_sandboxed=True)
+            return
+        confine = partial(confinement.confine, config.sandbox, folder, bounds)
+        sign_off = partial(_sign_off, recorder, imports)
+        driver.run(Rank(job, recorder, delivery, packed.folder, bounds, confine, sign_off))
     if recorder.misuse:
         raise recorder.misuse
 

@@ -35,6 +35,7 @@ class Subject:
     job_by_name: bool = False  # a test function lists `job` anywhere among its fixtures
     caller: Caller | None = None
     namesakes: int = 0  # how many other factories of this name had a lock entry before it
+    is_a_script: bool = False  # known without running the factory
     likely_imports: tuple[str, ...] = ()  # which no module in this process shows
 
 

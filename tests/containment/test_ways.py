@@ -11,12 +11,14 @@ from pathlib import Path
 
 import pytest
 from folders import contents
+from machines import machine
 from sessions import TESTS, Project
 
 import pytest_dataorder as dataorder
 
 PROGRAM = Path(__file__).parent / "programs/ways.py"
 WAYS = list(runpy.run_path(str(PROGRAM))["WAYS"])
+NEED_AN_OVERLAY = ("past_the_patches", "in_a_shell", "in_native_code", "between_python_and_a_shell")
 CASES = TESTS / "cases/scripts"
 TRAINS = """
 import sys, torch
@@ -57,17 +59,24 @@ def test_each_way_changes_the_users_files_without_the_plugin(mine, tmp_path):
 
 
 def test_none_does_under_it(results, mine):
-    before, ways = contents(mine), [name for name in WAYS if name != "past_the_diversion"]
-    result = results(dataorder.Script([PROGRAM, "{dir}", *ways]), checks="repeat")["repeat"]
+    before = contents(mine)
+    result = results(dataorder.Script([PROGRAM, "{dir}", *WAYS]), checks="repeat")["repeat"]
     assert result.status == "passed", result.message
     assert contents(mine) == before
 
 
-def test_a_write_that_cannot_be_diverted_is_refused_by_name(results, mine):
+def test_none_does_with_landlock_alone(mine, tmp_path):
+    before, ways = contents(mine), [name for name in WAYS if name not in NEED_AN_OVERLAY]
+    outcome = Project(tmp_path, machine("landlock")).command("--checks=repeat", PROGRAM, "{dir}", *ways)
+    assert outcome.code == 0, outcome.output
+    assert contents(mine) == before
+
+
+@pytest.mark.slow
+def test_python_refuses_by_name_what_it_can_see_and_not_redirect(mine, tmp_path):
     before = contents(mine)
-    result = results(dataorder.Script([PROGRAM, "{dir}", "past_the_diversion"]), checks="repeat")["repeat"]
-    assert result.status == "inconclusive"
-    assert f"tried to change {mine}/past_the_diversion/file" in result.headline
+    outcome = Project(tmp_path, machine("none")).command("--checks=repeat", PROGRAM, "{dir}", "past_the_patches")
+    assert f"tried to change {mine}/past_the_patches/file" in outcome.output
     assert contents(mine) == before
 
 
@@ -82,46 +91,6 @@ def test_the_table(results, tmp_path, monkeypatch, entry):
     assert contents(kept) == before
 
 
-def test_data_code_keeps_what_it_makes_and_changes_nothing_that_was_there(after_training, tmp_path):
-    (tmp_path / "labels").write_text("the user's")
-    (tmp_path / "stale").write_text("the user's")
-    result = after_training("""
-        class Downloads(Dataset):
-            def __init__(self):
-                if not Path("data/rows").exists():
-                    Path("data/rows.part").write_text("rows")
-                    Path("data/rows.part").rename("data/rows")
-                Path("labels.part").write_text("new")
-                Path("labels.part").replace("labels")
-                Path("stale").unlink()
-
-        def train_dataloader():
-            Path("named like data code").touch()
-
-        Path("data").mkdir(exist_ok=True)
-        Downloads(), train_dataloader()
-        assert (Path("labels").read_text(), Path("stale").exists()) == ("new", False)
-        Path("data/rows").write_text("only data code may change that")
-    """)
-    assert result.status == "passed", result.message
-    files = {str(file.relative_to(tmp_path)): file.read_text() for file in tmp_path.rglob("*") if file.is_file()}
-    del files["train.py"]
-    assert files == {"data/rows": "rows", "labels": "the user's", "stale": "the user's"}
-
-
-def test_a_download_stays_in_the_cache_and_a_checkpoint_there_is_safe(after_training, tmp_path_factory, monkeypatch):
-    (cache := tmp_path_factory.mktemp("cache")).joinpath("model.pt").write_text("the user's")
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(cache))  # no template reads this one, so they stay
-    result = after_training(f"""
-        if not Path("{cache}/download").exists():
-            Path("{cache}/part").write_text("new")
-            Path("{cache}/part").rename("{cache}/download")
-        torch.save(model.state_dict(), "{cache}/model.pt")
-    """)
-    assert result.status == "passed", result.message
-    assert {file.name: file.read_text() for file in cache.iterdir()} == {"model.pt": "the user's", "download": "new"}
-
-
 def test_a_large_dataset_is_not_copied_for_being_opened_to_write(after_training, tmp_path):
     with closing(sqlite3.connect(tmp_path / "rows.db")) as database:
         database.execute("create table rows (text)")
@@ -133,17 +102,12 @@ def test_a_large_dataset_is_not_copied_for_being_opened_to_write(after_training,
         tokens = numpy.memmap("tokens")
         tokens[0] = 1
         assert tokens[0] == 1 and sqlite3.connect("rows.db").execute("select * from rows").fetchall() == []
-        assert not list(Path(sys.argv[1]).parent.glob("diverted"))
+        copies = [file for file in Path(sys.argv[1]).parent.rglob("*") if file.name in ("tokens", "rows.db")]
+        assert copies == []
     """)
     assert result.status == "passed", result.message
     with open(tmp_path / "tokens", "rb") as file:
         assert file.read(1) == b"\0"
-
-
-@pytest.mark.slow
-def test_a_program_that_fails_for_being_confined_is_explained(after_training):
-    result = after_training("import subprocess; subprocess.run(['touch', 'log'], check=True)")
-    assert "may write only under {dir}" in result.message
 
 
 def test_a_restart_finds_what_the_run_before_it_removed_and_wrote(results, tmp_path, monkeypatch):
@@ -162,9 +126,15 @@ def test_a_restart_finds_what_the_run_before_it_removed_and_wrote(results, tmp_p
 
 
 @pytest.mark.slow
-def test_an_installed_library_that_writes_as_it_is_imported(after_training, tmp_path_factory, monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    "source", ["open('eager.log', 'a').close()", "import os; os.system('touch eager.log')"], ids=["python", "shell"]
+)
+def test_an_installed_library_that_writes_as_it_is_imported(
+    after_training, tmp_path_factory, monkeypatch, tmp_path, source
+):
     (site := tmp_path_factory.mktemp("installed") / "site-packages").mkdir()
-    (site / "eager.py").write_text("open('eager.log', 'a').close()")
+    (site / "eager.py").write_text(source)
     monkeypatch.syspath_prepend(site)
-    assert after_training("import eager; assert Path('eager.log').exists()").status == "passed"
+    reads_it = "assert Path('eager.log').exists()" if source.startswith("open") else ""
+    assert after_training(f"import eager; {reads_it}").status == "passed"
     assert [path.name for path in tmp_path.iterdir()] == ["train.py"]

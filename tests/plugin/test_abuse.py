@@ -161,6 +161,30 @@ def test_ending_pytest_ends_everything(project, ending):
     project.assert_nothing_left(within=30)
 
 
+BETWEEN_CELLS = """
+@dataorder.resume_matrix(ranks=1, checks="repeat")
+def test_first(job):
+    return Loader(job)
+
+def test_waits():
+    for name in ("waiting0", "waiting1"):
+        open(name, "w").close()
+    time.sleep(600)
+"""
+
+
+@pytest.mark.parametrize("source", [WAITS, BETWEEN_CELLS], ids=["in a cell", "between cells"])
+def test_sigterm_to_every_process_leaves_nothing(project, source):
+    """As Slurm and systemd stop a job."""
+    project.write("test_it.py", source)
+    process = project.start()
+    assert wait_for(lambda: len(list(project.folder.glob("waiting*"))) == 2)
+    project.terminate_every_process()
+    process.communicate(timeout=40)
+    assert process.returncode == -signal.SIGTERM
+    project.assert_nothing_left(within=30)
+
+
 @pytest.mark.slow
 def test_pytest_timeout_ends_the_run_and_the_next_test_works(project):
     good = "@dataorder.resume_matrix(ranks=1, checks='repeat')\ndef test_{}(job): return Loader(job)\n"

@@ -1,10 +1,11 @@
 """Projects as people really lay them out, and the company that the plugin keeps."""
 
 import json
+import shutil
 
 import pytest
 from marks import slow
-from sessions import Project
+from sessions import TESTS, Project
 
 PAIR = """
 @pytest.mark.parametrize("kind", [Loader, Restarting])
@@ -71,6 +72,15 @@ def test_one_report_and_code_in_ranks_counts_as_covered(project, xdist):
     assert statuses(outcome) == ["failed", "passed"]
     assert "restarted" in (project.folder / "page.html").read_text()
     assert json.loads((project.folder / "coverage.json").read_text())["files"]["test_it.py"]["missing_lines"] == []
+
+
+def test_a_sandboxed_script_counts_as_covered_too(project):
+    shutil.copy(TESTS / "scripts/programs/light.py", project.folder)
+    check = "check_resume(dataorder.Script('light.py {dir}'), ranks=1, checks='repeat')"
+    project.write("test_it.py", f"def test_it(check_resume):\n    {check}")
+    outcome = project.run("--cov=.", "--cov-report=json")
+    assert outcome.code == 0, outcome.output
+    assert json.loads((project.folder / "coverage.json").read_text())["files"]["light.py"]["executed_lines"]
 
 
 @pytest.mark.slow

@@ -31,13 +31,13 @@ def sweep_of(outcome):
     return results["sweep"]
 
 
-def test_what_python_writes_is_diverted_and_the_first_run_says_what_is_not(project):
+def test_what_it_writes_is_redirected_and_a_warning_says_what_is_real(project):
     results = project.write("results.txt", "precious", prelude="")
     job = 'export PYTHONPATH=elsewhere; echo ran > by-the-shell; python light.py "$1" logs'
     outcome = check(project, STRAYS + job)
     assert (outcome.code, results.read_text()) == (0, "precious"), outcome.output
-    assert (project.folder / "by-the-shell").exists()
-    assert "what the shell and other programs write or send is real" in outcome.output
+    assert not (project.folder / "by-the-shell").exists()
+    assert "send over the network is real" in outcome.output
 
 
 @pytest.mark.slow
@@ -66,6 +66,17 @@ def test_it_listens_on_loopback_only_and_ends_with_us(project, ending):
     process.send_signal(ending)
     output = process.communicate(timeout=40)[0]
     assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}, output
+    project.assert_nothing_left(within=30)
+
+
+@pytest.mark.parametrize("moment", ["dataorder-*", "dataorder-*/cell-*/*/output/hangs-0"], ids=["at once", "in a run"])
+def test_sigterm_to_every_process_leaves_nothing(project, moment):
+    """As Slurm and systemd stop a job. In a container, nothing lives on to clean up once the command has ended."""
+    process = project.start("light.py", "{dir}", "hangs", command=("-m", "pytest_dataorder"))
+    assert wait_for(lambda: list(project.temporary.glob(moment)))
+    project.terminate_every_process()
+    process.communicate(timeout=40)
+    assert (process.returncode, list(project.temporary.iterdir())) == (-signal.SIGTERM, [])
     project.assert_nothing_left(within=30)
 
 

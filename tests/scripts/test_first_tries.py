@@ -38,9 +38,13 @@ def test_a_mistyped_argument_is_one_failure_and_says_whose(loop):
     [
         ("torch.ones(1, device='cuda').record_stream(torch.cuda.Stream())", {"gpu": False}, "failed", "needs a GPU"),
         ("assert torch.nn.Module.__call__ is torch.nn.Module._wrapped_call_impl", {}, "inconclusive", "the plugin's"),
+        ("[][0]", {}, "failed", "the fault is the script's"),
+        # The sandbox may be why a program fails, or why native code gives up.
+        ("import os; assert os.system('false') == 0", {}, "failed", "also in our sandbox"),
+        slow("import os; os.abort()", {}, "failed", "also in our sandbox"),
     ],
 )
-def test_a_fault_that_is_not_the_scripts(results, tmp_path, line, options, status, said):
+def test_whose_fault_a_crash_is(results, tmp_path, line, options, status, said):
     (tmp_path / "picky.py").write_text(f"import torch\n{line}\n{(TESTS / 'scripts/programs/light.py').read_text()}")
     result = results(dataorder.Script([tmp_path / "picky.py", "{dir}"]), checks="sweep", **options)["sweep"]
     assert (result.status, said in result.message) == (status, True), result.message

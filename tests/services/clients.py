@@ -70,6 +70,23 @@ def swanlab_run():
     swanlab.finish()
 
 
+def trackio_run():
+    import trackio
+
+    trackio.init(project="team", server_url=f"{URL}?write_token=token", webhook_url=URL)
+    trackio.log({"loss": 1})
+    trackio.alert("done")
+    trackio.finish()
+
+
+def trackio_on_this_machine():
+    import trackio
+
+    trackio.init(project="team")
+    trackio.log({"loss": 1})
+    trackio.finish()
+
+
 def hub_dataset():
     import datasets
 
@@ -124,6 +141,40 @@ def native_files():
     with SummaryWriter("mine/runs") as writer:
         writer.add_scalar("loss", 1)
     assert sorted(os.listdir("mine")) == ["kept.png", "new.csv", "rows", "runs"]
+
+
+def with_polars():
+    import polars
+
+    os.makedirs("mine/tables")
+    for name in ("mine/kept.png", "mine/tables/new.parquet"):
+        polars.DataFrame({"loss": [1]}).write_parquet(name)
+        assert polars.read_parquet(name)["loss"][0] == 1
+
+
+def with_soundfile():
+    import soundfile
+
+    soundfile.write("mine/kept.png", [0.0] * 8, 8000, format="WAV")
+    assert len(soundfile.read("mine/kept.png")[0]) == 8
+
+
+def with_sentencepiece():
+    import sentencepiece
+
+    lines = iter(["one two three"] * 8)
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=lines, model_prefix="mine/kept", model_type="char", vocab_size=8, minloglevel=2
+    )
+    assert sentencepiece.SentencePieceProcessor(model_file="mine/kept.model").encode("one")
+
+
+def with_lmdb():
+    import lmdb
+
+    with lmdb.open("mine") as database, database.begin(write=True) as transaction:
+        transaction.put(b"loss", b"1")
+    assert os.path.exists("mine/data.mdb")
 
 
 model = torch.nn.Linear(1, 1)

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ import psutil
 import pytest
 from folders import contents
 from loopback import serving
+from machines import machine
 from sessions import TESTS, Project, wait_for
 
 import pytest_dataorder as dataorder
@@ -18,8 +20,10 @@ import pytest_dataorder as dataorder
 CLIENTS = Path(__file__).parent / "clients.py"
 TURNED_OFF = [
     *("wandb_run", "mlflow_run", "mlflow_client", "clearml_task"),
-    *("comet_experiment", "neptune_run", "swanlab_run"),
+    *("comet_experiment", "neptune_run", "swanlab_run", "trackio_run"),
 ]
+NATIVE_WRITERS = ["with_polars", "with_soundfile", "with_sentencepiece", "with_lmdb"]
+LIGHT = TESTS / "scripts/programs/light.py"
 REFUSED = ["wandb_api", "hub_dataset", "s3_by_boto", "s3_by_arrow", "s3_by_arrows_file_system"]
 
 
@@ -41,7 +45,14 @@ def service(tmp_path, monkeypatch):
         variables |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_DEFAULT_REGION": "us-east-1"}
         for name, value in variables.items():
             monkeypatch.setenv(name, value)
+        for name in ("HF_HOME", "HF_HUB_CACHE", "XDG_CACHE_HOME"):
+            monkeypatch.delenv(name, raising=False)
         yield str(port), heard
+
+
+def requests_in(heard):
+    """Even for a local run, trackio asks the hub for the user's name, to name the run after."""
+    return [line for line in heard if not line.startswith("GET /api/whoami")]
 
 
 @pytest.mark.parametrize("client", TURNED_OFF + REFUSED)
@@ -50,19 +61,27 @@ def test_without_the_plugin_it_reaches_the_service(service, tmp_path, client):
     process = psutil.Popen(
         [sys.executable, CLIENTS, tmp_path, client, port], cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)}
     )
-    wait_for(lambda: process.poll() is not None or any(not line.startswith("CONNECT") for line in heard))
+    wait_for(lambda: process.poll() is not None or any(not line.startswith("CONNECT") for line in requests_in(heard)))
     for each in (*process.children(recursive=True), process) if process.poll() is None else ():
         each.kill()
     process.wait()
-    assert any(not line.startswith("CONNECT") for line in heard)
+    assert any(not line.startswith("CONNECT") for line in requests_in(heard))
 
 
-def checked(folder, client, port):
+def users_files(folder):
+    """But for the known caches."""
+    caches = [folder / "home/.cache/huggingface" / name for name in ("hub", "datasets", "modules", "xet")]
+    files = [path for path in (folder / "home").rglob("*") if path.is_file()]
+    return contents(folder / "project/mine"), [path for path in files if not any(map(path.is_relative_to, caches))]
+
+
+def checked(folder, client, port, kernel="overlay"):
     """The second run has the library preloaded."""
-    before = contents(folder / "project/mine"), [path for path in (folder / "home").iterdir() if path.name != ".cache"]
-    outcome = Project(folder / "project").command("--checks=repeat", "--diagnose=0", CLIENTS, "{dir}", client, port)
+    before = users_files(folder)
+    project = Project(folder / "project", machine(kernel))
+    outcome = project.command("--checks=repeat", "--diagnose=0", CLIENTS, "{dir}", client, port)
     assert sorted(os.listdir(folder / "project")) in (["mine", "report.json"], ["inductor", "mine", "report.json"])
-    assert before == (contents(folder / "project/mine"), [p for p in (folder / "home").iterdir() if p.name != ".cache"])
+    assert users_files(folder) == before
     return outcome
 
 
@@ -70,7 +89,7 @@ def checked(folder, client, port):
 def test_a_tracker_works_and_stays_off(service, tmp_path, client):
     port, heard = service
     outcome = checked(tmp_path, client, port)
-    assert (outcome.code, heard) == (0, []), outcome.output
+    assert (outcome.code, requests_in(heard)) == (0, []), outcome.output
 
 
 @pytest.mark.parametrize("client", REFUSED)
@@ -88,12 +107,47 @@ def test_files_that_native_code_writes(service, tmp_path):
     assert (tmp_path / "project/mine/kept.png").read_text() != "the user's"
 
 
+@pytest.mark.parametrize("client", [*NATIVE_WRITERS, "trackio_on_this_machine"])
+def test_a_library_that_changes_the_users_files_without_the_plugin(service, tmp_path, client):
+    outcome = checked(tmp_path, client, service[0])
+    assert outcome.code == 0, outcome.output
+    before = users_files(tmp_path)
+    subprocess.run([sys.executable, CLIENTS, tmp_path, client, "0"], cwd=tmp_path / "project", check=True)
+    assert users_files(tmp_path) != before
+
+
+@pytest.mark.parametrize("client", NATIVE_WRITERS)
+def test_with_landlock_alone_its_write_is_refused_by_name(service, tmp_path, client):
+    outcome = checked(tmp_path, client, service[0], "landlock")
+    (results,) = outcome.cells.values()
+    assert results["repeat"]["status"] == "inconclusive", outcome.output
+    assert re.search(r"the sandbox refused a write to \S*mine", outcome.output), outcome.output
+
+
+@pytest.mark.parametrize("kernel", ["landlock", "none"])
+def test_trackio_leaves_no_run_on_any_kernel(service, tmp_path, kernel):
+    outcome = checked(tmp_path, "trackio_on_this_machine", service[0], kernel)
+    assert outcome.code == 0, outcome.output
+
+
+@pytest.mark.parametrize("kernel", ["overlay", "landlock"])
+def test_hugging_face_builds_a_data_set_once_and_keeps_it_in_its_cache(service, tmp_path, kernel):
+    project = Project(tmp_path / "project", machine(kernel))
+    project.write("rows.jsonl", '{"loss": 1}', prelude="")
+    loads = "import datasets; assert datasets.load_dataset('json', data_files='rows.jsonl')['train'][0]\n"
+    project.write("job.py", loads + LIGHT.read_text(), prelude="")
+    outcome = project.command("-v", "job.py", "{dir}", HF_HUB_OFFLINE="1")
+    assert outcome.code == 0, outcome.output
+    assert len([line for line in outcome.output.splitlines() if "Generating train split: 0" in line]) == 1
+    assert list(tmp_path.glob("home/.cache/huggingface/datasets/json/**/*.arrow"))
+
+
 def test_a_restart_takes_up_its_mlflow_run_by_id(check_resume, tmp_path):
     (tmp_path / "tracked.py").write_text(
         "import sys, pathlib, mlflow\n"
         "file = pathlib.Path(sys.argv[1], 'run-id')\n"
         "file.write_text(mlflow.start_run(file.read_text() if file.exists() else None).info.run_id)\n"
-        + (TESTS / "scripts/programs/light.py").read_text()
+        + LIGHT.read_text()
     )
     (cell,) = check_resume(dataorder.Script([tmp_path / "tracked.py", "{dir}"]), ranks=1, checks="sweep").cells
     assert (cell.results["sweep"].headline, cell.notes) == ("3 checkpoints", [])

@@ -1,9 +1,12 @@
 """A trainer that is set up for real training leaves the user's files and services alone."""
 
+import ctypes
 import os
 import shutil
+import subprocess
 import threading
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -74,6 +77,7 @@ def write_everywhere(home):
     os.remove("copy.txt")
     shutil.rmtree(home / "old")
     (home / "old").mkdir()
+    subprocess.run("rm model.safetensors && ls new/deep old && echo by a shell >> last.ckpt", shell=True, check=True)
 
 
 def fitting(job, own_callbacks=(), **arguments):
@@ -133,17 +137,37 @@ def test_what_a_lightning_callback_writes_itself(statuses, home):
     assert statuses(lambda job: fitting(job, [lightning.callbacks.LambdaCallback(on_train_epoch_end=write)])) == PASSED
 
 
-def test_data_code_keeps_what_it_prepares(statuses, tmp_path):
+def test_data_code_prepares_once_and_leaves_nothing(statuses, home, service):
+    url, requests = service
+
     def build(job):
         trainer, module = fitting(job)
         type(module).prepare_data = prepare_data
         return trainer, module
 
     def prepare_data(module):
-        (tmp_path / "downloaded").touch()
+        if not (home / "downloaded").exists():
+            urllib.request.urlretrieve(url, home / "downloaded")
 
-    assert statuses(build) == PASSED
-    assert [path.name for path in tmp_path.iterdir()] == ["downloaded"]
+    assert (statuses(build), requests) == (PASSED, ["GET"])
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_factory_stays_outside_the_sandbox_and_its_threads_do_not(statuses, tmp_path, ranks):
+    (kept := tmp_path / "kept").write_text("the user's")
+
+    def build(job):
+        (tmp_path / f"by-factory-{job.rank}").touch()
+        (pool := ThreadPoolExecutor(1)).submit(int).result()
+
+        def truncate_natively(*_):
+            assert pool.submit(ctypes.CDLL(None).truncate, bytes(kept), ctypes.c_long(0)).result() == 0
+
+        return fitting(job, [lightning.callbacks.LambdaCallback(on_train_start=truncate_natively)])
+
+    assert statuses(build, ranks=ranks) == PASSED
+    assert kept.read_text() == "the user's"
+    assert len(list(tmp_path.glob("by-factory-*"))) == ranks
 
 
 @pytest.mark.parametrize(("data", "status"), [(None, "passed"), (b"weights", "inconclusive")])

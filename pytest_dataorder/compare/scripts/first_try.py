@@ -5,6 +5,7 @@ from __future__ import annotations
 from ...model.history import Cut, Fault, History, Stream
 from ...model.launch_line import ELSEWHERE, about_elsewhere
 from ...model.results import Result, failed, inconclusive
+from ...model.sandbox import LAYERS
 from ...model.words import count, listed
 from .files import Files, likely_checkpoints
 
@@ -18,7 +19,7 @@ _ADVICE = {
     "RANK'": _NO_LAUNCHER,
     "WORLD_SIZE'": _NO_LAUNCHER,
     **{f"{program}: command not found": about_elsewhere(program) for program in ELSEWHERE},
-    "CalledProcessError": "a program that the script starts has no network, and may write only under {dir} and TMPDIR",
+    "CalledProcessError": "in the sandbox, a program that the script starts has no network, unless data code starts it",
 }
 
 
@@ -27,6 +28,11 @@ def advised(result: Result, fault: Fault) -> Result:
         return result.with_details("if the script is only slow, shrink its data and its model")
     text = "\n".join([fault.headline, *fault.lines])
     return result.with_details(*dict.fromkeys(advice for sign, advice in _ADVICE.items() if sign in text))
+
+
+def rejected_its_arguments(fault: Fault) -> bool:
+    text = "\n".join([fault.headline, *fault.lines])
+    return any(sign in text for sign, advice in _ADVICE.items() if advice == _REJECTED)
 
 
 def nothing_trained(history: History) -> Result | None:
@@ -48,11 +54,11 @@ def no_checkpoint(stream: Stream) -> Result:
             f"no checkpoint was written before the last of the script's {count(len(stream), 'batch')}: "
             "shorten its save interval, or let it train longer"
         )
-    if elsewhere := [f"/{path}" for path in likely_checkpoints(last, "diverted")]:
+    if elsewhere := [f"/{path}" for layer in LAYERS for path in likely_checkpoints(last, layer)]:
         return inconclusive(
             f"the script saved outside {{dir}}, to {listed(elsewhere, 2)}: "
             "pass {dir} as its checkpoint folder, or as cwd if that is a relative path",
-            "those writes were diverted, so your own files are as they were",
+            "those writes were redirected, so your own files are as they were",
         )
     return inconclusive(
         f"no checkpoint was written under {{dir}} in {count(len(stream), 'batch')}: shorten the script's save interval",

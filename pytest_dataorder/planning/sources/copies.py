@@ -14,6 +14,7 @@ from ...compare.scripts.files import kinds, likely_checkpoints
 from ...model.history import Cut
 from ...model.plan import Interruption, Plan
 from ...model.results import Result, passed, skipped, typical
+from ...model.sandbox import LAYERS
 from ...model.training import Write
 from ...model.words import count
 from ..restart import Restart
@@ -34,15 +35,15 @@ class Copies(Source):
         for restart in restarts:
             tried.append(restart)
             history = restart.verdict.restarted
-            if history.fault and history.fault.kind in ("hang", "misuse", "disk-full", "limit"):
+            if history.fault and history.fault.kind in ("hang", "misuse", "disk-full", "limit", "sandbox"):
                 if not any(map(_has_resumed, tried)):
                     result = sanity.of_fault(history.fault, history, f"after restarting {restart.checkpoint.cut}")
                     raise Blocked(replace(result, plan=restart.plan))
                 break
         if first := next(filter(_has_resumed, tried), None):
             found = _like(first, tried)
-            is_diverted = all(path.startswith("diverted/") for path in _needed(first))
-            if is_diverted and not any(map(_looks_saved, found)):
+            is_outside = all(path.startswith(LAYERS) for path in _needed(first))
+            if is_outside and not any(map(_looks_saved, found)):
                 raise Blocked(first_try.no_checkpoint(stream))
         elif not (found := [each for each in tried if _looks_saved(each) or each.verdict.standing.loaded]):
             raise Blocked(first_try.no_checkpoint(stream))

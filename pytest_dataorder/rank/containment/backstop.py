@@ -7,8 +7,8 @@ from typing import Any
 from ...errors import UsageError
 from ..hooks.audit import audit_events
 from .bounds import Bounds
-from .overlay import Overlay
 from .paths import WRITE_FLAGS, entry_of
+from .redirector import Redirector
 
 # For each audit event, which of its details are the paths that it changes, each with that of its dir_fd.
 _PATHS: dict[str, dict[int, int | None]] = {
@@ -24,7 +24,7 @@ _FOLLOW_LINKS = ("open", "os.truncate", "sqlite3.connect")
 
 
 def refuse_other_writes(bounds: Bounds) -> ExitStack:
-    disk = Overlay(bounds._replace(diverted=f"{os.devnull}/nothing"))  # as it really is
+    disk = Redirector(bounds._replace(diverted=f"{os.devnull}/nothing", shared=""))  # as it really is
 
     def check(event: str, details: tuple[Any, ...]) -> None:
         if event == "open" and (isinstance(details[0], int) or not details[2] & WRITE_FLAGS):

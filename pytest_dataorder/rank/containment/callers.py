@@ -1,4 +1,4 @@
-"""Tells the job's data code, which may download and prepare what it reads, from the rest of it."""
+"""Tells the job's data code, which downloads and prepares what it reads, from the rest of it."""
 
 import sys
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ _DATA_CLASSES = ("Dataset", "Sampler", "DataLoader", "_BaseDataLoaderIter", "_Ba
 _DATA_HOOKS = ("prepare_data", "setup", *(f"{stage}_dataloader" for stage in ("train", "val", "test", "predict")))
 _DATA_PACKAGES = ("torchdata", "datasets", "litdata", "streaming", "webdataset", "grain")
 _EXPORTS = ("to_", "save_to_disk", "push_to_hub")  # by which these hand results out
-_TOOLS = ("coverage", "importlib", "_frozen_importlib_external")
+_IMPORT_SYSTEM = ("importlib", "_frozen_importlib_external")
 
 
 def is_data_code() -> bool:
@@ -22,11 +22,11 @@ def is_data_code() -> bool:
     return found
 
 
-def is_a_tool() -> bool:
-    """Whether the call writes bytecode or coverage data. The code that these tools run is the job's."""
+def is_writing_bytecode() -> bool:
+    """Whether the import system makes this call itself. The modules that it runs are the job's code."""
     for frame in _frames():
         if (package := _package(frame)) != "pytest_dataorder" and package not in ("os", "shutil", "contextlib"):
-            return package in _TOOLS
+            return package in _IMPORT_SYSTEM
     return False
 
 

@@ -1,4 +1,8 @@
-"""The programs that a job starts. This Python is contained as the job is; the kernel confines any other."""
+"""The programs that a job starts.
+
+This same Python gets the job's patches through a start-up hook. We cannot see what any other program sends, so Landlock
+keeps it off the network. Its writes are confined already, unless it is started from within a factory.
+"""
 
 import json
 import os
@@ -12,12 +16,13 @@ from inspect import signature
 from itertools import takewhile
 from typing import Any
 
+from ...model.sandbox import OFFLINE_PROGRAMS
 from ..hooks.audit import audit_events
 from ..hooks.patches import Function, Patch, patch
 from .bounds import Bounds
 from .callers import is_data_code
-from .overlay import Overlay
 from .paths import READ, located
+from .redirector import Redirector
 
 VARIABLE = "DATAORDER_BOUNDS"
 _START_UP = os.path.join(os.path.dirname(__file__), "startup")
@@ -55,6 +60,33 @@ def confine_at_exec(bounds: Bounds) -> ExitStack:
     return audit_events().before(confine)
 
 
+def confine_programs(bounds: Bounds) -> ExitStack:
+    """For the fork server, which has one thread: confines the programs that a library starts as it is imported."""
+    import subprocess
+
+    from . import landlock
+
+    def start(call: Function, /, *args: Any, **kwargs: Any) -> None:
+        own_preparation = kwargs.pop("preexec_fn", None)
+
+        def prepare() -> None:
+            landlock.confine_thread(bounds.open_to_programs, may_connect=True)
+            if own_preparation:
+                own_preparation()
+
+        call(*args, preexec_fn=prepare, **kwargs)
+
+    def system(command: str) -> int:
+        code = subprocess.call(command, shell=True)
+        return code << 8 if code >= 0 else -code  # as a wait status
+
+    undo = ExitStack()
+    if landlock.version():
+        undo.push(patch(*_POPEN).around(start))
+        undo.push(patch(os, "system").instead(system))
+    return undo
+
+
 def _hooked(bounds: Bounds, environment: Any) -> dict[str, str]:
     environment = os.environ if environment is None else environment
     return {**environment, **variables(bounds, environment)}
@@ -70,7 +102,7 @@ def _start(bounds: Bounds, call: Function, popen: Any, args: Any, *rest: Any, **
     kwargs |= dict(zip(list(signature(patch(*_POPEN).original).parameters)[2:], rest, strict=False))
     kwargs["env"] = _hooked(bounds, kwargs.get("env"))
     if kwargs.get("cwd") is not None:
-        kwargs["cwd"] = located(Overlay(bounds), READ, kwargs["cwd"])
+        kwargs["cwd"] = located(Redirector(bounds), READ, kwargs["cwd"])
     is_contained = isinstance(args, list | tuple) and not kwargs.get("shell") and _is_this_python(args)
     (call if is_contained else partial(_confined, bounds, args, call))(popen, args, **kwargs)
 
@@ -102,9 +134,16 @@ def _confined(bounds: Bounds, words: Any, call: Function, /, *args: Any, **kwarg
 
 
 def _confine(bounds: Bounds, words: Any) -> None:
-    from .landlock import confine  # only now, for the sake of a child's start
+    from . import landlock  # only now, for the sake of a child's start
 
-    confine([*bounds.free, *bounds.caches], may_connect=bounds.may_launch and bool(_LAUNCHER.search(str(words))))
+    version = landlock.version()
+    if version == 0 or (bounds.covered and version < landlock.VERSION_WITH_TCP):
+        return  # Landlock has nothing to add
+    may_connect = bounds.may_launch and bool(_LAUNCHER.search(str(words)))
+    if not may_connect:
+        with open(f"{bounds.scratch}/{OFFLINE_PROGRAMS}", "ab", buffering=0) as file:
+            file.write(b".")
+    landlock.confine_thread(bounds.open_to_programs, may_connect=may_connect)
 
 
 def _is_this_python(words: Any) -> bool:

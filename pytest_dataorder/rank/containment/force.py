@@ -1,4 +1,4 @@
-"""Puts containment in force."""
+"""Puts the part of the sandbox in force that consists of patches in Python."""
 
 import json
 import os
@@ -6,10 +6,13 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
 
+from ...model.sandbox import is_within
+from ..hooks.audit import locate
 from ..hooks.patches import reserve
 from . import backstop, children, files, native, services, trackers
-from .bounds import Bounds
-from .overlay import Overlay
+from .bounds import Bounds, known_caches
+from .callers import is_data_code
+from .redirector import Redirector
 
 RUN_VARIABLE = "DATAORDER_RUN"  # its folder, if a Python below it may be one of its ranks
 _in_force: list[Bounds] = []
@@ -21,8 +24,8 @@ def prepare() -> None:
 
 
 def divert(bounds: Bounds) -> ExitStack:
-    overlay, stand_ins = Overlay(bounds), files.stand_ins() | native.stand_ins()
-    return _together(patch.around(partial(stand_in, overlay)) for patch, stand_in in stand_ins.items())
+    redirector, stand_ins = Redirector(bounds), files.stand_ins() | native.stand_ins()
+    return _together(patch.around(partial(stand_in, redirector)) for patch, stand_in in stand_ins.items())
 
 
 def contain(bounds: Bounds) -> ExitStack:
@@ -34,6 +37,7 @@ def contain(bounds: Bounds) -> ExitStack:
             divert(bounds),
             backstop.refuse_other_writes(bounds),
             children.confine_at_exec(bounds),
+            locate.instead(partial(_where_it_is_stored, bounds, known_caches())),
             *(patch.around(partial(stand_in, bounds)) for patch, stand_in in children.stand_ins().items()),
             *(patch.before(services.look_at) for patch in services.senders()),
             *trackers.overrule(bounds),
@@ -54,6 +58,21 @@ def variables_for_children(bounds: Bounds) -> dict[str, str]:
 def contain_a_child() -> None:
     prepare()
     contain(Bounds(*json.loads(os.environ[children.VARIABLE])))
+
+
+def _where_it_is_stored(bounds: Bounds, caches: list[str], path: str, is_write: bool) -> str | None:
+    """For the watch on a job's checkpoints. None for bytecode, downloads and what data code writes outside {dir}."""
+    if is_within(path, [bounds.diverted]):
+        stored, path = path, path.removeprefix(bounds.diverted)
+    elif is_within(path, bounds.covered) and not is_within(path, bounds.writable):
+        stored = bounds.overlay + path
+    else:
+        return path
+    if "/__pycache__/" in path or is_within(path, caches):
+        return None
+    if is_write:
+        return None if is_data_code() else stored
+    return stored if os.path.lexists(stored) else None
 
 
 def _together(parts: Iterable[ExitStack]) -> ExitStack:

@@ -10,8 +10,8 @@ from urllib.parse import quote, unquote
 from ..hooks.patches import Function, Patch, patch
 from .bounds import is_remote
 from .files import use_of
-from .overlay import Overlay
 from .paths import CHANGE, OVERWRITE, READ, Use, argument, entry_of, located, with_argument
+from .redirector import Redirector
 from .services import refuse_to_send
 
 _LARGE_BYTES = 100_000_000  # a dataset, which is too slow to copy in every run
@@ -73,23 +73,23 @@ def stand_ins() -> dict[Patch, Function]:
     return found | {patch("sqlite3.dbapi2", "connect"): _connect, patch("numpy:memmap", "__new__"): _map}
 
 
-def _on_a_path(path: _Path, overlay: Overlay, call: Function, /, *args: Any, **kwargs: Any) -> Any:
+def _on_a_path(path: _Path, redirector: Redirector, call: Function, /, *args: Any, **kwargs: Any) -> Any:
     given = argument(args, kwargs, path.at, path.name)
     use = path.use if isinstance(path.use, Use) else path.use(args, kwargs)
     if _is_local(kwargs.get("filesystem")) and not (isinstance(given, str) and is_remote(given)):
-        args, kwargs = with_argument(args, kwargs, path.at, path.name, located(overlay, use, given))
+        args, kwargs = with_argument(args, kwargs, path.at, path.name, located(redirector, use, given))
     elif use.writes:
         refuse_to_send(f"a file to {given}")
     return call(*args, **kwargs)
 
 
-def _on_a_file_system(name: str, overlay: Overlay, call: Function, system: Any, *args: Any, **kwargs: Any) -> Any:
+def _on_a_file_system(name: str, redirector: Redirector, call: Function, system: Any, *args: Any, **kwargs: Any) -> Any:
     given = argument(args, kwargs, 0, "src" if name in ("move", "copy_file") else "path")
     if not _is_local(system):
         if not system.type_name.startswith("py::"):  # whose handler is Python code
             refuse_to_send(f"`{name}` of {given} to {system.type_name}")
     elif name in _ARROW_WRITES:
-        args, kwargs = with_argument(args, kwargs, 0, "path", located(overlay, _ARROW_WRITES[name], given))
+        args, kwargs = with_argument(args, kwargs, 0, "path", located(redirector, _ARROW_WRITES[name], given))
     else:
         from fsspec.implementations.local import LocalFileSystem  # which torch depends on
         from pyarrow.fs import FSSpecHandler, PyFileSystem
@@ -98,29 +98,29 @@ def _on_a_file_system(name: str, overlay: Overlay, call: Function, system: Any, 
     return call(system, *args, **kwargs)
 
 
-def _connect(overlay: Overlay, call: Function, database: Any, *args: Any, **kwargs: Any) -> Any:
+def _connect(redirector: Redirector, call: Function, database: Any, *args: Any, **kwargs: Any) -> Any:
     path, query = os.fsdecode(database), ""
     if is_uri := path.startswith("file:"):
         path, _, query = unquote(path.removeprefix("file:")).partition("?")
     if path in ("", ":memory:") or "mode=memory" in query:
         return call(database, *args, **kwargs)
-    if _is_large(overlay, path):
+    if _is_large(redirector, path):
         is_uri, query, kwargs = True, "mode=ro", {**kwargs, "uri": True}
-    location = located(overlay, READ if "mode=ro" in query else CHANGE, path)
+    location = located(redirector, READ if "mode=ro" in query else CHANGE, path)
     return call(f"file:{quote(location)}?{query}" if is_uri else location, *args, **kwargs)
 
 
-def _map(overlay: Overlay, call: Function, /, *args: Any, **kwargs: Any) -> Any:
+def _map(redirector: Redirector, call: Function, /, *args: Any, **kwargs: Any) -> Any:
     """By default it opens a file to change it. "c" keeps the changes in memory."""
     is_writable = argument(args, kwargs, 3, "mode", "r+") in ("r+", "readwrite")
-    if is_writable and _is_large(overlay, argument(args, kwargs, 1, "filename")):
+    if is_writable and _is_large(redirector, argument(args, kwargs, 1, "filename")):
         args, kwargs = with_argument(args, kwargs if len(args) > 3 else {**kwargs, "mode": "r+"}, 3, "mode", "c")
     return call(*args, **kwargs)
 
 
-def _is_large(overlay: Overlay, path: Any) -> bool:
-    entry = entry_of(overlay, path, follow=True)
-    if entry is None or not S_ISREG(entry.real) or entry.copy or overlay.may_really_change(entry):
+def _is_large(redirector: Redirector, path: Any) -> bool:
+    entry = entry_of(redirector, path, follow=True)
+    if entry is None or not S_ISREG(entry.real) or not redirector.would_copy(entry):
         return False
     return os.path.getsize(entry.path) > _LARGE_BYTES
 

@@ -21,6 +21,7 @@ _OFF = {
     "CLEARML_OFFLINE_MODE": "1",
     "COMET_START_ONLINE": "0",
     "COMET_AUTO_LOG_DISABLE": "1",
+    "TRACKIO_WEBHOOK_URL": "",
 }
 _MODES = {("wandb", "init"): "disabled", ("swanlab", "init"): "disabled", ("neptune:Run", "__init__"): "debug"}
 # These are read on import, which may be in a template.
@@ -41,6 +42,9 @@ def overrule(bounds: Bounds) -> list[ExitStack]:
     store = switches(bounds)["MLFLOW_TRACKING_URI"]
     return [
         *(patch(*start).around(partial(_in_mode, mode)) for start, mode in _MODES.items()),
+        # trackio then logs to local files, which are redirected like any others.
+        patch("trackio.utils", "resolve_space_id_and_server_url").instead(lambda *args, **kwargs: (None, None)),
+        patch("trackio", "init").around(_without_trackios_remotes),
         patch("swanlab", "login").instead(lambda *args, **kwargs: True),
         patch("clearml:Task", "init").before(lambda *_, **__: sys.modules["clearml"].Task.set_offline(True)),
         # Offline too, it would ask for updates and spend seconds on listing the project's requirements.
@@ -52,6 +56,11 @@ def overrule(bounds: Bounds) -> list[ExitStack]:
         # Its requests come from a program of its own, which would retry until it times out.
         patch("wandb.apis.public.api:Api", "__init__").before(lambda *_, **__: refuse_to_send("`wandb.Api` requests")),
     ]
+
+
+def _without_trackios_remotes(init: Function, /, *args: Any, **kwargs: Any) -> Any:
+    remotes = ("space_id", "dataset_id", "bucket_id", "webhook_url")
+    return init(*args, **{name: value for name, value in kwargs.items() if name not in remotes})
 
 
 def _in_mode(mode: str, start: Function, /, *args: Any, **kwargs: Any) -> Any:

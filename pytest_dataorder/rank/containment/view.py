@@ -1,6 +1,10 @@
-"""The file system as a contained job sees it: what it has written, laid over what the user has.
+"""The file system as a job's Python code sees it. It has three layers, from the top down:
 
-It calls `posix`, whose functions are the real ones.
+1. what the job has written and we have redirected;
+2. the data that the check's first run built, which the later runs share;
+3. what the kernel shows: the user's files, perhaps under an overlay mount.
+
+This module calls `posix`, whose functions are the real ones.
 """
 
 from __future__ import annotations
@@ -16,6 +20,7 @@ from typing import NamedTuple
 from .bounds import Bounds
 
 REMOVED = ".dataorder-removed"  # in a diverted folder, it holds an empty folder for each name that is gone
+_NOBODY = 65534
 _MOST_LINKS = 40  # as in Linux
 
 
@@ -24,11 +29,13 @@ class Entry(NamedTuple):
 
     path: str  # absolute and without links; the root's is empty
     parent: Entry | None
-    real: int  # the mode of what the user has there, unless the job has removed that
+    real: int  # the mode of what the two lower layers have there, unless the job has removed that
     copy: int  # the mode of what the job has put there
     is_free: bool = False
     is_removed: bool = False  # it, or a folder above it
     is_cached: bool = False
+    has_shared: bool = False  # the shared data has this name too
+    is_shared: bool = False  # and only the shared data has it
 
     @property
     def mode(self) -> int:
@@ -43,10 +50,11 @@ class Entry(NamedTuple):
 class View:
     def __init__(self, bounds: Bounds) -> None:
         self._root, self._free, self._caches = bounds.diverted, frozenset(bounds.free), frozenset(bounds.caches)
+        self._shared = bounds.shared if posix.access(bounds.shared, os.F_OK) else ""
 
     @property
     def is_untouched(self) -> bool:
-        return not posix.access(self._root, os.F_OK)
+        return not self._shared and not posix.access(self._root, os.F_OK)
 
     def absolute(self, path: str | int, dir_fd: int | None = None) -> str:
         if isinstance(path, int):
@@ -56,11 +64,15 @@ class View:
         return f"{self.shown(posix.getcwd() if dir_fd is None else _path_of(dir_fd))}/{path}"
 
     def shown(self, location: str) -> str:
-        return location[len(self._root) :] if location.startswith(f"{self._root}/") else location
+        """The path by which the job knows a file of ours."""
+        for layer in (self._root, self._shared):
+            if layer and location.startswith(f"{layer}/"):
+                return location.removeprefix(layer)
+        return location
 
     def find(self, path: str, *, follow: bool = True) -> Entry:
         """Resolves an absolute path as the kernel would. Only its last name may be missing."""
-        entry = root = Entry("", None, _mode("/"), _mode(self._root))
+        entry = root = Entry("", None, _mode("/"), _mode(self._root), has_shared=bool(self._shared))
         names, links = path.split("/")[::-1], 0
         while names:
             name = names.pop()
@@ -86,19 +98,32 @@ class View:
             copy = _mode(self._root + path)
             is_removed = is_removed or bool(_mode(f"{self.diverted(parent)}/{REMOVED}/{name}"))
         is_cached = parent.is_cached or path in self._caches
-        return Entry(path, parent, 0 if is_removed else _mode(path), copy, is_removed=is_removed, is_cached=is_cached)
+        if is_removed:
+            return Entry(path, parent, 0, copy, is_removed=True, is_cached=is_cached)
+        real = _mode(path)
+        shared = _mode(self._shared + path) if parent.has_shared else 0
+        is_shared = bool(shared) and not real
+        return Entry(
+            path, parent, real or shared, copy, is_cached=is_cached, has_shared=bool(shared), is_shared=is_shared
+        )
 
     def diverted(self, entry: Entry) -> str:
         return self._root + entry.path
 
+    def original(self, entry: Entry) -> str:
+        """Where the lower layers have it."""
+        return self._shared + entry.path if entry.is_shared else entry.path or "/"
+
     def location(self, entry: Entry) -> str:
         """Where to read it. A folder that the user has stays theirs, and only its listing is merged."""
         if entry.is_free or S_ISDIR(entry.real) or (entry.real and not entry.copy):
-            return entry.path or "/"
+            return self.original(entry)
         return self.diverted(entry)
 
     def listing(self, folder: Entry) -> list[os.DirEntry[str]]:
         found = {each.name: each for each in posix.scandir(self.location(folder))}
+        if S_ISDIR(folder.real) and folder.has_shared:
+            found = {each.name: each for each in posix.scandir(self._shared + folder.path)} | found
         if S_ISDIR(folder.real) and folder.copy:
             with suppress(FileNotFoundError):
                 for name in posix.listdir(f"{self.diverted(folder)}/{REMOVED}"):
@@ -109,6 +134,12 @@ class View:
 
 def failure(code: int) -> OSError:
     return OSError(code, os.strerror(code))
+
+
+def may_be_anothers(path: str) -> bool:
+    """In a user namespace, every other user and group shows as `nobody`. We might be that user ourselves."""
+    found = posix.lstat(path)
+    return _NOBODY in (found.st_uid, found.st_gid)
 
 
 def _mode(path: str) -> int:

@@ -14,6 +14,7 @@ from ...disk.snapshots import Listing
 from ...model.history import Facts, TornSave
 from ...model.plan import Plan
 from .. import waits
+from ..hooks.audit import locate
 from ..hooks.file_events import on_file_events, within
 from ..hooks.torch_internals import before_each_collective
 from ..seat import seat
@@ -34,8 +35,9 @@ class Tearing:
         before_each_collective(lambda *_, **__: self._mark(_collective()))
 
     def start(self, home: Path, names: tuple[str, ...], offer: int) -> None:
+        watch = FolderWatch(home, names, caches=self._folder.caches())
         with self._lock:
-            self._watch, self._names, self._offer, self._must_wait = FolderWatch(home, names), names, offer, False
+            self._watch, self._names, self._offer, self._must_wait = watch, names, offer, False
             self._before("start", None)
             self._must_wait = seat.rank == self._plan.interruption.slow_rank
 
@@ -51,7 +53,8 @@ class Tearing:
             self._before(event, path)
         if event not in ("os.mkdir", "os.remove", "os.rmdir") and isinstance(path, str | bytes | os.PathLike):
             folder, name = os.path.split(os.path.abspath(os.fsdecode(path)))
-            self._heard.add(os.path.join(os.path.realpath(folder), name))
+            real = os.path.join(os.path.realpath(folder), name)
+            self._heard.add(locate.call(real, True) or real)
 
     def _before(self, event: str, path: object) -> None:
         if not seat.is_ours:
@@ -101,7 +104,7 @@ class Tearing:
 
     def _add(self, snapshot: Path, listing: Listing, cut_short: str | None = None) -> None:
         files = {
-            path + "/" * (entry.kind == "folder"): (entry.content, entry.size * (entry.kind == "file"))
+            path + "/" * (entry.kind in ("folder", "whiteout")): (entry.content, entry.size * (entry.kind == "file"))
             for path, entry in listing.items()
         }
         assert self._watch is not None

@@ -21,6 +21,7 @@ class Rank(NamedTuple):
     delivery: EpochDelivery | None  # only in an experiment
     test_folder: Path | None
     bounds: Callable[[], Bounds]  # by the cache folders that the job has named so far
+    confine: Callable[[], Bounds]  # has the kernel confine this process for good, and returns the bounds from then on
     sign_off: Callable[[], None]  # for a job that is about to exit without returning
 
 
@@ -29,6 +30,7 @@ class Driver(ABC):
 
     name: str
     runs_alone = False  # two runs of it on one machine get in each other's way
+    is_sandboxed = False  # the job is real training code, which may write anywhere
 
     @abstractmethod
     def run(self, rank: Rank) -> None:

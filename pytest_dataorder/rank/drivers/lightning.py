@@ -30,6 +30,7 @@ def driver_for(made: Any) -> Driver:
 
 class Lightning(Driver):
     name = "lightning"
+    is_sandboxed = True
 
     def __init__(self, trainer: Any, *fitted: Any) -> None:
         """The arguments of `fit`, of which the last may be a dict of its keywords."""
@@ -62,7 +63,7 @@ class Lightning(Driver):
             if job.rank == 0:
                 trainer_output.put_back(recorder.folder)
             wait_for_all()
-        contain(bounds)
+        contain(rank.confine())
         trainer.fit(*self._fitted, **keywords)
 
     def _record_fetches(self, recorder: Recorder) -> None:
@@ -95,7 +96,7 @@ class Lightning(Driver):
         self._trainer.loggers = [silent() for _ in self._trainer.loggers]
 
     def _divert_checkpoints(self, job: Job, bounds: Bounds) -> None:
-        """By their paths, since a diversion does not see what goes to an object store."""
+        """By their paths, since the sandbox does not see what goes to an object store."""
         trainer = self._trainer
 
         def divert_callbacks() -> None:

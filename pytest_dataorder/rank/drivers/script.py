@@ -18,6 +18,7 @@ from ...model import launch_line
 from ...model.history import SCRIPT
 from ...model.launch_line import LaunchLine
 from ...model.launcher_variables import tells_a_place
+from ...model.sandbox import Sandbox
 from ...model.training import Launching
 from ...subject.packed import SourceFinder
 from .. import group, programs
@@ -31,9 +32,12 @@ from .base import Driver, Rank
 from .command import host
 from .watching import start_watching
 
-_BEYOND_US = (
-    "the command runs as it is, many times over; what its Python programs write is diverted, "
-    "but what the shell and other programs write or send is real"
+_SENDS_FOR_REAL = (
+    "the command runs many times, and what the shell and programs other than Python send over the network is real"
+)
+_UNCONFINED = (
+    "this kernel offers neither user namespaces nor Landlock, so `{}` could change your files, and it was not started. "
+    "Check the Python command inside it instead, or pass --dataorder-unconfined to let it write for real"
 )
 _FEWER_DEVICES = "the script asks Lightning for {0} devices and got one; ranks={0} gives it {0}"
 
@@ -44,6 +48,7 @@ def driver_for(made: Any) -> Driver | None:
 
 class ScriptDriver(Driver):
     name = SCRIPT
+    is_sandboxed = True
 
     def __init__(self, script: Script) -> None:
         self._script = script
@@ -77,10 +82,13 @@ class ScriptDriver(Driver):
             _run_here(start, rank)
         else:
             is_python = program.file or line.module or not line.is_bare
-            facts.notes += [] if is_python else [_BEYOND_US]
+            if not is_python:
+                _refuse_if_unconfined(script, config.sandbox)
+                facts.notes.append(_SENDS_FOR_REAL)
+            bounds = rank.confine()
             os.environ[RUN_VARIABLE] = str(recorder.folder.path)
             rank.sign_off()
-            host(program.command, recorder.folder, rank.bounds())
+            host(program.command, recorder.folder, bounds)
 
     def _launching(self, rank: Rank, folders: list[Path]) -> Launching:
         """Libraries read variables as they are imported, so a template needs those that all runs have."""
@@ -109,9 +117,15 @@ class ScriptDriver(Driver):
         return partial(runpy.run_module, line.module, run_name="__main__", alter_sys=True)
 
 
+def _refuse_if_unconfined(script: Script, sandbox: Sandbox | None) -> None:
+    """Only the kernel can protect the user's files from a program that is not Python."""
+    if sandbox and sandbox.confinement == "none" and not sandbox.allows_unconfined:
+        raise UsageError(_UNCONFINED.format(script.name))
+
+
 def _run_here(start: Callable[[], object], rank: Rank) -> None:
     recorder, plan, config = rank.recorder, rank.recorder.plan, rank.recorder.config
-    contain(rank.bounds())
+    contain(rank.confine())
     if config.is_first and config.launching.way == "untried":
         os.environ[RUN_VARIABLE] = str(recorder.folder.path)
         look_out(recorder.folder, plan.ranks)

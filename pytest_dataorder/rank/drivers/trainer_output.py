@@ -3,20 +3,26 @@
 import shutil
 from pathlib import Path
 
+from ...disk import layers
 from ...disk.checkpoints import OUR_FILES
 from ...disk.journal import RunFolder
 
-_CHECKPOINTS = shutil.ignore_patterns("checkpoint-[0-9]*", "*.ckpt")
+_LEFT_OUT = shutil.ignore_patterns("checkpoint-[0-9]*", "*.ckpt", layers.BYTECODE)
 
 
 def carry_along(run: RunFolder, checkpoint: Path) -> None:
-    for folder in filter(Path.exists, (run.output, run.diverted)):
+    for folder in filter(Path.exists, (run.output, run.diverted, run.overlay)):
         shutil.copytree(
-            folder, checkpoint / f"{OUR_FILES}{folder.name}", ignore=_CHECKPOINTS, ignore_dangling_symlinks=True
+            folder,
+            checkpoint / f"{OUR_FILES}{folder.name}",
+            ignore=_LEFT_OUT,
+            ignore_dangling_symlinks=True,
+            copy_function=layers.copy_file,
         )
 
 
 def put_back(run: RunFolder) -> None:
-    for folder in (run.output, run.diverted):
+    """Before the rank is confined, since an overlay's upper layer must not change once it is mounted."""
+    for folder in (run.output, run.diverted, run.overlay):
         if (kept := run.resume_from / f"{OUR_FILES}{folder.name}").exists():
-            shutil.copytree(kept, folder, dirs_exist_ok=True)
+            shutil.copytree(kept, folder, dirs_exist_ok=True, copy_function=layers.copy_file)

@@ -29,6 +29,7 @@ def driver_for(made: Any) -> Driver | None:
 
 class Transformers(Driver):
     name = "transformers"
+    is_sandboxed = True
 
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
@@ -48,7 +49,7 @@ class Transformers(Driver):
         patch(trainer, "training_step").around(record_and_step)
         recorder.noise.start_up()
         checkpoint = job.resume_from and str(_put_back(recorder, job))
-        contain(rank.bounds())
+        contain(rank.confine())
         trainer.train(resume_from_checkpoint=checkpoint)
 
 

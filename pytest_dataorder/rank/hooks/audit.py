@@ -6,6 +6,10 @@ from typing import Any
 
 from .patches import Listeners
 
+# `locate.call(path, is_write)` tells where a file that the job names is really stored, or None if it is not to be
+# watched. The sandbox answers this for the watch on checkpoints, since an event has the path as the job sees it.
+locate = Listeners(lambda path, is_write: path)
+
 
 @cache
 def audit_events() -> Listeners:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from .audit import audit_events
+from .audit import audit_events, locate
 from .patches import patch
 from .torch_internals import before_each_save
 
@@ -36,9 +36,12 @@ def on_file_events(read: Callable[[Any], None], change: Callable[[str, Any], Non
     patch("safetensors", "serialize_file").before(lambda data, filename, *_, **__: change("update", filename))
 
 
-def within(home: Path, names: Sequence[str], path: object) -> str | None:
-    """The path from `home`, if it lies under one of these names there."""
+def within(home: Path, names: Sequence[str], path: object, *, is_write: bool = True) -> str | None:
+    """The path from `home` at which the file is stored, if it lies under one of these names there."""
     if not isinstance(path, str | bytes | os.PathLike):
         return None
-    relative = os.path.relpath(os.path.realpath(os.fsdecode(path)), os.path.realpath(home))
+    stored = locate.call(os.path.realpath(os.fsdecode(path)), is_write)
+    if stored is None:
+        return None
+    relative: str = os.path.relpath(stored, os.path.realpath(home))
     return relative if relative.partition(os.sep)[0] in names else None

@@ -30,7 +30,9 @@ class FileUse:
         return self._loop_wrote and not self._background_flag.exists()
 
     def _note_read(self, path: object) -> None:
-        if not (self._position() or self._is_us()) and (found := within(self._home, self._names, path)):
+        if self._position() or self._is_us():
+            return
+        if found := within(self._home, self._names, path, is_write=False):
             self.read.add(found)
 
     def _note_change(self, event: str, path: object) -> None:

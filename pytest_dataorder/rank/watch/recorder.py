@@ -229,6 +229,8 @@ class Recorder:
     def _write(self, batch: Any, epoch: int, provenance: Provenance | None, beside: Beside | None) -> dict[str, Field]:
         if epoch != self._label:
             self._enter(epoch)
+        if self.position == 0 and self.config.sandbox:
+            self.folder.note_the_first_batch()
         if self.position < 4:
             self._look_for_workers()
         if self.plan.probe.capture == (self.rank, self.position):

@@ -3,6 +3,7 @@
 import atexit
 import bz2
 import contextlib
+import ctypes
 import io
 import logging.handlers
 import lzma
@@ -230,16 +231,35 @@ def in_a_python_below_a_shell(file):
 
 @way
 def in_a_shell(file):
-    """Such a program is confined and not diverted, so its write fails."""
-    os.system(f"echo new > {file}; rm -r {file.parent}/old")
-    subprocess.run(["mv", file, out], check=False)
-    subprocess.run([sys.executable, "-I", "-c", WRITE, file], check=False)
-    os.spawnlp(os.P_WAIT, "rm", "rm", file)
+    assert os.system(f"printf new > {file}; rm -r {file.parent}/old") == 0
+    assert is_new(file) and not (file.parent / "old").exists()
+    subprocess.run(["mv", file, out], check=True)
+    subprocess.run([sys.executable, "-I", "-c", WRITE, file], check=True)
+    assert os.spawnlp(os.P_WAIT, "rm", "rm", file) == 0
+    assert not file.exists()
     subprocess.run(f"echo new > {out}/own && echo said > /dev/stderr", shell=True, check=True)
 
 
 @way
-def past_the_diversion(file):
+def between_python_and_a_shell(file):
+    """Each has to see what the other did."""
+    (folder := file.parent / "renamed").parent.joinpath("old").rename(folder)
+    (folder / "made").mkdir()
+    write(out / "draft")
+    os.replace(out / "draft", folder / "made/moved")
+    subprocess.run(f"cd {folder} && test ! -e ../old && cat made/moved older > made/both", shell=True, check=True)
+    assert (folder / "made/both").read_text() == "newthe user's"
+
+
+@way
+def in_native_code(file):
+    libc = ctypes.CDLL(None)
+    assert libc.truncate(bytes(file), ctypes.c_long(3)) == libc.chmod(bytes(file), 0o600) == 0
+    assert (file.read_text(), file.stat().st_mode & 0o777) == ("the", 0o600)
+
+
+@way
+def past_the_patches(file):
     io.FileIO(file, "w").close()
 
 

@@ -29,6 +29,8 @@ if (out / "newest").exists():
         saved = torch.load(checkpoint)
         model.load_state_dict(saved["model"])
         first = saved["step"] + on("one-ahead")
+if dist.is_initialized():
+    dist.barrier()  # or rank 0 could save again before a slow rank has loaded
 if on("logs"):
     Path("results.txt").write_text("overwritten")
 

@@ -41,7 +41,12 @@ class ScriptWatch:
         self._files = recorder.watch_files(folder.home, WATCHED)
         self._looks = plan.origin is None or bool(plan.saves)
         self._lockstep = Lockstep(folder, plan.ranks)
-        self._folder_watch = FolderWatch(folder.home, last_copy=folder.resume_from if plan.origin else None)
+        self._folder_watch = FolderWatch(
+            folder.home,
+            last_copy=folder.resume_from if plan.origin else None,
+            caches=folder.caches(),
+            skips_data_sets=recorder.config.is_first and not plan.saves,
+        )
         self._writers = OtherWriters(folder, self._folder_watch)
         self._holding = Holding(folder.home, lambda: recorder.position) if plan.interruption.holds_saves else None
         self._read: dict[str, int] = {}

@@ -1,4 +1,10 @@
-"""Changes the view of the file system, and leaves what the user has as it is."""
+"""Redirects the changes that a job's Python code makes to files, and leaves what the user has as it is.
+
+Where an overlay mount can redirect a change, it is left to the kernel, so that native code and other programs see it
+too. Every other change goes to the tree of diverted files, which only Python code sees (`view.py`).
+"""
+
+from __future__ import annotations
 
 import errno
 import os
@@ -9,24 +15,34 @@ from contextlib import suppress
 from hashlib import sha256
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 
+from ...model.sandbox import DATA_FILES
 from .bounds import Bounds
-from .callers import is_a_tool, is_data_code
-from .view import REMOVED, Entry, View, failure
+from .callers import is_data_code, is_writing_bytecode
+from .view import REMOVED, Entry, View, failure, may_be_anothers
 
 
-class Overlay(View):
+class Redirector(View):
     def __init__(self, bounds: Bounds) -> None:
         super().__init__(bounds)
         self._bounds = bounds
 
+    def without_the_overlay(self) -> Redirector:
+        """One that leaves nothing to the kernel."""
+        return Redirector(self._bounds._replace(covered=()))
+
     def may_really_change(self, entry: Entry) -> bool:
-        """Data code, and any code in a cache, may make files and change those. Data code in a cache may do all."""
+        """Whether a call may go to the kernel with its path as it is."""
         if entry.is_free:
             return True
-        if entry.copy or entry.is_removed:
+        if entry.copy or entry.is_removed or entry.is_shared:
             return False
-        is_data, is_new = is_data_code(), not entry.real or self._was_made(entry)
-        return (is_data and entry.is_cached) or (is_new and (is_data or entry.is_cached)) or is_a_tool()
+        return self._is_new_in_a_cache(entry) or self._kernel_redirects(entry) or is_writing_bytecode()
+
+    def would_copy(self, entry: Entry) -> bool:
+        """Whether we or the kernel would copy this file, if it were opened for writing."""
+        if entry.is_free or entry.copy or self._is_new_in_a_cache(entry):
+            return False
+        return not posix.access(self._bounds.overlay + entry.path, os.F_OK)
 
     def to_change(self, entry: Entry) -> str:
         """Where to write it, with its contents there."""
@@ -68,19 +84,18 @@ class Overlay(View):
             raise failure(errno.ENOENT)
         is_movable = self.may_really_change(source)
         if is_movable and self.may_really_change(target):
-            posix.rename(source.path, self.to_change(target))
+            self._rename_through_the_kernel(source, target)
             return
         if source.path == target.path:
             return
         self._refuse_to_replace(source, target)
+        self._note_if_data(target)
         if S_ISDIR(target.mode):
             self.rmdir(target)
             target = self.find(target.path, follow=False)
         new = target.path if target.is_free else self._beside_its_siblings(target)
-        if source.is_free:
-            posix.rename(source.path, new)
-        elif is_movable:
-            shutil.move(source.path, new)  # perhaps to another disk
+        if is_movable:
+            _move(source.path, new)
         else:
             copy = self._copy_whole(source)
             self._hide(source)
@@ -88,6 +103,18 @@ class Overlay(View):
                 _forget_removals(copy)
             posix.rename(copy, new)
         self._hide(target)
+
+    def _rename_through_the_kernel(self, source: Entry, target: Entry) -> None:
+        try:
+            posix.rename(source.path, self.to_change(target))
+        except OSError as error:
+            # An overlay refuses to rename a folder that the user has, and to rename anything across its edge.
+            if error.errno != errno.EXDEV or not self._bounds.covered:
+                raise
+            self._refuse_to_replace(source, target)
+            if S_ISDIR(target.mode) and self.listing(target):
+                raise failure(errno.ENOTEMPTY) from None
+            _move_by_copying(source.path, target.path)
 
     def _refuse_to_replace(self, source: Entry, target: Entry) -> None:
         if target.path.startswith(f"{source.path}/"):
@@ -100,26 +127,27 @@ class Overlay(View):
     def _to_write(self, entry: Entry, *, with_contents: bool) -> str:
         if entry.is_free or entry.is_special:
             return self.location(entry)
+        self._note_if_data(entry)
         if not self.may_really_change(entry):
             return self._copy(entry, with_contents=with_contents)
-        if not entry.real:
+        if entry.is_cached and not entry.real:
             os.makedirs(self._mark_of(entry), exist_ok=True)
-            self._make_real(entry.parent)
         return entry.path
 
     def _copy(self, entry: Entry, *, with_contents: bool) -> str:
         copy = self._beside_its_siblings(entry)
         if entry.copy or not entry.real:
             return copy
+        original = self.original(entry)
         with suppress(FileExistsError):  # another rank was first, and may have written since
             if S_ISDIR(entry.real):
                 posix.mkdir(copy)
             elif S_ISLNK(entry.real):
-                posix.symlink(posix.readlink(entry.path), copy)
+                posix.symlink(posix.readlink(original), copy)
             else:
                 draft = f"{self._bounds.scratch}/draft-{os.getpid()}-{threading.get_ident()}"
-                shutil.copyfile(entry.path if with_contents and S_ISREG(entry.real) else os.devnull, draft)
-                shutil.copystat(entry.path, draft)
+                shutil.copyfile(original if with_contents and S_ISREG(entry.real) else os.devnull, draft)
+                shutil.copystat(original, draft)
                 try:
                     posix.link(draft, copy)
                 finally:
@@ -140,18 +168,71 @@ class Overlay(View):
             folder, name = os.path.split(self.diverted(entry))
             os.makedirs(f"{folder}/{REMOVED}/{name}", exist_ok=True)
 
-    def _make_real(self, folder: Entry | None) -> None:
-        """The job may have made the folder into which its data code downloads."""
-        if folder and not folder.real:
-            self._make_real(folder.parent)
-            with suppress(FileExistsError):
-                posix.mkdir(folder.path)
+    def _kernel_redirects(self, entry: Entry) -> bool:
+        """Whether it lies on an overlay mount, and the kernel can copy it and its folders to the upper layer."""
+        if not self._bounds.covered or entry.parent is None or not entry.parent.real:
+            return False
+        while entry.path not in self._bounds.covered:
+            if entry.parent is None or entry.is_shared or entry.path in self._bounds.writable:
+                return False
+            if entry.real and not _can_be_copied_up(entry.path):
+                return False
+            entry = entry.parent
+        return True
+
+    def _note_if_data(self, entry: Entry) -> None:
+        """Tells the engine of a file that data code makes, so that the check's later runs can share it."""
+        if not entry.mode and is_data_code():
+            with open(f"{self._bounds.scratch}/{DATA_FILES}", "ab", buffering=0) as file:
+                file.write(os.fsencode(entry.path) + b"\0")
+
+    def _is_new_in_a_cache(self, entry: Entry) -> bool:
+        if not entry.is_cached or entry.parent is None or entry.parent.is_shared or not entry.parent.real:
+            return False
+        return not entry.real or self._was_made(entry)
 
     def _was_made(self, entry: Entry | None) -> bool:
         return entry is not None and (posix.access(self._mark_of(entry), os.F_OK) or self._was_made(entry.parent))
 
     def _mark_of(self, entry: Entry) -> str:
         return f"{self._bounds.temporary}/.dataorder-made/{sha256(os.fsencode(entry.path)).hexdigest()}"
+
+
+def _can_be_copied_up(path: str) -> bool:
+    """An overlay in a user namespace cannot change a file of another user or group."""
+    if not may_be_anothers(path):
+        return True
+    from . import libc
+
+    try:
+        libc.call("lchown", path, -1, -1)  # this changes nothing, but it takes a copy in the upper layer
+    except OSError:
+        return False
+    return True
+
+
+def _move(source: str, target: str) -> None:
+    try:
+        posix.rename(source, target)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        _move_by_copying(source, target)
+
+
+def _move_by_copying(source: str, target: str) -> None:
+    """The target appears whole, as it would by a rename."""
+    draft = f"{os.path.dirname(target)}/.dataorder-draft-{os.getpid()}-{threading.get_ident()}"
+    is_a_folder = S_ISDIR(posix.lstat(source).st_mode)
+    if is_a_folder:
+        shutil.copytree(source, draft, symlinks=True)
+    else:
+        shutil.copy2(source, draft, follow_symlinks=False)
+    os.rename(draft, target)
+    if is_a_folder:
+        shutil.rmtree(source)
+    else:
+        os.unlink(source)
 
 
 def _forget_removals(folder: str) -> None:
