@@ -1,4 +1,5 @@
 import pytest
+import verdict_record
 from hypothesis import settings
 
 import pytest_dataorder as dataorder
@@ -6,6 +7,13 @@ import pytest_dataorder as dataorder
 # The same examples on every run, so that no verdict of this suite depends on luck.
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    verdict_record.note(item.nodeid, getattr(report, "dataorder_cells", ()))
+    return report
 
 
 @pytest.fixture

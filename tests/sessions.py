@@ -15,6 +15,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import psutil
+import verdict_record
 
 TESTS = Path(__file__).parent
 PRELUDE = "import os, time, pytest\nimport pytest_dataorder as dataorder\nfrom loaders import *\n"
@@ -26,6 +27,9 @@ class Outcome:
     output: str
     report: dict
     tests: dict  # name: (passed, failure, error or skipped; its text)
+
+    def __post_init__(self):
+        verdict_record.note(os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0], self.report.get("cells", ()))
 
     @property
     def cells(self):
@@ -52,7 +56,9 @@ class Project:
 
     def start(self, *arguments, command=("-m", "pytest", "-p", "no:randomly"), **variables):
         self.temporary = Path(tempfile.mkdtemp(prefix="t"))  # short, or the plugin would look elsewhere
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+        environment = {
+            name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "VERDICT_"))
+        }
         environment |= {"PYTHONPATH": str(TESTS), "TMPDIR": str(self.temporary), "TEST_TAG": self.tag, "COLUMNS": "200"}
         environment |= {"TORCHINDUCTOR_CACHE_DIR": str(self.folder / "inductor"), **variables}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}

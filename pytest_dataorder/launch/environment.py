@@ -42,7 +42,12 @@ def fixed_variables(*, local: bool) -> dict[str, str]:
 
 
 def cell_environment(subject: Path, temporary: Path) -> dict[str, str]:
-    return {SUBJECT_VARIABLE: str(subject), "TMPDIR": str(temporary)}
+    # Open MPI 5 would leave a file in /dev/shm for each rank that we end.
+    return {
+        SUBJECT_VARIABLE: str(subject),
+        "TMPDIR": str(temporary),
+        "OMPI_MCA_btl_sm_backing_directory": str(temporary),
+    }
 
 
 def rank_environment(rank: int, ranks: int, hash_seed: int) -> dict[str, str]:
