@@ -48,4 +48,7 @@ def for_a_script(options: Options) -> Options:
         return options
     implicit = {check.name for check in configured(options) if any(map(check.is_in, groups)) and check.chooses_its_cuts}
     others = [name for name in options.checks if name not in implicit]
-    return replace(options, checks=(*others, *(name for name, kind in CHECKS.items() if kind.default_for_scripts)))
+    defaults = [name for name, kind in CHECKS.items() if kind.default_for_scripts]
+    # The user has asked for more than the defaults if such a check is named, or implied by `all` or by an option.
+    is_brief = not any(CHECKS[name].needs_whole_restarts for name in options.wanted - implicit)
+    return replace(options, checks=(*others, *defaults), follows_restarts_briefly=is_brief)

@@ -38,4 +38,4 @@ class AtOnce(ResumeCheck):
             if not result.ok:
                 which = "straight after a resume, before any batch" if len(chain) > 1 else "before the first batch"
                 return replace(result, details=(f"the job saved {which}", *result.details, _FIX))
-        return passed().with_notes(*(note for result in results for note in result.notes))
+        return passed().drawing_on(*results)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from ..model.history import Cut, Stream
 from ..model.options import ALL, DEFAULT, Options
 from ..model.plan import Plan
 from ..model.results import Result
+from ..model.warnings import CheckWarning
 from ..planning.sources import source_of
 from ..planning.trial import Needs, Trial
 
@@ -27,7 +28,9 @@ class Check(ABC):
     in_all: ClassVar[bool] = True  # it needs no further option or file
     in_search: ClassVar[bool] = False  # each scenario of a search runs it, if it is selected
     announces_pass: ClassVar[bool] = False  # the headline of a pass is printed below the grid
+    needs_whole_restarts: ClassVar[bool] = False  # if it is asked for, each restart of a script runs to its end
     needs: ClassVar[Needs] = Needs()
+    compares: ClassVar[Literal["batches", "tensors"]] = "batches"  # the evidence without which it cannot pass
 
     @classmethod
     def is_in(cls, group: str) -> bool:
@@ -49,8 +52,8 @@ class Check(ABC):
         """The check that the search for causes reruns."""
         return self
 
-    def remark(self, trial: Trial, result: Result) -> str | None:
-        """If this check was not asked for: a note on another's pass, from the runs that there are."""
+    def remark(self, trial: Trial, result: Result) -> CheckWarning | None:
+        """If this check was not asked for: a warning on another's pass, from the runs that there are."""
         return None
 
     def avoid(self, stream: Stream, chain: list[Cut]) -> list[Cut]:

@@ -10,7 +10,7 @@ from ..compare.sharing import leaders
 from ..errors import UsageError
 from ..model.options import MOST_LONE_RANKS, MOST_WORKERS, Options
 from ..model.parsers import flag, numbers, option
-from ..model.results import Result, inconclusive, passed, skipped
+from ..model.results import Evidence, Result, inconclusive, passed, skipped
 from ..model.words import count
 from ..planning.points import Point
 from ..planning.restart import Restart
@@ -24,6 +24,7 @@ _POINTS = (Point.MID_EPOCH_0, Point.MID_EPOCH_N)
 @dataclass(frozen=True)
 class Elastic(Check):
     name = "elastic"
+    needs_whole_restarts = True
     in_all = False
     needs = Needs(offers=True, points=frozenset(_POINTS))
 
@@ -66,7 +67,7 @@ class Elastic(Check):
                 if not results[-1].ok:
                     return results[-1]
         headline = "; ".join(dict.fromkeys(result.headline for result in results if result.headline))
-        return passed(headline).with_notes(*(note for result in results for note in result.notes))
+        return passed(headline).drawing_on(*results)
 
     def for_experiments(self, failure: Result) -> Check | None:
         return None
@@ -88,7 +89,7 @@ class Elastic(Check):
         history = trial.runs.run(changed)
         if fault := history.fault:
             result = sanity.of_fault(fault, history, when)
-            at_once = fault.kind == "crash" and " raised " in fault.headline and not len(history.streams[fault.rank])
+            at_once = fault.raised and not len(history.streams[fault.rank])
             if at_once and not trial.runs.run(plan).fault:
                 headline = f"{when}, the job refuses the new layout, so no sample is lost unnoticed: {fault.headline}"
                 result = replace(result, symptom="refused", headline=headline)
@@ -101,6 +102,8 @@ class Elastic(Check):
             before, after = identified
             layouts = elastic.Layouts(leaders(before, groups), starts, leaders(after, new_groups))
             result = elastic.judge(layouts, options.allow, self.resume_order, when)
+            samples_seen = sum(len(batch) for stream in layouts.new for batch in stream.samples())
+            result = result.with_evidence(Evidence(restarts=1, batches=history.batch_count, samples=samples_seen))
             if result.symptom in ("skipped", "repeated"):
                 result = result.with_details(
                     "save a position that means the same on every layout, such as a count of samples"

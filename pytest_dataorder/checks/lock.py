@@ -11,7 +11,7 @@ from ..compare.scripts import epochs
 from ..disk import lockfile
 from ..model.history import History
 from ..model.lock import LockedOrder
-from ..model.results import Result, inconclusive, passed
+from ..model.results import Evidence, Result, inconclusive, passed
 from ..model.training import Counting
 from ..planning.runs import Blocked
 from ..planning.trial import Trial
@@ -52,12 +52,13 @@ def _judge(trial: Trial, path: Path) -> Result:
     locked = entries.get(name) or entries.get(shared)  # a lock may have one entry for all namesakes
     if locked is None:
         return inconclusive(f"{path} has no lock for {name}" if path.exists() else f"{path} is missing", _UPDATE)
-    now = fingerprints.of(_order(trial.with_gpu(locked.gpu)), versions, like=locked)
+    order = _order(trial.with_gpu(locked.gpu))
+    now = fingerprints.of(order, versions, like=locked)
     if locked.by != now.by:
         return inconclusive(
             f"the lock holds {locked.by} and the test now gives {now.by}, as ids= was added or removed", _UPDATE
         )
-    return fingerprints.compare(locked, now)
+    return fingerprints.compare(locked, now).with_evidence(Evidence(batches=order.batch_count))
 
 
 def _update(trial: Trial, path: Path, name: str, locked: LockedOrder | None, versions: Mapping[str, str]) -> Result:
@@ -65,10 +66,11 @@ def _update(trial: Trial, path: Path, name: str, locked: LockedOrder | None, ver
     if fingerprints.of(epochs.unnamed(trial.reference.history), versions) != now:
         return inconclusive("the order differs from run to run, so it cannot be locked; see the repeat check")
     now = replace(now, gpu=trial.options.gpu)
+    evidence = Evidence(batches=trial.reference.history.batch_count)
     if locked and replace(locked, versions=versions) == now:
-        return passed()
+        return passed(evidence=evidence)
     lockfile.store(path, name, now)
-    return passed(f"wrote {path.name}")
+    return passed(f"wrote {path.name}", evidence=evidence)
 
 
 def _order(trial: Trial) -> History:

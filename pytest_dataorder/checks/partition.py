@@ -6,13 +6,14 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..compare import coverage, replicas, sanity, sharing
+from ..compare import coverage, replicas, sharing
 from ..errors import UsageError
 from ..model.history import History, plain_ids
 from ..model.options import Options
 from ..model.parsers import number, option, optional
 from ..model.plan import Plan
-from ..model.results import Result, inconclusive, passed, skipped
+from ..model.results import Evidence, Result, inconclusive, passed, skipped
+from ..model.warnings import RepeatsByChance, SamplesNotCompared, WorkersNotAskedFor
 from ..planning.thresholds import DISTANT_SEED, MORE_EPOCHS
 from ..planning.trial import Trial
 from .base import Check
@@ -42,9 +43,13 @@ class Partition(Check):
 
     def judge(self, trial: Trial) -> Result:
         trial = trial.of_new_data
-        cell, history = trial.cell, trial.reference.history
+        cell = trial.cell
         if (cell.ranks, cell.workers, trial.options.ids, self.samples) == (1, 0, None, None):
             return skipped("one rank has nothing to share out; with ids= its samples are checked")
+        return self._judge(trial).with_evidence(Evidence(batches=trial.reference.history.batch_count))
+
+    def _judge(self, trial: Trial) -> Result:
+        cell, history = trial.cell, trial.reference.history
         if result := sharing.shares(history, trial.groups, trial.options.allow, are_alike=trial.groups == cell.groups):
             return result
         if self.samples is not None and self._is_declared(trial):
@@ -71,8 +76,7 @@ def _with_a_second_opinion(trial: Trial, first: Result) -> Result:
         second = _compare(trial, plan).result
         if second.status == "failed":
             return second.with_details(f"this run had job.seed = {plan.seed}") if first.ok else first
-        doubt = f"{first.headline}, but not with another seed, as happens in draws with replacement"
-        return first if first.ok else passed().with_notes(doubt)
+        return first if first.ok else passed(evidence=second.evidence).with_warnings(RepeatsByChance(first.headline))
     if first.ok:
         return first
     assert fault is not None
@@ -87,7 +91,7 @@ def _compare(trial: Trial, plan: Plan) -> coverage.Coverage:
     workers = history.streams[0].facts.workers
     found = coverage.compare(history, trial.groups, single.streams[0], workers or plan.workers)
     if single.streams[0].facts.workers and not trial.runs.run(_on_one_rank(trial, plan)).fault:
-        return found._replace(result=found.result.with_notes(sanity.WORKERS_UNASKED))
+        return found._replace(result=found.result.with_warnings(WorkersNotAskedFor()))
     return found
 
 
@@ -111,7 +115,7 @@ def _without_a_standard(trial: Trial, single: History) -> Result:
     if (is_needed and not single.own_ranks) or (fault and fault.kind == "disk-full"):
         return inconclusive(reason, *((fault.headline, *fault.lines) if fault else ()), advice, fault=fault)
     note = f"samples were not compared: {reason}{f' ({fault.headline})' if fault else ''}; {advice}"
-    return passed(note).with_notes(note)
+    return passed(note).with_warnings(SamplesNotCompared(note))
 
 
 def _on_one_rank(trial: Trial, plan: Plan) -> Plan:

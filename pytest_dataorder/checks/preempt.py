@@ -11,7 +11,8 @@ from ..errors import UsageError
 from ..model.history import History
 from ..model.parsers import option
 from ..model.plan import Reach
-from ..model.results import Result, passed
+from ..model.results import Evidence, Result, passed, total_evidence
+from ..model.warnings import NoCheckpointOnSignal
 from ..model.words import count
 from ..planning.restart import Restart
 from ..planning.sources import signals, source_of
@@ -38,6 +39,7 @@ def _signal(name: str, value: Any) -> Signals:
 @dataclass(frozen=True)
 class Preempt(Check):
     name = "preempt"
+    needs_whole_restarts = True
     announces_pass = True
     needs = Needs(restarts=True)
 
@@ -50,7 +52,8 @@ class Preempt(Check):
             results.append(self._at(trial, position, reach))
             if not results[-1].ok:
                 return results[-1]
-        return next((result for result in results if result.notes), results[0])
+        shown = next((result for result in results if result.warnings), results[0])
+        return replace(shown, evidence=total_evidence(results))
 
     def for_experiments(self, failure: Result) -> Check | None:
         return None
@@ -75,13 +78,15 @@ class Preempt(Check):
         kept = moments[verdict.starts[0] if verdict.standing.places else 0].optimizer_steps
         lost = count(max(0, moments[checkpoint.offer if trained_on else -1].optimizer_steps - kept), "step")
         headline = f"{what}; {'a kill then would lose' if trained_on else 'it lost'} {lost}"
-        handled = ", though the job has a handler for it" * history.streams[0].facts.script.has_handler
-        notes = [] if saved else [f"no checkpoint came of the signal{handled}: {headline}"]
-        return passed(headline).with_notes(*notes, *result.notes)
+        summary = passed(headline, evidence=Evidence(batches=history.batch_count))  # those before the signal
+        if not saved:
+            summary = summary.with_warnings(NoCheckpointOnSignal(history.streams[0].facts.script.has_handler, headline))
+        return summary.drawing_on(result)
 
 
 def _ending(history: History, saved: bool) -> str:
     if history.fault is None:
         return "saved and exited" if saved else "exited without saving"
-    cause = history.fault.headline.removesuffix(" while shutting down")
+    fault = history.fault
+    cause = f"rank {fault.rank} {fault.ending}" if fault.ending else fault.headline
     return f"saved and ended ({cause})" if saved else f"died ({cause})"

@@ -7,7 +7,8 @@ from contextlib import suppress
 from itertools import pairwise
 
 from ..compare.scripts.files import kinds, shown
-from ..model.results import Result, failed, passed
+from ..model.results import Result, failed, passed, total_evidence
+from ..model.warnings import ProgressLost
 from ..model.words import count, listed
 from ..planning.restart import Restart
 from ..planning.runs import Blocked
@@ -20,20 +21,22 @@ from .base import Check
 
 class Progress(Check):
     name = "progress"
+    needs_whole_restarts = True
     announces_pass = True
     needs = Needs(restarts=True)
 
     def judge(self, trial: Trial) -> Result:
         restarts = resumed_copies(trial)
         failure = next(stale_restarts(restarts), None) or next(_destroyed(trial, restarts), None)
-        return failure or passed(f"a kill costs at most {count(_longest_gap(restarts), 'step')}")
+        result = failure or passed(f"a kill costs at most {count(_longest_gap(restarts), 'step')}")
+        return result.with_evidence(total_evidence(restart.result for restart in restarts))
 
-    def remark(self, trial: Trial, result: Result) -> str | None:
+    def remark(self, trial: Trial, result: Result) -> ProgressLost | None:
         with suppress(Blocked):
             restarts = resumed_copies(trial) if "sweep" in trial.options.wanted and result.plan else []
             torn = _destroyed(trial, restarts) if restarts and "torn" in trial.options.wanted else iter(())
             if found := next(stale_restarts(restarts), None) or next(torn, None):
-                return f'{found.headline}; checks=["default", "progress"] says more, skip="progress" less'
+                return ProgressLost(found.headline)
         return None
 
     def for_experiments(self, failure: Result) -> Check | None:

@@ -2,7 +2,8 @@
 
 from ..compare import repeat
 from ..model.options import Allow
-from ..model.results import Result, failed, passed
+from ..model.results import Evidence, Result, failed, passed
+from ..model.warnings import InexactRepeat
 from ..planning.trial import Trial
 from .base import Check
 
@@ -14,15 +15,17 @@ class Repeat(Check):
 
     def judge(self, trial: Trial) -> Result:
         reference, scout = trial.reference.history, trial.finished(trial.scout_plan)
+        evidence = Evidence(batches=scout.batch_count)
         if repeat.same(reference, scout, Allow()):
-            return passed()
+            return passed(evidence=evidence)
         if repeat.same(reference, scout, trial.options.allow):
-            return passed().with_notes("two uninterrupted runs differ, within what allow= grants")
-        return failed("unseeded", "two uninterrupted runs differ")
+            return passed(evidence=evidence).with_warnings(InexactRepeat())
+        return failed("unseeded", "two uninterrupted runs differ", evidence=evidence)
 
     def explain(self, trial: Trial, failure: Result) -> Result:
         if failure.symptom != "unseeded":
             return failure
         again = trial.finished(trial.fresh("repeat again", other_hash_seed=True))
         rehashed = trial.finished(trial.fresh("repeat under the first hash seed"))
-        return repeat.explain(trial.reference.history, trial.scout, again, rehashed, trial.options.allow)
+        explained = repeat.explain(trial.reference.history, trial.scout, again, rehashed, trial.options.allow)
+        return explained.with_evidence(failure.evidence)

@@ -9,7 +9,8 @@ from dataclasses import replace
 from ..compare import state
 from ..compare.judge import state_after
 from ..model.plan import Plan
-from ..model.results import Result, passed, skipped, typical
+from ..model.results import Result, passed, skipped, total_evidence, typical
+from ..model.warnings import StateComparedOnlyAsLoaded, StateLost
 from ..planning.points import POINTS
 from ..planning.restart import Restart
 from ..planning.runs import Blocked
@@ -18,14 +19,11 @@ from ..planning.sources.base import restarts_of
 from ..planning.trial import Needs, Trial
 from .base import Check
 
-_ONLY_AS_LOADED = (
-    "the training state was compared only as it was loaded: the data differs after each restart, "
-    "also with the global generators held steady"
-)
-
 
 class State(Check):
     name = "state"
+    needs_whole_restarts = True
+    compares = "tensors"
     needs = Needs(offers=True, points=frozenset(POINTS))
 
     def waves(self, trial: Trial) -> Iterator[Sequence[Plan]]:
@@ -44,19 +42,20 @@ class State(Check):
         failures = [result for result in results if not result.ok]
         # Other gradients may be just other draws, so they must not hide what was not loaded.
         lost = [result for result in failures if result.symptom != "gradients"] or list(_by_forecasts(restarts))
+        evidence = total_evidence(results)
         if lost or failures:
-            return typical(lost or failures)
-        notes = [note for result in results for note in result.notes][:1]
+            return replace(typical(lost or failures), evidence=evidence)
+        warnings = [warning for result in results for warning in result.warnings][:1]
         if not any(result.is_whole for result in results):
             source_of(trial).sound()  # which says why, if the data is wrong
-            notes.append(_ONLY_AS_LOADED)
-        return passed().with_notes(*notes)
+            warnings.append(StateComparedOnlyAsLoaded())
+        return passed(evidence=evidence).with_warnings(*warnings)
 
-    def remark(self, trial: Trial, result: Result) -> str | None:
+    def remark(self, trial: Trial, result: Result) -> StateLost | None:
         plan, runs = result.plan, trial.runs
         found = plan and state_after(result, runs.run(plan.first), runs.run(plan), trial.options.allow)
         if found and not found.ok:
-            return f'the data is right, but {found.headline}; checks=["default", "state"] says more, skip="state" less'
+            return StateLost(found.headline)
         return None
 
     def for_experiments(self, failure: Result) -> Check | None:

@@ -18,6 +18,7 @@ from .base import Check
 @dataclass(frozen=True)
 class Sweep(Check):
     name = "sweep"
+    needs_whole_restarts = True
     default_for_scripts = announces_pass = judges_restarts = True
 
     max_cuts: int | None = option(None, number(1, 100_000))
@@ -41,7 +42,14 @@ class Sweep(Check):
         headline = f"resuming fails from {in_ranges(trial.reference.history.streams[0], list(tried), failing)}"
         accepted_by = sorted({name for result in failures for name in result.accepted_by})
         accepted_by = accepted_by if all(result.accepted_by for result in failures) else []
-        return replace(first, headline=headline, details=details, summary=True, accepted_by=tuple(accepted_by))
+        return replace(
+            first,
+            headline=headline,
+            details=details,
+            summary=True,
+            accepted_by=tuple(accepted_by),
+            evidence=otherwise.evidence,
+        )
 
     def for_experiments(self, failure: Result) -> Check | None:
         return _OneCut(failure.cut) if failure.cut else None

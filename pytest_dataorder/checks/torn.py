@@ -8,8 +8,9 @@ from ..compare import torn
 from ..compare.judge import Verdict
 from ..compare.torn import Tear
 from ..model.parsers import number, option
-from ..model.results import Result, passed, skipped
-from ..model.words import count, listed
+from ..model.results import Result, passed, skipped, total_evidence
+from ..model.warnings import CheckWarning, RefusesTornCheckpoint, StateLost, WriteNotTorn
+from ..model.words import count
 from ..planning.points import POINTS
 from ..planning.restart import Restart
 from ..planning.sources import source_of, tears
@@ -25,6 +26,7 @@ _HELD = (
 @dataclass(frozen=True)
 class Torn(Check):
     name = "torn"
+    needs_whole_restarts = True
     announces_pass = True
     needs = Needs(offers=True, points=frozenset(POINTS))
 
@@ -35,16 +37,20 @@ class Torn(Check):
 
     def judge(self, trial: Trial) -> Result:
         lives = tears.torn_lives(source := source_of(trial))
-        source.sound()  # which says why, if the data is wrong anyway
+        # The whole checkpoint is a save's last state. If its data is wrong anyway, `sound` says why.
+        evidence = source.sound()[0].result.evidence
         for result in map(source.with_state, source.held_back()):
             if result.status == "failed":
                 return replace(result, details=(_HELD, *result.details), summary=True)
-        found, notes = tears.half_written(lives), _about_unheard(torn.unheard(lives[0].history))
+        found = tears.half_written(lives)
+        warnings: list[CheckWarning] = []
+        if unheard := torn.unheard(lives[0].history):
+            warnings.append(WriteNotTorn(tuple(unheard)))
         chosen = torn.within_budget(list(found), self.max_states)
         if not chosen:
             if trial.reference.history.streams[0].facts.in_standard_loop:
                 return skipped("save(folder) wrote no file, or one in a single step")
-            return passed("the save showed as a single step").with_notes(*notes)
+            return passed("the save showed as a single step", evidence=evidence).with_warnings(*warnings)
         scope = count(len(chosen), "state")
         if len(chosen) < len(found):
             scope += f", sampled from {len(found):,} (max_states={self.max_states})"
@@ -53,27 +59,17 @@ class Torn(Check):
         verdicts = [(tear, restart.verdict) for tear, restart in zip(chosen, restarts, strict=True)]
         judged = zip(chosen, restarts, strict=True)
         results = [(tear, source.with_state(restart)) for tear, restart in judged if not restart.verdict.is_refused]
-        notes += [note for _, result in results for note in result.notes if "the data is right" in note][:1]
+        warnings += [found for _, result in results for found in result.warnings if isinstance(found, StateLost)][:1]
+        evidence += total_evidence(verdict.data for _, verdict in verdicts)
         if failures := [(tear, result) for tear, result in results if not result.ok]:
             tear, result = failures[0]
             details = (*tear.describe(), *result.details, f"{len(failures):,} of {scope} fail", _FIX)
-            return replace(result, details=details, summary=True)
+            return replace(result, details=details, summary=True, evidence=evidence)
         if refusals := [(tear, verdict) for tear, verdict in verdicts if verdict.is_refused]:
-            notes.append(_about_refusals(*refusals[0], f"{len(refusals):,} of {scope}"))
-        return passed(scope).with_notes(*notes)
+            warnings.append(_about_refusals(*refusals[0], f"{len(refusals):,} of {scope}"))
+        return passed(scope, evidence=evidence).with_warnings(*warnings)
 
 
-def _about_unheard(files: list[str]) -> list[str]:
-    note = (
-        f"torn tried no kill while {listed(files, 3)} was being written, since native code or another process did "
-        "that; write it under another name and rename it, and there is none to try"
-    )
-    return [note] if files else []
-
-
-def _about_refusals(tear: Tear, verdict: Verdict, how_often: str) -> str:
+def _about_refusals(tear: Tear, verdict: Verdict, how_often: str) -> RefusesTornCheckpoint:
     assert verdict.restarted.fault is not None
-    return (
-        f"after a kill during a save the job refuses to start in {how_often}, until someone removes "
-        f"the unfinished checkpoint; for one ({'; '.join(tear.describe())}), {verdict.restarted.fault.headline}"
-    )
+    return RefusesTornCheckpoint(how_often, "; ".join(tear.describe()), verdict.restarted.fault.headline)

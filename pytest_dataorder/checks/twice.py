@@ -1,10 +1,12 @@
 """A restarted job saves again, and a restart from that must continue the reference too."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ..model.history import Cut, Stream
 from ..model.plan import Plan
-from ..model.results import Result, inconclusive, skipped
+from ..model.results import Evidence, Result, inconclusive, skipped
+from ..model.warnings import NoLaterSecondResume
 from ..planning.points import Point
 from ..planning.restart import Restart
 from ..planning.runs import Blocked
@@ -34,15 +36,14 @@ class Twice(ResumeCheck):
         for is_late, choice in enumerate(source.saving_again()):
             for result in _restart_twice(source, choice, is_optional=bool(is_late) and not choice.is_offered):
                 if is_late and result.status == "inconclusive" and not result.fault:
-                    note = f"twice could not resume from a later epoch: {result.headline}"
-                    result = skipped(result.headline).with_notes(note)
+                    result = skipped(result.headline).with_warnings(NoLaterSecondResume(result.headline))
                 if not result.ok or (result.status == "skipped" and choice.is_offered and not is_late):
                     return result
                 results.append(result)
         if not results:
             return _without_a_second_restart(source)
         shown = next((result for result in results if result.status == "passed"), results[-1])
-        return shown.with_notes(*(note for result in results for note in result.notes))
+        return replace(shown, evidence=Evidence()).drawing_on(*results)
 
     def avoid(self, stream: Stream, chain: list[Cut]) -> list[Cut]:
         return chain[:1]

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from ..compare import clones, variety
 from ..model.parsers import flag, option, optional
 from ..model.plan import Plan
-from ..model.results import Result, passed
+from ..model.results import Evidence, Result, passed
+from ..model.warnings import RanksShareRandomNumbers
 from ..planning.runs import Blocked
 from ..planning.thresholds import DISTANT_SEED, MORE_EPOCHS
 from ..planning.trial import Needs, Trial
@@ -29,6 +30,9 @@ class Variety(Check):
 
     def judge(self, trial: Trial) -> Result:
         trial = trial.of_new_data
+        return self._judge(trial).with_evidence(Evidence(batches=trial.finished(trial.scout_plan).batch_count))
+
+    def _judge(self, trial: Trial) -> Result:
         result = self._shuffle(trial, trial.options.epochs)
         if result.symptom in ("same-every-epoch", "seed-ignored") and not trial.options.steps:
             # A shuffle of a few shards repeats by chance; over many epochs it does not.
@@ -40,7 +44,7 @@ class Variety(Check):
         return self._generators(trial, result) if result.ok else result
 
     def _shuffle(self, trial: Trial, epochs: int) -> Result:
-        plan, other = (replace(each, epochs=epochs) for each in (trial.scout_plan, _reseeded_plan(trial)))
+        plan, other = replace(trial.scout_plan, epochs=epochs), replace(_reseeded_plan(trial), epochs=epochs)
         run, groups, allow = trial.finished(plan), trial.groups, trial.options.allow
         reseeded = trial.finished(other, f"with job.seed = {other.seed}")
         result = variety.judge(run, reseeded, groups, self.shuffled, allow)
@@ -48,7 +52,9 @@ class Variety(Check):
         may_be_stuck = self.shuffled is None and not allow.order and not plan.probe.epoch_starts
         if result.ok and may_be_stuck and variety.has_one_order(run, groups):
             told = trial.runs.run(replace(plan, probe=replace(plan.probe, epoch_starts=run.streams[0].epoch_starts)))
-            return variety.stuck(told, groups) or result.with_notes(*[] if told.fault else variety.idle_shuffles(told))
+            return variety.stuck(told, groups) or result.with_warnings(
+                *[] if told.fault else variety.idle_shuffles(told)
+            )
         return result
 
     def _generators(self, trial: Trial, result: Result) -> Result:
@@ -63,9 +69,15 @@ class Variety(Check):
                 continue
             stirred = trial.runs.run(replace(plan, probe=replace(plan.probe, stirred=clone.generator)))
             if clones.shapes_samples(clone, run, stirred):
-                return result.with_notes(clone.note()) if clone.between == "ranks" else clone.failure()
+                return (
+                    result.with_warnings(RanksShareRandomNumbers(clone.generator))
+                    if clone.between == "ranks"
+                    else clone.failure()
+                )
         return result
 
 
 def _reseeded_plan(trial: Trial) -> Plan:
+    if trial.scout.is_script and "seed" not in trial.scout.read:
+        return trial.reference.plan  # a command without {seed} would be the same, so this run serves
     return replace(trial.scout_plan, name="another seed", seed=trial.options.seed + DISTANT_SEED, watch_draws=False)

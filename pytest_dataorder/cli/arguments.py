@@ -146,7 +146,7 @@ def _parser() -> tuple[argparse.ArgumentParser, set[str]]:
     for name, text in SWITCHES.items():
         add(_flag(name), _flag(f"dataorder_{name}"), action="store_true", help=text)
     add("--gpu", action=argparse.BooleanOptionalAction, help="run on a stand-in for GPUs (default: if it needs one)")
-    add("-v", "--verbose", action="store_true", help="print what the ranks printed")
+    add("-v", "--verbose", action="store_true", help="log each run, and print what the ranks printed")
     return parser, {flag for action in actions for flag in action.option_strings}
 
 

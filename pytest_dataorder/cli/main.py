@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import shlex
 import shutil
@@ -12,6 +13,7 @@ from dataclasses import replace
 from functools import partial
 
 from .. import api
+from ..engine.log import LOGGER
 from ..engine.session import Session
 from ..engine.verify import verify_cell
 from ..errors import LaunchError, Skip, UsageError
@@ -41,6 +43,9 @@ def main(words: Sequence[str] | None = None) -> int:
 def _verify(invocation: Invocation) -> list[CellReport]:
     script, subject, reports = invocation.script, api.subject_of(invocation.script), []
     name = script.name
+    if invocation.verbose:
+        LOGGER.addHandler(logging.StreamHandler(sys.stdout))
+        LOGGER.setLevel(logging.INFO)
     with closing(
         Session(invocation.settings, show_output=_say if invocation.verbose else lambda text: None)
     ) as session:

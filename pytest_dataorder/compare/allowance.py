@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from ..model.history import Stream
 from ..model.options import Allow
+from ..model.warnings import InexactResume
 from ..model.words import count
 from .samples import share_most
 from .symptoms import first_difference
@@ -18,6 +19,8 @@ from .symptoms import first_difference
 class Use(NamedTuple):
     verdict: Literal["within", "beyond", "unsure"]
     text: str
+    inexact: InexactResume | None = None  # if it is within
+    counts_samples: bool = False  # the text says how many were lost and repeated
 
     @property
     def within(self) -> bool:
@@ -51,7 +54,7 @@ def measure(allow: Allow, references: Sequence[Stream], starts: Sequence[int], o
     tally = _tally(ranks, in_any_order=allow.order)
     used = f"{count(tally.lost, 'sample')} lost and {tally.repeated:,} repeated"
     if tally.lost > allow.lost or tally.repeated > allow.repeated:
-        return Use("beyond", f"{used}, where allow= grants {allow.lost:,} and {allow.repeated:,}")
+        return Use("beyond", f"{used}, where allow= grants {allow.lost:,} and {allow.repeated:,}", counts_samples=True)
     if tally.foreign:
         return Use(
             "beyond", f"{count(tally.foreign, 'sample')} that the reference never had, which allow= cannot grant"
@@ -69,7 +72,8 @@ def measure(allow: Allow, references: Sequence[Stream], starts: Sequence[int], o
     if allow.lost >= owed and (tally.lost or any(rank.owed != rank.came for rank in ranks)):
         reason = f"allow= grants {count(allow.lost, 'lost sample')}, and only {owed:,} were still to come"
         return Use("unsure", f"{reason}, so losing all would pass: use more data, or a smaller allowance")
-    return Use("within", f"inexact within allow= ({used})")
+    inexact = InexactResume(tally.lost, tally.repeated)
+    return Use("within", inexact.summary, inexact)
 
 
 def _tally(ranks: Sequence[_Rank], *, in_any_order: bool) -> _Tally:

@@ -34,12 +34,6 @@ class Clone(NamedTuple):
         epoch = int(self.between == "epochs")
         return failed("cloned-rng", headline, _CURES[self.between], rank=self.rank, epoch=epoch, step=1 - epoch)
 
-    def note(self) -> str:
-        return (
-            f"the ranks draw the same numbers for their samples: {self.generator} goes through the same states "
-            "on both; if that is not meant, mix the rank into its seed"
-        )
-
 
 class _Pass(NamedTuple):
     """What one generator did while one process went through the dataset once."""

@@ -8,7 +8,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ..model.history import INDICES, OWN_LOOP, SCRIPT, History, Source, Stream, View
-from ..model.results import Result, failed, passed
+from ..model.results import Evidence, Result, failed, passed
+from ..model.warnings import (
+    SINGLE_RANK_RUN,
+    CheckWarning,
+    EpochIsShorter,
+    EpochLeavesSamplesOut,
+    FewRepeats,
+    RowsMayBeSamples,
+    SamplesNotCompared,
+)
 from ..model.words import count
 from . import recurrence, samples
 from .recurrence import Repeats, Steps
@@ -17,8 +26,6 @@ from .tails import Epochs
 from .thresholds import NEARLY_HALF, PADDED, WELL_RECOGNISED, WHOLE_DATASET
 
 _NUMBERED = (Source.INDICES, Source.NUMBERS)
-_STANDARD = "a run with one rank and no workers"
-_STRICT = "samples= states what an epoch should cover"
 _UNKNOWN = f"samples were not compared, since {samples.NOT_TOLD_APART}"
 
 
@@ -57,8 +64,7 @@ def _guessing(view: View, history: History, groups: Groups, single: Stream, work
         or not going_by(samples.in_one_piece).result.ok
     ):
         return found
-    what = f"the rows of `{view.field}`" if view.field else "a batch's rows"
-    return Coverage(passed().with_notes(f"if {what} are samples, {found.result.headline}; ids= would say for sure"))
+    return Coverage(passed().with_warnings(RowsMayBeSamples(view.field, found.result.headline)))
 
 
 @dataclass(frozen=True)
@@ -93,7 +99,10 @@ class _Comparison:
         for epoch, balance in enumerate(balances):
             if not balance.explained:
                 return self._failure(epochs, epoch)
-        return passed().with_notes(*self._left_out(epochs, max(balance.lost for balance in balances)))
+        evidence = Evidence(samples=sum(got.total() for got in epochs.got))
+        return passed(evidence=evidence).with_warnings(
+            *self._left_out(epochs, max(balance.lost for balance in balances))
+        )
 
     def _open(self, epochs: Epochs) -> Coverage:
         repeats = self._in_the_first_epoch()
@@ -108,7 +117,7 @@ class _Comparison:
             across = recurrence.across_ranks(epochs.ranks, epochs.single)
             repeats = across if across.compared else repeats
         result, by_chance = self._verdict(repeats, "samples were not compared: the epochs are too short")
-        return Coverage(result.with_notes(*self._left_out(epochs, max(shortfalls))), by_chance)
+        return Coverage(result.with_warnings(*self._left_out(epochs, max(shortfalls))), by_chance)
 
     def _by_number(self) -> Coverage | None:
         """Rows that cannot be recognised can still be counted."""
@@ -118,7 +127,7 @@ class _Comparison:
         tails = got // steps * max(1, self.workers)
         fewer_batches = len(self.streams) * steps <= (1 - NEARLY_HALF) * len(self.single.epochs[0])
         if fewer_batches and expected - got >= max(NEARLY_HALF * expected, tails + 1):
-            headline = f"epoch 0 has {count(got, 'sample')}, and {expected:,} in {_STANDARD}"
+            headline = f"epoch 0 has {count(got, 'sample')}, and {expected:,} in {SINGLE_RANK_RUN}"
             return Coverage(failed("missing", headline, epoch=0))
         return None
 
@@ -160,17 +169,18 @@ class _Comparison:
 
     def _verdict(self, repeats: Repeats, why_not: str) -> Coverage:
         if not repeats.compared:
-            return Coverage(passed(why_not).with_notes(why_not))
+            return Coverage(passed(why_not).with_warnings(SamplesNotCompared(why_not)))
+        evidence = Evidence(samples=repeats.compared)
         if not repeats.samples:
-            return Coverage(passed())
+            return Coverage(passed(evidence=evidence))
         again = f"{count(len(set(repeats.samples)), 'sample')} more than once"
         if not repeats.beyond_chance:
-            note = f"epoch {repeats.epoch} has {again}, too few to tell from draws with replacement; {_STRICT}"
-            return Coverage(passed().with_notes(note), by_chance=True)
+            few = FewRepeats(repeats.epoch, len(set(repeats.samples)))
+            return Coverage(passed(evidence=evidence).with_warnings(few), by_chance=True)
         details, rank, step = about_repeats(
             self.history, self.groups, repeats.epoch, list(dict.fromkeys(repeats.samples))
         )
-        headline = f"epoch {repeats.epoch} has {again}, in a stretch in which {_STANDARD} repeats none"
+        headline = f"epoch {repeats.epoch} has {again}, in a stretch in which {SINGLE_RANK_RUN} repeats none"
         result = failed("overlap", headline, *details, rank=rank, epoch=repeats.epoch, step=step)
         return Coverage(result, by_chance=True)
 
@@ -178,19 +188,18 @@ class _Comparison:
         gap = Gap.between(epochs.expected[epoch], epochs.got[epoch])
         balance = epochs.balance(epoch)
         overlap = balance.repeated > 0 and not (balance.repeated < len(self.streams) < balance.lost)
-        return gap.failure("overlap" if overlap else "missing", epoch, self.history, self.groups, _STANDARD)
+        return gap.failure("overlap" if overlap else "missing", epoch, self.history, self.groups, SINGLE_RANK_RUN)
 
-    def _left_out(self, epochs: Epochs, lost: int) -> list[str]:
+    def _left_out(self, epochs: Epochs, lost: int) -> list[CheckWarning]:
         """More than one tail."""
         got = len(epochs.got[0])
         # Rows may look different in each epoch, and then only one epoch's can be counted.
         counted = 1 if isinstance(next(iter(epochs.got[0])), samples.Row) else None
         known = len(set().union(*epochs.expected[:counted], *epochs.got[:counted]))
         if lost >= epochs.global_batch:
-            return [f"an epoch has {count(lost, 'sample')} fewer than in {_STANDARD}; if that is not meant, {_STRICT}"]
+            return [EpochIsShorter(lost)]
         if known - min(got, len(epochs.expected[0])) >= 2 * epochs.global_batch or known - got >= epochs.global_batch:
-            sizes = f"{got:,} different samples, and {len(epochs.expected[0]):,} on one rank, of at least {known:,}"
-            return [f"an epoch has {sizes}; if that is not meant, {_STRICT}"]
+            return [EpochLeavesSamplesOut(got, len(epochs.expected[0]), known)]
         return []
 
     def _epochs(self, streams: Sequence[Stream], single: Stream) -> Epochs:

@@ -9,13 +9,9 @@ from ..model.words import clipped, count, listed, some
 from .samples import Row
 from .symptoms import first_difference
 
-FURTHER_ON = "differ further on or in later digits"
-
 
 def first_mismatch(rank: int, reference: Stream, position: int, other: Stream, at: int) -> list[str]:
-    # In data that is not shuffled, a stream that is in the wrong place can look right for a while.
-    while position < len(reference) and at < len(other) and reference.digests[position] == other.digests[at]:
-        position, at = position + 1, at + 1
+    position, at = _first_unequal(reference, position, other, at)
     epoch, step = reference.locate(position)
     expected, got = _batch_at(reference, position), _batch_at(other, at)
     where = f"first at rank {rank}, epoch {epoch}, step {step}:"
@@ -34,12 +30,28 @@ def first_mismatch(rank: int, reference: Stream, position: int, other: Stream, a
     lines = [f"{where}  {verdict}" + (f", and not {_fields(same)}" if same else "")]
     for name in names[:2]:
         if _field(expected, name) == _field(got, name):
-            lines.append(f"  both begin {_field(got, name)}, and {FURTHER_ON}")
+            lines.append(f"  both begin {_field(got, name)}, and differ further on or in later digits")
         else:
             lines += [f"  expected {_field(expected, name)}", f"  got      {_field(got, name)}"]
     if same and len(names) == 1 and names[0] in expected.fields.keys() & got.fields.keys():
         lines.append(f"if that field is meant to differ, as a timestamp is, leave it out with ignore={names[0]!r}")
     return lines
+
+
+def begin_alike(reference: Stream, position: int, other: Stream, at: int) -> bool:
+    """Whether `first_mismatch` has a field to show whose recorded values, the first few, are equal."""
+    position, at = _first_unequal(reference, position, other, at)
+    expected, got = _batch_at(reference, position), _batch_at(other, at)
+    if expected is None or got is None or expected.ids != got.ids:
+        return False
+    return any(_field(expected, name) == _field(got, name) for name in differing_fields(expected, got)[:2])
+
+
+def _first_unequal(reference: Stream, position: int, other: Stream, at: int) -> tuple[int, int]:
+    """In data that is not shuffled, a stream that is in the wrong place can look right for a while."""
+    while position < len(reference) and at < len(other) and reference.digests[position] == other.digests[at]:
+        position, at = position + 1, at + 1
+    return position, at
 
 
 def differing_fields(expected: Batch, got: Batch) -> list[str]:

@@ -11,6 +11,7 @@ from itertools import zip_longest
 from ..model.history import Stream
 from ..model.options import Allow
 from ..model.results import Result, failed, inconclusive, passed
+from ..model.warnings import InexactResume
 from ..model.words import count, some
 from .recurrence import counted
 from .sharing import Gap, epoch_ids, global_batch, uneven
@@ -100,8 +101,7 @@ def _rest_of_epoch(layouts: Layouts, allow: Allow) -> Result:
         )
     if len(strangers) < max(batch, global_batch(layouts.old)) and (dropped or padded or excused):
         result = passed(f"{count(len(lost), 'sample')} dropped, {again.total():,} padded" if lost or again else "")
-        used = f"{count(len(lost), 'sample')} lost and {again.total():,} repeated"
-        return result if dropped or padded else result.with_notes(f"a resume was inexact within allow= ({used})")
+        return result if dropped or padded else result.with_warnings(InexactResume(len(lost), again.total()))
     examples = {"lost": lost, "seen twice": list(again), "unexpected": strangers}
     return failed(
         "skipped" if lost else "repeated",

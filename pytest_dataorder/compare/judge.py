@@ -8,17 +8,13 @@ from functools import cached_property
 from ..model.history import Cut, History
 from ..model.options import Allow
 from ..model.plan import Plan
-from ..model.results import Result, inconclusive, passed
+from ..model.results import Evidence, Result, inconclusive, passed
+from ..model.warnings import PlacedByTime
 from . import cuts, resume, state
 from .checkpoint import Checkpoint, Life, Positions
 from .placing import Standing, place
 from .scripts import first_try
 from .scripts.files import Files
-
-_BY_TIME = (
-    "a restart had weights that the reference never had, so it was placed by when its checkpoint was written; "
-    "is the whole model restored?"
-)
 
 
 @dataclass(frozen=True)
@@ -64,16 +60,27 @@ class Verdict:
             result = result.with_details(race)
         if result.symptom in ("values", "reshuffled", "wrong-epoch"):
             result = replace(result, accepted_by=self._accepted_by())
+        result = result.with_evidence(Evidence(restarts=1, batches=self.restarted.batch_count))
         return replace(result, cut=self.cut, starts=self.starts, plan=self.plan)
 
     @cached_property
     def state(self) -> Result | None:
-        is_placed = self.standing.places and self.standing.is_sure
-        return state_after(self.data, self.checkpoint.life.expected, self.restarted, self.allow) if is_placed else None
+        return self.state_described_as(None)
+
+    def state_described_as(self, when: str | None) -> Result | None:
+        """`when` begins the headline of a failure, in place of the usual words."""
+        if not (self.standing.places and self.standing.is_sure):
+            return None
+        return state_after(self.data, self.checkpoint.life.expected, self.restarted, self.allow, when)
 
     @property
     def has_the_same_data(self) -> bool:
         return not resume.differing_ranks(self.checkpoint.life.expected, self.starts, self.restarted)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it has resumed from a checkpoint, and its batches are those that the reference has from there."""
+        return self.data.status == "passed" and bool(self.standing.places) and self.has_the_same_data
 
     def continued(self) -> Life:
         """The job with this restart as its last run."""
@@ -120,10 +127,12 @@ class Verdict:
                 "and its files do not show when it saved",
                 "let every step change the weights, restore all of them, and save without a background thread",
             )
-        return result.with_notes(_BY_TIME) if result.ok and not standing.has_known_weights else result
+        return result.with_warnings(PlacedByTime()) if result.ok and not standing.has_known_weights else result
 
 
-def state_after(data: Result, reference: History, restarted: History, allow: Allow) -> Result | None:
+def state_after(
+    data: Result, reference: History, restarted: History, allow: Allow, when: str | None = None
+) -> Result | None:
     """None unless `data` is the verdict on a first restart that trained, as its reference did."""
     if (
         data.plan is None
@@ -136,9 +145,9 @@ def state_after(data: Result, reference: History, restarted: History, allow: All
         reference,
         data.starts,
         restarted,
-        f"after resuming {data.cut}",
+        when or f"after resuming {data.cut}",
         has_the_same_data=not resume.differing_ranks(reference, data.starts, restarted),
         grants_draws=allow.values,
         ignore=data.plan.ignore,
     )
-    return replace(result, cut=data.cut, plan=data.plan)
+    return replace(result, cut=data.cut, plan=data.plan, evidence=state.evidence(reference, data.starts, restarted))

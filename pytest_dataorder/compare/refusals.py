@@ -2,7 +2,7 @@
 
 from ..model.history import Fault, Refusal
 from ..model.sandbox import Confinement
-from ..model.words import clipped, listed
+from ..model.words import clipped
 
 _WHY = {
     "overlay": "the sandbox cannot redirect what native code or other programs do to that path",
@@ -23,9 +23,3 @@ def as_the_cause(refusal: Refusal, fault: Fault, confinement: Confinement) -> Fa
         headline = f"the job failed because the sandbox refused a write to {refusal.path}"
     error = f"  {clipped(refusal.line, 200)}"
     return Fault("sandbox", fault.rank, headline, ("the error was:", error, _WHY[confinement], _ADVICE))
-
-
-def about_survived(refusals: list[Refusal]) -> str:
-    """The warning for a job that went on all the same."""
-    paths = listed([refusal.path for refusal in refusals], 3)
-    return f"the sandbox kept a program from using {paths}, and the job went on without that; write it under {{dir}}"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..model.history import Cut, History, Stream
 from ..model.options import Allow
 from ..model.plan import Plan
-from ..model.results import Result, Trace, failed, inconclusive, passed
+from ..model.results import Evidence, Result, Trace, failed, inconclusive, passed
 from ..model.words import ranks_among
 from . import allowance, describe, samples
 from .sanity import of_fault
@@ -23,18 +23,25 @@ def continues(
     hit = differing_ranks(reference, starts, resumed)
     if not hit:
         return passed()
+    if any(stream.facts.script.was_stopped_early for stream in resumed.streams):
+        # Such a restart is run again to its end, and this result stands only if it is right then.
+        headline = f"{when}, the data was wrong in one run, and right in the next"
+        return failed("flaky", headline, "look for a race, or state that outlives a run", rank=next(iter(hit)))
     identified, remarks = samples.identified(reference, resumed, *filter(None, [beyond])), []
     if identified:
         reference, resumed, beyond = identified[0], identified[1], identified[2] if beyond else None
-    if allow != Allow():
-        if not identified:
-            remarks.append(f"allow= cannot be applied, since {samples.NOT_TOLD_APART}")
-        elif (use := allowance.measure(allow, reference.streams, starts, resumed.streams)).within:
-            return passed(use.text).with_notes(f"a resume was {use.text}")
-        elif use.verdict == "unsure":
+    is_counted = False
+    if allow != Allow() and not identified:
+        remarks.append(f"allow= cannot be applied, since {samples.NOT_TOLD_APART}")
+    elif allow != Allow():
+        use = allowance.measure(allow, reference.streams, starts, resumed.streams)
+        if use.inexact:
+            told_apart = sum(len(batch) for stream in resumed.streams for batch in stream.samples())
+            return passed(use.text, evidence=Evidence(samples=told_apart)).with_warnings(use.inexact)
+        if use.verdict == "unsure":
             return inconclusive(f"{when}, {use.text}")
-        else:
-            remarks.append(use.text)
+        remarks.append(use.text)
+        is_counted = use.counts_samples
 
     rank = next(iter(hit))
     expected, cut, got = reference.streams[rank], starts[rank], resumed.streams[rank]
@@ -42,8 +49,9 @@ def continues(
     assert departure is not None
     position = cut + departure.at
     epoch, step = expected.locate(position)
-    is_counted = departure.name == "values" or any(" repeated, where allow=" in remark for remark in remarks)
-    lost = None if is_counted else describe.tally(reference.streams, starts, resumed.streams)
+    lost = (
+        None if is_counted or departure.name == "values" else describe.tally(reference.streams, starts, resumed.streams)
+    )
     if extent := "; ".join(filter(None, [lost, describe.recovery(expected, cut, position, got)])):
         remarks.insert(0, extent)
     verb, _, rest = departure.phrase.partition(" ")
@@ -58,6 +66,7 @@ def continues(
         step=step,
         traces=traces(reference, starts, resumed, list(hit)),
         is_blind=not identified,
+        hides_the_difference=describe.begin_alike(expected, position, got, departure.at),
     )
 
 
@@ -68,10 +77,19 @@ def when(plan: Plan, cut: Cut, verb: str = "resuming") -> str:
 def differing_ranks(reference: History, starts: Sequence[int], other: History) -> dict[int, int]:
     """Each rank that differs, with its first wrong batch. The earliest comes first."""
     found = {
-        rank: first_difference(expected.digests[cut:], got.digests)
+        rank: first_difference(_owed(expected, cut, got), got.digests)
         for rank, (expected, cut, got) in enumerate(zip(reference.streams, starts, other.streams, strict=True))
     }
     return dict(sorted(((rank, at) for rank, at in found.items() if at is not None), key=lambda pair: pair[1]))
+
+
+def _owed(expected: Stream, start: int, got: Stream) -> Sequence[int]:
+    """The digests that a restart has to give. One that we stopped was about to give another batch."""
+    if not got.facts.script.was_stopped_early:
+        return expected.digests[start:]
+    if start + len(got) >= len(expected):
+        return expected.digests[start : start + len(got) - 1]  # it has gone too far
+    return expected.digests[start : start + len(got)]
 
 
 def traces(reference: History, starts: Sequence[int] | None, other: History, hit: list[int]) -> tuple[Trace, ...]:

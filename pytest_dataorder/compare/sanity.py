@@ -5,10 +5,6 @@ from ..model.results import Result, failed, inconclusive
 from ..model.words import count
 from .samples import all_alike
 
-WORKERS_UNASKED = (
-    "a run that should have no workers had some, so a fault in how they share the data could hide: "
-    "have the loader take job.workers, and list its values in workers="
-)
 _MOST_SIZES = 16  # of batches; with more different ones than this, their samples differ too
 
 

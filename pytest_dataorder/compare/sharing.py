@@ -9,7 +9,7 @@ from itertools import zip_longest
 
 from ..model.history import History, Stream
 from ..model.options import Allow
-from ..model.results import Result, SharingSymptom, failed, inconclusive, passed
+from ..model.results import Evidence, Result, SharingSymptom, failed, inconclusive, passed
 from ..model.words import count, listed, numbered, some
 from . import samples
 from .repeat import same
@@ -78,15 +78,17 @@ def covers_declared(history: History, groups: Groups, declared: int | Sequence[H
     size = declared if isinstance(declared, int) else len(declared)
     batch = global_batch(streams)
     slack = 0 if size % batch == 0 and _is_regular(streams) else batch - 1
+    compared = 0
     for epoch in range(whole_epochs(streams[0], streams[0].facts.step_bound)):
         got = epoch_ids(streams, epoch)
+        compared += got.total()
         gap = Gap.from_number(got, declared) if isinstance(declared, int) else Gap.between(Counter(declared), got)
         # Beside a loss, only the padding that evens out the ranks can be a repeat.
         mixed = gap.missing and len(gap.repeated_ids) > -size % len(streams)
         if mixed or max(gap.missing, gap.surplus) > slack:
             overlap = mixed or (gap.surplus > slack and (gap.repeated_ids or gap.missing <= slack))
             return gap.failure("overlap" if overlap else "missing", epoch, history, groups, "samples=")
-    return passed()
+    return passed(evidence=Evidence(samples=compared))
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ from functools import cached_property
 from itertools import islice, takewhile
 
 from ..model.history import History
-from ..model.results import Curve, Result, StateSymptom, failed, passed
+from ..model.results import Curve, Evidence, Result, StateSymptom, failed, passed
 from ..model.state import Forward, Sketch, Step, TrainingState
+from ..model.warnings import CheckWarning, GradientsDifferSlightly, SavedTensorDiffers
 from . import parts, saves
 from .differences import Difference, digest, never_loaded, relative_error, told
 from .thresholds import GROSS_ERROR, JUMP, OWN_DRIFT, ROUNDING, ROUNDING_IN_A_RING, SETTING, SETTING_AFTER_ROUNDING
@@ -63,10 +64,20 @@ def compare(
     findings = saves.compare(reference, starts[0], resumed, ignore, _slack(ranks)) if has_saved else []
     if lost := next((each.difference for each in findings if each.is_weights), None):
         return _failure(reference, ranks, 0, lost, when)
-    notes = [f"{when}, {each.difference.text}; it may be a log, or state that is lost" for each in findings]
+    warnings: list[CheckWarning] = [SavedTensorDiffers(f"{when}, {each.difference.text}") for each in findings]
     if (error := max(one.first_error for one in ranks)) > ROUNDING:
-        notes.append(f"{when}, the gradients differ by {error:.2%}, which a sum over 3 or more ranks may explain")
-    return passed(is_whole=True).with_notes(*notes)
+        warnings.append(GradientsDifferSlightly(when, error))
+    return passed(is_whole=True).with_warnings(*warnings)
+
+
+def evidence(reference: History, starts: Sequence[int], resumed: History) -> Evidence:
+    """Counts the weights and optimizer buffers that both runs recorded at the restart's first steps."""
+    tensors = 0
+    for rank in _ranks(reference, starts, resumed):
+        for expected, got in rank.first_steps():
+            for before, now in zip(expected.parameters, got.parameters, strict=False):
+                tensors += (before.weights is not None) + len(before.buffers.keys() | now.buffers.keys())
+    return Evidence(restarts=1, batches=resumed.batch_count, tensors=tensors)
 
 
 def step_with_another_scheduler(reference: History, starts: Sequence[int], resumed: History) -> int | None:
@@ -195,14 +206,18 @@ class _Rank:
                 if had and all(each.digest != sketch.digest for each in had):
                     yield Difference("weights", self.start, told(f"`{name}`", had[0], sketch))
 
-    def as_loaded(self) -> Iterator[Difference]:
-        """At each optimizer's first step, unless another has moved its parameters by then."""
+    def first_steps(self) -> Iterator[tuple[Step, Step]]:
+        """Each optimizer's first step in both runs, unless another optimizer has moved its parameters by then."""
         moved: set[str] = set()
         for expected, got in zip(self.owed, self.resumed.steps, strict=False):
             names = {parameter.name for parameter in got.parameters}
             if expected.position == self.start + got.position and names and moved.isdisjoint(names):
-                yield from islice(_before_a_step(expected._replace(position=self.start), got, is_exact=True), 1)
+                yield expected, got
             moved |= names
+
+    def as_loaded(self) -> Iterator[Difference]:
+        for expected, got in self.first_steps():
+            yield from islice(_before_a_step(expected._replace(position=self.start), got, is_exact=True), 1)
 
     def first_difference(self) -> Difference | None:
         owed = self.owed

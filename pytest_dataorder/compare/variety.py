@@ -9,6 +9,7 @@ from functools import cached_property
 from ..model.history import INDICES, History, Samples, Source, Stream, View
 from ..model.options import Allow
 from ..model.results import Result, failed, passed
+from ..model.warnings import BatchesKeepTheirMembers, ShuffleHasNoEffect
 from .samples import column, share_most
 from .sharing import Groups, leaders
 from .thresholds import DISTINCT_IN_AN_ORDER, FEWEST_SAMPLES
@@ -56,10 +57,7 @@ def judge(run: History, reseeded: History, groups: Groups, shuffled: bool | None
             epoch=0,
         )
     if by_epoch.reordered and sure and ours.keeps_its_batches(by_epoch.reordered):
-        return passed().with_notes(
-            "the batches move between epochs and keep their members, so a sample always meets the same others; "
-            "if that is not meant, shuffle before batching"
-        )
+        return passed().with_warnings(BatchesKeepTheirMembers())
     # A script's epochs may show only once its samples do.
     may_hide = bool(by_epoch.changed) or (run.is_script and ours.count == 1 and INDICES not in ours.views)
     return passed(is_blind=sure and may_hide and not by_epoch.reordered and not run.streams[0].has_ids)
@@ -81,15 +79,12 @@ def stuck(told: History, groups: Groups) -> Result | None:
     return None
 
 
-def idle_shuffles(told: History) -> Iterator[str]:
+def idle_shuffles(told: History) -> Iterator[ShuffleHasNoEffect]:
     """Of a run that has one order. The shuffle may also be another loader's."""
     stream = told.streams[0]
     for shuffle, times in stream.facts.shuffles.items():
         if times >= len(stream.epochs) and shuffle.size >= max(FEWEST_SAMPLES, len(stream.epochs[0])):
-            yield (
-                f"every epoch has the same order, although {shuffle.place} shuffles {shuffle.size:,} items for each: "
-                "its seed may ignore the epoch, or its result be sorted again, as by a set"
-            )
+            yield ShuffleHasNoEffect(shuffle.place, shuffle.size)
 
 
 @dataclass(frozen=True)

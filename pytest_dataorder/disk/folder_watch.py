@@ -44,6 +44,7 @@ class FolderWatch:
         self._skipped = {layer + cache for layer in LAYERS for cache in caches}
         self._is_finding_data_sets = skips_data_sets
         self.writes: list[Write] = []
+        self.restless: set[str] = set()  # files that never stand still, so a copy does not wait for them
         self._seen: dict[str, _Seen] = {}
 
     def look(self, position: int) -> Listing:
@@ -66,7 +67,8 @@ class FolderWatch:
                 snapshots.take(self.home, listing, snapshot, self._last_copy)
                 is_calm = was_calm()
                 self.look(position)
-                if is_calm and all(write.appended and not write.binary for write in self.writes[known:]):
+                meanwhile = [write for write in self.writes[known:] if write.path not in self.restless]
+                if is_calm and all(write.appended and not write.binary for write in meanwhile):
                     self._last_copy = snapshot
                     return listing
             shutil.rmtree(snapshot)

@@ -63,10 +63,9 @@ def _rules_out_the_sandbox(history: History, fault: Fault) -> bool:
     """No run goes without the sandbox, so the error itself has to show that. A death in native code never does."""
     if rejected_its_arguments(fault):
         return True
-    raised = re.match(r"rank \d+ raised (\w+)", fault.headline)
-    if raised is None or history.sandbox_may_matter:
+    if not fault.raised or history.sandbox_may_matter:
         return False
-    error = getattr(builtins, raised[1], OSError)  # a library's own error may be about files or programs
+    error = getattr(builtins, fault.raised, OSError)  # a library's own error may be about files or programs
     return not issubclass(error, (OSError, RuntimeError))
 
 

@@ -1,4 +1,11 @@
-"""Runs that go side by side can disturb each other. That excuses a failure only once it is shown."""
+"""Runs a failure again, since runs that go side by side can disturb each other.
+
+There is one rule for a failure that does not come again: it is `flaky`, unless we show that we caused it. That is shown
+if it comes back when the runs go side by side once more, and never when they go one at a time.
+
+A script's restarts can go side by side only in other folders than the one that they saved to (`homes.py`). We call
+those restarts *moved*, and the same rule holds for them.
+"""
 
 from __future__ import annotations
 
@@ -8,87 +15,120 @@ from dataclasses import replace
 from ..checks.base import Check
 from ..model.plan import Plan
 from ..model.results import Result
+from ..model.warnings import CheckWarning, FailedInAnotherFolder, FailedSideBySide
 from ..planning.trial import Trial
 from .judging import explained, judge, judge_side_by_side
 from .runs import CellRuns
 from .thresholds import ROUNDS_ALONE, TRIES_SIDE_BY_SIDE
 
-_IN_EACH_OTHERS_WAY = (
-    "runs failed side by side and passed one at a time, so they share something, such as a file or a port; "
-    "give each run its own, under job.dir"
-)
-_ONLY_MOVED = (
-    "restarts failed side by side, each in a folder of its own, and passed one at a time ({}); "
-    "--dataorder-serial spares the first try"
-)
-
 
 def confirmed(checks: Sequence[Check], trial: Trial, runs: CellRuns) -> tuple[dict[str, Result], CellRuns]:
     """The results, and the runs that went alone."""
-    seen = _in_their_own_place(checks, trial, runs, judge_side_by_side(checks, trial, runs))
+    seen, first_seen = _side_by_side(checks, trial, runs)
+    in_place = _in_their_own_place(checks, trial, runs, seen)
     alone = runs.alone()
-    calm, results = replace(trial, runs=alone), {}
-    for check in checks:
-        result = seen[check.name]
-        if not result.ok and result.plan not in alone.finished:
-            result = judge(check, calm)
-        results[check.name] = explained(check, calm, result)
-    # A check that is skipped because another failed has to follow that other's second result.
-    if any(results[name].ok and not seen[name].ok for name in seen):
-        results |= {check.name: judge(check, calm) for check in checks if seen[check.name].status == "skipped"}
-    vanished = [name for name in seen if seen[name].status == "failed" and results[name].ok]
+    results = _one_at_a_time(checks, replace(trial, runs=alone), alone, in_place)
+
+    vanished = {name: first for name, first in first_seen.items() if first.status == "failed" and results[name].ok}
     if not vanished:
         return results, alone
-    sound = [check for check in checks if results[check.name].ok]
-    # A wrong batch takes more proof than a crash, since shared files and ports mostly end in errors.
-    needed = 1 if all(seen[name].fault for name in vanished) else 2
-    if _fails_again(sound, trial, runs, needed) and _always_passes_alone(sound, trial, runs):
-        return results | {name: results[name].with_notes(_IN_EACH_OTHERS_WAY) for name in vanished}, alone
-    return results | {name: _flaky(seen[name]) for name in vanished}, alone
+    passing = [check for check in checks if results[check.name].ok]
+    is_our_doing = _we_caused(list(vanished.values()), passing, trial, runs)
+    for name, failure in vanished.items():
+        if is_our_doing:
+            results[name] = results[name].with_warnings(_about_our_doing(failure, was_moved=in_place[name].ok))
+        else:
+            results[name] = _flaky(failure)
+    return results, alone
+
+
+def _side_by_side(checks: Sequence[Check], trial: Trial, runs: CellRuns) -> tuple[dict[str, Result], dict[str, Result]]:
+    """The results, and the same as they would be if no moved restart that crashed had been run again in place."""
+    seen = judge_side_by_side(checks, trial, runs)
+    with_crashes = runs.with_crashes_that_did_not_recur()
+    if with_crashes is None:
+        return seen, seen
+    first_seen = dict(seen)
+    for check in checks:
+        if seen[check.name].ok:
+            first_seen[check.name] = judge(check, replace(trial, runs=with_crashes))
+    return seen, first_seen
 
 
 def _in_their_own_place(
     checks: Sequence[Check], trial: Trial, runs: CellRuns, seen: dict[str, Result]
 ) -> dict[str, Result]:
     """A script's restart has to fail under the path that it saved to. If the one that is told of does, all stand."""
-    failures = {check: result for check in checks if not (result := seen[check.name]).ok}
+    failures = [result for result in seen.values() if not result.ok]
     if not failures or not any(run.is_moved for run in runs.finished.values()):
         return seen
-    if all(result.plan and result.plan.origin for result in failures.values()):
-        runs.take_back(plan for result in failures.values() for plan in _with_earlier_runs(result.plan))
+    if all(failure.plan and failure.plan.origin for failure in failures):
+        runs.take_back(plan for failure in failures for plan in _with_earlier_runs(failure.plan))
         again = {check.name: judge(check, trial) for check in checks}
         if all(_gist(again[name]) == _gist(seen[name]) for name in seen):
             return again
     runs.take_back(list(runs.finished))
-    again = {check.name: judge(check, trial) for check in checks}
-    vanished = {check.name: _ONLY_MOVED.format(result.headline) for check, result in failures.items()}
-    return again | {name: again[name].with_notes(note) for name, note in vanished.items() if again[name].ok}
+    return {check.name: judge(check, trial) for check in checks}
 
 
-def _with_earlier_runs(plan: Plan | None) -> list[Plan]:
-    return [plan, *_with_earlier_runs(plan.origin.run if plan.origin else None)] if plan else []
+def _one_at_a_time(
+    checks: Sequence[Check], trial: Trial, alone: CellRuns, seen: dict[str, Result]
+) -> dict[str, Result]:
+    """Judges again what failed in runs that went side by side."""
+    results = {}
+    for check in checks:
+        result = seen[check.name]
+        if not result.ok and result.plan not in alone.finished:
+            result = judge(check, trial)
+        results[check.name] = explained(check, trial, result)
+    # A check that is skipped because another failed has to follow that other's second result.
+    if any(results[name].ok and not seen[name].ok for name in seen):
+        results |= {check.name: judge(check, trial) for check in checks if seen[check.name].status == "skipped"}
+    return results
 
 
-def _gist(result: Result) -> object:
-    return result.status, result.symptom, result.plan
+def _we_caused(failures: Sequence[Result], checks: Sequence[Check], trial: Trial, runs: CellRuns) -> bool:
+    # A wrong batch takes more proof than a crash, since shared files and ports mostly end in errors.
+    times = 1 if all(failure.fault for failure in failures) else 2
+    return _fails_side_by_side(times, checks, trial, runs) and _always_passes_alone(failures, checks, trial, runs)
 
 
-def _fails_again(checks: Sequence[Check], trial: Trial, runs: CellRuns, needed: int) -> bool:
+def _fails_side_by_side(times: int, checks: Sequence[Check], trial: Trial, runs: CellRuns) -> bool:
     for _ in range(TRIES_SIDE_BY_SIDE):
-        again = runs.afresh()
-        results = judge_side_by_side(checks, replace(trial, runs=again), again)
-        if any(result.status == "failed" for result in results.values()):
-            needed -= 1
-        if not needed:
+        again = runs.afresh(forgetting=runs.ever_moved)
+        _, first_seen = _side_by_side(checks, replace(trial, runs=again), again)
+        if any(result.status == "failed" for result in first_seen.values()):
+            times -= 1
+        if not times:
             return True
     return False
 
 
-def _always_passes_alone(checks: Sequence[Check], trial: Trial, runs: CellRuns) -> bool:
-    rounds = (replace(trial, runs=runs.alone()) for _ in range(ROUNDS_ALONE))
-    return all(judge(check, calm).ok for calm in rounds for check in checks)
+def _always_passes_alone(failures: Sequence[Result], checks: Sequence[Check], trial: Trial, runs: CellRuns) -> bool:
+    suspects = {plan for failure in failures for plan in _with_earlier_runs(failure.plan)} & runs.ever_moved
+    for _ in range(ROUNDS_ALONE):
+        calm = replace(trial, runs=runs.alone(forgetting=suspects))
+        if not all(judge(check, calm).ok for check in checks):
+            return False
+    return True
 
 
-def _flaky(result: Result) -> Result:
-    why = f"this was `{result.symptom}`, and passed when run again: look for a race, or state that outlives a run"
-    return replace(result, symptom="flaky").with_details(why)
+def _about_our_doing(failure: Result, *, was_moved: bool) -> CheckWarning:
+    return FailedInAnotherFolder(failure.headline) if was_moved else FailedSideBySide()
+
+
+def _flaky(failure: Result) -> Result:
+    if failure.symptom == "flaky":
+        return failure
+    why = f"this was `{failure.symptom}`, and passed when run again: look for a race, or state that outlives a run"
+    return replace(failure, symptom="flaky").with_details(why)
+
+
+def _with_earlier_runs(plan: Plan | None) -> list[Plan]:
+    if plan is None:
+        return []
+    return [plan, *_with_earlier_runs(plan.origin.run if plan.origin else None)]
+
+
+def _gist(result: Result) -> object:
+    return result.status, result.symptom, result.plan

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..checks.base import Check
-from ..compare.describe import FURTHER_ON, differing_fields
+from ..compare.describe import differing_fields
 from ..model.plan import Plan, Probe
 from ..model.report import alike
 from ..model.results import Result
@@ -52,7 +52,7 @@ def diagnose(
 def _where_fields_differ(runs: CellRuns, result: Result) -> Iterator[str]:
     """Histories hold no whole batches, so both runs are repeated to write out the first that differs."""
     resumed, rank = result.plan, result.rank
-    is_hidden = result.symptom == "values" or any(FURTHER_ON in line for line in result.details)
+    is_hidden = result.symptom == "values" or result.hides_the_difference
     if (
         not (is_hidden and result.traces)
         or resumed is None

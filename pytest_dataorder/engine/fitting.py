@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..compare.scripts.files import Files
 from ..compare.thresholds import CHECKPOINTS_OF_A_LONG_SCRIPT
 from ..model.options import Cell
-from ..model.words import count
+from ..model.warnings import CheckWarning, ScriptCutShort, StartsOwnRanks
 from ..planning.trial import Trial
 
 
@@ -24,10 +24,10 @@ def fitted(trial: Trial) -> Trial:
     return replace(trial, cell=replace(trial.cell, options=replace(trial.options, steps=steps)))
 
 
-def what_was_fitted(asked: Cell, cell: Cell) -> list[str]:
-    notes = []
+def what_was_fitted(asked: Cell, cell: Cell) -> list[CheckWarning]:
+    warnings: list[CheckWarning] = []
     if cell.ranks != asked.ranks > 1:
-        notes.append(f"the command starts {count(cell.ranks, 'rank')}; ranks= reaches it only through {{ranks}}")
+        warnings.append(StartsOwnRanks(cell.ranks))
     if (steps := cell.options.steps) and steps != asked.options.steps:
-        notes.append(f"the script is long, so only its first {count(steps, 'batch')} were checked; steps= chooses that")
-    return notes
+        warnings.append(ScriptCutShort(steps))
+    return warnings

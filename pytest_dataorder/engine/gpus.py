@@ -6,22 +6,19 @@ from contextlib import suppress
 
 from ..compare import gpus
 from ..model.history import History
+from ..model.warnings import CheckWarning, GotSimulatedGpu, RanOnCpu
 from ..planning.runs import Blocked
 from ..planning.trial import Trial
 
-_ON_CPU = (
-    "the job asked for a GPU and got the CPU, with torch.cuda.is_available() false: branches for a GPU did not run, "
-    "and its draws came from the CPU's generator; gpu=True gives it a stand-in for one"
-)
-_STAND_IN = "the job {why}, so it got a stand-in for one, which computes on the CPU; gpu=True asks for that"
 
-
-def with_a_gpu_if_needed(trial: Trial) -> tuple[Trial, list[str]]:
-    """Also the notes on that. They are the cell's, and no check's."""
+def with_a_gpu_if_needed(trial: Trial) -> tuple[Trial, list[CheckWarning]]:
+    """Also the warnings on that. They are the cell's, and no check's."""
     why = None if "gpu" in trial.options.given else gpus.why_it_may_need_one(without := _telling_run(trial))
     if why and gpus.is_helped(without, (other := trial.with_gpu(True)).scout):
-        return other, [_STAND_IN.format(why=why)]
-    return trial, [_ON_CPU] * gpus.asked_for_a_gpu(trial.scout)
+        return other, [GotSimulatedGpu(why)]
+    if gpus.asked_for_a_gpu(trial.scout):
+        return trial, [RanOnCpu()]
+    return trial, []
 
 
 def _telling_run(trial: Trial) -> History:

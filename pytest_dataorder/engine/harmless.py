@@ -29,8 +29,10 @@ def _if_harmless(check: Check, trial: Trial, result: Result) -> Result | None:
         trial, seen = still, judge(check, still)
         if seen.status == "passed":
             return _as_other_values(result)
-    rerun = check.for_experiments(seen) if seen.accepted_by else None
-    if rerun and judge(rerun, trial.steadied(trial.copies_behind(seen))).status == "passed":
+    if not seen.accepted_by or check.for_experiments(seen) is None:
+        return None
+    # The whole check has to pass: other random numbers can hide a bug that only some checkpoints have.
+    if judge(check, trial.steadied(only=())).status == "passed":
         return replace(result, accepted_by=_to_accept(seen, trial))
     return None
 

@@ -10,13 +10,12 @@ from operator import or_
 
 from ..checks.base import Check
 from ..model.plan import Plan
-from ..model.results import Result
+from ..model.results import Result, inconclusive
+from ..model.warnings import WITH_FIXED_AUGMENTATION, InexactResume
 from ..planning.runs import Blocked
 from ..planning.stilling import with_still_draws
 from ..planning.trial import Needs, Trial
 from .runs import CellRuns
-
-_STILL = "the samples were told apart in runs with the augmentation's draws held still"
 
 
 def needs_of(checks: Sequence[Check]) -> Needs:
@@ -33,18 +32,25 @@ def judge(check: Check, trial: Trial) -> Result:
     if second.is_blind or second.fault or second.status not in ("passed", "failed"):
         return result
     if not second.ok:
-        return second.with_details(_STILL)
-    if result.status == "failed" and not second.notes:
-        return second.with_notes(f"a resume was inexact within allow= (0 samples lost and 0 repeated); {_STILL}")
+        return second.with_details(WITH_FIXED_AUGMENTATION)
+    if result.status == "failed" and not second.warnings:
+        return second.with_warnings(InexactResume(0, 0, with_fixed_augmentation=True))
     return second
 
 
 def _as_it_is(check: Check, trial: Trial) -> Result:
     try:
         _ = trial.reference  # without one, no check means anything
-        return check.judge(trial)
+        return requiring_evidence(check, check.judge(trial))
     except Blocked as blocked:
         return blocked.result
+
+
+def requiring_evidence(check: Check, result: Result) -> Result:
+    """The one place that keeps a check from passing just because it found nothing to compare."""
+    if result.status == "passed" and not getattr(result.evidence, check.compares):
+        return inconclusive(f"no {check.compares} could be compared, so there is no verdict", *result.notes)
+    return result
 
 
 def judge_side_by_side(checks: Sequence[Check], trial: Trial, runs: CellRuns) -> dict[str, Result]:

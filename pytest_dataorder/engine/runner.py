@@ -24,20 +24,17 @@ from ..model.history import History, Stream
 from ..model.options import Cell
 from ..model.plan import Plan
 from ..model.training import Launching
+from ..model.warnings import CheckWarning, StalledSideBySide
 from ..subject import libraries
 from ..subject.packed import PackedSubject, Subject, compiled
 from ..subject.packing import Packer
 from .homes import Homes, beside, is_small, start_alike
 from .launching import next_try
+from .log import log_run
 from .printed import Printed
 from .runs import Finished
 from .sandbox import CellSandbox
 from .session import Session
-
-_STALLED = (
-    "a run stalled beside others and not alone, so runs may share something, such as a port or memory; "
-    "--dataorder-serial runs one at a time"
-)
 
 
 class Runner:
@@ -51,11 +48,11 @@ class Runner:
         self._usual_seconds: float | None = None  # of the first run that got to its end
         self._on_cpu = False
         self._alone = self._paused_alone = False
-        self._notes: list[str] = []
+        self._warnings: list[CheckWarning] = []
 
     @property
-    def notes(self) -> list[str]:
-        return [*self._notes, *self.sandbox.warnings()]
+    def warnings(self) -> list[CheckWarning]:
+        return [*self._warnings, *self.sandbox.warnings()]
 
     def __enter__(self) -> Runner:
         with _clear_disk_errors():
@@ -130,14 +127,20 @@ class Runner:
         groups = [[plan for plan in (*plans, *restarts) if plan.gpu == gpu] for gpu in (False, True)]
         groups = [[plan] for plan in plans] if self._alone else groups
         finished = [run for group in groups if group for run in self._launch(group, earlier, moving=restarts)]
+        moved = [run for run in finished if run.plan in restarts]
         if witness and restarts:
-            twins = [run.history for run in finished if run.plan == witness.plan]
-            self._homes.can_move = self._homes.can_move is None and any(
-                start_alike(it, witness.history) for it in twins
-            )
-        # A fault may come of the move.
-        kept = [run for run in finished if run.plan not in restarts or (self._homes.can_move and not run.history.fault)]
-        return [*kept, *filter(None, [witness])]
+            twin = next((run for run in moved if run.plan == witness.plan), None)
+            if twin and start_alike(twin.history, witness.history):
+                self._homes.can_move = True
+                moved.remove(twin)
+            else:
+                # Either the move changes what this job does, or the job does not always do the same.
+                again = self._launch([witness.plan], earlier, moving=[witness.plan])
+                self._homes.can_move = any(start_alike(run.history, witness.history) for run in again)
+                if twin and self._homes.can_move:
+                    witness = None  # the odd run has to be judged
+        others = [run for run in finished if run.plan not in restarts]
+        return [*others, *(moved if self._homes.can_move else ()), *filter(None, [witness])]
 
     def _launch(
         self, plans: Sequence[Plan], earlier: Mapping[Plan, Finished], moving: Collection[Plan] = ()
@@ -147,6 +150,7 @@ class Runner:
         with _clear_disk_errors():
             for request, outcome in self._launcher.run(requests, partial(self._set_up, earlier), self._tell_progress):
                 plan, history = request.plan, outcome.history
+                log_run(request, outcome)
                 self._hand_over_coverage(request.folder)
                 self._alone |= outcome.stalled or history.streams[0].facts.runs_alone
                 self._paused_alone |= outcome.paused and not together
@@ -175,7 +179,7 @@ class Runner:
         for plan in stalled:
             finished += self._launch([plan], earlier)
         if stalled and not self._paused_alone:
-            self._notes.append(_STALLED)
+            self._warnings.append(StalledSideBySide())
         return finished
 
     def _set_up(self, earlier: Mapping[Plan, Finished], request: Request) -> None:

@@ -11,15 +11,12 @@ from ..launch.run import Outcome, Request
 from ..model.history import History, Refusal
 from ..model.options import Cell
 from ..model.sandbox import OFFLINE_PROGRAMS, Sandbox
+from ..model.warnings import CheckWarning, FilesUnprotected, RefusalSurvived
 from ..subject.packed import Subject
 from . import shared_data
 from .session import Session
 from .shared_data import SharedData
 
-_UNPROTECTED = (
-    "this kernel offers neither user namespaces nor Landlock, so only what Python code writes is redirected. "
-    "Native code and other programs can change your files"
-)
 _LAST_LINES = 30  # of a failed run's output, in which a refusal counts as the cause
 
 
@@ -44,15 +41,15 @@ class CellSandbox:
         sandbox = self._session.launcher.sandbox(self._shared().folder)
         self._is_unprotected = sandbox.confinement == "none"
         if self._is_unprotected and is_the_first_run:
-            self._session.warn_at_once(_UNPROTECTED)
+            self._session.warn_at_once(FilesUnprotected().text)
         return sandbox
 
-    def warnings(self) -> list[str]:
-        warnings = []
+    def warnings(self) -> list[CheckWarning]:
+        warnings: list[CheckWarning] = []
         if self._is_unprotected:
-            warnings.append(_UNPROTECTED)
+            warnings.append(FilesUnprotected())
         if self._survived:
-            warnings.append(refusals.about_survived(list(self._survived.values())))
+            warnings.append(RefusalSurvived(tuple(self._survived)))
         return warnings
 
     def after_run(self, request: Request, outcome: Outcome, *, is_alone: bool) -> tuple[History, bool]:

@@ -28,11 +28,12 @@ from .gpus import with_a_gpu_if_needed
 from .harmless import with_harmless
 from .judging import needs_of
 from .known import against_known
-from .notes import with_notes
 from .runner import Runner
 from .runs import CellRuns
 from .search.scenario import judge_scenario
 from .session import Session
+from .summary import summary_of
+from .warnings import with_warnings
 
 
 class _SharingMayMatter(Exception):
@@ -68,7 +69,7 @@ def _report(subject: Subject, cell: Cell, session: Session, nodeid: str, runner:
     trial = Trial(subject, session.settings, cell, needs_of(checks), runs)
     trial, about_gpus = with_a_gpu_if_needed(fitted(trial))
     trial = fitted(trial)  # it may not have trained until now
-    of_the_cell = [*about_gpus, *what_was_fitted(cell, trial.cell), *trial.scout.streams[0].facts.script.notes]
+    of_the_cell = [*about_gpus, *what_was_fitted(cell, trial.cell), *trial.scout.streams[0].facts.script.warnings]
     cell, fault, inapplicable = trial.cell, trial.scout.fault, dict[str, Result]()
     if fault and fault.kind == "skip":
         raise Skip(fault.headline)
@@ -81,15 +82,25 @@ def _report(subject: Subject, cell: Cell, session: Session, nodeid: str, runner:
     if runner.sandbox.has_guessed and _sharing_may_matter(trial, runs, results):
         runner.sandbox.stop_guessing()
         raise _SharingMayMatter
-    results = with_notes(checks, trial, results, runner.notes)
+    results = with_warnings(checks, trial, results, runner.warnings)
     if budget and not trial.obstacle:
         results = diagnose(checks, trial, runs, results, budget, (time.monotonic() - started) / len(runs.finished))
     results |= inapplicable
     driver = None if fault else trial.scout.streams[0].facts.driver
-    notes = list(dict.fromkeys(note for result in results.values() if result.ok for note in result.notes))
-    notes += dict.fromkeys(of_the_cell)
+    of_the_checks = [warning for result in results.values() if result.ok for warning in result.warnings]
+    warnings = list(dict.fromkeys([*of_the_checks, *of_the_cell]))
     seconds = round(time.monotonic() - started, 3)
-    return CellReport(nodeid, cell.ranks, cell.workers, seconds, results, driver, notes=notes, plain=cell.plain)
+    return CellReport(
+        nodeid,
+        cell.ranks,
+        cell.workers,
+        seconds,
+        results,
+        driver,
+        warnings=warnings,
+        plain=cell.plain,
+        job=summary_of(trial),
+    )
 
 
 def _sharing_may_matter(trial: Trial, runs: CellRuns, results: dict[str, Result]) -> bool:
@@ -111,7 +122,7 @@ def _judged(checks: list[Check], trial: Trial, runs: CellRuns) -> tuple[dict[str
     """The results, and the runs that went alone, which experiments can trust."""
     results, alone = confirmed(checks, trial, runs)
     results = with_harmless(checks, replace(trial, runs=alone), results)
-    runs.adopt(alone)  # a note looks at the runs behind a result, and those side by side may have failed
+    runs.adopt(alone)  # a warning looks at the runs behind a result, and those side by side may have failed
     results = told_once(trial, results) if fails_before_training(trial) else results
     return {name: against_known(name, result, trial.options.known) for name, result in results.items()}, alone
 

@@ -31,7 +31,7 @@ class CommandRun(Run):
         if host := self._folder.ending(HOST):
             facts, told = history.streams[0].facts.script, host.facts.script
             facts.added, facts.unmatched, facts.needs = told.added, told.unmatched, told.needs
-            facts.notes += told.notes
+            facts.warnings += told.warnings
         return replace(super()._completed(history), own_ranks=self._folder.own_ranks())
 
     def _has_said_why(self, fault: Fault) -> bool:
@@ -56,4 +56,6 @@ class CommandRun(Run):
         if died and not self._was_called_off:
             rank = max(died, key=lambda rank: bool(stack_traces.written_stack(folder, rank)))
             return Fault("crash", rank, f"rank {rank} died", stack_traces.written_stack(folder, rank))
-        return exited and replace(exited, headline=exited.headline.replace("rank 0 exited", "the command exited"))
+        if exited and exited.ending:
+            return replace(exited, headline=f"the command {exited.ending}")
+        return exited

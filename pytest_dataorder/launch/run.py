@@ -229,7 +229,8 @@ class Run:
             else f"exited with code {code}"
         )
         when = "while shutting down" if self._folder.has_ended(rank) else "before its work was done"
-        return Fault("crash", rank, f"rank {rank} {how} {when}", stack_traces.written_stack(self._folder, rank) or said)
+        lines = stack_traces.written_stack(self._folder, rank) or said
+        return Fault("crash", rank, f"rank {rank} {how} {when}", lines, ending=how)
 
     def _describe_hang(self, timeout: float) -> Fault:
         found = self._stacks()

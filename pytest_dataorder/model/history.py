@@ -114,6 +114,14 @@ class Fault:
     headline: str
     lines: tuple[str, ...] = ()
     offer: int | None = None
+    raised: str = ""  # the class of the exception, if the rank raised one
+    ending: str = ""  # otherwise how its process ended, such as "was killed by SIGTERM"
+
+
+class ModelFacts(NamedTuple):
+    strategy: str  # such as "DDP"
+    precision: str  # such as "bfloat16"
+    is_on_a_gpu: bool
 
 
 class Refusal(NamedTuple):
@@ -159,6 +167,7 @@ class Facts:
     loader_was_not_loaded: bool = False  # though it has a load_state_dict
     generators_set: set[str] = field(default_factory=set)
     script: ScriptFacts = field(default_factory=ScriptFacts)
+    model: ModelFacts | None = None  # known once a model with an optimizer has been called, if the state is watched
 
     @property
     def in_standard_loop(self) -> bool:
@@ -247,6 +256,11 @@ class History:
     last_words: tuple[str, ...] = ()  # the end of what a script's rank 0 printed
     own_ranks: int | None = None  # a command started so many, against the plan, and was ended
     sandbox_may_matter: bool = False  # it may have refused a write or a connection without our hearing of it
+
+    @property
+    def batch_count(self) -> int:
+        """Over all ranks."""
+        return sum(map(len, self.streams))
 
 
 def plain_ids(ids: Any) -> Samples:

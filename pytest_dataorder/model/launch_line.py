@@ -12,7 +12,6 @@ ELSEWHERE = ("sbatch", "srun", "salloc", "qsub", "bsub", "ssh", "docker", "podma
 
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _PYTHON = re.compile(r"python[\d.]*")
-_ONE_MACHINE = "the launch line is for several machines; those flags were dropped, and all ranks ran on this one"
 _GPUS = 2  # for a line that takes as many as there are
 
 
@@ -53,7 +52,7 @@ class LaunchLine(NamedTuple):
     is_bare: bool = False  # nothing stands before the program, so only its file can tell whether it is Python
     ranks: int | None = None
     under_torchrun: bool = False
-    notes: tuple[str, ...] = ()
+    is_for_several_machines: bool = False
 
     @property
     def module(self) -> str | None:
@@ -121,5 +120,5 @@ def _after_a_launcher(line: LaunchLine, launcher: _Launcher, words: list[str]) -
         variables={**line.variables, **variables},
         program=(*["-m"] * ("-m" in given), *words),
         ranks=int(processes) if processes.isdigit() else None if processes == "{ranks}" else _GPUS,
-        notes=(_ONE_MACHINE,) * (given.get(launcher.machines, "1") not in ("1", "1:1")),
+        is_for_several_machines=given.get(launcher.machines, "1") not in ("1", "1:1"),
     )

@@ -121,6 +121,7 @@ class Options(RankOptions):
         None, optional(instance(Scenario, "a value drawn from dataorder.scenarios()")), pinned=False
     )
 
+    follows_restarts_briefly: bool = False  # as the default checks do those of a script
     of_checks: Mapping[str, Any] = field(default_factory=dict)
     given: Mapping[str, Any] = field(default_factory=dict)  # as the user wrote them
 

@@ -73,7 +73,8 @@ class Plan(RankOptions):
     counting: Counting = Counting()  # noqa: RUF009
     saves: frozenset[int] = frozenset()
     origin: Origin | None = None
-    most_batches: int | None = None
+    most_batches: int | None = None  # past which the run has failed
+    stop_after: int | None = None  # a script's restart is followed for only so many batches
     attempt: int = 0  # tells a rerun from the same run
     still_lines: frozenset[str] = frozenset()  # at which every draw gives the same
     watch_draws: bool = False

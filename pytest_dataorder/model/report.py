@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from typing import Any, get_args
 
 from .results import Result, RunSymptom
+from .warnings import CheckWarning
+
+
+@dataclass(frozen=True)
+class JobSummary:
+    """What was run. The strategy and the precision are None for a job that steps no torch optimizer."""
+
+    ranks: int
+    device: str  # "cpu", "simulated gpu" or "gpu"
+    strategy: str | None
+    precision: str | None
+    steps: int  # the batches of an uninterrupted run, on rank 0
+    checkpoints: int  # that a script wrote, or that any other job offered
 
 
 @dataclass(frozen=True)
@@ -18,8 +31,13 @@ class CellReport:
     results: Mapping[str, Result]
     driver: str | None = None
     kept: str | None = None
-    notes: list[str] = field(default_factory=list)
+    warnings: Sequence[CheckWarning] = ()
     plain: bool = False
+    job: JobSummary | None = None  # None for a search that found nothing
+
+    @property
+    def notes(self) -> list[str]:
+        return [warning.text for warning in self.warnings]
 
     @property
     def ok(self) -> bool:
@@ -30,7 +48,13 @@ class CellReport:
         return any(result.status != "skipped" for result in self.results.values())
 
     def to_dict(self) -> dict[str, Any]:
-        return {**vars(self), "results": {name: _result_dict(result) for name, result in self.results.items()}}
+        return {
+            **vars(self),
+            "results": {name: _result_dict(result) for name, result in self.results.items()},
+            "notes": self.notes,
+            "warnings": [warning.to_dict() for warning in self.warnings],
+            "job": asdict(self.job) if self.job else None,
+        }
 
 
 @dataclass(frozen=True)
@@ -60,6 +84,8 @@ def _result_dict(result: Result) -> dict[str, Any]:
         "cut": result.cut and result.cut._asdict(),
         "causes": list(result.causes),
         "notes": list(result.notes),
+        "warnings": [warning.to_dict() for warning in result.warnings],
+        "evidence": asdict(result.evidence),
         "curves": [
             {**curve._asdict(), "reference": [*map(list, curve.reference)], "resumed": [*map(list, curve.resumed)]}
             for curve in result.curves

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, get_args
 
 from .history import Cut, Fault
 from .plan import Plan
+from .warnings import CheckWarning
 
 Status = Literal["passed", "failed", "known", "skipped", "inconclusive"]
 RunSymptom = Literal["crash", "hang", "unsaveable"]
@@ -65,6 +66,28 @@ class Curve(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Evidence:
+    """How much a check compared, over all its runs and ranks. A check that compared nothing cannot pass."""
+
+    restarts: int = 0
+    batches: int = 0
+    samples: int = 0  # that were told apart one by one. Batches that are equal as a whole need none of that
+    tensors: int = 0  # of the training state
+
+    def __add__(self, other: Evidence) -> Evidence:
+        return Evidence(
+            self.restarts + other.restarts,
+            self.batches + other.batches,
+            self.samples + other.samples,
+            self.tensors + other.tensors,
+        )
+
+
+def total_evidence(results: Iterable[Result]) -> Evidence:
+    return sum((result.evidence for result in results), Evidence())
+
+
+@dataclass(frozen=True)
 class Result:
     status: Status
     headline: str = ""
@@ -79,13 +102,15 @@ class Result:
     causes: tuple[str, ...] = ()
     traces: tuple[Trace, ...] = ()
     curves: tuple[Curve, ...] = ()
-    notes: tuple[str, ...] = ()  # what a pass did not show, or what looks odd and may be meant
+    warnings: tuple[CheckWarning, ...] = ()
+    evidence: Evidence = Evidence()
     fault: Fault | None = field(default=None, repr=False)  # that ended a run before it could be judged
     plan: Plan | None = field(default=None, repr=False)  # of the run that was judged, if it is one run
     accepted_by: tuple[str, ...] = ()  # each epoch has the right samples, and these keys of `allow` grant the rest
     harmless: bool = False  # and that rest was shown to be random draws
     is_whole: bool = field(default=False, repr=False)  # the state was compared to the end, and not only as loaded
     is_blind: bool = field(default=False, repr=False)  # it might be another if the samples could be told apart
+    hides_the_difference: bool = field(default=False, repr=False)  # the values that it shows of a batch are equal
     summary: bool = False  # the headline covers several failures
 
     @property
@@ -96,8 +121,23 @@ class Result:
     def message(self) -> str:
         return "\n".join([self.headline, *self.details, *(f"cause  {cause}" for cause in self.causes)])
 
-    def with_notes(self, *notes: str) -> Result:
-        return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(warning.text for warning in self.warnings)
+
+    def with_warnings(self, *warnings: CheckWarning) -> Result:
+        return replace(self, warnings=tuple(dict.fromkeys((*self.warnings, *warnings))))
+
+    def with_evidence(self, evidence: Evidence) -> Result:
+        """Adds to the evidence that it has."""
+        return replace(self, evidence=self.evidence + evidence)
+
+    def drawing_on(self, *results: Result) -> Result:
+        """Adds the warnings and the evidence of the results that this one sums up."""
+        summary = self
+        for result in results:
+            summary = summary.with_warnings(*result.warnings).with_evidence(result.evidence)
+        return summary
 
     def with_details(self, *lines: str) -> Result:
         return replace(self, details=(*self.details, *lines))

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from .warnings import CheckWarning
+
 Weights = Mapping[str, tuple[float, ...]]  # by parameter: its sum, and then a few of its values
 
 
@@ -109,9 +111,11 @@ class ScriptFacts:
     added: tuple[str, ...] = ()  # to its command, for this restart
     unmatched: str | None = None  # a placeholder whose pattern matched nothing, so that there was no restart
     needs: Launching | None = None  # it has to be started in this way, and did not run. A trainer may set this too
-    notes: list[str] = field(default_factory=list)
+    warnings: list[CheckWarning] = field(default_factory=list)
     is_too_long: bool = False  # and was ended for that
-    was_cut: bool = False  # after its steps
-    has_handler: bool = False  # for the signal that it got
+    was_cut: bool = False  # after its steps, or earlier
+    was_stopped_early: bool = False  # it is a restart that we did not follow to its end
+    got_a_signal: bool = False
+    has_handler: bool = False  # for that signal
     after_the_signal: Moment | None = None  # as the last backward pass or optimizer step left the job
     folder_watch: Any = None  # of a job that got a signal, for a look at what it leaves

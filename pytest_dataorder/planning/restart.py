@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ..compare import sanity
+from ..compare import resume, sanity
 from ..compare.checkpoint import Checkpoint, Life
 from ..compare.judge import Verdict
 from ..model.history import History
@@ -22,6 +22,7 @@ class Restart:
     checkpoint: Checkpoint
     saves: frozenset[int] = frozenset()  # its own offers, for a further restart
     attempt: int = 0
+    stop_after: int | None = None  # batches. If they are not exactly right, the restart is run again to its end
 
     @cached_property
     def plan(self) -> Plan:
@@ -37,7 +38,8 @@ class Restart:
             most_batches=before.most_batches or most_batches_after(checkpoint.life.history),
             clock_ahead=RESTART_SECONDS + 2 * min(before.resumes, 10),
             probe=self.trial.probe,
-            watch_state=before.watch_state,
+            stop_after=self.stop_after,
+            watch_state=before.watch_state and self.stop_after is None,
             reads_saves=before.reads_saves,
             attempt=self.attempt,
         )
@@ -45,6 +47,8 @@ class Restart:
     @cached_property
     def verdict(self) -> Verdict:
         """Where ranks race to write a file, the worst winner counts."""
+        if self.stop_after is not None:
+            return self._verdict_of_a_brief_one()
         verdicts = map(self._with_winner, self.checkpoint.rivals)
         first = next(verdicts)
         return next((each for each in verdicts if not each.data.ok), first) if first.data.ok else first
@@ -52,6 +56,28 @@ class Restart:
     @property
     def result(self) -> Result:
         return self.verdict.data
+
+    @property
+    def in_full(self) -> Restart:
+        return replace(self, stop_after=None)
+
+    @property
+    def has_to_go_further(self) -> bool:
+        """Whether it was followed briefly, and that has settled nothing."""
+        return self.stop_after is not None and not self._brief.restarted.fault and not self._brief.is_exact
+
+    @cached_property
+    def _brief(self) -> Verdict:
+        return self._verdict_on(self.plan)
+
+    def _verdict_of_a_brief_one(self) -> Verdict:
+        if not self.has_to_go_further:
+            return self._brief
+        whole = self.in_full.verdict
+        is_another_stream = resume.differing_ranks(whole.restarted, [0] * self.plan.ranks, self._brief.restarted)
+        if whole.is_exact and self._brief.data.status == "failed" and is_another_stream:
+            return self._brief  # a failure counts even if it does not come again
+        return whole
 
     def continued(self) -> Life:
         history, expected = self.trial.runs.run(self.plan), self.checkpoint.life.expected.streams[0]

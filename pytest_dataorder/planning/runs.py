@@ -13,6 +13,8 @@ class Runs(Protocol):
 
     def run(self, plan: Plan) -> History: ...
 
+    def has_run(self, plan: Plan) -> bool: ...
+
     def run_all(self, plans: Iterable[Plan]) -> None:
         """Ahead of time and side by side, as far as that can be done."""
 

@@ -9,6 +9,7 @@ MORE_EPOCHS = 13  # for a second look at what chance might explain
 REPLANS = 2  # of a reference whose epochs change in length
 MOST_CUTS = 200  # of a sweep
 MOST_COPIES = 24  # of a script's folder, whose restarts take far longer
+FEW_BATCHES = 4  # for which most restarts are followed; a lost position shows in the first
 FEWEST_COPIES = 3  # however large they are
 MOST_COPIED_BYTES = 2_000_000_000  # beyond one copy
 GRACE_BATCHES = 6  # within which a job that trains on has to save for a signal

@@ -217,6 +217,9 @@ class _OfNewData:
     def run(self, plan: Plan) -> History:
         return epochs.with_new_data(self.runs.run(plan))
 
+    def has_run(self, plan: Plan) -> bool:
+        return self.runs.has_run(plan)
+
     def run_all(self, plans: Iterable[Plan]) -> None:
         self.runs.run_all(plans)
 

@@ -30,13 +30,13 @@ def fault_of(error: BaseException, recorder: Recorder) -> Fault:
         return Fault("disk-full", rank, f"the disk is full: rank {rank} could not write ({error})", _traceback(error))
     if isinstance(error, SystemExit) and recorder.facts.driver == SCRIPT:
         how = f"with code {error.code}" if isinstance(error.code, int) else f"saying {clipped(str(error.code), 200)!r}"
-        return Fault("crash", rank, f"rank {rank} exited {how}")
+        return Fault("crash", rank, f"rank {rank} exited {how}", ending=f"exited {how}")
     if recorder.facts.has_stand_in and (limit := limit_behind(error, rank)):
         return limit
     summary = clipped(": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]]), 200)
     if recorder.saving is not None:
         return Fault("unsaveable", rank, f"rank {rank} could not save: {summary}", _traceback(error), recorder.saving)
-    return Fault("crash", rank, f"rank {rank} raised {summary}", _traceback(error))
+    return Fault("crash", rank, f"rank {rank} raised {summary}", _traceback(error), raised=type(error).__name__)
 
 
 def _traceback(error: BaseException) -> tuple[str, ...]:

@@ -5,11 +5,11 @@ from typing import Any
 
 from ..checks import CHECKS
 from ..engine.parsing import SEARCH
+from ..model.warnings import CheckWarning, InexactResume, ProgressLost, StateLost
 from ..model.words import listed
 from .grid import CellDict, names
 
 _OF_STATE = ("weights", "schedule", "optimizer", "gradients", "saved")
-_WITHIN_ALLOW = "within allow="
 
 
 def costs(cell: CellDict) -> dict[str, str]:
@@ -21,8 +21,8 @@ def costs(cell: CellDict) -> dict[str, str]:
     return {
         "data": _data(of_data, has_restarts=bool(restarts), is_script=cell["driver"] == "script"),
         "draws": _draws(restarts, cell),
-        "state": _on_request("state", of_state, cell),
-        "progress": _on_request("progress", of_progress, cell),
+        "state": _on_request("state", StateLost, of_state, cell),
+        "progress": _on_request("progress", ProgressLost, of_progress, cell),
     }
 
 
@@ -45,7 +45,8 @@ def _data(results: Mapping[str, Any], *, has_restarts: bool, is_script: bool) ->
         return told
     if not has_restarts:
         return f"not checked after a restart: that is the {'sweep' if is_script else 'mid-epoch-0'} check"
-    is_inexact = any(_WITHIN_ALLOW in note and "(0 samples lost and 0 " not in note for note in _notes(results))
+    inexact = [warning for result in results.values() for warning in _warnings(result, InexactResume)]
+    is_inexact = any(warning["lost"] or warning["repeated"] for warning in inexact)
     return "some samples are lost or repeated, within allow" if is_inexact else "a restart loses and repeats no sample"
 
 
@@ -60,21 +61,20 @@ def _draws(restarts: list[Any], cell: CellDict) -> str:
         return f"{what} after a restart{again}; harmless: accept it with {allow}"
     if not restarts or any(each["status"] != "passed" for each in restarts):
         return "not compared, for want of a restart with the right data"
-    is_inexact = any(_WITHIN_ALLOW in note for note in cell["notes"])
+    is_inexact = _warnings(cell, InexactResume)
     return "they differ after a restart, within allow" if is_inexact else "the same after a restart as without one"
 
 
-def _on_request(check: str, results: Mapping[str, Any], cell: CellDict) -> str:
+def _on_request(check: str, loss: type[CheckWarning], results: Mapping[str, Any], cell: CellDict) -> str:
     if told := _not_passed(results, "LOST"):
         return told
-    hint = f'; checks=["default", "{check}"]'
-    if note := next((note for note in cell["notes"] if hint in note), None):
-        return f"LOST, as a note: {note.partition(hint)[0].removeprefix('the data is right, but ')}"
+    if warnings := _warnings(cell, loss):
+        return f"LOST, as a note: {warnings[0]['finding']}"
     if check in results:
         return str(results[check]["message"]) or "all that was compared is restored"
     if check in cell["results"]:
         return f"not checked: {cell['results'][check]['message']}"
-    return f"not checked: add {hint[2:]}"
+    return f'not checked: add checks=["default", "{check}"]'
 
 
 def _not_passed(results: Mapping[str, Any], word: str) -> str | None:
@@ -86,5 +86,5 @@ def _not_passed(results: Mapping[str, Any], word: str) -> str | None:
     return None
 
 
-def _notes(results: Mapping[str, Any]) -> list[str]:
-    return [note for result in results.values() for note in result["notes"]]
+def _warnings(cell_or_result: Mapping[str, Any], kind: type[CheckWarning]) -> list[dict[str, Any]]:
+    return [warning for warning in cell_or_result["warnings"] if warning["kind"] == kind.kind()]

@@ -182,6 +182,33 @@ def script():
         show(f"all default checks on {file}", *map(statistics.median, zip(*pairs, strict=True)), "one plain run")
 
 
+def batches():
+    """Counts, and no times: they are the same on every machine."""
+    cases = HERE.parent / "cases/scripts"
+    for what, arguments in {
+        "a checkpoint every 50 steps": "evidence.py {dir} --steps 300 --every 50",
+        "a checkpoint every 13 steps": "evidence.py {dir} --steps 300 --every 13",
+        "the same with dropout whose RNG is not restored": "evidence.py {dir} --steps 300 --every 13 --fault no-rng",
+        "an augmentation whose RNG is not restored": "rules.py {dir} switch --new-rng",
+    }.items():
+        command = [sys.executable, "-m", "pytest_dataorder", "-v", "--diagnose=0", *arguments.split()]
+        log = subprocess.run(command, cwd=cases, capture_output=True, text=True, check=False).stdout
+        trained = [int(number) for number in re.findall(r"^run \d+ \(.*\): ([\d,]+) batch", log, re.M)]
+        show(f"the default checks with {what}", sum(trained), trained[0], "one plain run", "batches")
+
+
+def long_script():
+    command = [HERE.parent / "cases/scripts/evidence.py", "{dir}", "--steps=900", "--every=100", "--width=1024"]
+    with tempfile.TemporaryDirectory() as folder:
+        plain = python(command[0], folder, *command[2:])[0]
+    show(
+        "the default checks of a script that trains for long",
+        python("-m", "pytest_dataorder", *command)[0],
+        plain,
+        "one plain run",
+    )
+
+
 @contextmanager
 def older_release():
     """A folder with the last release before the state watch, the whole example and launch lines."""
@@ -282,6 +309,8 @@ BENCHMARKS = {
         waves,
         trainer,
         script,
+        batches,
+        long_script,
         released,
         side_by_side,
         kills,

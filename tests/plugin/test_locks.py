@@ -1,7 +1,9 @@
 import json
+import shutil
 
 import pytest
 from locks import DAMAGED, FORMAT_1
+from sessions import TESTS
 
 SOURCE = """
 import torch
@@ -37,6 +39,13 @@ def test_xdist_workers_write_one_report_and_one_lock_with_the_fingerprints_of_fo
     assert (outcome.code, len(outcome.cells)) == (0, 4)
     assert without_versions(lock) == without_versions(FORMAT_1)
     assert [path.name for path in project.folder.glob("*lock*")] == [lock.name]
+
+
+def test_the_locks_of_7bad08a_pass_with_and_without_the_simulated_gpu(project):
+    shutil.copytree(TESTS / "cases/locks", project.folder, dirs_exist_ok=True)
+    shutil.copy(TESTS / "cases/scripts/gpu.py", project.folder)
+    outcome = project.run()
+    assert [results["lock"]["status"] for results in outcome.cells.values()] == ["passed"] * 4, outcome.output
 
 
 @pytest.mark.slow

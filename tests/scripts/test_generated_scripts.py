@@ -41,6 +41,20 @@ def test_script(results, seed, twin):
         assert (failed, undecided) == (planted, []), said
 
 
+@pytest.mark.parametrize("twin", ["sound", "broken"])
+@pytest.mark.parametrize("seed", [pytest.param(n, marks=() if n in IN_CI else pytest.mark.generated) for n in SEEDS])
+def test_brief_restarts_give_the_verdict_of_whole_ones(results, seed, twin):
+    script = draw(seed)[twin == "broken"]
+    script = replace(script, size=2 * script.size, augment="seeded")  # so that most restarts can be stopped early
+    layout = {name: getattr(script, name) for name in ("ranks", "workers", "seed")}
+
+    def verdicts(checks):
+        found = results(as_a_job(script), checks=checks, skip=["partition", "variety"], **layout)
+        return {name: (result.status, result.symptom, result.harmless) for name, result in found.items()}
+
+    assert verdicts("default") == verdicts(["default", "sweep"]), script
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("fault", "symptom"), [("none", None), ("sorted-by-name", "stale")])
 def test_a_stale_restart_shows_where_draws_hide_the_samples(results, fault, symptom):

@@ -3,6 +3,7 @@
 from pytest_dataorder.model.history import Cut
 from pytest_dataorder.model.report import CellReport
 from pytest_dataorder.model.results import failed, passed, skipped
+from pytest_dataorder.model.warnings import InexactResume, StateLost
 from pytest_dataorder.render import costs
 from pytest_dataorder.render.documents import as_html
 from pytest_dataorder.render.spelling import as_flags
@@ -10,8 +11,8 @@ from pytest_dataorder.render.spelling import as_flags
 DRAWS = failed("values", "other values", cut=Cut(1, 0), harmless=True, accepted_by=("values",))
 
 
-def cell(name="test_it", notes=(), **results):
-    return CellReport(f"test_x.py::{name}", 1, 0, 1.0, results, "script", notes=list(notes)).to_dict()
+def cell(name="test_it", warnings=(), **results):
+    return CellReport(f"test_x.py::{name}", 1, 0, 1.0, results, "script", warnings=warnings).to_dict()
 
 
 def test_what_was_not_checked_names_its_check():
@@ -38,6 +39,16 @@ def test_state_that_a_kill_loses_is_told_under_state():
         "a restart loses and repeats no sample",
         "LOST: `exp_avg` differs (torn)",
     )
+
+
+def test_warnings_reach_the_lines_by_their_kind_and_fields():
+    def lines(warning):
+        return costs.costs(cell(warnings=[warning], sweep=passed().with_warnings(warning)))
+
+    assert lines(InexactResume(lost=0, repeated=0))["data"] == "a restart loses and repeats no sample"
+    assert lines(InexactResume(lost=3, repeated=0))["data"] == "some samples are lost or repeated, within allow"
+    assert lines(StateLost("`ema` differs"))["state"] == "LOST, as a note: `ema` differs"
+    assert InexactResume(3, 0).to_dict().items() >= {"kind": "inexact-resume", "lost": 3, "repeated": 0}.items()
 
 
 def test_pytests_summary_leaves_clean_cells_out_and_joins_equal_ones():

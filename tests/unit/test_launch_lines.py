@@ -37,7 +37,7 @@ def test_what_a_line_runs(line, program, ranks):
 def test_variables_and_flags_for_several_machines():
     line = read(shlex.split("A='x y' accelerate launch --num_machines 2 --mixed_precision bf16 train.py B=1"))
     assert line.variables == {"A": "x y", "ACCELERATE_MIXED_PRECISION": "bf16"}
-    assert ["several machines" in note for note in line.notes] == [True]
+    assert line.is_for_several_machines
 
 
 def test_a_line_that_is_pasted_over_several():

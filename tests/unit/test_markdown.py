@@ -2,6 +2,7 @@ from markdown_it import MarkdownIt
 
 from pytest_dataorder.model.report import CellReport
 from pytest_dataorder.model.results import failed, passed
+from pytest_dataorder.model.warnings import StateLost
 from pytest_dataorder.render.markdown import as_markdown
 
 MARKUP = "a|b <img src=x> [c](d) *e* ``` `f`"
@@ -13,7 +14,7 @@ def page(*cells):
 
 def test_users_text_stays_text():
     results = {"repeat": passed(), "sweep": failed("crash", f"{MARKUP}\n```\n# {MARKUP}")}
-    cell = CellReport(f"test_x.py::{MARKUP}", 1, 0, 1.0, results, "script", notes=[f"\n````\n{MARKUP}"])
+    cell = CellReport(f"test_x.py::{MARKUP}", 1, 0, 1.0, results, "script", warnings=[StateLost(f"\n````\n{MARKUP}")])
     html = MarkdownIt("gfm-like", {"linkify": False}).render(page(cell))
     assert [tag for tag in ("<img", "<a ", "<em>", "<h1>") if tag in html] == []
     assert (html.count("<td>"), html.count(MARKUP.replace("<", "&lt;").replace(">", "&gt;")) >= 5) == (3, True)

@@ -13,6 +13,7 @@ from pytest_dataorder.model.history import Batch, Stream
 from pytest_dataorder.model.options import Allow
 from pytest_dataorder.model.report import CellReport
 from pytest_dataorder.model.results import Curve, failed, passed, skipped
+from pytest_dataorder.model.warnings import ResumedByReplay
 from pytest_dataorder.render.documents import as_html
 from pytest_dataorder.render.grid import footer, grid
 from pytest_dataorder.render.terminal import explain
@@ -66,11 +67,11 @@ def test_the_state_is_plotted_for_both_runs():
 
 
 def test_the_grid_stars_a_pass_with_a_note_and_tells_the_note_once():
-    noted = passed().with_notes("resumed by replay")
+    noted = passed().with_warnings(ResumedByReplay())
     report = cell({"mid-epoch-0": noted, "twice": noted, "repeat": passed(), "partition": skipped("one rank")})
-    cells = [replace(report, notes=["resumed by replay"]).to_dict()]
+    cells = [replace(report, warnings=noted.warnings).to_dict()]
     assert grid(cells)[1].split()[1:] == ["ok*", "ok*", "ok", "-"]
-    assert footer(cells) == ["* resumed by replay  (test[ranks1-workers0])"]
+    assert footer(cells) == [f"* {ResumedByReplay().text}  (test[ranks1-workers0])"]
 
 
 def test_control_characters_do_not_reach_the_terminal():

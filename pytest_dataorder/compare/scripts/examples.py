@@ -27,6 +27,8 @@ def settled(history: History, earlier: History | None) -> History:
 
 def _data_fields(stream: Stream) -> DataFields:
     batches, lineages = list(stream.batches), [moment.lineage for moment in stream.facts.script.moments]
+    if stream.facts.script.got_a_signal:  # its last batch may lack some of its backward passes
+        batches = batches[:-1] or batches
     # At the first step, a table that was drawn at the start looks like a draw of that step.
     drawn = {name for lineage in lineages[1:] for name in lineage.drawn}
     # State that a step computes is data to the first one, so it makes the operands of its line differ in number.

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from ...errors import UsageError
 from ...model.options import Cell, Options, Scenario
 from ...model.report import CellReport
-from ...model.results import Result, inconclusive, passed
+from ...model.results import Result, inconclusive, passed, total_evidence
 from ...model.words import count
 from ..known import against_known
 from ..parsing import SEARCH, under
@@ -48,10 +48,11 @@ def hunt(options: Options, nodeid: str, screen: Verify, verify: Verify) -> CellR
     else:
         report = CellReport(nodeid, max(1, *options.ranks), max(options.workers), 0, {})
         result = _nothing_found(list(search.tried.values()))
-        # Notes with numbers differ from scenario to scenario; those that most share are about the job.
-        notes = Counter(note for each in search.tried.values() for note in each.notes)
-        result = result.with_notes(*(note for note, times in notes.items() if times > _JUDGED * len(search.tried)))
-        report = replace(report, notes=list(result.notes))
+        # Warnings with numbers differ from scenario to scenario; those that most share are about the job.
+        given = Counter(warning for tried in search.tried.values() for warning in tried.warnings)
+        common = [warning for warning, times in given.items() if times > _JUDGED * len(search.tried)]
+        result = result.with_warnings(*common)
+        report = replace(report, warnings=common)
     results = {SEARCH: against_known(SEARCH, result, options.known)}
     return replace(report, seconds=round(time.monotonic() - started, 3), results=results)
 
@@ -120,4 +121,4 @@ def _nothing_found(reports: list[CellReport]) -> Result:
     scope = f"{count(len(reports), 'scenario')}, of which {len(reasons)} were discarded"
     if len(reports) - len(reasons) < _JUDGED * len(reports):
         return inconclusive(f"{scope}, so little was checked: draw larger data", *reasons[-1:])
-    return passed(scope)
+    return passed(scope, evidence=total_evidence(leading))

@@ -11,6 +11,7 @@ from typing import ClassVar, NamedTuple
 from ...model.history import Cut
 from ...model.plan import Plan
 from ...model.results import Result, inconclusive, skipped
+from ...model.warnings import StateLost
 from ..restart import Restart
 from ..runs import Blocked
 from ..trial import Trial
@@ -97,10 +98,8 @@ class Source(ABC):
             polite = [each.verdict.state for each in restarts_of(self.usual())]
             if any(result and result.symptom == lost.symptom for result in polite):
                 return data
-        lost = replace(lost, headline=f"{restart.verdict.when},{lost.headline.partition(',')[2]}")
-        if "state" in options.wanted:
-            return lost
-        return data.with_notes(f'the data is right, but {lost.headline}; checks=["default", "state"] says more')
+        lost = restart.verdict.state_described_as(restart.verdict.when) or lost
+        return lost if "state" in options.wanted else data.with_warnings(StateLost(lost.headline))
 
     def sound(self, choices: Sequence[Choice] | None = None) -> list[Restart]:
         """The restarts whose data is right, for checks that build on one."""

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
+from typing import TypeVar
 
 from ...compare import sanity
 from ...compare.checkpoint import Checkpoint, Life
@@ -16,12 +18,16 @@ from ...model.plan import Interruption, Plan
 from ...model.results import Result, passed, skipped, typical
 from ...model.sandbox import LAYERS
 from ...model.training import Write
+from ...model.warnings import CheckpointsNotJudged
 from ...model.words import count
+from ..following import Following
 from ..restart import Restart
 from ..runs import Blocked
 from ..trial import Trial
 from .base import Choice, Source, Survey
 from .stale import stale_restarts
+
+T = TypeVar("T")
 
 
 class Copies(Source):
@@ -32,6 +38,7 @@ class Copies(Source):
         stream, tried = self.trial.reference.history.streams[0], list[Restart]()
         restarts = [restart for restart in self.ahead() if restart.checkpoint.offer <= until]
         self.trial.runs.run_all(restart.plan for restart in restarts)
+        self._follow_further(restarts)
         for restart in restarts:
             tried.append(restart)
             history = restart.verdict.restarted
@@ -52,10 +59,39 @@ class Copies(Source):
         return [each for each in found if not _unmatched(each)]
 
     def ahead(self) -> list[Restart]:
-        return [Restart(self.trial, copy) for copy in distinct(self.trial.life())]
+        life = self.trial.life()
+        copies = distinct(life)
+        if self._following is None:
+            return [Restart(self.trial, copy) for copy in copies]
+        saves = life.files.saves()
+        saved_at = {copy.offer: max((at for at in saves if at <= copy.offer), default=copy.offer) for copy in copies}
+        lengths = self._following.first_restarts(saved_at, whole=_middle(copies).offer)
+        return [Restart(self.trial, copy, stop_after=lengths[copy.offer]) for copy in copies]
 
     def tries_after(self, first: Restart) -> list[Restart]:
-        return [Restart(self.trial, copy) for copy in distinct(first.continued())]
+        copies, following = distinct(first.continued()), self._following
+        if following is None or not copies:
+            return [Restart(self.trial, copy) for copy in copies]
+        *earlier, last = copies
+        restarts = [Restart(self.trial, copy, stop_after=following.briefly(copy.positions[0])) for copy in earlier]
+        return [*restarts, Restart(self.trial, last, stop_after=following.into_the_next_epoch(last.positions[0]))]
+
+    @cached_property
+    def _following(self) -> Following | None:
+        """None if every restart runs to its end. That saves runs where they differ anyway, as the middle one shows."""
+        if not self.trial.options.follows_restarts_briefly:
+            return None
+        life = self.trial.life()
+        copies = distinct(life)
+        if len(copies) < 2 or not Restart(self.trial, _middle(copies)).verdict.is_exact:
+            return None
+        stream = life.expected.streams[0]
+        return Following(stream.epochs, stream.facts.workers or 0)
+
+    def _follow_further(self, restarts: Sequence[Restart]) -> None:
+        """Side by side. A restart that has not run yet may hang, so it waits until it is asked for."""
+        finished = [restart for restart in restarts if self.trial.runs.has_run(restart.plan)]
+        self.trial.runs.run_all(restart.in_full.plan for restart in finished if restart.has_to_go_further)
 
     def usual(self) -> list[Choice]:
         return [Choice("sweep", restart) for restart in self.from_each()]
@@ -68,7 +104,7 @@ class Copies(Source):
 
     def saving_again(self) -> list[Choice]:
         early = self._early()
-        restarts = [each for each in early if not each.result.ok][:1] or map(_saving_again, early)
+        restarts = [each for each in early if not each.result.ok][:1] or map(self._saving_again, early)
         return [Choice("sweep", restart) for restart in restarts]
 
     def after(self, first: Restart) -> Iterator[Restart]:
@@ -90,11 +126,14 @@ class Copies(Source):
         scope = count(len(tried), "checkpoint")
         if (changes := len(life.files.changes(len(life.expected.streams[0])))) > len(life.plan.saves):
             scope += f", spread over the {changes:,} times that the folder changed"
-        middle, notes = judged[len(judged) // 2], [note for result in judged for note in result.notes]
+        # Warnings about the training state come from this restart.
+        middle = _middle([result for result in judged if result.plan and not result.plan.stop_after] or judged)
+        warnings = []
         if unplaced := [result for result in results if result not in judged]:
             scope += f"; {len(unplaced)} more could not be placed"
-            notes.append(f"{count(len(unplaced), 'checkpoint')} could not be judged: {unplaced[0].headline}")
-        otherwise = passed(scope, plan=middle.plan, cut=middle.cut, starts=middle.starts).with_notes(*notes)
+            warnings.append(CheckpointsNotJudged(len(unplaced), unplaced[0].headline))
+        otherwise = passed(scope, plan=middle.plan, cut=middle.cut, starts=middle.starts)
+        otherwise = otherwise.drawing_on(*judged).with_warnings(*warnings)
         return Survey(tried, failures and [typical(failures), *failures], otherwise)
 
     def only_at(self, cut: Cut) -> Result:
@@ -138,15 +177,29 @@ class Copies(Source):
         return [Restart(self.trial, copy) for copy in life.checkpoints()]
 
     def _early(self) -> list[Restart]:
-        stream, copies = self.trial.reference.history.streams[0], distinct(self.trial.life())
+        stream, restarts = self.trial.reference.history.streams[0], self.ahead()
         found = {}
         for middle in [span.start + len(span) // 2 for span in stream.epochs[:-1][:2]] or [len(stream) // 4]:
             # The nearest may be ambiguous, or hold no checkpoint yet.
-            for copy in sorted(copies[:-1] or copies, key=lambda copy: abs(copy.offer - middle)):
-                if _has_resumed(restart := Restart(self.trial, copy)) and restart.result.status != "inconclusive":
-                    found[copy.offer] = restart
+            for restart in sorted(restarts[:-1] or restarts, key=lambda near: abs(near.checkpoint.offer - middle)):
+                if _has_resumed(restart) and restart.result.status != "inconclusive":
+                    found[restart.checkpoint.offer] = restart
                     break
         return list(found.values()) or self.from_each()[-1:]
+
+    def _saving_again(self, restart: Restart) -> Restart:
+        """Its folder is copied at its next checkpoint, and at one in a later epoch."""
+        life, start = restart.checkpoint.life, restart.verdict.starts[0]
+        stream = life.expected.streams[0]
+        earliest = start + (1 if life.saves_in_step else 2)  # a save in the background shows a batch late
+        later = [at for at in life.files.changes(len(stream)) if at >= earliest]
+        epoch = stream.epochs[min(stream.locate(start)[0] + 1, len(stream.epochs) - 1)]
+        middle = (max(epoch.start, start) + epoch.stop) // 2
+        chosen = (*later[:1], *sorted(later, key=lambda at: abs(at - middle))[:1])
+        saves = frozenset(at - start for at in chosen)
+        if self._following and saves:
+            return replace(restart, saves=saves, stop_after=self._following.until_it_has_saved(start, max(saves)))
+        return replace(restart, saves=saves)
 
 
 def resumed_copies(trial: Trial) -> list[Restart]:
@@ -176,16 +229,8 @@ def _like(first: Restart, tried: Iterable[Restart]) -> list[Restart]:
     return found
 
 
-def _saving_again(restart: Restart) -> Restart:
-    """Its folder is copied at its next checkpoint, and at one in a later epoch."""
-    life, start = restart.checkpoint.life, restart.verdict.starts[0]
-    stream = life.expected.streams[0]
-    earliest = start + (1 if life.saves_in_step else 2)  # a save in the background shows a batch late
-    later = [at for at in life.files.changes(len(stream)) if at >= earliest]
-    epoch = stream.epochs[min(stream.locate(start)[0] + 1, len(stream.epochs) - 1)]
-    middle = (max(epoch.start, start) + epoch.stop) // 2
-    chosen = (*later[:1], *sorted(later, key=lambda at: abs(at - middle))[:1])
-    return replace(restart, saves=frozenset(at - start for at in chosen))
+def _middle(items: Sequence[T]) -> T:
+    return items[len(items) // 2]
 
 
 def _needed(restart: Restart) -> list[str]:

@@ -10,7 +10,8 @@ from ...compare import cuts, resume
 from ...compare.checkpoint import Life
 from ...model.history import Cut
 from ...model.plan import Interruption, Plan
-from ...model.results import Result, inconclusive, passed
+from ...model.results import Result, inconclusive, passed, total_evidence
+from ...model.warnings import SavingMayDisturb
 from ...model.words import count, listed
 from ..points import POINTS, Point, offer_in_a_later_epoch
 from ..restart import Restart
@@ -73,9 +74,12 @@ class Offers(Source):
         scope = count(len(chosen), "cut")
         if len(chosen) < len(offers):
             scope += f", sampled from {len(offers):,} with the boundaries first (max_cuts={len(chosen)})"
-        shared, failures = self._from_one_reference(chosen), []
+        shared, judged, failures = self._from_one_reference(chosen), [], []
         for offer, cut in chosen.items():
-            if (offer in shared and shared[offer].result.ok) or (result := self._with_one_save(offer, cut)).ok:
+            is_right = offer in shared and shared[offer].result.ok
+            result = shared[offer].result if is_right else self._with_one_save(offer, cut)
+            judged.append(result)
+            if result.ok:
                 continue
             failures.append(result)
             if result.symptom == "hang":
@@ -83,8 +87,10 @@ class Offers(Source):
                 break
         failures.sort(key=lambda result: result.status != "failed")
         failures[:1] = map(self.explained, failures[:1])
-        notes = [] if failures else _despite([restart for restart in shared.values() if not restart.result.ok])
-        return Survey(list(chosen.values()), failures, passed(scope).with_notes(*notes))
+        warnings = [] if failures else _despite([restart for restart in shared.values() if not restart.result.ok])
+        return Survey(
+            list(chosen.values()), failures, passed(scope, evidence=total_evidence(judged)).with_warnings(*warnings)
+        )
 
     def only_at(self, cut: Cut) -> Result:
         return self.follow([cut])
@@ -99,6 +105,7 @@ class Offers(Source):
             return inconclusive(f"no checkpoint with a batch after it is offered {missed}; {sizes}")
         numbers = [cuts.renumbered(stream, offer, before) for before, offer in zip([0, *offers], offers, strict=False)]
         life, restart = self.trial.life(self.trial.saving(numbers[:1])), None
+        results = []
         for index, cut in enumerate(chain):
             try:
                 life = restart.continued() if restart else life
@@ -106,10 +113,11 @@ class Offers(Source):
                 result = restart.result
             except Blocked as blocked:
                 result = blocked.result
+            results.append(result)
             if not result.ok:
                 earlier = f"this is resume {index + 1}; the earlier ones, {listed(chain[:index])}, were right"
                 return result.with_details(earlier) if index else result
-        return result
+        return replace(result, evidence=total_evidence(results))
 
     def tearing(self) -> Plan:
         offers = frozenset([self.sound()[0].checkpoint.offer])
@@ -171,10 +179,9 @@ class Offers(Source):
             return replace(blocked.result, cut=cut)
 
 
-def _despite(failed: list[Restart]) -> list[str]:
+def _despite(failed: list[Restart]) -> list[SavingMayDisturb]:
     """A cut that failed only from the shared reference has to do so again, or else it comes and goes."""
     for restart in failed:
         if replace(restart, attempt=1).result.ok:
             raise Blocked(restart.result)
-    note = f"{count(len(failed), 'cut')} failed only after the job had saved at every offer, so saving may disturb it"
-    return [note] if failed else []
+    return [SavingMayDisturb(len(failed))] if failed else []

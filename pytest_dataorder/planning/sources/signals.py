@@ -53,7 +53,8 @@ def signalled(trial: Trial, signal: int, position: int, reach: Reach) -> Signall
     got_the_signal = len(stream) in stream.facts.saved
     if history.fault and not got_the_signal:
         raise Blocked(sanity.of_fault(history.fault, history, UNINTERRUPTED))
-    if not got_the_signal or stream.digests[: position + 1] != reference.streams[0].digests[: position + 1]:
+    # The signal may end the last batch before all of its backward passes, so that one is not compared.
+    if not got_the_signal or stream.digests[:position] != reference.streams[0].digests[:position]:
         raise Blocked(inconclusive(_UNREPEATABLE))
     moments = [*facts.moments, *filter(None, [facts.after_the_signal])]
     life = replace(Life.uninterrupted(plan, history), expected=reference, moments=moments)

@@ -20,6 +20,7 @@ from ...model.launch_line import LaunchLine
 from ...model.launcher_variables import tells_a_place
 from ...model.sandbox import Sandbox
 from ...model.training import Launching
+from ...model.warnings import FewerDevices, RanOnOneMachine, ShellSendsForReal
 from ...subject.packed import SourceFinder
 from .. import group, programs
 from ..containment.force import RUN_VARIABLE, contain
@@ -32,14 +33,10 @@ from .base import Driver, Rank
 from .command import host
 from .watching import start_watching
 
-_SENDS_FOR_REAL = (
-    "the command runs many times, and what the shell and programs other than Python send over the network is real"
-)
 _UNCONFINED = (
     "this kernel offers neither user namespaces nor Landlock, so `{}` could change your files, and it was not started. "
     "Check the Python command inside it instead, or pass --dataorder-unconfined to let it write for real"
 )
-_FEWER_DEVICES = "the script asks Lightning for {0} devices and got one; ranks={0} gives it {0}"
 
 
 def driver_for(made: Any) -> Driver | None:
@@ -76,7 +73,8 @@ class ScriptDriver(Driver):
         )
         os.chdir(script.working_folder(job))
         _set_variables(line, rank)
-        facts.notes += line.notes
+        if line.is_for_several_machines:
+            facts.warnings.append(RanOnOneMachine())
         if start:
             sys.argv[1:] = line.program[2 if line.module else 1 :]
             _run_here(start, rank)
@@ -84,7 +82,7 @@ class ScriptDriver(Driver):
             is_python = program.file or line.module or not line.is_bare
             if not is_python:
                 _refuse_if_unconfined(script, config.sandbox)
-                facts.notes.append(_SENDS_FOR_REAL)
+                facts.warnings.append(ShellSendsForReal())
             bounds = rank.confine()
             os.environ[RUN_VARIABLE] = str(recorder.folder.path)
             rank.sign_off()
@@ -143,7 +141,7 @@ def _run_here(start: Callable[[], object], rank: Rank) -> None:
 
 def _note_fewer_devices(recorder: Recorder, devices: int) -> None:
     if devices > recorder.plan.ranks == 1:
-        recorder.facts.script.notes.append(_FEWER_DEVICES.format(devices))
+        recorder.facts.script.warnings.append(FewerDevices(devices))
 
 
 def _leave_the_group(*, with_variables: bool) -> None:

@@ -159,6 +159,15 @@ def draws_at_random(name: str) -> bool:
     return any(torch.Tag.nondeterministic_seeded in getattr(operator, each).tags for each in overloads)
 
 
+def active_autocast_dtype() -> torch.dtype | None:
+    """That of CUDA or of the CPU, whichever is on."""
+    if hasattr(torch, "get_autocast_dtype"):
+        on_cpu = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+    else:
+        on_cpu = torch.get_autocast_cpu_dtype() if torch.is_autocast_cpu_enabled() else None
+    return autocast_dtype() or on_cpu
+
+
 def autocast_dtype() -> torch.dtype | None:
     """That of CUDA, if it is on. `torch.get_autocast_dtype` came with 2.4."""
     if not torch.is_autocast_enabled():

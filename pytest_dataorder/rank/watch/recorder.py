@@ -71,11 +71,11 @@ class Recorder:
         self._indices: IndexTracker | None = None
         self._threads = threading.active_count()
         self._has_started_a_process = False
-        self._saved_at = 0
+        self.cuts: list[int] = []  # the positions from which a restart may go on
         self._held: list[tuple[int, int, Batch]] | None = None
         self.optimizers = Optimizers()
         if self.plan.watch_state:
-            StateWatch(self.plan, self.facts, self.optimizers, lambda: (self.position, self.position - self._saved_at))
+            StateWatch(self.plan, self.facts, self.optimizers, lambda: self.position, self.cuts)
         self._restoring = Restoring(self.facts) if self.plan.origin else None
         self.tearing: Tearing | None = None
         if self.plan.interruption.tears:
@@ -178,7 +178,8 @@ class Recorder:
             self.facts.offered_at_start = True
         if self._offers not in self.plan.saves:
             return None
-        self.saving, self._saved_at = self._offers, self.position
+        self.saving = self._offers
+        self.cuts.append(self.position)
         folder = self.folder.checkpoint(self._offers)
         folder.mkdir(exist_ok=True)
         if self.tearing:

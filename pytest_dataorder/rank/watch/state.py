@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numbers
 import weakref
-from collections.abc import Callable, Hashable
+from bisect import bisect_right
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
@@ -12,23 +13,28 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from ...model.history import Facts
+from ...model.history import Facts, ModelFacts
 from ...model.plan import Plan
 from ...model.state import Forward, Parameter, Part, Step
-from ..hooks.torch_internals import saved_buffers, without_modes
+from ..hooks.torch_internals import active_autocast_dtype, saved_buffers, without_modes
 from .optimizers import Optimizers, after_each_new_optimizer
 from .parts import Parts
 from .sketches import local, sketch, sketches
 
 _FIRST_BATCHES = 500  # of a run, and
 _AFTER_A_CUT = 50  # batches are watched in full; the others only for their schedule
+_STRATEGIES = {"FSDPModule": "FSDP2", "FullyShardedDataParallel": "FSDP", "DistributedDataParallel": "DDP"}
 _WRAPPERS = ("module", "_orig_mod", "_forward_module", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 
 
 class StateWatch:
-    def __init__(self, plan: Plan, facts: Facts, optimizers: Optimizers, place: Callable[[], tuple[int, int]]) -> None:
-        """`place` gives the batches so far, and those since the last cut."""
-        self._state, self._optimizers, self._place = facts.state, optimizers, place
+    def __init__(
+        self, plan: Plan, facts: Facts, optimizers: Optimizers, position: Callable[[], int], cuts: Sequence[int]
+    ) -> None:
+        """`cuts` are the positions, in order, from which a restart may go on. They grow as the job saves."""
+        self._facts = facts
+        self._state, self._optimizers = facts.state, optimizers
+        self._position, self._cuts = position, cuts
         self._models = weakref.WeakKeyDictionary[nn.Module, bool]()  # whether it is outermost
         self._names: dict[int, str] = {}
         self._stepping: list[Step] = []
@@ -46,8 +52,9 @@ class StateWatch:
 
     @property
     def _in_full(self) -> bool:
-        position, since_cut = self._place()
-        return position < _FIRST_BATCHES or since_cut < _AFTER_A_CUT
+        position = self._position()
+        latest = bisect_right(self._cuts, position) - 1
+        return position < _FIRST_BATCHES or (latest >= 0 and position - self._cuts[latest] < _AFTER_A_CUT)
 
     def _before_forward(self, module: nn.Module, *inputs: object) -> None:
         if not (module.training and torch.is_grad_enabled() and isinstance(module, Hashable)):
@@ -55,11 +62,13 @@ class StateWatch:
         if module not in self._models:
             self._models.update({part: part is module for part in module.modules() if isinstance(part, Hashable)})
             self._names |= {id(value): _plain(name, module) for name, value in module.named_parameters()}
+        if self._facts.model is None:
+            self._facts.model = _describe(module)
         if self._models[module] and self._in_full:
             frozen = [(name, value) for name, value in module.named_parameters() if not value.requires_grad]
             tensors = sketches((_plain(name, module), value) for name, value in (*saved_buffers(module), *frozen))
             if tensors:
-                self._state.forwards.append(Forward(self._place()[0], type(module).__name__, tensors))
+                self._state.forwards.append(Forward(self._position(), type(module).__name__, tensors))
 
     def _before_step(self, optimizer: Optimizer, *arguments: object) -> None:
         schedule = {
@@ -77,7 +86,7 @@ class StateWatch:
 
     def _look(self) -> dict[str, Part]:
         """Once for each batch."""
-        position = self._place()[0]
+        position = self._position()
         if not self._in_full or (position == self._stepped_at and self._state.steps):
             return {}
         trained = set(map(id, self._optimizers.parameters()))
@@ -103,8 +112,19 @@ class StateWatch:
         if not squares and parameters and set(rates) == {(0,)}:  # torch.distributed.checkpoint makes buffers that way
             return
         self._state.steps.append(
-            step._replace(position=self._place()[0], parameters=parameters, gradient_norm=squares**0.5)
+            step._replace(position=self._position(), parameters=parameters, gradient_norm=squares**0.5)
         )
+
+
+def _describe(model: nn.Module) -> ModelFacts | None:
+    """Of an outermost module, as it is called. None if it has no parameters, as a loss or a transform has none."""
+    parameter = next((each for each in model.parameters() if each.is_floating_point()), None)
+    if parameter is None:
+        return None
+    classes = {kind.__name__ for module in model.modules() for kind in type(module).__mro__}
+    strategy = next((name for kind, name in _STRATEGIES.items() if kind in classes), "unwrapped")
+    precision = str(active_autocast_dtype() or parameter.dtype).removeprefix("torch.")
+    return ModelFacts(strategy, precision, parameter.is_cuda)
 
 
 def _parameters(optimizer: Optimizer) -> list[Any]:

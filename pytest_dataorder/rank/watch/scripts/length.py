@@ -27,6 +27,16 @@ class Length:
 
     @property
     def is_reached(self) -> bool:
+        return self._has_done_its_steps or self.is_reached_early
+
+    @property
+    def is_reached_early(self) -> bool:
+        """Whether this is a restart that has been followed far enough, and has steps left."""
+        stop_after = self._recorder.plan.stop_after
+        return stop_after is not None and self._recorder.position >= stop_after and not self._has_done_its_steps
+
+    @property
+    def _has_done_its_steps(self) -> bool:
         return self._is_cut and self._recorder.has_done_its_steps
 
     @property

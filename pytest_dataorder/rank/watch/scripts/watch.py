@@ -32,6 +32,8 @@ from .passes import Example, Freshening, Pass
 from .undoing import Undoing
 from .writers import OtherWriters
 
+_SAVE_SHOWS_WITHIN = 10  # batches. A copy of the folder may hold an older step, as after a save in the background
+
 
 class ScriptWatch:
     def __init__(self, recorder: Recorder, sign_off: Callable[[], None], take_a_seat: Callable[[], bool]) -> None:
@@ -40,6 +42,7 @@ class ScriptWatch:
         self._sign_off, self._take_a_seat = sign_off, take_a_seat
         self._files = recorder.watch_files(folder.home, WATCHED)
         self._looks = plan.origin is None or bool(plan.saves)
+        recorder.cuts += sorted(position - _SAVE_SHOWS_WITHIN for position in plan.saves | plan.interruption.tears)
         self._lockstep = Lockstep(folder, plan.ranks)
         self._folder_watch = FolderWatch(
             folder.home,
@@ -56,7 +59,7 @@ class ScriptWatch:
         self._parameters: list[Any] = []
         self._length = Length(recorder, self._folder_watch.writes)
         self._beaten_at = 0.0
-        self._signalled = self._in_backward = False
+        self._in_backward = False
         self._undoing, self._freshening = Undoing(self._optimizers), Freshening()
         self._batch: list[Pass] = []
         self._begun = 0  # batches, with those of a warm-up
@@ -89,7 +92,7 @@ class ScriptWatch:
         if self._looks:
             self._folder_watch.look(recorder.position)
         facts.writes = self._folder_watch.writes
-        if self._signalled:
+        if self._facts.got_a_signal:
             with without_modes():
                 facts.after_the_signal = None if self._in_backward else Moment(self._weights(), self._steps, None)
             facts.folder_watch = self._folder_watch
@@ -100,7 +103,7 @@ class ScriptWatch:
         self._is_idle = moment.place in counting.idle or self._facts.was_cut
         if self._is_idle or not (seat.is_taken or self._take_a_seat()):
             return
-        if not self._signalled:
+        if not self._facts.got_a_signal:
             recorder.journal.go_on()
         moment = moment._replace(
             freshness=self._freshening.of(new), undid_the_last=self._undoing.before_backward(new.calls)
@@ -137,7 +140,7 @@ class ScriptWatch:
 
     def _preempt(self, signal: int, reach: Reach, batches_late: int) -> None:
         if batches_late == 0:
-            self._signalled, self._facts.has_handler = True, has_handler(signal)
+            self._facts.got_a_signal, self._facts.has_handler = True, has_handler(signal)
             self.sign_off()
             with self._together():
                 pass
@@ -148,7 +151,8 @@ class ScriptWatch:
     def _cut(self) -> None:
         """As the first batch too many begins, so that a save after the last one is complete."""
         recorder, self._facts.was_cut, self._is_idle = self._recorder, True, True
-        self._let_saves_finish(is_needed=True)
+        self._facts.was_stopped_early = self._length.is_reached_early
+        self._let_saves_finish(is_needed=not self._facts.was_stopped_early)
         with self._together():
             self.sign_off()
         if recorder.folder.mark("cut") == recorder.plan.ranks:
@@ -198,7 +202,7 @@ class ScriptWatch:
 
     def _keep_word(self) -> None:
         """After a signal the rank may die at any moment."""
-        if self._signalled:
+        if self._facts.got_a_signal:
             self.sign_off()
 
     def _look(self, position: int) -> None:

@@ -5,6 +5,9 @@ from __future__ import annotations
 import sys
 import threading
 import time
+from collections import Counter
+from stat import S_ISDIR
+from typing import NamedTuple
 
 from ....disk import snapshots
 from ....disk.folder_watch import FolderWatch
@@ -12,6 +15,13 @@ from ....disk.journal import RunFolder
 from ... import waits
 
 _WAITS_IN = ("threading", "queue", "selectors", "concurrent.futures.thread", "multiprocessing.connection")
+# While training stands still, a save starts a file over once or twice. A thread that keeps doing so reports a status.
+_MOST_REWRITES = 2
+
+
+class _Stamp(NamedTuple):
+    size: int
+    modified: int
 
 
 class OtherWriters:
@@ -28,18 +38,29 @@ class OtherWriters:
     def wait(self) -> None:
         if not self._folder.background_flag.exists():
             return
-        files, changed_at = self._stamps(), time.monotonic()
+        stamps, changed_at = self._stamps(), time.monotonic()
+        rewrites = Counter[str]()
         while (quiet := time.monotonic() - changed_at) < waits.WRITER_QUIET or self._busy_threads():
             if quiet > waits.FOR_A_WRITER:
                 self._never_idle |= self._busy_threads()
             time.sleep(waits.WRITER_QUIET / 10)
-            if (now := self._stamps()) != files:
-                files, changed_at = now, time.monotonic()
+            before, stamps = stamps, self._stamps()
+            if stamps != before:
+                changed_at = time.monotonic()
+            for path in stamps.keys() & before.keys():
+                has_grown = stamps[path].size > before[path].size
+                rewrites[path] += stamps[path] != before[path] and not has_grown
+                if rewrites[path] > _MOST_REWRITES:
+                    self._watch.restless.add(path)
 
-    def _stamps(self) -> dict[str, tuple[int, int]]:
+    def _stamps(self) -> dict[str, _Stamp]:
+        """Of the files that a save may be writing."""
         logs = {write.path for write in self._watch.writes if write.appended and not write.binary}
-        found = snapshots.walk(self._folder.home)
-        return {path: (each.st_size, each.st_mtime_ns) for path, each in found.items() if path not in logs}
+        stamps = {}
+        for path, found in snapshots.walk(self._folder.home).items():
+            if not S_ISDIR(found.st_mode) and path not in logs and path not in self._watch.restless:
+                stamps[path] = _Stamp(found.st_size, found.st_mtime_ns)
+        return stamps
 
     def _busy_threads(self) -> set[int]:
         frames = sys._current_frames().items()

@@ -1,0 +1,74 @@
+"""How far the default checks follow each restart of a script.
+
+Most bugs show in a restart's first batches. Some show an epoch late, or only at the end of the run, but they do so from
+every checkpoint of a kind. So one restart of each kind is followed far, and the others for a few batches. A restart
+that differs in those is run again to its end (`restart.py`).
+
+A position counts the batches before it. None stands for the end of the run.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from .thresholds import FEW_BATCHES
+
+Kind = Literal["mid-epoch-0", "mid-epoch-n", "last-batch", "epoch-end"]
+
+
+class Following:
+    def __init__(self, epochs: Sequence[range], workers: int) -> None:
+        """`epochs` are the positions of each epoch in the uninterrupted run."""
+        self._epochs = epochs
+        self._few = max(FEW_BATCHES, 2 * workers)  # each worker may have a position of its own to lose
+
+    def first_restarts(self, saved_at: Mapping[int, int], whole: int) -> dict[int, int | None]:
+        """For each copy of the script's folder, by its position: the number of batches to follow its restart for.
+
+        `saved_at` tells when the checkpoint in each copy was written. The copy `whole` is followed to the end.
+        """
+        lengths = {copy: self.briefly(copy) for copy in saved_at}
+        lengths[whole] = None
+        by_kind: dict[Kind, list[int]] = {}
+        for copy in sorted(saved_at):
+            by_kind.setdefault(self._kind_of(saved_at[copy]), []).append(copy)
+        for copies in by_kind.values():
+            epoch = self._epoch_of(saved_at[copies[0]])
+            earliest = [copy for copy in copies if self._epoch_of(saved_at[copy]) == epoch]
+            if whole in earliest and len(self._epochs) > 1:
+                continue
+            # A restart at the start of an epoch has no other epoch to finish first.
+            next_epoch = epoch if self._kind_of(saved_at[copies[0]]) == "epoch-end" else epoch + 1
+            if next_epoch < len(self._epochs):
+                copy = earliest[-1]  # the cheapest
+                lengths[copy] = self._up_to(copy, max(copy, self._epochs[next_epoch].stop) + self._few)
+            else:
+                lengths[earliest[0]] = None  # the job may have epochs that we cannot see
+        return lengths
+
+    def briefly(self, position: int) -> int | None:
+        return self._up_to(position, position + self._few)
+
+    def until_it_has_saved(self, position: int, batches_before_the_save: int) -> int | None:
+        return self._up_to(position, position + max(batches_before_the_save + 1, self._few))
+
+    def into_the_next_epoch(self, position: int) -> int | None:
+        return self._up_to(position, self._epochs[self._epoch_of(position)].stop + self._few)
+
+    def _up_to(self, position: int, end: int) -> int | None:
+        """It is not worth stopping a run just before its end."""
+        if end + self._few >= self._epochs[-1].stop:
+            return None
+        return end - position
+
+    def _epoch_of(self, position: int) -> int:
+        return sum(epoch.stop <= position for epoch in self._epochs[:-1])
+
+    def _kind_of(self, position: int) -> Kind:
+        number = self._epoch_of(position)
+        if position == self._epochs[number].start:
+            return "epoch-end"
+        if position == self._epochs[number].stop - 1:
+            return "last-batch"
+        return "mid-epoch-n" if number else "mid-epoch-0"
