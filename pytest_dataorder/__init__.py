@@ -17,26 +17,26 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from .api import run
     from .engine.search.strategy import scenarios
     from .errors import UsageError
-    from .model.report import Report, ResumeFailure
-    from .plugin.mark import resume_matrix
+    from .frontend.api import run
+    from .frontend.plugin.mark import resume_matrix
     from .rank.job import Job, current_job
     from .rank.resumable import Resumable
     from .rank.script import Script
+    from .records.report import Report, ResumeFailure
 else:
     # Names load on first use: every pytest run imports this package, and so do training scripts.
     _HOMES = {
         "Job": ".rank.job",
-        "Report": ".model.report",
+        "Report": ".records.report",
         "Resumable": ".rank.resumable",
-        "ResumeFailure": ".model.report",
+        "ResumeFailure": ".records.report",
         "Script": ".rank.script",
         "UsageError": ".errors",
         "current_job": ".rank.job",
-        "resume_matrix": ".plugin.mark",
-        "run": ".api",
+        "resume_matrix": ".frontend.plugin.mark",
+        "run": ".frontend.api",
         "scenarios": ".engine.search.strategy",
     }
 

@@ -1,6 +1,6 @@
 """Histories made by hand, for the checks, which are pure functions of them."""
 
-from pytest_dataorder.model.history import Batch, Facts, Field, History, Source, Stream, View
+from pytest_dataorder.records.history import Batch, Facts, Field, History, Source, Stream, View
 
 
 def stream(epochs, *, ids=True, salt=lambda position: 0, offers=None, **facts):

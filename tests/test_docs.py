@@ -6,10 +6,10 @@ from sessions import TESTS
 
 import pytest_dataorder as dataorder
 from pytest_dataorder.checks import CHECKS
-from pytest_dataorder.model.options import Options
-from pytest_dataorder.model.parsers import parsers_of
-from pytest_dataorder.model.results import SYMPTOMS
-from pytest_dataorder.model.settings import Settings
+from pytest_dataorder.records.options import Options
+from pytest_dataorder.records.parsers import parsers_of
+from pytest_dataorder.records.results import SYMPTOMS
+from pytest_dataorder.records.settings import Settings
 
 ROOT = TESTS.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

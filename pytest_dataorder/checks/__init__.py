@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pkgutil import resolve_name
 
-from ..model.options import GROUPS, Options
-from ..model.parsers import parsers_of
+from ..records.options import GROUPS, Options
+from ..records.parsers import parsers_of
 from .base import Check
 
 # In the order of the report.

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..model.history import Cut
-from ..model.results import Result, passed, skipped
 from ..planning.points import Point
 from ..planning.runs import Blocked
 from ..planning.sources.offers import Offers
 from ..planning.trial import Needs, Trial
+from ..records.history import Cut
+from ..records.results import Result, passed, skipped
 from .base import ResumeCheck
 
 _FIX = "have the state say where the job stands before any iterator exists, or train a step before saving"

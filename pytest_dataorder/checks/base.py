@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from ..model.history import Cut, Stream
-from ..model.options import ALL, DEFAULT, Options
-from ..model.plan import Plan
-from ..model.results import Result
-from ..model.warnings import CheckWarning
 from ..planning.sources import source_of
 from ..planning.trial import Needs, Trial
+from ..records.history import Cut, Stream
+from ..records.options import ALL, DEFAULT, Options
+from ..records.plan import Plan
+from ..records.results import Result
+from ..records.warnings import CheckWarning
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
 """The job is saved and resumed at each of the given cuts in turn."""
 
-from ..model.options import Options
-from ..model.results import Result
 from ..planning.sources.offers import Offers
 from ..planning.trial import Trial
+from ..records.options import Options
+from ..records.results import Result
 from .base import ResumeCheck
 
 

@@ -8,14 +8,14 @@ from ..compare import elastic, replicas, samples, sanity
 from ..compare.scripts import epochs
 from ..compare.sharing import leaders
 from ..errors import UsageError
-from ..model.options import MOST_LONE_RANKS, MOST_WORKERS, Options
-from ..model.parsers import flag, numbers, option
-from ..model.results import Evidence, Result, inconclusive, passed, skipped
-from ..model.words import count
 from ..planning.points import Point
 from ..planning.restart import Restart
 from ..planning.sources import source_of
 from ..planning.trial import Needs, Trial
+from ..records.options import MOST_LONE_RANKS, MOST_WORKERS, Options
+from ..records.parsers import flag, numbers, option
+from ..records.results import Evidence, Result, inconclusive, passed, skipped
+from ..records.words import count
 from .base import Check
 
 _POINTS = (Point.MID_EPOCH_0, Point.MID_EPOCH_N)
@@ -98,7 +98,7 @@ class Elastic(Check):
             starts = [restart.verdict.starts[group[0]] for group in groups]
             history = epochs.ending_like(history, reference.history)
             if not (identified := samples.identified(reference.history, history)):
-                return inconclusive(samples.NOT_TOLD_APART, cut=cut, plan=changed, is_blind=True)
+                return inconclusive(samples.NOT_TOLD_APART, cut=cut, plan=changed, samples_unidentified=True)
             before, after = identified
             layouts = elastic.Layouts(leaders(before, groups), starts, leaders(after, new_groups))
             result = elastic.judge(layouts, options.allow, self.resume_order, when)

@@ -9,12 +9,12 @@ from pathlib import Path
 from ..compare import fingerprints
 from ..compare.scripts import epochs
 from ..disk import lockfile
-from ..model.history import History
-from ..model.lock import LockedOrder
-from ..model.results import Evidence, Result, inconclusive, passed
-from ..model.training import Counting
 from ..planning.runs import Blocked
 from ..planning.trial import Trial
+from ..records.history import History
+from ..records.lock import LockedOrder
+from ..records.results import Evidence, Result, inconclusive, passed
+from ..records.training import Counting
 from ..subject import libraries
 from .base import Check
 
@@ -31,7 +31,7 @@ class Lock(Check):
             return inconclusive("the factory has no source file for a lock to lie beside")
         path = lockfile.path_beside(trial.subject.path)
         try:
-            return _judge(replace(trial, counting=Counting(as_locked=trial.scout.is_script)), path)
+            return _judge(replace(trial, counting=Counting(as_locked=trial.discovery_run.is_script)), path)
         except lockfile.Unreadable as error:
             return inconclusive(str(error))
         except OSError as error:
@@ -77,4 +77,4 @@ def _order(trial: Trial) -> History:
     """The scout never saves, so other checks cannot change it. A lock must not depend on how epochs are inferred."""
     if trial.obstacle:
         raise Blocked(trial.obstacle)
-    return epochs.unnamed(trial.scout)
+    return epochs.unnamed(trial.discovery_run)

@@ -8,14 +8,14 @@ from typing import Any
 
 from ..compare import coverage, replicas, sharing
 from ..errors import UsageError
-from ..model.history import History, plain_ids
-from ..model.options import Options
-from ..model.parsers import number, option, optional
-from ..model.plan import Plan
-from ..model.results import Evidence, Result, inconclusive, passed, skipped
-from ..model.warnings import RepeatsByChance, SamplesNotCompared, WorkersNotAskedFor
 from ..planning.thresholds import DISTANT_SEED, MORE_EPOCHS
 from ..planning.trial import Trial
+from ..records.history import History, plain_ids
+from ..records.options import Options
+from ..records.parsers import number, option, optional
+from ..records.plan import Plan
+from ..records.results import Evidence, Result, inconclusive, passed, skipped
+from ..records.warnings import RepeatsByChance, SamplesNotCompared, WorkersNotAskedFor
 from .base import Check
 
 _MOST_STEPS = 500  # of a stream that are compared

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
-from ..model.history import Cut, Stream
-from ..model.plan import Plan
-from ..model.results import Result
 from ..planning.points import Point, point_of
 from ..planning.sources.offers import Offers
 from ..planning.trial import Needs, Trial
+from ..records.history import Cut, Stream
+from ..records.plan import Plan
+from ..records.results import Result
 from .base import ResumeCheck
 
 

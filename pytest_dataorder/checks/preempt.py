@@ -8,15 +8,15 @@ from signal import Signals
 from typing import Any
 
 from ..errors import UsageError
-from ..model.history import History
-from ..model.parsers import option
-from ..model.plan import Reach
-from ..model.results import Evidence, Result, passed, total_evidence
-from ..model.warnings import NoCheckpointOnSignal
-from ..model.words import count
 from ..planning.restart import Restart
 from ..planning.sources import signals, source_of
 from ..planning.trial import Needs, Trial
+from ..records.history import History
+from ..records.parsers import option
+from ..records.plan import Reach
+from ..records.results import Evidence, Result, passed, total_evidence
+from ..records.warnings import NoCheckpointOnSignal
+from ..records.words import count
 from .base import Check
 
 _FIX = "let the handler only set a flag; once the step is complete, have the ranks agree on it by all_reduce, and save"
@@ -63,19 +63,19 @@ class Preempt(Check):
         restart, history = Restart(trial, checkpoint), checkpoint.life.history
         verdict = restart.verdict
         written = [write for write in checkpoint.files.values() if write.position > position]
-        saved = any(write.binary or write in verdict.standing.loaded for write in written)
+        saved = any(write.binary or write in verdict.resume_position.loaded for write in written)
         epoch, step = trial.reference.history.streams[0].locate(position)
         did = f"{'saved' if saved else 'ignored it'} and trained on" if trained_on else _ending(history, saved)
         what = f"on {self.signal.name}{_TO[reach]} in step {step} of epoch {epoch}, the job {did}"
 
         # Before its first checkpoint, a job may start afresh or fail to restart.
-        counts = verdict.standing.places or saved or signals.had_saved(trial, position)
+        counts = verdict.resume_position.places or saved or signals.had_saved(trial, position)
         result = source_of(trial).with_state(restart) if counts else passed()
         if not result.ok:
             result = replace(result, headline=f"{what}; {result.headline}", summary=True)
             return result.with_details(_FIX) if saved else result
         moments = checkpoint.life.moments
-        kept = moments[verdict.starts[0] if verdict.standing.places else 0].optimizer_steps
+        kept = moments[verdict.starts[0] if verdict.resume_position.places else 0].optimizer_steps
         lost = count(max(0, moments[checkpoint.offer if trained_on else -1].optimizer_steps - kept), "step")
         headline = f"{what}; {'a kill then would lose' if trained_on else 'it lost'} {lost}"
         summary = passed(headline, evidence=Evidence(batches=history.batch_count))  # those before the signal

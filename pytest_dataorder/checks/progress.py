@@ -7,15 +7,15 @@ from contextlib import suppress
 from itertools import pairwise
 
 from ..compare.scripts.files import kinds, shown
-from ..model.results import Result, failed, passed, total_evidence
-from ..model.warnings import ProgressLost
-from ..model.words import count, listed
 from ..planning.restart import Restart
 from ..planning.runs import Blocked
 from ..planning.sources import tears
 from ..planning.sources.copies import Copies, resumed_copies
 from ..planning.sources.stale import stale_restarts
 from ..planning.trial import Needs, Trial
+from ..records.results import Result, failed, passed, total_evidence
+from ..records.warnings import ProgressLost
+from ..records.words import count, listed
 from .base import Check
 
 
@@ -54,7 +54,7 @@ def _destroyed(trial: Trial, restarts: Sequence[Restart]) -> Iterator[Result]:
         if not harmed or read & kinds(harmed) <= kinds(tear.spared):
             continue
         verdict = Restart(trial, copy).verdict
-        if verdict.is_refused or not verdict.standing.places or verdict.starts[0] == 0:
+        if verdict.is_refused or not verdict.resume_position.places or verdict.starts[0] == 0:
             names = listed(shown(harmed), 3)
             outcome = "cannot start" if verdict.is_refused else "finds no checkpoint"
             yield failed(
@@ -68,7 +68,7 @@ def _destroyed(trial: Trial, restarts: Sequence[Restart]) -> Iterator[Result]:
 
 def _longest_gap(restarts: Sequence[Restart]) -> int:
     last = restarts[-1]
-    life, needed = last.checkpoint.life, kinds(write.path for write in last.verdict.standing.loaded)
+    life, needed = last.checkpoint.life, kinds(write.path for write in last.verdict.resume_position.loaded)
     saves = {
         write.position for write in life.files.writes if write.size and (not needed or kinds([write.path]) & needed)
     }

@@ -1,10 +1,10 @@
 """A run that never saves, under another hash seed, must equal the reference."""
 
 from ..compare import repeat
-from ..model.options import Allow
-from ..model.results import Evidence, Result, failed, passed
-from ..model.warnings import InexactRepeat
 from ..planning.trial import Trial
+from ..records.options import Allow
+from ..records.results import Evidence, Result, failed, passed
+from ..records.warnings import InexactRepeat
 from .base import Check
 
 
@@ -14,7 +14,7 @@ class Repeat(Check):
     in_search = True
 
     def judge(self, trial: Trial) -> Result:
-        reference, scout = trial.reference.history, trial.finished(trial.scout_plan)
+        reference, scout = trial.reference.history, trial.finished(trial.discovery_plan)
         evidence = Evidence(batches=scout.batch_count)
         if repeat.same(reference, scout, Allow()):
             return passed(evidence=evidence)
@@ -27,5 +27,5 @@ class Repeat(Check):
             return failure
         again = trial.finished(trial.fresh("repeat again", other_hash_seed=True))
         rehashed = trial.finished(trial.fresh("repeat under the first hash seed"))
-        explained = repeat.explain(trial.reference.history, trial.scout, again, rehashed, trial.options.allow)
+        explained = repeat.explain(trial.reference.history, trial.discovery_run, again, rehashed, trial.options.allow)
         return explained.with_evidence(failure.evidence)

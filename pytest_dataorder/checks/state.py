@@ -8,15 +8,15 @@ from dataclasses import replace
 
 from ..compare import state
 from ..compare.judge import state_after
-from ..model.plan import Plan
-from ..model.results import Result, passed, skipped, total_evidence, typical
-from ..model.warnings import StateComparedOnlyAsLoaded, StateLost
 from ..planning.points import POINTS
 from ..planning.restart import Restart
 from ..planning.runs import Blocked
 from ..planning.sources import source_of
 from ..planning.sources.base import restarts_of
 from ..planning.trial import Needs, Trial
+from ..records.plan import Plan
+from ..records.results import Result, passed, skipped, total_evidence, typical
+from ..records.warnings import StateComparedOnlyAsLoaded, StateLost
 from .base import Check
 
 
@@ -76,7 +76,7 @@ def _with_steady_draws(trial: Trial, restarts: list[Restart]) -> list[Restart]:
     # A module that differs may be a scratch copy, which only a restart on the same data shows.
     doubted = [each for each in restarts if _symptom(each) == "weights" and not each.verdict.has_the_same_data]
     offers = [restart.checkpoint.offer for restart in doubted or restarts]
-    source = source_of(trial.steadied(only={offers[0], offers[len(offers) // 2], offers[-1]}))
+    source = source_of(trial.with_fixed_rng(only={offers[0], offers[len(offers) // 2], offers[-1]}))
     with suppress(Blocked):
         if steady := [each for each in restarts_of(source.usual()) if each.verdict.has_the_same_data]:
             return [*(each for each in restarts if each not in doubted), *steady, *source.saving_later(steady)]

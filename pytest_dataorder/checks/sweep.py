@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ..model.history import Cut, Stream
-from ..model.parsers import number, option
-from ..model.plan import Plan
-from ..model.results import Result
-from ..model.words import listed, numbered
 from ..planning.sources import source_of
 from ..planning.trial import Needs, Trial
+from ..records.history import Cut, Stream
+from ..records.parsers import number, option
+from ..records.plan import Plan
+from ..records.results import Result
+from ..records.words import listed, numbered
 from .base import Check
 
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from ..compare import torn
 from ..compare.judge import Verdict
 from ..compare.torn import Tear
-from ..model.parsers import number, option
-from ..model.results import Result, passed, skipped, total_evidence
-from ..model.warnings import CheckWarning, RefusesTornCheckpoint, StateLost, WriteNotTorn
-from ..model.words import count
 from ..planning.points import POINTS
 from ..planning.restart import Restart
 from ..planning.sources import source_of, tears
 from ..planning.trial import Needs, Trial
+from ..records.parsers import number, option
+from ..records.results import Result, passed, skipped, total_evidence
+from ..records.warnings import CheckWarning, RefusesTornCheckpoint, StateLost, WriteNotTorn
+from ..records.words import count
 from .base import Check
 
 _FIX = "write into a temporary folder and rename it once every rank is done, or load only what is marked complete"

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ..model.history import Cut, Stream
-from ..model.plan import Plan
-from ..model.results import Evidence, Result, inconclusive, skipped
-from ..model.warnings import NoLaterSecondResume
 from ..planning.points import Point
 from ..planning.restart import Restart
 from ..planning.runs import Blocked
 from ..planning.sources import source_of
 from ..planning.sources.base import Choice, Source, restarts_of
 from ..planning.trial import Needs, Trial
+from ..records.history import Cut, Stream
+from ..records.plan import Plan
+from ..records.results import Evidence, Result, inconclusive, skipped
+from ..records.warnings import NoLaterSecondResume
 from .base import ResumeCheck
 
 _NONE_SAVED = "no restart wrote a further checkpoint with a batch after it: shorten the script's save interval"

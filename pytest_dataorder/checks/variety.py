@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ..compare import clones, variety
-from ..model.parsers import flag, option, optional
-from ..model.plan import Plan
-from ..model.results import Evidence, Result, passed
-from ..model.warnings import RanksShareRandomNumbers
 from ..planning.runs import Blocked
 from ..planning.thresholds import DISTANT_SEED, MORE_EPOCHS
 from ..planning.trial import Needs, Trial
+from ..records.parsers import flag, option, optional
+from ..records.plan import Plan
+from ..records.results import Evidence, Result, passed
+from ..records.warnings import RanksShareRandomNumbers
 from .base import Check
 
 
@@ -30,7 +30,7 @@ class Variety(Check):
 
     def judge(self, trial: Trial) -> Result:
         trial = trial.of_new_data
-        return self._judge(trial).with_evidence(Evidence(batches=trial.finished(trial.scout_plan).batch_count))
+        return self._judge(trial).with_evidence(Evidence(batches=trial.finished(trial.discovery_plan).batch_count))
 
     def _judge(self, trial: Trial) -> Result:
         result = self._shuffle(trial, trial.options.epochs)
@@ -39,12 +39,12 @@ class Variety(Check):
             with suppress(Blocked):
                 if (longer := self._shuffle(trial, trial.options.epochs + MORE_EPOCHS)).ok:
                     result = longer
-        if trial.is_stilled:  # a seed may be there for the augmentation alone
-            return result if result.symptom == "same-every-epoch" else passed(is_blind=True)
+        if trial.has_fixed_augmentation:  # a seed may be there for the augmentation alone
+            return result if result.symptom == "same-every-epoch" else passed(samples_unidentified=True)
         return self._generators(trial, result) if result.ok else result
 
     def _shuffle(self, trial: Trial, epochs: int) -> Result:
-        plan, other = replace(trial.scout_plan, epochs=epochs), replace(_reseeded_plan(trial), epochs=epochs)
+        plan, other = replace(trial.discovery_plan, epochs=epochs), replace(_reseeded_plan(trial), epochs=epochs)
         run, groups, allow = trial.finished(plan), trial.groups, trial.options.allow
         reseeded = trial.finished(other, f"with job.seed = {other.seed}")
         result = variety.judge(run, reseeded, groups, self.shuffled, allow)
@@ -58,7 +58,7 @@ class Variety(Check):
         return result
 
     def _generators(self, trial: Trial, result: Result) -> Result:
-        plan, run = trial.scout_plan, trial.finished(trial.scout_plan)
+        plan, run = trial.discovery_plan, trial.finished(trial.discovery_plan)
         for rank, stream in enumerate(run.streams):
             workers = trial.cell.workers if stream.facts.workers is None else stream.facts.workers
             if cloned := clones.in_a_field(rank, stream, workers):
@@ -78,6 +78,6 @@ class Variety(Check):
 
 
 def _reseeded_plan(trial: Trial) -> Plan:
-    if trial.scout.is_script and "seed" not in trial.scout.read:
+    if trial.discovery_run.is_script and "seed" not in trial.discovery_run.read:
         return trial.reference.plan  # a command without {seed} would be the same, so this run serves
-    return replace(trial.scout_plan, name="another seed", seed=trial.options.seed + DISTANT_SEED, watch_draws=False)
+    return replace(trial.discovery_plan, name="another seed", seed=trial.options.seed + DISTANT_SEED, watch_draws=False)

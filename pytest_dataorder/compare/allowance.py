@@ -8,10 +8,10 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
-from ..model.history import Stream
-from ..model.options import Allow
-from ..model.warnings import InexactResume
-from ..model.words import count
+from ..records.history import Stream
+from ..records.options import Allow
+from ..records.warnings import InexactResume
+from ..records.words import count
 from .samples import share_most
 from .symptoms import first_difference
 

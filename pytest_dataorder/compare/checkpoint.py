@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ..model.history import Cut, History
-from ..model.plan import Plan
-from ..model.training import Moment, Write
+from ..records.history import Cut, History
+from ..records.plan import Plan
+from ..records.training import StepRecord, Write
 from . import cuts
 from .scripts.files import Files
 from .torn import Tear
@@ -17,18 +17,18 @@ Positions = tuple[int, ...]  # the batches that each rank has seen, over all run
 
 
 @dataclass(frozen=True)
-class Life:
+class RunChain:
     """A job up to now, over all its runs."""
 
     plan: Plan  # of its last run
     history: History  # of that run
     starts: Positions  # of that run
     expected: History  # what a restart has to continue
-    moments: Sequence[Moment]  # these two are known only of a script
+    moments: Sequence[StepRecord]  # these two are known only of a script
     files: Files
 
     @classmethod
-    def uninterrupted(cls, plan: Plan, history: History) -> Life:
+    def uninterrupted(cls, plan: Plan, history: History) -> RunChain:
         facts = history.streams[0].facts.script
         return cls(plan, history, plan.start, history, facts.moments, Files(facts.writes))
 
@@ -55,7 +55,7 @@ class Life:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    life: Life
+    life: RunChain
     offer: int  # within the last run
     positions: Positions  # when it was taken; what it holds may be older
     cut: Cut

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from itertools import combinations, pairwise
 from typing import Literal, NamedTuple
 
-from ..model.history import Draw, History, Stream
-from ..model.plan import WATCHED_FETCHES
-from ..model.results import Result, failed
-from ..model.words import some
+from ..records.history import Draw, History, Stream
+from ..records.plan import WATCHED_FETCHES
+from ..records.results import Result, failed
+from ..records.words import some
 from . import samples
 from .thresholds import CHANCE, WELL_RECOGNISED
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from ..model.history import INDICES, OWN_LOOP, SCRIPT, History, Source, Stream, View
-from ..model.results import Evidence, Result, failed, passed
-from ..model.warnings import (
+from ..records.history import INDICES, OWN_LOOP, SCRIPT, History, Source, Stream, View
+from ..records.results import Evidence, Result, failed, passed
+from ..records.warnings import (
     SINGLE_RANK_RUN,
     CheckWarning,
     EpochIsShorter,
@@ -18,7 +18,7 @@ from ..model.warnings import (
     RowsMayBeSamples,
     SamplesNotCompared,
 )
-from ..model.words import count
+from ..records.words import count
 from . import recurrence, samples
 from .recurrence import Repeats, Steps
 from .sharing import Gap, Groups, about_repeats, leaders, twins, whole_epochs
@@ -45,7 +45,7 @@ def compare(history: History, groups: Groups, single: Stream, workers: int) -> C
         else _Comparison(history, groups, single, workers).judge()
     )
     is_seen = view and (view == INDICES or samples.Candidate(view, [single], streams).recognised > WELL_RECOGNISED)
-    return found._replace(result=replace(found.result, is_blind=found.result.ok and not is_seen))
+    return found._replace(result=replace(found.result, samples_unidentified=found.result.ok and not is_seen))
 
 
 def _guessing(view: View, history: History, groups: Groups, single: Stream, workers: int) -> Coverage:

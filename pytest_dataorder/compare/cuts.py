@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
-from ..model.history import Cut, Stream
+from ..records.history import Cut, Stream
 
 
 def cut_of(stream: Stream, offer: int) -> Cut:

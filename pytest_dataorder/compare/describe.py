@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from itertools import islice
 
-from ..model.history import Batch, Stream
-from ..model.words import clipped, count, listed, some
+from ..records.history import Batch, Stream
+from ..records.words import clipped, count, listed, some
 from .samples import Row
 from .symptoms import first_difference
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..model.results import StateSymptom
-from ..model.state import Sketch
+from ..records.results import StateSymptom
+from ..records.state import Sketch
 
 
 class Difference(NamedTuple):
@@ -31,7 +31,7 @@ def never_loaded(place: str | None) -> str | None:
     return place and f"the restart never called load_state_dict on what it made at {place}"
 
 
-def told(what: str, old: Sketch | None, new: Sketch | None) -> str:
+def describe_difference(what: str, old: Sketch | None, new: Sketch | None) -> str:
     if old is None or new is None:
         there = (new or old or Sketch(0, 0, ())).values
         value = f"{max(there, key=abs, default=0):.7g}"

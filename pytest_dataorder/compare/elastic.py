@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import zip_longest
 
-from ..model.history import Stream
-from ..model.options import Allow
-from ..model.results import Result, failed, inconclusive, passed
-from ..model.warnings import InexactResume
-from ..model.words import count, some
+from ..records.history import Stream
+from ..records.options import Allow
+from ..records.results import Result, failed, inconclusive, passed
+from ..records.warnings import InexactResume
+from ..records.words import count, some
 from .recurrence import counted
 from .sharing import Gap, epoch_ids, global_batch, uneven
 from .symptoms import first_difference

@@ -7,10 +7,10 @@ from itertools import zip_longest
 
 from xxhash import xxh32_hexdigest
 
-from ..model.history import History
-from ..model.lock import LockedEpoch, LockedOrder
-from ..model.results import Result, failed, passed
-from ..model.words import count
+from ..records.history import History
+from ..records.lock import LockedEpoch, LockedOrder
+from ..records.results import Result, failed, passed
+from ..records.words import count
 
 _MOST_MARKS = 128  # per epoch; in a longer one each mark covers several steps
 

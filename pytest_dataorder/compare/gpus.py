@@ -2,7 +2,7 @@
 
 import re
 
-from ..model.history import History
+from ..records.history import History
 
 _ABOUT_GPUS = re.compile(r"cuda|gpu|nvidia|accelerator|device_ids|pin_memory", re.IGNORECASE)
 
@@ -13,7 +13,7 @@ def asked_for_a_gpu(history: History) -> bool:
 
 def may_need_the_cpu(history: History) -> bool:
     """In place of the GPU that it asks for. A script has that anyway."""
-    return crashed_over_a_gpu(history) and not history.is_script and not history.streams[0].facts.has_stand_in
+    return crashed_over_a_gpu(history) and not history.is_script and not history.streams[0].facts.has_simulated_gpu
 
 
 def why_it_may_need_one(history: History) -> str | None:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ..model.history import Cut, History
-from ..model.options import Allow
-from ..model.plan import Plan
-from ..model.results import Evidence, Result, inconclusive, passed
-from ..model.warnings import PlacedByTime
+from ..records.history import Cut, History
+from ..records.options import Allow
+from ..records.plan import Plan
+from ..records.results import Evidence, Result, inconclusive, passed
+from ..records.warnings import PlacedByTime
 from . import cuts, resume, state
-from .checkpoint import Checkpoint, Life, Positions
-from .placing import Standing, place
+from .checkpoint import Checkpoint, Positions, RunChain
+from .placing import ResumePosition, place
 from .scripts import first_try
 from .scripts.files import Files
 
@@ -25,13 +25,13 @@ class Verdict:
     allow: Allow
 
     @cached_property
-    def standing(self) -> Standing:
+    def resume_position(self) -> ResumePosition:
         return place(self.checkpoint, self.restarted, self._goes_on_from)
 
     @cached_property
     def starts(self) -> Positions:
         """The first of its places that its data fits. Without any, where its checkpoint was written."""
-        places = self.standing.places or [(self.standing.written_at,) * len(self.checkpoint.positions)]
+        places = self.resume_position.places or [(self.resume_position.written_at,) * len(self.checkpoint.positions)]
         return next(filter(self._goes_on_from, places), places[0]) if len(places) > 1 else places[0]
 
     @cached_property
@@ -69,7 +69,7 @@ class Verdict:
 
     def state_described_as(self, when: str | None) -> Result | None:
         """`when` begins the headline of a failure, in place of the usual words."""
-        if not (self.standing.places and self.standing.is_sure):
+        if not (self.resume_position.places and self.resume_position.is_sure):
             return None
         return state_after(self.data, self.checkpoint.life.expected, self.restarted, self.allow, when)
 
@@ -80,9 +80,9 @@ class Verdict:
     @property
     def is_exact(self) -> bool:
         """Whether it has resumed from a checkpoint, and its batches are those that the reference has from there."""
-        return self.data.status == "passed" and bool(self.standing.places) and self.has_the_same_data
+        return self.data.status == "passed" and bool(self.resume_position.places) and self.has_the_same_data
 
-    def continued(self) -> Life:
+    def continued(self) -> RunChain:
         """The job with this restart as its last run."""
         life, start, facts = self.checkpoint.life, self.starts[0], self.restarted.streams[0].facts.script
         moments = [
@@ -93,7 +93,9 @@ class Verdict:
         writes = [write._replace(position=min(write.position, start)) for write in earlier]
         writes += [write._replace(position=write.position + start) for write in facts.writes if write.position]
         expected = resume.spliced(life.expected, self.starts, self.restarted)
-        return Life(self.plan, self.restarted, self.starts, expected, [*life.moments[:start], *moments], Files(writes))
+        return RunChain(
+            self.plan, self.restarted, self.starts, expected, [*life.moments[:start], *moments], Files(writes)
+        )
 
     def _accepted_by(self) -> tuple[str, ...]:
         for names in (("values",), ("order",), ("order", "values")):
@@ -106,7 +108,7 @@ class Verdict:
         return resume.continues(self.checkpoint.life.expected, starts, self.restarted, self.allow, "").ok
 
     def _data(self) -> Result:
-        standing, expected, restarted = self.standing, self.checkpoint.life.expected, self.restarted
+        standing, expected, restarted = self.resume_position, self.checkpoint.life.expected, self.restarted
         result = resume.continues(expected, self.starts, restarted, self.allow, self.when)
         if self.checkpoint.tear:
             return result if standing.places else passed()

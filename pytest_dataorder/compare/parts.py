@@ -3,9 +3,9 @@
 import math
 from collections.abc import Collection, Iterator, Sequence
 
-from ..model.results import StateSymptom
-from ..model.state import Part, PartKind, Step
-from .differences import Difference, digest, never_loaded, told
+from ..records.results import StateSymptom
+from ..records.state import Part, PartKind, Step
+from .differences import Difference, describe_difference, digest, never_loaded
 from .thresholds import SETTING
 
 _SYMPTOMS: dict[PartKind, StateSymptom] = {"module": "weights", "scaler": "optimizer", "scores": "schedule"}
@@ -34,7 +34,7 @@ def as_loaded(reference: Sequence[Step], expected: Step, got: Step, sound: Colle
             text = f"{new.name} is not restored: {len(names):,} of {len(old.values):,} tensors differ"
             yield Difference("weights", expected.position, text, evidence=never_loaded(new.never_loaded))
         elif old.kind in ("scaler", "scores"):
-            text = told(f"`{names[0]}` of {new.name}", old.values[names[0]], new.values.get(names[0]))
+            text = describe_difference(f"`{names[0]}` of {new.name}", old.values[names[0]], new.values.get(names[0]))
             yield Difference(_SYMPTOMS[old.kind], expected.position, text, evidence=_FIXES.get(old.kind))
 
 
@@ -44,7 +44,7 @@ def in_forecasts(expected: Step, got: Step) -> Iterator[Difference]:
         for ahead, rates in enumerate(zip(old.forecast, new.forecast, strict=False), 1):
             if not all(math.isclose(*pair, rel_tol=SETTING) for pair in zip(*rates, strict=False)):
                 name = "last_epoch" if "last_epoch" in names else names[0]
-                counter = told(f"`{name}` of {new.name}", old.values[name], new.values[name])
+                counter = describe_difference(f"`{name}` of {new.name}", old.values[name], new.values[name])
                 text = f"{counter}, so {ahead:,} of its steps later the learning rate is {rates[1][0]:.7g}"
                 yield Difference("schedule", expected.position, f"{text} and not {rates[0][0]:.7g}")
                 break

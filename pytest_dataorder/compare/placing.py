@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..model.history import History
-from ..model.training import Write
+from ..records.history import History
+from ..records.training import Write
 from . import state
 from .checkpoint import Checkpoint, Positions
 from .scripts import weights
 
 
-class Standing(NamedTuple):
+class ResumePosition(NamedTuple):
     places: list[Positions]  # from which its data may go on, the likeliest first; none if it loaded no checkpoint
     written_at: int  # when the files that it read were written
     loaded: tuple[Write, ...] = ()  # those files
@@ -20,10 +20,10 @@ class Standing(NamedTuple):
     is_sure: bool = True
 
 
-def place(checkpoint: Checkpoint, restarted: History, goes_on_from: Callable[[Positions], bool]) -> Standing:
+def place(checkpoint: Checkpoint, restarted: History, goes_on_from: Callable[[Positions], bool]) -> ResumePosition:
     if checkpoint.life.history.is_script:
         return _by_weights(checkpoint, restarted, goes_on_from)
-    return Standing(_by_offer(checkpoint, restarted), checkpoint.positions[0])
+    return ResumePosition(_by_offer(checkpoint, restarted), checkpoint.positions[0])
 
 
 def _by_offer(checkpoint: Checkpoint, restarted: History) -> list[Positions]:
@@ -43,7 +43,9 @@ def _by_offer(checkpoint: Checkpoint, restarted: History) -> list[Positions]:
     return [cut] if has_loaded else [(0,) * len(cut), cut]
 
 
-def _by_weights(checkpoint: Checkpoint, restarted: History, goes_on_from: Callable[[Positions], bool]) -> Standing:
+def _by_weights(
+    checkpoint: Checkpoint, restarted: History, goes_on_from: Callable[[Positions], bool]
+) -> ResumePosition:
     life, stream, ranks = checkpoint.life, restarted.streams[0], len(checkpoint.positions)
     moments, got = life.moments[: checkpoint.positions[0] + 1], stream.facts.script.moments
     ties = weights.matches(moments, got[0].weights) if got else []
@@ -51,7 +53,7 @@ def _by_weights(checkpoint: Checkpoint, restarted: History, goes_on_from: Callab
         saved = {0, *life.files.changes(len(moments))}
         fitting = {at for step in weights.candidates(moments, ties, []) for at in step} | (set(ties) & saved)
         positions = [] if stream.facts.script.unmatched else sorted(fitting or saved, reverse=True)
-        return Standing([(at,) * ranks for at in positions], checkpoint.positions[0])
+        return ResumePosition([(at,) * ranks for at in positions], checkpoint.positions[0])
 
     read = [write for path, write in checkpoint.files.items() if path in stream.facts.files_read]
     loaded = [write for write in read if write.binary] or read  # beside weights, a record of metrics says nothing
@@ -70,7 +72,7 @@ def _by_weights(checkpoint: Checkpoint, restarted: History, goes_on_from: Callab
         # In the background, a save from before the first batch can show late.
         may_be_at_the_start = loaded and not life.saves_in_step and len(steps) > 1
         steps = [step for step in steps if any(step) or may_be_at_the_start]
-    return Standing(
+    return ResumePosition(
         [(at,) * ranks for step in reversed(steps) for at in step],
         max(written, default=checkpoint.positions[0]),
         tuple(loaded),

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from math import log
 
-from ..model.history import Samples
+from ..records.history import Samples
 from .thresholds import CHANCE, GROSS_REPEATS
 
 Steps = Sequence[Samples]  # one rank's batches

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from ..model.history import History
-from ..model.options import Allow
-from ..model.results import RepeatSymptom, Result, failed
-from ..model.words import ranks_among
+from ..records.history import History
+from ..records.options import Allow
+from ..records.results import RepeatSymptom, Result, failed
+from ..records.words import ranks_among
 from . import allowance, describe, samples
 from .resume import differing_ranks, traces
 

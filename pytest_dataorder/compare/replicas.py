@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from itertools import combinations
 
-from ..model.history import History
-from ..model.options import Options
+from ..records.history import History
+from ..records.options import Options
 from .sharing import Groups
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from ..model.history import Cut, History, Stream
-from ..model.options import Allow
-from ..model.plan import Plan
-from ..model.results import Evidence, Result, Trace, failed, inconclusive, passed
-from ..model.words import ranks_among
+from ..records.history import Cut, History, Stream
+from ..records.options import Allow
+from ..records.plan import Plan
+from ..records.results import Evidence, Result, Trace, failed, inconclusive, passed
+from ..records.words import ranks_among
 from . import allowance, describe, samples
 from .sanity import of_fault
 from .symptoms import classify, first_difference
@@ -65,7 +65,7 @@ def continues(
         epoch=epoch,
         step=step,
         traces=traces(reference, starts, resumed, list(hit)),
-        is_blind=not identified,
+        samples_unidentified=not identified,
         hides_the_difference=describe.begin_alike(expected, position, got, departure.at),
     )
 

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ..model.history import INDICES, History, Samples, Source, Stream, View
+from ..records.history import INDICES, History, Samples, Source, Stream, View
 from .thresholds import AS_FINE, DISTINCT_ROWS, FEWEST_SAMPLES, MOVING, RECOGNISED, SHARED_SAMPLES, WELL_RECOGNISED
 
 WHOLE_ROWS = View(Source.ROWS, "")
@@ -149,7 +149,7 @@ def look_the_same(run: History, other: History) -> bool:
     )
 
 
-def are_laid_bare(plain: History, still: History) -> bool:
+def samples_identifiable_with_fixed_rng(plain: History, still: History) -> bool:
     """Whether a field that the draws had changed tells samples apart without them. Made-up data does not."""
     if still.fault or not len(still.streams[0]):
         return False

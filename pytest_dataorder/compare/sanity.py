@@ -1,8 +1,8 @@
 """Reasons why an uninterrupted run cannot support a verdict."""
 
-from ..model.history import OWN_LOOP, Fault, History, Stream
-from ..model.results import Result, failed, inconclusive
-from ..model.words import count
+from ..records.history import OWN_LOOP, Fault, History, Stream
+from ..records.results import Result, failed, inconclusive
+from ..records.words import count
 from .samples import all_alike
 
 _MOST_SIZES = 16  # of batches; with more different ones than this, their samples differ too

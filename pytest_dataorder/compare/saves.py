@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ..model.history import History
-from ..model.state import SavedFile, Sketch
-from ..model.words import listed
+from ..records.history import History
+from ..records.state import SavedFile, Sketch
+from ..records.words import listed
 from .differences import Difference, relative_error
 
 

@@ -7,10 +7,10 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from ..model.history import History, Stream
-from ..model.options import Allow
-from ..model.results import Evidence, Result, SharingSymptom, failed, inconclusive, passed
-from ..model.words import count, listed, numbered, some
+from ..records.history import History, Stream
+from ..records.options import Allow
+from ..records.results import Evidence, Result, SharingSymptom, failed, inconclusive, passed
+from ..records.words import count, listed, numbered, some
 from . import samples
 from .repeat import same
 from .symptoms import first_difference

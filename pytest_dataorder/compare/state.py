@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, takewhile
 
-from ..model.history import History
-from ..model.results import Curve, Evidence, Result, StateSymptom, failed, passed
-from ..model.state import Forward, Sketch, Step, TrainingState
-from ..model.warnings import CheckWarning, GradientsDifferSlightly, SavedTensorDiffers
+from ..records.history import History
+from ..records.results import Curve, Evidence, Result, StateSymptom, failed, passed
+from ..records.state import Forward, Sketch, Step, TrainingState
+from ..records.warnings import CheckWarning, GradientsDifferSlightly, SavedTensorDiffers
 from . import parts, saves
-from .differences import Difference, digest, never_loaded, relative_error, told
+from .differences import Difference, describe_difference, digest, never_loaded, relative_error
 from .thresholds import GROSS_ERROR, JUMP, OWN_DRIFT, ROUNDING, ROUNDING_IN_A_RING, SETTING, SETTING_AFTER_ROUNDING
 
 FIXES: dict[StateSymptom, str] = {
@@ -56,7 +56,7 @@ def compare(
     if found:
         difference, rank = min(found, key=lambda each: (each[0].position, list(FIXES).index(each[0].symptom)))
         facts = resumed.streams[rank].facts
-        if difference.symptom == "gradients" and facts.has_stand_in and "cuda" not in facts.generators_set:
+        if difference.symptom == "gradients" and facts.has_simulated_gpu and "cuda" not in facts.generators_set:
             difference = difference._replace(evidence=_WITHOUT_THE_GPUS)
         is_granted = grants_draws and difference.symptom == "gradients"
         return passed() if is_granted else _failure(reference, ranks, rank, difference, when)
@@ -204,7 +204,7 @@ class _Rank:
                 # FSDP may have gathered it in one run.
                 had = [tensors[name] for tensors in alike if name in tensors and tensors[name].size == sketch.size]
                 if had and all(each.digest != sketch.digest for each in had):
-                    yield Difference("weights", self.start, told(f"`{name}`", had[0], sketch))
+                    yield Difference("weights", self.start, describe_difference(f"`{name}`", had[0], sketch))
 
     def first_steps(self) -> Iterator[tuple[Step, Step]]:
         """Each optimizer's first step in both runs, unless another optimizer has moved its parameters by then."""
@@ -267,7 +267,9 @@ class _Rank:
             worst = max(gaps, key=gaps.__getitem__)
             before, now = next(pair for pair in pairs if pair[0].name == worst)
             yield Difference(
-                "gradients", expected.position, told(f"the gradient of `{before.name}`", before.gradient, now.gradient)
+                "gradients",
+                expected.position,
+                describe_difference(f"the gradient of `{before.name}`", before.gradient, now.gradient),
             )
         self.first_error = self.first_error if self.rounding else error
         self.rounding = max(self.rounding, error, 1e-9)
@@ -294,7 +296,7 @@ def _before_a_step(expected: Step, got: Step, *, is_exact: bool) -> Iterator[Dif
 
 def _exactly(symptom: StateSymptom, at: int, what: str, old: Sketch | None, new: Sketch | None) -> Iterator[Difference]:
     if digest(old) != digest(new):
-        yield Difference(symptom, at, told(what, old, new))
+        yield Difference(symptom, at, describe_difference(what, old, new))
 
 
 def _named(setting: tuple[int, str]) -> str:

@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..model.history import INDICES, Stream
-from ..model.results import ResumeSymptom
-from ..model.words import count
+from ..records.history import INDICES, Stream
+from ..records.results import ResumeSymptom
+from ..records.words import count
 from .thresholds import EVIDENCE_BATCHES
 
 

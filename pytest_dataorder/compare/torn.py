@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from ..model.history import History, TornSave
-from ..model.words import listed
+from ..records.history import History, TornSave
+from ..records.words import listed
 from .cuts import evenly
 from .scripts.files import Files
 

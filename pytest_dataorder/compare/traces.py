@@ -6,8 +6,8 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any
 
-from ..model.history import Stream
-from ..model.results import Relation, Span, Trace
+from ..records.history import Stream
+from ..records.results import Relation, Span, Trace
 from .symptoms import identifying_fields
 
 _MOST_SPANS = 400

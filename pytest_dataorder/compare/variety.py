@@ -6,10 +6,10 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ..model.history import INDICES, History, Samples, Source, Stream, View
-from ..model.options import Allow
-from ..model.results import Result, failed, passed
-from ..model.warnings import BatchesKeepTheirMembers, ShuffleHasNoEffect
+from ..records.history import INDICES, History, Samples, Source, Stream, View
+from ..records.options import Allow
+from ..records.results import Result, failed, passed
+from ..records.warnings import BatchesKeepTheirMembers, ShuffleHasNoEffect
 from .samples import column, share_most
 from .sharing import Groups, leaders
 from .thresholds import DISTINCT_IN_AN_ORDER, FEWEST_SAMPLES
@@ -60,7 +60,7 @@ def judge(run: History, reseeded: History, groups: Groups, shuffled: bool | None
         return passed().with_warnings(BatchesKeepTheirMembers())
     # A script's epochs may show only once its samples do.
     may_hide = bool(by_epoch.changed) or (run.is_script and ours.count == 1 and INDICES not in ours.views)
-    return passed(is_blind=sure and may_hide and not by_epoch.reordered and not run.streams[0].has_ids)
+    return passed(samples_unidentified=sure and may_hide and not by_epoch.reordered and not run.streams[0].has_ids)
 
 
 def has_one_order(run: History, groups: Groups) -> bool:

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64
 
-from ..model.sandbox import LAYERS, OVERLAY
-from ..model.training import Write
+from ..records.sandbox import LAYERS, OVERLAY
+from ..records.training import Write
 from . import layers, snapshots
 from .snapshots import OPAQUE, WATCHED, Entry, Listing
 

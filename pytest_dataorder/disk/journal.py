@@ -17,10 +17,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, overload
 
-from ..model.history import Batch, Draw, Facts, Fault, Field, Source, Stream, View
-from ..model.plan import Plan
-from ..model.sandbox import DATA_FILES, DIVERTED, OVERLAY, EnteredSandbox, Sandbox
-from ..model.training import Launching
+from ..records.history import Batch, Draw, Facts, Fault, Field, Source, Stream, View
+from ..records.plan import Plan
+from ..records.sandbox import DATA_FILES, DIVERTED, OVERLAY, EnteredSandbox, Sandbox
+from ..records.training import Launching
 
 _ROW = struct.Struct("qqqq")  # label, digest, key, offset of the batch's description
 _OFFER = struct.Struct("q")
@@ -257,7 +257,7 @@ class Journal:
         self._ending.unlink(missing_ok=True)
 
 
-class Onlooker(Journal):
+class HeartbeatOnlyJournal(Journal):
     """Of a process below a command that is no rank, or not yet. It only shows that the command makes progress."""
 
     def __init__(self, folder: RunFolder) -> None:

@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ..model.lock import LockedEpoch, LockedOrder
+from ..records.lock import LockedEpoch, LockedOrder
 from .files import write_atomically
 
 FORMAT = 1

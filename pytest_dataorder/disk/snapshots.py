@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ..model.sandbox import LAYERS, OVERLAY
+from ..records.sandbox import LAYERS, OVERLAY
 from . import layers
 from .files import remove_tree
 

@@ -10,10 +10,10 @@ from dataclasses import replace
 from ..checks import CHECKS
 from ..compare import gpus
 from ..compare.scripts.first_try import rejected_its_arguments
-from ..model.history import Fault, History
-from ..model.plan import Probe
-from ..model.results import Result, skipped
 from ..planning.trial import Trial
+from ..records.history import Fault, History
+from ..records.plan import Probe
+from ..records.results import Result, skipped
 
 _THE_SCRIPTS = "the fault is the script's or the command's: it fails unwatched too"
 _PERHAPS_THE_SANDBOX = (
@@ -30,7 +30,7 @@ _UNCLEAR = "the fault may be the script's or the plugin's: unwatched it fails in
 
 def fails_before_training(trial: Trial) -> bool:
     """A batch counts once its backward pass begins, which may be the very thing that fails."""
-    scout = trial.scout
+    scout = trial.discovery_run
     return scout.is_script and len(scout.streams[0]) <= (scout.fault is not None) and trial.obstacle is not None
 
 
@@ -42,11 +42,11 @@ def told_once(trial: Trial, results: Mapping[str, Result]) -> dict[str, Result]:
 
 
 def _with_blame(trial: Trial, result: Result) -> Result:
-    fault = trial.scout.fault
+    fault = trial.discovery_run.fault
     if fault is None or fault.kind != "crash":
         return result
-    may_lack_a_gpu = gpus.crashed_over_a_gpu(trial.scout) and not trial.options.gpu
-    if may_lack_a_gpu and gpus.is_helped(trial.scout, trial.with_gpu(True).scout):
+    may_lack_a_gpu = gpus.crashed_over_a_gpu(trial.discovery_run) and not trial.options.gpu
+    if may_lack_a_gpu and gpus.is_helped(trial.discovery_run, trial.with_gpu(True).discovery_run):
         return result.with_details(_NO_GPU)
     history, verdict = _unwatched(trial, gpu=False), _THE_SCRIPTS
     is_unlike = history.fault and _error_of(history.fault) != _error_of(fault)

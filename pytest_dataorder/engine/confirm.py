@@ -13,11 +13,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..checks.base import Check
-from ..model.plan import Plan
-from ..model.results import Result
-from ..model.warnings import CheckWarning, FailedInAnotherFolder, FailedSideBySide
 from ..planning.trial import Trial
-from .judging import explained, judge, judge_side_by_side
+from ..records.plan import Plan
+from ..records.results import Result
+from ..records.warnings import CheckWarning, FailedInAnotherFolder, FailedSideBySide
+from .judge import explained, judge, judge_side_by_side
 from .runs import CellRuns
 from .thresholds import ROUNDS_ALONE, TRIES_SIDE_BY_SIDE
 

@@ -9,12 +9,12 @@ from typing import Any, get_args
 
 from ..checks.base import Check
 from ..compare.resume import differing_ranks
-from ..model.history import ProbedPart
-from ..model.plan import Plan, Probe
-from ..model.results import Result, SharingSymptom, VarietySymptom
-from ..model.words import listed
 from ..planning.trial import Trial
-from .judging import judge
+from ..records.history import ProbedPart
+from ..records.plan import Plan, Probe
+from ..records.results import Result, SharingSymptom, VarietySymptom
+from ..records.words import listed
+from .judge import judge
 
 _ABOUT_ORDER = ("values", "wrong-epoch", "reshuffled")
 _SETTERS = {
@@ -43,15 +43,15 @@ class Failure:
 
     @property
     def driver(self) -> str:
-        return self.trial.scout.streams[0].facts.driver
+        return self.trial.discovery_run.streams[0].facts.driver
 
     @property
     def in_standard_loop(self) -> bool:
-        return self.resumes and self.trial.scout.streams[0].facts.in_standard_loop
+        return self.resumes and self.trial.discovery_run.streams[0].facts.in_standard_loop
 
     def changed(self, probe: Probe | None = None, **options: Any) -> Trial:
         cell = replace(self.trial.cell, options=replace(self.trial.options, **options))
-        return replace(self.trial, cell=cell, probe=probe or Probe(), guide=self.trial.scout)
+        return replace(self.trial, cell=cell, probe=probe or Probe(), guide=self.trial.discovery_run)
 
     def on(self, ranks: int, workers: int) -> Trial:
         return replace(self.trial, cell=replace(self.trial.cell, ranks=ranks, workers=workers))
@@ -67,12 +67,12 @@ class Failure:
                 return replace(plan, probe=trial.probe, origin=replace(plan.origin, run=repeated(plan.origin.run)))
             return trial.reference.plan if trial.needs.only else replace(plan, probe=trial.probe)
 
-        plan = repeated(self.result.plan) if self.result.plan else trial.scout_plan
+        plan = repeated(self.result.plan) if self.result.plan else trial.discovery_plan
         return trial.runs.run(plan).streams[0].facts.probed
 
 
 def _hidden_set_epoch(failure: Failure) -> Iterator[str]:
-    stream = failure.trial.scout.streams[0]
+    stream = failure.trial.discovery_run.streams[0]
     if failure.result.symptom not in (*_ABOUT_ORDER, "restarted", "same-every-epoch") or len(stream.epochs) < 2:
         return
     trial = failure.changed(Probe(epoch_starts=stream.epoch_starts))
@@ -126,7 +126,7 @@ def _unsaved_permutation(failure: Failure) -> Iterator[str]:
 
 
 def _other_reentry(failure: Failure) -> Iterator[str]:
-    cut, stream = failure.result.cut, failure.trial.scout.streams[0]
+    cut, stream = failure.result.cut, failure.trial.discovery_run.streams[0]
     on_last_batch = cut and cut.epoch < len(stream.epochs) and cut.step == len(stream.epochs[cut.epoch])
     if failure.in_standard_loop and on_last_batch and failure.passes(failure.changed(Probe(other_reentry=True))):
         other = "same" if stream.facts.after_last_batch == "next" else "next"
@@ -161,12 +161,12 @@ def _global_generators(failure: Failure) -> Iterator[str]:
     trial = failure.trial
 
     def differs(probe: Probe) -> bool:
-        history = trial.runs.run(replace(trial.scout_plan, probe=probe))
-        return not history.fault and bool(differing_ranks(trial.scout, [0] * trial.cell.ranks, history))
+        history = trial.runs.run(replace(trial.discovery_plan, probe=probe))
+        return not history.fault and bool(differing_ranks(trial.discovery_run, [0] * trial.cell.ranks, history))
 
     found = [
         name
-        for name in trial.scout_plan.generators
+        for name in trial.discovery_plan.generators
         if differs(Probe(other_start=name, other_draws=None if unseeded else name))
     ]
     if found and not differs(Probe(other_start="none")):
@@ -210,7 +210,7 @@ def _needs(failure: Failure, smaller: Trial, what: str, layout: str) -> Iterator
     """Another layout can have epochs of another length, which moves every cut. That may be all that helped."""
     if not failure.passes(smaller):
         return
-    here, there = (len(trial.scout.streams[0].epochs[0]) for trial in (failure.trial, smaller))
+    here, there = (len(trial.discovery_run.streams[0].epochs[0]) for trial in (failure.trial, smaller))
     spares_a_rank = any(all(span.relation == "same" for span in trace.spans) for trace in failure.result.traces)
     if here == there or not failure.resumes or (spares_a_rank and smaller.cell.ranks == 1 < failure.trial.cell.ranks):
         yield f"it needs {what}: passes with {layout}"

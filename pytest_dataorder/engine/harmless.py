@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..checks.base import Check
-from ..model.results import Result
-from ..planning.stilling import with_still_draws
+from ..planning.fixed_augmentation import with_fixed_augmentation
 from ..planning.trial import Trial
-from .judging import judge
+from ..records.results import Result
+from .judge import judge
 
 
 def with_harmless(checks: Sequence[Check], trial: Trial, results: Mapping[str, Result]) -> dict[str, Result]:
@@ -25,14 +25,14 @@ def with_harmless(checks: Sequence[Check], trial: Trial, results: Mapping[str, R
 def _if_harmless(check: Check, trial: Trial, result: Result) -> Result | None:
     """With the keys of `allow` that accept it."""
     seen = result
-    if check.for_experiments(result) and result.is_blind and (still := with_still_draws(trial)):
+    if check.for_experiments(result) and result.samples_unidentified and (still := with_fixed_augmentation(trial)):
         trial, seen = still, judge(check, still)
         if seen.status == "passed":
             return _as_other_values(result)
     if not seen.accepted_by or check.for_experiments(seen) is None:
         return None
     # The whole check has to pass: other random numbers can hide a bug that only some checkpoints have.
-    if judge(check, trial.steadied(only=())).status == "passed":
+    if judge(check, trial.with_fixed_rng(only=())).status == "passed":
         return replace(result, accepted_by=_to_accept(seen, trial))
     return None
 
@@ -47,5 +47,9 @@ def _as_other_values(result: Result) -> Result:
 
 def _to_accept(result: Result, trial: Trial) -> tuple[str, ...]:
     """In another order, augmentation shows only where a batch has the same samples by chance."""
-    may_augment = trial.is_stilled or not trial.needs.draws or any(stream.facts.draws for stream in trial.scout.streams)
+    may_augment = (
+        trial.has_fixed_augmentation
+        or not trial.needs.draws
+        or any(stream.facts.draws for stream in trial.discovery_run.streams)
+    )
     return ("order", "values") if may_augment and "order" in result.accepted_by else result.accepted_by

@@ -12,7 +12,7 @@ from pathlib import Path
 from ..disk import snapshots
 from ..disk.journal import RunFolder
 from ..disk.snapshots import Listing
-from ..model.history import History
+from ..records.history import History
 from .thresholds import MOST_MOVED_BYTES
 
 

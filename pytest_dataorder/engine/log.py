@@ -4,11 +4,12 @@ The command shows this log under `-v`. Under pytest, `--log-level=INFO` or `--lo
 """
 
 import logging
+import re
 from dataclasses import fields
 
 from ..launch.run import Outcome, Request
-from ..model.plan import Plan, Probe
-from ..model.words import count
+from ..records.plan import Plan, Probe
+from ..records.words import count, numbered
 
 LOGGER = logging.getLogger("pytest_dataorder")
 
@@ -50,3 +51,27 @@ def _ending(outcome: Outcome) -> str:
     if facts.was_cut or facts.is_too_long:
         return "we stopped it there"
     return "it ran to its end"
+
+
+_WARNING = re.compile(r"^\S+:\d+: \w*Warning: .*\n(  .*\n)?", re.MULTILINE)  # as the warnings module prints one
+_MOST_TEXTS = 200
+_MOST_CHARACTERS = 200_000
+
+
+class Printed:
+    def __init__(self) -> None:
+        self._texts: dict[str, tuple[str, set[int]]] = {}  # by text: the first run that printed it, and the ranks
+
+    def add(self, run: str, by_rank: dict[int, str]) -> None:
+        for rank, text in by_rank.items():
+            if text in self._texts or (text and len(self._texts) < _MOST_TEXTS):
+                self._texts.setdefault(text, (run, set()))[1].add(rank)
+
+    def __str__(self) -> str:
+        parts, warned = [], set[str]()
+        for text, (run, ranks) in self._texts.items():
+            if fresh := _WARNING.sub(lambda found: "" if found[0] in warned else found[0], text).rstrip():
+                parts.append(f"--- {numbered('rank', sorted(ranks))}, {run} ---\n{fresh}\n")
+            warned.update(found[0] for found in _WARNING.finditer(text))
+        whole = "".join(parts)
+        return whole if len(whole) <= _MOST_CHARACTERS else whole[:_MOST_CHARACTERS] + "[more output left out]\n"

@@ -8,10 +8,10 @@ from typing import Any
 
 from ..checks import CHECKS, configured, selected
 from ..errors import UsageError
-from ..model.options import GROUPS, MOST_CELLS, Options, Scenario
-from ..model.parsers import instance, parse_all, parsers_of
-from ..model.results import SYMPTOMS
-from ..model.words import unknown
+from ..records.options import GROUPS, MOST_CELLS, Options, Scenario
+from ..records.parsers import instance, parse_all, parsers_of
+from ..records.results import SYMPTOMS
+from ..records.words import unknown
 
 SEARCH = "search"  # stands among the checks in `known=` and in reports
 _OF_CHECKS = {name: parser for kind in CHECKS.values() for name, parser in parsers_of(kind).items()}

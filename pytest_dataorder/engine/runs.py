@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..disk.journal import RunFolder
-from ..model.history import History
-from ..model.plan import Plan
+from ..records.history import History
+from ..records.plan import Plan
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..compare import refusals
 from ..disk.journal import TORCH_BELOW
 from ..launch.refusals import RefusalReader
 from ..launch.run import Outcome, Request
-from ..model.history import History, Refusal
-from ..model.options import Cell
-from ..model.sandbox import OFFLINE_PROGRAMS, Sandbox
-from ..model.warnings import CheckWarning, FilesUnprotected, RefusalSurvived
+from ..records.history import Fault, History, Refusal
+from ..records.options import Cell
+from ..records.sandbox import OFFLINE_PROGRAMS, Confinement, Sandbox
+from ..records.warnings import CheckWarning, FilesUnprotected, RefusalSurvived
+from ..records.words import clipped
 from ..subject.packed import Subject
 from . import shared_data
 from .session import Session
@@ -97,7 +97,7 @@ class CellSandbox:
         # In a traceback, the indented lines are source code.
         for refusal in reader.refusals(line for line in errors if not line.startswith("  ")):
             if refusal.path not in self._survived:
-                return replace(history, fault=refusals.as_the_cause(refusal, fault, sandbox.confinement))
+                return replace(history, fault=as_the_cause(refusal, fault, sandbox.confinement))
         return history
 
     def _shared(self) -> SharedData:
@@ -105,3 +105,24 @@ class CellSandbox:
         if self._check not in all_shared:
             all_shared[self._check] = SharedData(self._session.launcher.shared / f"data-{len(all_shared)}")
         return all_shared[self._check]
+
+
+_WHY = {
+    "overlay": "the sandbox cannot redirect what native code or other programs do to that path",
+    "landlock": (
+        "this machine allows no overlay mount in a user namespace, "
+        "so the sandbox can only refuse what native code and other programs write"
+    ),
+    "none": "this machine allows no overlay mount in a user namespace, so only what Python code writes is redirected",
+}
+_ADVICE = "have the job write it under {dir}; if it is a data set, build it first by running the job without dataorder"
+
+
+def as_the_cause(refusal: Refusal, fault: Fault, confinement: Confinement) -> Fault:
+    """Replaces the crash of a job that failed on this refusal."""
+    if refusal.is_hidden:
+        headline = f"the job failed because the sandbox hides {refusal.path} from native code and other programs"
+    else:
+        headline = f"the job failed because the sandbox refused a write to {refusal.path}"
+    error = f"  {clipped(refusal.line, 200)}"
+    return Fault("sandbox", fault.rank, headline, ("the error was:", error, _WHY[confinement], _ADVICE))

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from ..launch.launcher import Launcher
-from ..model.settings import Settings
+from ..records.settings import Settings
 from .shared_data import SharedData
 
 

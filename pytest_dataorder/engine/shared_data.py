@@ -19,7 +19,7 @@ from pathlib import Path
 from ..disk import layers
 from ..disk.files import remove_tree
 from ..disk.journal import RunFolder
-from ..model.sandbox import LAYERS
+from ..records.sandbox import LAYERS
 
 _LARGEST_SETTINGS_BYTES = 1_000_000
 

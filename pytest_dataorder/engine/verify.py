@@ -10,29 +10,27 @@ from functools import partial
 
 from ..checks import for_a_script, selected
 from ..checks.base import Check
+from ..compare.scripts.files import Files
 from ..errors import Skip
 from ..launch.termination import cleaning_up_first
-from ..model.options import Cell
-from ..model.plan import Interruption
-from ..model.report import CellReport
-from ..model.results import Result, skipped
-from ..planning.counting import counted
 from ..planning.runs import Blocked
 from ..planning.trial import Needs, Trial
+from ..records.history import ModelFacts
+from ..records.options import Cell
+from ..records.plan import Interruption
+from ..records.report import CellReport, JobSummary
+from ..records.results import Result, skipped
 from ..subject.packed import Subject
 from .blame import fails_before_training, told_once
 from .confirm import confirmed
-from .diagnosis import diagnose
-from .fitting import fitted, what_was_fitted
-from .gpus import with_a_gpu_if_needed
+from .diagnose import diagnose
+from .discover import counted, fitted, what_was_fitted, with_a_gpu_if_needed
+from .execute import Runner
 from .harmless import with_harmless
-from .judging import needs_of
-from .known import against_known
-from .runner import Runner
+from .judge import against_known, needs_of
 from .runs import CellRuns
 from .search.scenario import judge_scenario
 from .session import Session
-from .summary import summary_of
 from .warnings import with_warnings
 
 
@@ -69,11 +67,15 @@ def _report(subject: Subject, cell: Cell, session: Session, nodeid: str, runner:
     trial = Trial(subject, session.settings, cell, needs_of(checks), runs)
     trial, about_gpus = with_a_gpu_if_needed(fitted(trial))
     trial = fitted(trial)  # it may not have trained until now
-    of_the_cell = [*about_gpus, *what_was_fitted(cell, trial.cell), *trial.scout.streams[0].facts.script.warnings]
-    cell, fault, inapplicable = trial.cell, trial.scout.fault, dict[str, Result]()
+    of_the_cell = [
+        *about_gpus,
+        *what_was_fitted(cell, trial.cell),
+        *trial.discovery_run.streams[0].facts.script.warnings,
+    ]
+    cell, fault, inapplicable = trial.cell, trial.discovery_run.fault, dict[str, Result]()
     if fault and fault.kind == "skip":
         raise Skip(fault.headline)
-    if trial.scout.is_script:
+    if trial.discovery_run.is_script:
         trial, checks, inapplicable = _of_a_script(trial)
     if cell.options.scenario:
         trial, results = judge_scenario(checks, trial)
@@ -86,7 +88,7 @@ def _report(subject: Subject, cell: Cell, session: Session, nodeid: str, runner:
     if budget and not trial.obstacle:
         results = diagnose(checks, trial, runs, results, budget, (time.monotonic() - started) / len(runs.finished))
     results |= inapplicable
-    driver = None if fault else trial.scout.streams[0].facts.driver
+    driver = None if fault else trial.discovery_run.streams[0].facts.driver
     of_the_checks = [warning for result in results.values() if result.ok for warning in result.warnings]
     warnings = list(dict.fromkeys([*of_the_checks, *of_the_cell]))
     seconds = round(time.monotonic() - started, 3)
@@ -108,7 +110,7 @@ def _sharing_may_matter(trial: Trial, runs: CellRuns, results: dict[str, Result]
     if any(not result.ok and not result.harmless for result in results.values()):
         return True
     with suppress(Blocked):  # a failure that the user has named in `known`
-        first_run = [stream.digests for stream in trial.scout.streams]
+        first_run = [stream.digests for stream in trial.discovery_run.streams]
         if [stream.digests for stream in trial.reference.history.streams] != first_run:
             return True
     for plan, run in runs.finished.items():
@@ -136,3 +138,29 @@ def _of_a_script(trial: Trial) -> tuple[Trial, list[Check], dict[str, Result]]:
     inapplicable = {check.name: skipped(reason) for check in selected(cell.options) if check.chooses_its_cuts}
     needs = needs_of(checks) | Needs(draws=trial.needs.draws)  # the scout has run already
     return counted(replace(trial, cell=cell, needs=needs)), checks, inapplicable
+
+
+def summary_of(trial: Trial) -> JobSummary:
+    stream = trial.discovery_run.streams[0]
+    model = _model_of(trial)
+    device = "cpu"
+    if stream.facts.has_simulated_gpu:
+        device = "simulated gpu"
+    elif model and model.is_on_a_gpu:
+        device = "gpu"
+    saves = Files(stream.facts.script.writes).saves() if trial.discovery_run.is_script else stream.offers
+    return JobSummary(
+        ranks=trial.cell.ranks,
+        device=device,
+        strategy=model.strategy if model else None,
+        precision=model.precision if model else None,
+        steps=len(stream),
+        checkpoints=len(saves),
+    )
+
+
+def _model_of(trial: Trial) -> ModelFacts | None:
+    """Only the run that saves has its model watched."""
+    with suppress(Blocked):
+        return trial.reference.history.streams[0].facts.model
+    return None

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from ..checks import CHECKS, configured
 from ..checks.base import Check
 from ..compare import saves
-from ..model.history import OWN_LOOP
-from ..model.options import Options
-from ..model.parsers import parsers_of
-from ..model.results import Result
-from ..model.warnings import (
+from ..planning.trial import Trial
+from ..records.history import OWN_LOOP
+from ..records.options import Options
+from ..records.parsers import parsers_of
+from ..records.results import Result
+from ..records.warnings import (
     CheckWarning,
     IgnoredFieldAbsent,
     OptionHasNoEffect,
@@ -21,7 +22,6 @@ from ..model.warnings import (
     WarmUpLeftOut,
     WorkersNotAskedFor,
 )
-from ..planning.trial import Trial
 
 
 def with_warnings(
@@ -63,7 +63,7 @@ def _unused_resume_code(trial: Trial) -> Iterator[CheckWarning]:
 
 
 def _idle_options(trial: Trial) -> Iterator[CheckWarning]:
-    options, scout = trial.options, trial.scout
+    options, scout = trial.options, trial.discovery_run
     facts = scout.streams[0].facts
     kind = "a script" if scout.is_script else "an own loop" if facts.driver == OWN_LOOP else "a trainer"
     if not facts.in_standard_loop:
@@ -85,7 +85,7 @@ def _idle_options(trial: Trial) -> Iterator[CheckWarning]:
 
 
 def _unread_options(trial: Trial) -> Iterator[CheckWarning]:
-    options, scout = trial.options, trial.scout
+    options, scout = trial.options, trial.discovery_run
     facts = scout.streams[0].facts
     in_standard_loop, is_own_loop = facts.in_standard_loop, facts.driver == OWN_LOOP
     if options.steps and is_own_loop and "steps" not in scout.read:

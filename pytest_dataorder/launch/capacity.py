@@ -4,7 +4,7 @@ import os
 
 import psutil
 
-from ..model.plan import Plan
+from ..records.plan import Plan
 
 _PER_CORE = 3  # a short run spends much of its time waiting for its peers
 

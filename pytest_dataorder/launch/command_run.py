@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..disk.journal import HOST, Ending
-from ..model.history import Fault, History
-from ..model.launch_line import about_elsewhere
-from ..model.words import count
+from ..records.history import Fault, History
+from ..records.launch_command import about_elsewhere
+from ..records.words import count
 from . import stack_traces
 from .run import Run
 

@@ -8,24 +8,24 @@ if __name__ == "__mp_main__":  # a loader worker that was not forked has to find
 
     receive()
 elif __name__ == "__main__":
-    from ..rank.containment.force import prepare
+    from ..sandbox.python_patches import prepare
 
     prepare()
     role, *arguments = sys.argv[1:]
     del sys.argv[1:]
     if role == "probe":
-        from ..rank.containment.probe import try_the_overlay
+        from ..sandbox.probe import try_the_overlay
 
         try_the_overlay(Path(arguments[0]))
         sys.exit()
     if role == "template":
-        from .template import serve
+        from .fork_server import serve
 
         path, rank = serve(int(arguments[0]))  # returns only in a forked rank
     else:
         path, rank = Path(arguments[0]), int(arguments[1])
 
-    from ..rank.containment.confinement import enter_namespace
+    from ..sandbox.confinement import enter_namespace
 
     enter_namespace(path)
     if role == "torchrun":

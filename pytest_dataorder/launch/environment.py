@@ -6,8 +6,8 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..model.launcher_variables import RANK_VARIABLES, of_torchrun, tells_a_place
-from ..rank.containment.trackers import NO_TELEMETRY
+from ..records.launcher_variables import RANK_VARIABLES, of_torchrun, tells_a_place
+from ..sandbox.trackers import NO_TELEMETRY
 from ..subject.packed import SUBJECT_VARIABLE
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
@@ -15,7 +15,7 @@ _ONE_THREAD = {
     **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
     "JE_ARROW_MALLOC_CONF": "background_thread:false",
 }
-WITH_STAND_IN = "DATAORDER_STAND_IN"
+SIMULATED_GPU_VARIABLE = "DATAORDER_STAND_IN"
 # Lightning imports mpi4py if it is installed. Open MPI would then start a daemon, which fails without a network,
 # and both would listen on every interface.
 _LOCAL_MPI = {"OMPI_MCA_ess_singleton_isolated": "1", "OMPI_MCA_btl": "^tcp,ofi,openib,uct,usnic"}
@@ -33,7 +33,9 @@ def shared_environment(*, local: bool, scheduled: bool, gpu: bool, of_the_line: 
     """
     is_dropped = RANK_VARIABLES.__contains__ if scheduled else tells_a_place
     inherited = {name: value for name, value in {**os.environ, **of_the_line}.items() if not is_dropped(name)}
-    device = {WITH_STAND_IN: "1"} if gpu else {"ACCELERATE_USE_CPU": "true"}  # or accelerate would not shard on CPUs
+    device = (
+        {SIMULATED_GPU_VARIABLE: "1"} if gpu else {"ACCELERATE_USE_CPU": "true"}
+    )  # or accelerate would not shard on CPUs
     return {**inherited, "PYTHONUNBUFFERED": "1", **fixed_variables(local=local), **(device if local else {})}
 
 

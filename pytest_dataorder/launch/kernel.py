@@ -6,8 +6,8 @@ import tempfile
 from pathlib import Path
 
 from ..disk.files import remove_tree
-from ..model.sandbox import Confinement
-from ..rank.containment import landlock
+from ..records.sandbox import Confinement
+from ..sandbox import landlock
 from . import waits
 from .environment import entry_command
 

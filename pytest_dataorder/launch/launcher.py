@@ -16,18 +16,18 @@ from pathlib import Path
 from ..disk.files import remove_tree
 from ..disk.journal import RunConfig
 from ..errors import LaunchError
-from ..model.plan import Plan
-from ..model.sandbox import Confinement, Sandbox
-from ..model.settings import Settings
+from ..records.plan import Plan
+from ..records.sandbox import Confinement, Sandbox
+from ..records.settings import Settings
 from . import capacity, kernel, torchrun, waits
 from .command_run import CommandRun
 from .environment import cell_environment, entry_command, fixed_variables, rank_environment, shared_environment
+from .fork_server import Start
+from .fork_server_client import ForkServerClient
+from .fork_server_pool import Pool
 from .output import Output
-from .pool import Pool
 from .run import Outcome, Process, Request, Run
-from .template import Start
-from .template_client import TemplateClient
-from .torchrun_run import TorchrunRun
+from .torchrun import TorchrunRun
 
 _LONGEST_TEMPORARY = 40  # sockets under TMPDIR fail near 100 characters
 
@@ -197,7 +197,7 @@ class Launcher:
             raise silent.pop().give_up()
 
 
-def _hear(template: TemplateClient, processes: dict[int, Process]) -> None:
+def _hear(template: ForkServerClient, processes: dict[int, Process]) -> None:
     while template.connection.poll():
         event, token, number = template.receive()
         process = processes[token]

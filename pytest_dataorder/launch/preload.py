@@ -16,13 +16,13 @@ from typing import Any
 
 import psutil
 
-from ..model.launcher_variables import RANK_VARIABLES
-from ..rank.containment.bounds import Bounds, known_caches
-from ..rank.containment.children import confine_programs
-from ..rank.containment.confinement import made_by_imports
-from ..rank.containment.force import divert
-from ..rank.hooks.patches import caller, patch
-from .environment import WITH_STAND_IN
+from ..patching.patches import caller, patch
+from ..records.launcher_variables import RANK_VARIABLES
+from ..sandbox.bounds import Bounds, known_caches
+from ..sandbox.children import confine_programs
+from ..sandbox.confinement import made_by_imports
+from ..sandbox.python_patches import divert
+from .environment import SIMULATED_GPU_VARIABLE
 
 # These read the rank when they are imported. `refresh` corrects the ones that keep it.
 _RANK_READERS = ("torch", "torchmetrics", "lightning", "lightning_fabric", "pytorch_lightning")
@@ -50,7 +50,7 @@ class Preloader:
             if not self._warm:
                 from ..rank.main import warm_up  # only here, so that the watch sees what torch reads
 
-                warm_up(gpu=WITH_STAND_IN in os.environ)
+                warm_up(gpu=SIMULATED_GPU_VARIABLE in os.environ)
                 self._warm = True
             for name, early in modules.items():
                 if name not in sys.modules:
@@ -128,6 +128,6 @@ def _threads() -> int:
 
 
 def _generators() -> bytes:
-    from ..rank.disturb.noise import generator_states
+    from ..rank.injection.noise import generator_states
 
     return pickle.dumps(generator_states())

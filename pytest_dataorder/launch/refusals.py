@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..disk.journal import RunFolder
-from ..model.history import Refusal
-from ..model.sandbox import DIVERTED, EnteredSandbox, Sandbox, is_within
+from ..records.history import Refusal
+from ..records.sandbox import DIVERTED, EnteredSandbox, Sandbox, is_within
 
 # libsndfile calls every error of the system "System error".
 _DENIED = re.compile(r"Permission denied|PermissionError|Operation not permitted|System error", re.IGNORECASE)

@@ -14,15 +14,15 @@ import psutil
 
 from ..disk.journal import DISK_FULL_EXIT, Ending, RunFolder
 from ..errors import LaunchError
-from ..model.history import Facts, Fault, History
-from ..model.plan import Plan
-from ..model.sandbox import Sandbox
-from ..model.training import Launching
-from ..model.words import clipped, ranks_among
+from ..records.history import Facts, Fault, History
+from ..records.plan import Plan
+from ..records.sandbox import Sandbox
+from ..records.training import Launching
+from ..records.words import clipped, ranks_among
 from . import stack_traces, waits
+from .fork_server_client import ForkServerClient
 from .output import Output
 from .reaping import descendants
-from .template_client import TemplateClient
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Process:
     run: Run
     rank: int  # 0 also stands for a command that holds all ranks
     output: Output | None
-    template: TemplateClient
+    template: ForkServerClient
     pid: int | None = None
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 
 from ..disk.journal import RunFolder
-from ..model.words import clipped, numbered
 from ..rank.waits import wait_until
+from ..records.words import clipped, numbered
 from . import waits
 from .reaping import descendants
 

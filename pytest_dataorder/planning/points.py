@@ -7,8 +7,8 @@ from contextlib import suppress
 from enum import Enum
 
 from ..compare.cuts import offers_at
-from ..model.history import Cut, Stream
-from ..model.results import inconclusive, skipped
+from ..records.history import Cut, Stream
+from ..records.results import inconclusive, skipped
 from .runs import Blocked
 
 _OR_SKIP = "if the job never saves there, name this check in skip="

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..compare import resume, sanity
-from ..compare.checkpoint import Checkpoint, Life
+from ..compare.checkpoint import Checkpoint, RunChain
 from ..compare.judge import Verdict
-from ..model.history import History
-from ..model.plan import Origin, Plan
-from ..model.results import Result
+from ..records.history import History
+from ..records.plan import Origin, Plan
+from ..records.results import Result
 from .runs import Blocked
 from .thresholds import OTHER_SEED, RESTART_SECONDS
 from .trial import Trial
@@ -79,7 +79,7 @@ class Restart:
             return self._brief  # a failure counts even if it does not come again
         return whole
 
-    def continued(self) -> Life:
+    def continued(self) -> RunChain:
         history, expected = self.trial.runs.run(self.plan), self.checkpoint.life.expected.streams[0]
         if history.fault and history.fault.kind == "unsaveable":
             raise Blocked(sanity.of_fault(history.fault, history, self.verdict.when, self.plan.start[0], expected))
@@ -92,7 +92,7 @@ class Restart:
             plan = replace(plan, saves=frozenset())  # that is the next restart's failure, not this one's
         verdict = self._verdict_on(plan)
         if verdict.restarted.streams[0].facts.script.was_cut and not verdict.data.ok:
-            longer = [self._to_the_same_end(plan, place[0]) for place in verdict.standing.places]
+            longer = [self._to_the_same_end(plan, place[0]) for place in verdict.resume_position.places]
             verdicts = (self._verdict_on(each) for each in longer)
             return next((each for each in verdicts if each.data.ok), None) or self._verdict_on((longer or [plan])[0])
         return verdict

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Protocol
 
-from ..model.history import History
-from ..model.plan import Plan
-from ..model.results import Result
+from ..records.history import History
+from ..records.plan import Plan
+from ..records.results import Result
 
 
 class Runs(Protocol):

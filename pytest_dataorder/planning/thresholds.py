@@ -1,6 +1,6 @@
 """How far one run lies from another, and how many there may be."""
 
-SCOUT_SECONDS = -2  # so that it never starts within the same second as the reference
+DISCOVERY_SECONDS = -2  # so that it never starts within the same second as the reference
 RESTART_SECONDS = 120  # and hardly more, since object stores refuse a clock that is far off
 # Samplers add the epoch to the seed, so a near one would only shift the epochs. Users multiply it, so it stays small.
 DISTANT_SEED = 1009

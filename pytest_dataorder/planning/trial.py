@@ -9,20 +9,21 @@ from functools import cached_property
 from typing import Any
 
 from ..compare import cuts, replicas, sanity
-from ..compare.checkpoint import Life
+from ..compare.checkpoint import RunChain
+from ..compare.cuts import evenly
 from ..compare.scripts import epochs, first_try
+from ..compare.scripts.files import Files
 from ..compare.sharing import Groups
-from ..model.history import History, Stream
-from ..model.options import Cell, Options
-from ..model.plan import Plan, Probe
-from ..model.results import Result, inconclusive
-from ..model.settings import Settings
-from ..model.training import Counting
+from ..records.history import History, Stream
+from ..records.options import Cell, Options
+from ..records.plan import Plan, Probe
+from ..records.results import Result, inconclusive
+from ..records.settings import Settings
+from ..records.training import Counting
 from ..subject.packed import Subject
-from . import copying
 from .points import Point, point_of
 from .runs import Blocked, Runs
-from .thresholds import MOST_COPIES, REPLANS, SCOUT_SECONDS
+from .thresholds import DISCOVERY_SECONDS, FEWEST_COPIES, MOST_COPIED_BYTES, MOST_COPIES, REPLANS
 
 UNINTERRUPTED = "in an uninterrupted run"
 
@@ -76,8 +77,8 @@ class Trial:
     probe: Probe = field(default_factory=Probe)
     guide: History | None = None  # shows where the offers are, in place of a scout of this trial's own
     counting: Counting = field(default_factory=Counting)
-    still_lines: frozenset[str] = frozenset()
-    is_stilled: bool = False  # they are those that augment
+    fixed_rng_lines: frozenset[str] = frozenset()
+    has_fixed_augmentation: bool = False  # they are those that augment
 
     @property
     def options(self) -> Options:
@@ -88,7 +89,9 @@ class Trial:
         values = {**self.options.for_ranks(functions=False), "restore_rng": False}
         probe = replace(self.probe, other_reentry=False)
         plan = Plan(name=name, ranks=self.cell.ranks, workers=self.cell.workers, probe=probe, **values)
-        return replace(plan, plain=self.cell.plain, counting=self.counting, still_lines=self.still_lines, **changes)
+        return replace(
+            plan, plain=self.cell.plain, counting=self.counting, fixed_rng_lines=self.fixed_rng_lines, **changes
+        )
 
     def saving(self, offers: Iterable[int]) -> Plan:
         """The state is watched even if nobody asked, for the sake of a note."""
@@ -107,16 +110,16 @@ class Trial:
     def with_gpu(self, gpu: bool) -> Trial:
         return replace(self, cell=replace(self.cell, options=replace(self.options, gpu=gpu)))
 
-    def steadied(self, only: Iterable[int]) -> Trial:
+    def with_fixed_rng(self, only: Iterable[int]) -> Trial:
         """The same trial with the random draws out of the picture. Of a script's folder, just these copies are made."""
-        probe, needs = Probe(steady_draws=True, fixed_permutations=True), Needs(only=frozenset(only))
-        steady = replace(self, probe=probe, guide=self.scout, needs=self.needs | needs)
+        probe, needs = Probe(fixed_rng=True, fixed_permutations=True), Needs(only=frozenset(only))
+        steady = replace(self, probe=probe, guide=self.discovery_run, needs=self.needs | needs)
         with suppress(Blocked):  # whoever uses the trial will report it
             facts = steady.reference.history.streams[0].facts
             # A shuffle that is made just once, such as a split, is part of the data and no draw.
             once = frozenset(shuffle for shuffle, times in facts.shuffles.items() if times == 1)
-            lines = self.still_lines | facts.drawing_lines
-            return replace(steady, probe=replace(probe, free_permutations=once), still_lines=lines)
+            lines = self.fixed_rng_lines | facts.drawing_lines
+            return replace(steady, probe=replace(probe, free_permutations=once), fixed_rng_lines=lines)
         return steady
 
     def copies_behind(self, failure: Result) -> frozenset[int]:
@@ -124,40 +127,40 @@ class Trial:
         origin = failure.plan and failure.plan.origin
         while origin and origin.run.origin:
             origin = origin.run.origin
-        return frozenset([origin.offer] if origin and self.scout.is_script else [])
+        return frozenset([origin.offer] if origin and self.discovery_run.is_script else [])
 
-    def life(self, plan: Plan | None = None) -> Life:
+    def life(self, plan: Plan | None = None) -> RunChain:
         """Of a run without interruption; by default, of the reference."""
         plan = plan or self.reference.plan
-        return Life.uninterrupted(plan, self.finished(plan))
+        return RunChain.uninterrupted(plan, self.finished(plan))
 
     @cached_property
-    def scout_plan(self) -> Plan:
+    def discovery_plan(self) -> Plan:
         """The run that never saves. It goes first, and shows where the offers are. Users know it by its check."""
-        return self.fresh("repeat", other_hash_seed=True, watch_draws=self.needs.draws, clock_ahead=SCOUT_SECONDS)
+        return self.fresh("repeat", other_hash_seed=True, watch_draws=self.needs.draws, clock_ahead=DISCOVERY_SECONDS)
 
     @property
-    def scout(self) -> History:
-        return self.guide or self.runs.run(self.scout_plan)
+    def discovery_run(self) -> History:
+        return self.guide or self.runs.run(self.discovery_plan)
 
     @cached_property
     def groups(self) -> Groups:
         """The ranks that take one share of the data between them."""
-        return replicas.groups(self.scout, self.options)
+        return replicas.groups(self.discovery_run, self.options)
 
     @cached_property
     def obstacle(self) -> Result | None:
         """What keeps every check from being judged."""
-        return self._unfit(self.scout)
+        return self._unfit(self.discovery_run)
 
     @cached_property
     def reference(self) -> Reference:
         if self.obstacle:
             raise Blocked(self.obstacle)
-        scouted = self.scout.streams[0]
-        if self.scout.is_script:
+        scouted = self.discovery_run.streams[0]
+        if self.discovery_run.is_script:
             most = (self.needs.copies or MOST_COPIES) if self.needs.offers or self.needs.restarts else 0
-            plan = self.saving(self.needs.only or copying.chosen(scouted, most))
+            plan = self.saving(self.needs.only or chosen(scouted, most))
             if unfit := self._unfit(history := self.runs.run(plan)):
                 raise Blocked(unfit)
             return Reference(plan, history)
@@ -180,7 +183,11 @@ class Trial:
     @cached_property
     def of_new_data(self) -> Trial:
         """For checks on samples. A script's runs are seen without the backward passes that take no new data."""
-        return replace(self, runs=_OfNewData(self.runs), guide=self.scout) if self.scout.is_script else self
+        return (
+            replace(self, runs=_OfNewData(self.runs), guide=self.discovery_run)
+            if self.discovery_run.is_script
+            else self
+        )
 
     @property
     def _only_pinned(self) -> bool:
@@ -230,3 +237,22 @@ def _offers(points: Iterable[Point], stream: Stream) -> dict[Point, int]:
         with suppress(Blocked):  # the check that needs this point will say so
             offers[point] = point.offer_in(stream)
     return offers
+
+
+def chosen(stream: Stream, most: int) -> list[int]:
+    """Spread out, and fewer if their copies would be large."""
+    files = Files(stream.facts.script.writes)
+    changes = files.changes(len(stream))
+    room = MOST_COPIED_BYTES + files.bytes_to_copy(changes[-1:])
+    for number in range(min(most, len(changes)), 0, -1):
+        positions = _spread(stream, changes, number)
+        if number <= FEWEST_COPIES or files.bytes_to_copy(positions) <= room:
+            return positions
+    return []
+
+
+def _spread(stream: Stream, changes: list[int], number: int) -> list[int]:
+    """Faults gather at the ends of epochs, so up to a third go there."""
+    ends = {span.stop for span in stream.epochs}
+    at_ends = evenly([at for at in changes if at in ends], number // 3)
+    return sorted(at_ends + evenly([at for at in changes if at not in at_ends], number - len(at_ends)))

@@ -6,10 +6,10 @@ import unittest
 from pathlib import Path
 
 from ..errors import SandboxError, UsageError
-from ..model.history import SCRIPT, Fault
-from ..model.words import clipped
-from .on_cpu.limits import limit_behind
-from .watch.recorder import Recorder, Stop
+from ..fake_cuda.limits import limit_behind
+from ..records.history import SCRIPT, Fault
+from ..records.words import clipped
+from .recording.recorder import Recorder, Stop
 
 PLUGIN_FOLDER = str(Path(__file__).parent.parent)
 _MOST_LINES = 24
@@ -31,7 +31,7 @@ def fault_of(error: BaseException, recorder: Recorder) -> Fault:
     if isinstance(error, SystemExit) and recorder.facts.driver == SCRIPT:
         how = f"with code {error.code}" if isinstance(error.code, int) else f"saying {clipped(str(error.code), 200)!r}"
         return Fault("crash", rank, f"rank {rank} exited {how}", ending=f"exited {how}")
-    if recorder.facts.has_stand_in and (limit := limit_behind(error, rank)):
+    if recorder.facts.has_simulated_gpu and (limit := limit_behind(error, rank)):
         return limit
     summary = clipped(": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]]), 200)
     if recorder.saving is not None:

@@ -16,10 +16,10 @@ from torch.distributed import device_mesh
 
 from ..disk.journal import RunFolder
 from ..errors import UsageError
-from ..model.launcher_variables import tells_a_place
+from ..patching.patches import patch
+from ..patching.torch_internals import COLLECTIVES, FileStore, HashStore
+from ..records.launcher_variables import tells_a_place
 from . import waits
-from .hooks.patches import patch
-from .hooks.torch_internals import COLLECTIVES, FileStore, HashStore
 
 OWNERS = dist, dist.distributed_c10d, device_mesh  # of the functions that make groups
 _PATIENCE = timedelta(seconds=waits.FOR_THE_GROUP)

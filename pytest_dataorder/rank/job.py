@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,8 +11,8 @@ from ..errors import UsageError
 
 if TYPE_CHECKING:
     from ..disk.journal import RunFolder
-    from ..model.plan import Plan
-    from .watch.recorder import Recorder
+    from ..records.plan import Plan
+    from .recording.recorder import Recorder
 
 _current: Job | None = None
 
@@ -80,3 +81,13 @@ class Job:
 
     def __repr__(self) -> str:
         return f"<job: rank {self.rank} of {self.world_size}, {self._plan.name}>"
+
+
+def needs_argument(function: Callable[..., object]) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        return True
+    except ValueError:  # a built-in that does not publish its signature
+        return False
+    return False

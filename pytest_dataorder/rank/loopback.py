@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..disk.journal import RunFolder
-from .hooks.patches import patch
+from ..patching.patches import patch
 
 LAUNCH_AGENT = "torch.distributed.launcher.api", "launch_agent"  # torchrun ends there, and so do most other launchers
 _ADDRESS = "127.0.0.1"

@@ -22,27 +22,26 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from ..disk.journal import DISK_FULL_EXIT, HOST, Ending, Journal, RunConfig, RunFolder
 from ..errors import UsageError
-from ..model.history import Fault
+from ..fake_cuda.machine import simulate_gpus
+from ..fake_cuda.redirecting import OnCpu
+from ..patching.patches import patch
+from ..records.history import Fault
+from ..sandbox import confinement
+from ..sandbox.bounds import Bounds
+from ..sandbox.transformers import sandbox_trainers
 from ..subject import packed as subject
-from . import arranging, drivers, group
-from .calling import needs_argument
-from .containment import confinement
-from .containment.bounds import Bounds
-from .containment.transformers import contain_trainers
-from .disturb.noise import start_generators
+from . import apply_plan, drivers, group
 from .drivers import script  # noqa: F401 (so that the template has it)
 from .drivers.base import Rank
 from .drivers.probes import EpochDelivery
 from .faults import fault_of
-from .hooks.patches import patch
-from .job import Job, make_current
-from .on_cpu.machine import stand_in_for_gpus
-from .on_cpu.redirecting import OnCpu
-from .watch.digest import digest_of
-from .watch.generators import DrawWatch
-from .watch.imports import ImportWatch
-from .watch.recorder import Recorder
-from .watch.rows import RowReader
+from .injection.noise import start_generators
+from .job import Job, make_current, needs_argument
+from .recording.digest import digest_of
+from .recording.generators import DrawWatch
+from .recording.imports import ImportWatch
+from .recording.recorder import Recorder
+from .recording.rows import RowReader
 
 group.intercept()
 _exit = os._exit  # a script gets another
@@ -54,7 +53,7 @@ def warm_up(*, gpu: bool) -> None:
     for batch in DataLoader(TensorDataset(torch.randn(64, 2), torch.arange(64)), batch_size=2, shuffle=True):
         digest_of(batch, watch=rows.see)
     if gpu:  # libraries look for one as they are imported
-        stand_in_for_gpus(1)
+        simulate_gpus(1)
 
 
 def main(path: Path, rank: int) -> NoReturn:
@@ -128,14 +127,14 @@ def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: Imp
     if plan.probe.clock or plan.clock_ahead:
         clock = time_machine.travel(plan.probe.clock or time.time() + plan.clock_ahead).start()
         clock.time_ns()  # the first look sets it going
-    arranging.give_gpus(recorder, plan.ranks)
+    apply_plan.give_gpus(recorder, plan.ranks)
     start_generators(plan, rank, config.noise_seed)
     imports.note_seeds()
     bounds = partial(Bounds.around, folder.diverted, folder.path, config.fixed_variables["TMPDIR"])
-    contain_trainers(bounds)
+    sandbox_trainers(bounds)
     if config.on_cpu and not plan.gpu:
         OnCpu(plan.ranks, recorder.facts)
-    arranging.start_experiments(recorder)
+    apply_plan.start_experiments(recorder)
     functions, arguments = packed.open()
     factory = partial(functions.pop("factory"), **arguments)
     recorder.adopt(functions)

@@ -11,8 +11,8 @@ import torch
 from torch.utils.data import get_worker_info
 
 from ..disk.journal import TORCH_BELOW, RunFolder
+from ..patching.patches import patch
 from . import group, waits
-from .hooks.patches import patch
 from .loopback import LAUNCH_AGENT
 
 

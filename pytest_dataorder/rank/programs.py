@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import UsageError
-from ..model.launch_line import LaunchLine
+from ..records.launch_command import LaunchCommand
 
 
 class Program(NamedTuple):
@@ -24,7 +24,7 @@ def search_path() -> str:
     return os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
 
 
-def find(line: LaunchLine, folders: Sequence[Path]) -> Program:
+def find(line: LaunchCommand, folders: Sequence[Path]) -> Program:
     """A file is looked for in these folders, and a bare word among the programs too."""
     if line.module or not line.program:
         return Program([sys.executable, *line.words] if line.is_bare else list(line.words))

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import UsageError
-from ..model import launch_line
-from ..model.launch_line import LaunchLine
+from ..records import launch_command
+from ..records.launch_command import LaunchCommand
 from .job import Job, current_job
 from .placeholders import filled, named_in
 
@@ -34,9 +34,9 @@ class Script:
         return f"Script({shlex.join(self.command)!r})"
 
     @property
-    def lines(self) -> list[LaunchLine]:
+    def lines(self) -> list[LaunchCommand]:
         """That of a first start, and any other; still with their placeholders."""
-        return [launch_line.read(words) for words in (self.command, self.restart) if words]
+        return [launch_command.read(words) for words in (self.command, self.restart) if words]
 
     @property
     def name(self) -> str:
@@ -78,7 +78,7 @@ class Script:
     def _validate(self) -> None:
         if self.resume and self.restart:
             raise UsageError("give either resume= to add words to the command, or restart= to replace it")
-        for line in self.lines if self.command else [launch_line.read(())]:
+        for line in self.lines if self.command else [launch_command.read(())]:
             _refuse_unfit(line)
         if name := next((name for name in named_in([*self.command, self.cwd or ""]) if ":" in name), None):
             raise UsageError(f"{{{name}}} belongs in resume= or restart=, since a first run has no checkpoint")
@@ -94,14 +94,14 @@ class Script:
                 )
 
 
-def _refuse_unfit(line: LaunchLine) -> None:
+def _refuse_unfit(line: LaunchCommand) -> None:
     if line.words in ((), ("-m",)) or line.program == ("-m",):
         raise UsageError("the command names no script: give a launch line, a file, or -m and a module")
     first = line.words[0]
     if first.startswith("-") and first != "-m":
         raise UsageError(f"the command starts with {first!r}: begin with the program, or -m and its module")
-    if os.path.basename(first) in launch_line.ELSEWHERE:
-        raise UsageError(launch_line.about_elsewhere(os.path.basename(first)))
+    if os.path.basename(first) in launch_command.ELSEWHERE:
+        raise UsageError(launch_command.about_elsewhere(os.path.basename(first)))
 
 
 def _leads_to_the_folder(words: list[str]) -> bool:

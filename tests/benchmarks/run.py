@@ -100,7 +100,7 @@ def start_up():
     load = """
 import sys, time, pytest
 started = time.perf_counter()
-import pytest_dataorder.plugin, pytest_dataorder.plugin.summary
+import pytest_dataorder.frontend.plugin, pytest_dataorder.frontend.plugin.summary
 print(time.perf_counter() - started, "torch" in sys.modules)
 """
     runs = [python("-c", load)[1].split() for _ in range(9)]

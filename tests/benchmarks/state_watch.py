@@ -6,10 +6,10 @@ import time
 import torch
 from torch import nn
 
-from pytest_dataorder.model.history import Facts
-from pytest_dataorder.model.plan import Plan
-from pytest_dataorder.rank.watch.optimizers import Optimizers
-from pytest_dataorder.rank.watch.state import StateWatch
+from pytest_dataorder.rank.recording.optimizers import Optimizers
+from pytest_dataorder.rank.recording.state import StateWatch
+from pytest_dataorder.records.history import Facts
+from pytest_dataorder.records.plan import Plan
 
 
 def step_seconds():

@@ -12,8 +12,8 @@ import pytest
 from folders import contents
 from marks import slow
 
-from pytest_dataorder.rank.containment import children
-from pytest_dataorder.rank.containment.bounds import Bounds
+from pytest_dataorder.sandbox import children
+from pytest_dataorder.sandbox.bounds import Bounds
 
 PROGRAMS = Path(__file__).parent / "programs"
 OPERATIONS = PROGRAMS / "operations.py"
@@ -83,8 +83,8 @@ def test_modules_that_were_imported_before_it(tmp_path):
     """As a .pth file has Python do."""
     source = """
 import pathlib, tarfile, tempfile
-from pytest_dataorder.rank.containment.force import contain_a_child
-contain_a_child()
+from pytest_dataorder.sandbox.python_patches import sandbox_a_child
+sandbox_a_child()
 tarfile.open("archive", "w").close()
 tempfile.NamedTemporaryFile(dir=".").close()
 assert [path.name for path in pathlib.Path().glob("*")] == ["archive"]

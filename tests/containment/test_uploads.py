@@ -7,8 +7,8 @@ import sys
 import pytest
 from loopback import serving
 
-from pytest_dataorder.rank.containment import children
-from pytest_dataorder.rank.containment.bounds import Bounds
+from pytest_dataorder.sandbox import children
+from pytest_dataorder.sandbox.bounds import Bounds
 
 POST = "import urllib.request; urllib.request.urlopen('http://127.0.0.1:{port}', b'weights')"
 ASYNC = """

@@ -13,7 +13,7 @@ from programs import PROGRAMS
 from sessions import TESTS, Project
 from stacks.confirm_by_killing import after_a_kill, run
 
-from pytest_dataorder.model import launch_line
+from pytest_dataorder.records import launch_command
 
 PAGE = TESTS.parent / "docs/gallery.md"
 CHECKS = "--checks=default,state"
@@ -41,7 +41,7 @@ def test_the_page_shows_what_the_command_prints(program, tmp_path):
 
 def without_the_plugin(program, monkeypatch):
     """Its command on one rank. Of the plugin, at most the stand-in for a GPU runs."""
-    first, *arguments = launch_line.read(shlex.split(program.line)).program
+    first, *arguments = launch_command.read(shlex.split(program.line)).program
     start = program.starts.split() or [shutil.which(first, path=sysconfig.get_path("scripts")) or first]
     variables = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"} if "torchrun" in program.line else {}
     variables |= {"WITH_THE_STAND_IN": "1"} if program.needs_a_gpu else {}

@@ -277,7 +277,7 @@ def test_typed_values_in_pyproject(project, timeout):
     project.write(
         "test_it.py",
         f"""
-        from pytest_dataorder.plugin.flags import FLAGS
+        from pytest_dataorder.frontend.plugin.flags import FLAGS
 
         def test_it(pytestconfig):
             flags = pytestconfig.stash[FLAGS]

@@ -6,9 +6,9 @@ from marks import slow
 from sessions import TESTS
 
 import pytest_dataorder as dataorder
-from pytest_dataorder.render import costs
-from pytest_dataorder.render.spelling import as_flags
-from pytest_dataorder.render.terminal import explain
+from pytest_dataorder.report import costs
+from pytest_dataorder.report.spelling import as_flags
+from pytest_dataorder.report.terminal import explain
 
 CASES = TESTS / "cases/scripts"
 

@@ -5,7 +5,7 @@ from sessions import Project
 from tables import CASES, assert_holds, entries, name
 
 import pytest_dataorder as dataorder
-from pytest_dataorder.model.results import Evidence
+from pytest_dataorder.records.results import Evidence
 
 IN_CI = (
     "[default,state]",

@@ -40,13 +40,13 @@ def run_and_log(log, kill, compared, *command):
     from torch.optim.optimizer import register_optimizer_step_post_hook
 
     if "WITH_THE_STAND_IN" in os.environ:  # for a GPU; nothing else of the plugin runs
+        from pytest_dataorder.fake_cuda import machine, trainers
+        from pytest_dataorder.patching.torch_internals import turn_compiling_off
         from pytest_dataorder.rank import group
-        from pytest_dataorder.rank.hooks.torch_internals import turn_compiling_off
-        from pytest_dataorder.rank.on_cpu import machine, trainers
 
         group.intercept()
         group.join(Path(tempfile.mkdtemp(dir=Path(log).parent)), 0, 1, now=False)
-        machine.stand_in_for_gpus(1)
+        machine.simulate_gpus(1)
         turn_compiling_off()
         trainers.use_one_device_each(1)
 

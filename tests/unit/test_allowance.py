@@ -4,7 +4,7 @@ import pytest
 from histories import batched, stream
 
 from pytest_dataorder.compare.allowance import measure
-from pytest_dataorder.model.options import Allow
+from pytest_dataorder.records.options import Allow
 
 REFERENCE = stream([[(sample,) for sample in range(10)]])
 

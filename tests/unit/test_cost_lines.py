@@ -1,12 +1,12 @@
 """The four closing lines."""
 
-from pytest_dataorder.model.history import Cut
-from pytest_dataorder.model.report import CellReport
-from pytest_dataorder.model.results import failed, passed, skipped
-from pytest_dataorder.model.warnings import InexactResume, StateLost
-from pytest_dataorder.render import costs
-from pytest_dataorder.render.documents import as_html
-from pytest_dataorder.render.spelling import as_flags
+from pytest_dataorder.records.history import Cut
+from pytest_dataorder.records.report import CellReport
+from pytest_dataorder.records.results import failed, passed, skipped
+from pytest_dataorder.records.warnings import InexactResume, StateLost
+from pytest_dataorder.report import costs
+from pytest_dataorder.report.documents import as_html
+from pytest_dataorder.report.spelling import as_flags
 
 DRAWS = failed("values", "other values", cut=Cut(1, 0), harmless=True, accepted_by=("values",))
 

@@ -3,9 +3,9 @@ from histories import distinct_epochs, stream
 
 from pytest_dataorder.checks.sweep import in_ranges
 from pytest_dataorder.compare import cuts
-from pytest_dataorder.model.history import Cut
 from pytest_dataorder.planning.points import Point
 from pytest_dataorder.planning.runs import Blocked
+from pytest_dataorder.records.history import Cut
 
 
 def points(made):

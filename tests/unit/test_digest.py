@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 from pytest_dataorder.errors import UsageError
-from pytest_dataorder.rank.watch.digest import digest_of
+from pytest_dataorder.rank.recording.digest import digest_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

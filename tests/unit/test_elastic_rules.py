@@ -2,7 +2,7 @@ import pytest
 from histories import dealt, stream
 
 from pytest_dataorder.compare.elastic import Layouts, judge
-from pytest_dataorder.model.options import Allow
+from pytest_dataorder.records.options import Allow
 
 ORDER = list(range(48))
 REST = ORDER[16:]  # two ranks have had two batches of four

@@ -5,15 +5,15 @@ import pytest
 from pytest_dataorder.compare import replicas
 from pytest_dataorder.compare.scripts import examples, passes
 from pytest_dataorder.engine.parsing import parse_options
-from pytest_dataorder.model.history import Batch, Facts, Field, History, Stream
-from pytest_dataorder.model.training import Lineage, Moment, Partners, ScriptFacts, Write
+from pytest_dataorder.records.history import Batch, Facts, Field, History, Stream
+from pytest_dataorder.records.training import Lineage, Partners, ScriptFacts, StepRecord, Write
 
 PAIR = frozenset([0, 1])
 
 
 def stream(batches, moments=None, **facts):
     """A batch is {field: digest}."""
-    moments = moments or [Moment({}, step, None) for step in range(len(batches))]
+    moments = moments or [StepRecord({}, step, None) for step in range(len(batches))]
     digests = [hash(tuple(batch.items())) for batch in batches]
     described = [Batch(None, {name: Field(it, "", ()) for name, it in batch.items()}) for batch in batches]
     return Stream([0] * len(batches), digests, digests, described, (), Facts(script=ScriptFacts(moments, **facts)))
@@ -24,7 +24,7 @@ def run(*streams):
 
 
 def data_of(batches, *lineages):
-    moments = [Moment({}, step, None, lineage=lineage) for step, lineage in enumerate(lineages)]
+    moments = [StepRecord({}, step, None, lineage=lineage) for step, lineage in enumerate(lineages)]
     return [list(batch.fields) for batch in examples.settled(run(stream(batches, moments)), None).streams[0].batches]
 
 
@@ -52,7 +52,7 @@ def test_a_computed_input_is_state_if_its_sources_are_compared(sources, kept):
 
 
 def test_a_restart_goes_by_its_reference():
-    lineages = [Moment({}, 0, None), Moment({}, 1, None, lineage=Lineage({"h": frozenset()}))]
+    lineages = [StepRecord({}, 0, None), StepRecord({}, 1, None, lineage=Lineage({"h": frozenset()}))]
     reference = examples.settled(run(stream([{"x": n, "h": n, "y@a:1": n} for n in range(2)], lineages)), None)
     right, wrong = (examples.settled(run(stream([{"x": 1, "h": 9, "y@a:1": y}])), reference) for y in (1, 2))
     assert right.streams[0].digests[0] == reference.streams[0].digests[1] != wrong.streams[0].digests[0]
@@ -61,7 +61,7 @@ def test_a_restart_goes_by_its_reference():
 
 def stepping(*kinds, **facts):
     """Three steps, each with passes of these kinds."""
-    moments = [Moment({}, step, None, freshness=kind) for step in range(3) for kind in kinds]
+    moments = [StepRecord({}, step, None, freshness=kind) for step in range(3) for kind in kinds]
     return run(stream([{"x": at} for at in range(len(moments))], moments, **facts))
 
 
@@ -95,7 +95,7 @@ def test_passes_with_a_checkpoint_between_them_stay_apart(position, joins):
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_place_is_idle_if_its_gradients_are_never_applied(lines, steps, idle, ranks):
     moments = [
-        Moment({}, now, None, now == old, line=it) for it, now, old in zip(lines, steps, (-1, *steps), strict=False)
+        StepRecord({}, now, None, now == old, line=it) for it, now, old in zip(lines, steps, (-1, *steps), strict=False)
     ]
     assert [place.strip() for place in passes.idle(run(*[stream([{"x": 0}] * 4, moments)] * ranks))] == idle
 

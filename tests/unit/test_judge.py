@@ -5,14 +5,14 @@ from dataclasses import replace
 import pytest
 from histories import distinct_epochs, stream
 
-from pytest_dataorder.compare.checkpoint import Life
+from pytest_dataorder.compare.checkpoint import RunChain
 from pytest_dataorder.compare.judge import Verdict
 from pytest_dataorder.compare.torn import Tear
-from pytest_dataorder.model.history import Fault, History, TornSave
-from pytest_dataorder.model.options import Allow
-from pytest_dataorder.model.plan import Origin, Plan
-from pytest_dataorder.model.state import Parameter, Sketch, Step, TrainingState
-from pytest_dataorder.model.training import Moment, ScriptFacts, Write
+from pytest_dataorder.records.history import Fault, History, TornSave
+from pytest_dataorder.records.options import Allow
+from pytest_dataorder.records.plan import Origin, Plan
+from pytest_dataorder.records.state import Parameter, Sketch, Step, TrainingState
+from pytest_dataorder.records.training import ScriptFacts, StepRecord, Write
 
 (BATCHES,) = distinct_epochs(1, 12)
 REFERENCE = Plan(name="reference", ranks=1, workers=0)
@@ -31,7 +31,7 @@ def file(position, name=None):
 
 def script(batches, steps, *, writes=(), read=(), in_step=True, fault=None, held=weights, unmatched=None):
     """`steps` has the optimizer steps that the weights show before each batch."""
-    moments = [Moment(held(step), step - steps[0], None) for step in steps[: len(batches)]]
+    moments = [StepRecord(held(step), step - steps[0], None) for step in steps[: len(batches)]]
     facts = ScriptFacts(moments, list(writes), saves_in_step=in_step, unmatched=unmatched)
     return History([stream([batches], script=facts, files_read={each.path for each in read})], fault, is_script=True)
 
@@ -43,7 +43,7 @@ def verdict(life, offer, restarted, *, tear=None, winner=0, allow=Allow()):
 
 
 def life_of_a_script(steps=range(12), saves=(4, 8), **more):
-    return Life.uninterrupted(REFERENCE, script(BATCHES, steps, writes=map(file, saves), **more))
+    return RunChain.uninterrupted(REFERENCE, script(BATCHES, steps, writes=map(file, saves), **more))
 
 
 def restart(data_at, weights_at, read=(8,), **more):
@@ -153,7 +153,7 @@ def loop(data_at, weights_at=None, rate=0.1, **facts):
 
 @pytest.mark.parametrize(("data_at", "expected"), [(8, "passed"), (4, "repeated"), (0, "restarted")])
 def test_a_job_that_makes_offers_stands_at_its_offer(data_at, expected):
-    assert outcome(verdict(Life.uninterrupted(REFERENCE, loop(0)), 8, loop(data_at))) == (expected, 8)
+    assert outcome(verdict(RunChain.uninterrupted(REFERENCE, loop(0)), 8, loop(data_at))) == (expected, 8)
 
 
 READ = {"files_read": {"resume-from/model"}}
@@ -172,18 +172,18 @@ READ = {"files_read": {"resume-from/model"}}
     ],
 )
 def test_from_a_torn_checkpoint_it_may_start_over_if_it_loaded_nothing(reference, restarted, expected):
-    assert outcome(verdict(Life.uninterrupted(REFERENCE, reference), 8, restarted, tear=TEAR))[0] == expected
+    assert outcome(verdict(RunChain.uninterrupted(REFERENCE, reference), 8, restarted, tear=TEAR))[0] == expected
 
 
 def test_what_was_loaded_is_judged_whatever_the_data():
-    life = Life.uninterrupted(REFERENCE, loop(0, 0))
+    life = RunChain.uninterrupted(REFERENCE, loop(0, 0))
     assert verdict(life, 8, loop(8, 8)).state.status == "passed"
     assert verdict(life, 8, loop(8, 8, rate=0.2)).state.symptom == "schedule"
     assert verdict(life, 8, loop(7, 8, rate=0.2)).state.symptom == "schedule"
 
 
 def test_a_further_resume_continues_what_an_inexact_one_saw():
-    first = verdict(Life.uninterrupted(REFERENCE, loop(0)), 4, loop(5), allow=Allow(lost=2))
+    first = verdict(RunChain.uninterrupted(REFERENCE, loop(0)), 4, loop(5), allow=Allow(lost=2))
     assert first.data.status == "passed"
     assert [verdict(first.continued(), 1, loop(at)).data.status for at in (6, 5)] == ["passed", "failed"]
 
@@ -192,6 +192,6 @@ def test_ranks_that_write_other_contents_to_one_file_are_rivals():
     streams = [
         stream([BATCHES], written={8: {"state": content, f"own{rank}": rank}}) for rank, content in enumerate("aab")
     ]
-    life = Life.uninterrupted(replace(REFERENCE, ranks=3), History(streams))
+    life = RunChain.uninterrupted(replace(REFERENCE, ranks=3), History(streams))
     assert (life.checkpoint(8).rivals, life.checkpoint(4).rivals) == ([0, 2], [0])
     assert "rank 2 was the last" in verdict(life, 8, History(streams), winner=2).data.message

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_dataorder import Script
-from pytest_dataorder.model.launch_line import read
 from pytest_dataorder.rank.placeholders import NoMatch, filled
-from pytest_dataorder.render.spelling import as_flags
+from pytest_dataorder.records.launch_command import read
+from pytest_dataorder.report.spelling import as_flags
 
 
 @pytest.mark.parametrize(

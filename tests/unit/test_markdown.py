@@ -1,9 +1,9 @@
 from markdown_it import MarkdownIt
 
-from pytest_dataorder.model.report import CellReport
-from pytest_dataorder.model.results import failed, passed
-from pytest_dataorder.model.warnings import StateLost
-from pytest_dataorder.render.markdown import as_markdown
+from pytest_dataorder.records.report import CellReport
+from pytest_dataorder.records.results import failed, passed
+from pytest_dataorder.records.warnings import StateLost
+from pytest_dataorder.report.markdown import as_markdown
 
 MARKUP = "a|b <img src=x> [c](d) *e* ``` `f`"
 

@@ -6,13 +6,13 @@ import torch
 from histories import distinct_epochs, history, stream
 
 from pytest_dataorder.compare.resume import continues
-from pytest_dataorder.engine.printed import Printed
-from pytest_dataorder.model.options import Allow
-from pytest_dataorder.model.report import CellReport
-from pytest_dataorder.model.results import failed
-from pytest_dataorder.rank.watch.digest import digest_of
-from pytest_dataorder.render.grid import grid
-from pytest_dataorder.render.terminal import explain
+from pytest_dataorder.engine.log import Printed
+from pytest_dataorder.rank.recording.digest import digest_of
+from pytest_dataorder.records.options import Allow
+from pytest_dataorder.records.report import CellReport
+from pytest_dataorder.records.results import failed
+from pytest_dataorder.report.grid import grid
+from pytest_dataorder.report.terminal import explain
 
 
 def resumed(reference, cut, got, **more):

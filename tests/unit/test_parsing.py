@@ -7,8 +7,8 @@ from pytest_dataorder.checks import selected
 from pytest_dataorder.engine.parsing import parse_options
 from pytest_dataorder.engine.search.scenario import pin
 from pytest_dataorder.errors import UsageError
-from pytest_dataorder.model.options import RankOptions
-from pytest_dataorder.model.parsers import parsers_of, pinned_in
+from pytest_dataorder.records.options import RankOptions
+from pytest_dataorder.records.parsers import parsers_of, pinned_in
 
 
 @pytest.mark.parametrize(

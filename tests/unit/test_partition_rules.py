@@ -4,8 +4,8 @@ import pytest
 from histories import batched, dealt, history, stream
 
 from pytest_dataorder.compare import coverage, sharing
-from pytest_dataorder.model.history import History
-from pytest_dataorder.model.options import Allow
+from pytest_dataorder.records.history import History
+from pytest_dataorder.records.options import Allow
 
 
 def orders(size, key=0, epochs=3):

@@ -4,7 +4,7 @@ import pickle
 import sys
 from types import SimpleNamespace
 
-from pytest_dataorder.rank.hooks.patches import caller, patch, patched
+from pytest_dataorder.patching.patches import caller, patch, patched
 
 
 def test_listeners_hear_what_the_wrappers_made_of_a_call_whichever_came_first():

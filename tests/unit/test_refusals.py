@@ -4,7 +4,7 @@ import pytest
 
 from pytest_dataorder.disk.journal import RunFolder
 from pytest_dataorder.launch.refusals import RefusalReader
-from pytest_dataorder.model.sandbox import EnteredSandbox, Sandbox
+from pytest_dataorder.records.sandbox import EnteredSandbox, Sandbox
 
 
 @pytest.fixture

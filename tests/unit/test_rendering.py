@@ -9,14 +9,14 @@ from histories import distinct_epochs, history, stream
 from PIL import Image
 
 from pytest_dataorder.compare.resume import continues
-from pytest_dataorder.model.history import Batch, Stream
-from pytest_dataorder.model.options import Allow
-from pytest_dataorder.model.report import CellReport
-from pytest_dataorder.model.results import Curve, failed, passed, skipped
-from pytest_dataorder.model.warnings import ResumedByReplay
-from pytest_dataorder.render.documents import as_html
-from pytest_dataorder.render.grid import footer, grid
-from pytest_dataorder.render.terminal import explain
+from pytest_dataorder.records.history import Batch, Stream
+from pytest_dataorder.records.options import Allow
+from pytest_dataorder.records.report import CellReport
+from pytest_dataorder.records.results import Curve, failed, passed, skipped
+from pytest_dataorder.records.warnings import ResumedByReplay
+from pytest_dataorder.report.documents import as_html
+from pytest_dataorder.report.grid import footer, grid
+from pytest_dataorder.report.terminal import explain
 
 EPOCHS = distinct_epochs(3, 8)
 FLAT = [batch for epoch in EPOCHS for batch in epoch]

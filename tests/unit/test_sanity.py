@@ -4,7 +4,7 @@ import pytest
 from histories import distinct_epochs, history, stream
 
 from pytest_dataorder.compare.sanity import nothing_to_check, of_fault
-from pytest_dataorder.model.history import Fault
+from pytest_dataorder.records.history import Fault
 
 EPOCHS = distinct_epochs(3, 4)
 

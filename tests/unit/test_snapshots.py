@@ -9,7 +9,7 @@ from pytest_dataorder.compare.scripts.files import Files
 from pytest_dataorder.disk import snapshots
 from pytest_dataorder.disk.folder_watch import FolderWatch
 from pytest_dataorder.disk.journal import RunFolder
-from pytest_dataorder.model.training import Write
+from pytest_dataorder.records.training import Write
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import pytest
 from histories import distinct_epochs, stream
 
 from pytest_dataorder.compare import state
-from pytest_dataorder.model.history import History
-from pytest_dataorder.model.state import Forward, Parameter, Part, SavedFile, SavedTensor, Sketch, Step, TrainingState
+from pytest_dataorder.records.history import History
+from pytest_dataorder.records.state import Forward, Parameter, Part, SavedFile, SavedTensor, Sketch, Step, TrainingState
 
 (BATCHES,) = distinct_epochs(1, 8)
 CUT = 4

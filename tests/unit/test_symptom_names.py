@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from pytest_dataorder.compare.resume import continues
 from pytest_dataorder.compare.symptoms import classify
-from pytest_dataorder.model.options import Allow
+from pytest_dataorder.records.options import Allow
 
 
 @st.composite

@@ -4,8 +4,8 @@ import pytest
 from histories import batched, history, stream
 
 from pytest_dataorder.compare import clones, variety
-from pytest_dataorder.model.history import Draw, Field, History
-from pytest_dataorder.model.options import Allow
+from pytest_dataorder.records.history import Draw, Field, History
+from pytest_dataorder.records.options import Allow
 
 
 def run(seed, follows, ids):

@@ -7,8 +7,8 @@ from dataclasses import replace
 from itertools import accumulate, groupby, pairwise
 from typing import TypeVar
 
-from ...model.history import History, Samples, Source, Stream
-from ...model.training import Fetch
+from ...records.history import History, Samples, Source, Stream
+from ...records.training import Fetch
 from ..samples import column
 from ..thresholds import DISTINCT_IN_AN_EPOCH, FEWEST_SAMPLES, SHARED_BY_EPOCHS
 

@@ -6,8 +6,8 @@ import re
 from collections import Counter
 from dataclasses import replace
 
-from ...model.history import Batch, History, Stream
-from ...model.training import DataFields
+from ...records.history import Batch, History, Stream
+from ...records.training import DataFields
 from .epochs import is_complete
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ...model.training import Write
+from ...records.training import Write
 
 _NO_CHECKPOINT = re.compile(r"\.(png|jpe?g|gif|pdf|wav|mp4|pyc)$|tfevents")
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from ...model.history import Cut, Fault, History, Stream
-from ...model.launch_line import ELSEWHERE, about_elsewhere
-from ...model.results import Result, failed, inconclusive
-from ...model.sandbox import LAYERS
-from ...model.words import count, listed
+from ...records.history import Cut, Fault, History, Stream
+from ...records.launch_command import ELSEWHERE, about_elsewhere
+from ...records.results import Result, failed, inconclusive
+from ...records.sandbox import LAYERS
+from ...records.words import count, listed
 from .files import Files, likely_checkpoints
 
 _REJECTED = "the script rejected its arguments: change the command"

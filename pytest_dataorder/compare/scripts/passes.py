@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from ...model.history import History, Stream
-from ...model.training import Moment
+from ...records.history import History, Stream
+from ...records.training import StepRecord
 
 
 def idle(history: History) -> frozenset[str]:
@@ -54,7 +54,7 @@ def _joining(stream: Stream) -> frozenset[str]:
 
 def _with_new_data(stream: Stream) -> list[int]:
     """Where there is a loader, only its batches are data."""
-    moments: list[Moment] = stream.facts.script.moments
+    moments: list[StepRecord] = stream.facts.script.moments
     if fetched := [at for at, moment in enumerate(moments) if moment.freshness == "fetched"]:
         return fetched
     versions = defaultdict[str, set[int]](set)

@@ -7,11 +7,11 @@ import struct
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 
-from ...model.training import Moment, Weights
+from ...records.training import StepRecord, Weights
 from ..thresholds import FITTING_VALUES, NEAR_BY_PATH, NEAR_BY_SIZE
 
 
-def matches(moments: Sequence[Moment], weights: Weights) -> list[int]:
+def matches(moments: Sequence[StepRecord], weights: Weights) -> list[int]:
     """The positions whose weights fit best. A part of the model that was not restored does not count."""
     start = moments[0].weights
     values = [(name, at, value) for name, row in weights.items() for at, value in enumerate(row)]
@@ -25,7 +25,7 @@ def matches(moments: Sequence[Moment], weights: Weights) -> list[int]:
     return [position for position, score in enumerate(scores) if score == best]
 
 
-def is_near(moments: Sequence[Moment], position: int, weights: Weights) -> bool:
+def is_near(moments: Sequence[StepRecord], position: int, weights: Weights) -> bool:
     """As an average of the steps so far would be, and a new random start is not."""
     rows = [(moments[0].weights.get(name), moments[position].weights.get(name), row) for name, row in weights.items()]
     alike = [each for each in rows if len({len(row or ()) for row in each}) == 1]
@@ -33,7 +33,7 @@ def is_near(moments: Sequence[Moment], position: int, weights: Weights) -> bool:
     return math.dist(now, then) <= NEAR_BY_PATH * math.dist(start, then) + NEAR_BY_SIZE * math.hypot(*then)
 
 
-def candidates(moments: Sequence[Moment], ties: list[int], written: Collection[int]) -> list[list[int]]:
+def candidates(moments: Sequence[StepRecord], ties: list[int], written: Collection[int]) -> list[list[int]]:
     """For each optimizer step that the restart may stand after, the positions from which its data may go on.
 
     `written` is when the checkpoint was written, if that is known. While gradients accumulate the weights stand

@@ -13,11 +13,11 @@ import hypothesis
 from hypothesis import strategies as st
 
 from ...errors import UsageError
-from ...model.options import Cell, Options, Scenario
-from ...model.report import CellReport
-from ...model.results import Result, inconclusive, passed, total_evidence
-from ...model.words import count
-from ..known import against_known
+from ...records.options import Cell, Options, Scenario
+from ...records.report import CellReport
+from ...records.results import Result, inconclusive, passed, total_evidence
+from ...records.words import count
+from ..judge import against_known
 from ..parsing import SEARCH, under
 from .hypothesis_internals import give_own_database_entry
 from .strategy import scenarios

@@ -8,11 +8,11 @@ from dataclasses import replace
 from ...checks import configured
 from ...checks.base import Check
 from ...compare import cuts
-from ...model.options import Cell, Options
-from ...model.parsers import pinned_in
-from ...model.results import Result, skipped
 from ...planning.trial import Trial
-from ..judging import explained, judge
+from ...records.options import Cell, Options
+from ...records.parsers import pinned_in
+from ...records.results import Result, skipped
+from ..judge import explained, judge
 from .source import source_of
 
 
@@ -26,7 +26,7 @@ def judge_scenario(checks: Sequence[Check], trial: Trial) -> tuple[Trial, dict[s
     leader = next(check for check in configured(options) if check.in_search and check.is_implied(options))
     if trial.obstacle:
         return trial, {leader.name: _concluded(trial, leader, trial.obstacle)}
-    stream = trial.scout.streams[0]
+    stream = trial.discovery_run.streams[0]
     chain = cuts.fit_chain(stream, options.scenario.cuts)
     # What the user has excused would be found again at once, and hide everything else.
     for check in configured(options):
@@ -48,7 +48,7 @@ def _concluded(trial: Trial, check: Check, result: Result) -> Result:
     if (
         result.status == "inconclusive"
         and (not result.fault or result.fault.kind in ("crash", "skip"))
-        and not trial.scout.fault
+        and not trial.discovery_run.fault
     ):
         return skipped(result.headline)
     if result.ok:

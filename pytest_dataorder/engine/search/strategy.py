@@ -8,8 +8,8 @@ from itertools import accumulate
 from hypothesis import strategies as st
 
 from ...errors import UsageError
-from ...model.history import Cut
-from ...model.options import Scenario
+from ...records.history import Cut
+from ...records.options import Scenario
 from ..parsing import parse_options
 
 

@@ -7,4 +7,4 @@ from .offers import Offers
 
 
 def source_of(trial: Trial) -> Source:
-    return Copies(trial) if trial.scout.is_script else Offers(trial)
+    return Copies(trial) if trial.discovery_run.is_script else Offers(trial)

@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
-from ...model.history import Cut
-from ...model.plan import Plan
-from ...model.results import Result, inconclusive, skipped
-from ...model.warnings import StateLost
+from ...records.history import Cut
+from ...records.plan import Plan
+from ...records.results import Result, inconclusive, skipped
+from ...records.warnings import StateLost
 from ..restart import Restart
 from ..runs import Blocked
 from ..trial import Trial
@@ -113,7 +113,11 @@ class Source(ABC):
         else:
             reason = f"there is no resume on the right data to build on: see the {made[0].check} check"
             result = inconclusive(reason, made[0].result.headline, *made[0].result.details)
-        raise Blocked(replace(result, is_blind=made[0].result.is_blind and self.trial.options.allow.values))
+        raise Blocked(
+            replace(
+                result, samples_unidentified=made[0].result.samples_unidentified and self.trial.options.allow.values
+            )
+        )
 
 
 def restarts_of(choices: Iterable[Choice]) -> list[Restart]:

@@ -10,16 +10,16 @@ from itertools import pairwise
 from typing import TypeVar
 
 from ...compare import sanity
-from ...compare.checkpoint import Checkpoint, Life
+from ...compare.checkpoint import Checkpoint, RunChain
 from ...compare.scripts import first_try
 from ...compare.scripts.files import kinds, likely_checkpoints
-from ...model.history import Cut
-from ...model.plan import Interruption, Plan
-from ...model.results import Result, passed, skipped, typical
-from ...model.sandbox import LAYERS
-from ...model.training import Write
-from ...model.warnings import CheckpointsNotJudged
-from ...model.words import count
+from ...records.history import Cut
+from ...records.plan import Interruption, Plan
+from ...records.results import Result, passed, skipped, typical
+from ...records.sandbox import LAYERS
+from ...records.training import Write
+from ...records.warnings import CheckpointsNotJudged
+from ...records.words import count
 from ..following import Following
 from ..restart import Restart
 from ..runs import Blocked
@@ -52,7 +52,7 @@ class Copies(Source):
             is_outside = all(path.startswith(LAYERS) for path in _needed(first))
             if is_outside and not any(map(_looks_saved, found)):
                 raise Blocked(first_try.no_checkpoint(stream))
-        elif not (found := [each for each in tried if _looks_saved(each) or each.verdict.standing.loaded]):
+        elif not (found := [each for each in tried if _looks_saved(each) or each.verdict.resume_position.loaded]):
             raise Blocked(first_try.no_checkpoint(stream))
         elif placeholder := _unmatched(found[-1]):
             raise Blocked(first_try.no_match(stream, placeholder))
@@ -163,14 +163,14 @@ class Copies(Source):
     def _first_and_last_save(self) -> set[int]:
         resumed = resumed_copies(self.trial)
         sound = [restart for restart in resumed if restart.result.ok] or resumed
-        return {restart.verdict.standing.written_at for restart in (sound[0], sound[-1])}
+        return {restart.verdict.resume_position.written_at for restart in (sound[0], sound[-1])}
 
     def _ahead_of_a_log(self, restarts: list[Restart]) -> list[Restart]:
         """A job may find its place by a log, which is furthest ahead just before the next save."""
         logs, resumed = self.trial.life().files.logs, list(filter(_has_resumed, restarts))
         if self.trial.needs.only or all(logs.isdisjoint(_files_read(each)) for each in resumed):
             return []
-        saves = sorted({restart.verdict.standing.written_at for restart in resumed})
+        saves = sorted({restart.verdict.resume_position.written_at for restart in resumed})
         ends = [*saves, len(self.trial.reference.history.streams[0])]
         offers = [after - 1 for before, after in pairwise(ends) if after - 1 > before]
         life = self.trial.life(self.trial.saving(offers[:1] + offers[-1:]))
@@ -203,13 +203,13 @@ class Copies(Source):
 
 
 def resumed_copies(trial: Trial) -> list[Restart]:
-    if not trial.scout.is_script:
+    if not trial.discovery_run.is_script:
         raise Blocked(skipped("only a script picks its own checkpoint: return a dataorder.Script"))
     source = Copies(trial)
     return list(filter(_has_resumed, source.from_each())) or source.sound()
 
 
-def distinct(life: Life) -> list[Checkpoint]:
+def distinct(life: RunChain) -> list[Checkpoint]:
     """One copy for each state of the folder."""
     firsts: dict[frozenset[Write], Checkpoint] = {}
     for copy in life.checkpoints():
@@ -223,7 +223,7 @@ def _like(first: Restart, tried: Iterable[Restart]) -> list[Restart]:
     for each in tried:
         copy, verdict = each.checkpoint, each.verdict
         # It may have loaded a save from before the first batch, which a background thread finished late.
-        is_early = verdict.standing.loaded and not copy.life.saves_in_step and not verdict.restarted.fault
+        is_early = verdict.resume_position.loaded and not copy.life.saves_in_step and not verdict.restarted.fault
         if copy.offer >= first.checkpoint.offer or (kinds(_needed(first)) <= kinds(copy.files) and not is_early):
             found.append(each)
     return found
@@ -234,7 +234,7 @@ def _middle(items: Sequence[T]) -> T:
 
 
 def _needed(restart: Restart) -> list[str]:
-    return [write.path for write in restart.verdict.standing.loaded] or list(restart.checkpoint.files)
+    return [write.path for write in restart.verdict.resume_position.loaded] or list(restart.checkpoint.files)
 
 
 def _files_read(restart: Restart) -> set[str]:
@@ -242,7 +242,7 @@ def _files_read(restart: Restart) -> set[str]:
 
 
 def _has_resumed(restart: Restart) -> bool:
-    return bool(restart.verdict.standing.places)
+    return bool(restart.verdict.resume_position.places)
 
 
 def _looks_saved(restart: Restart) -> bool:

@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ...compare import cuts, resume
-from ...compare.checkpoint import Life
-from ...model.history import Cut
-from ...model.plan import Interruption, Plan
-from ...model.results import Result, inconclusive, passed, total_evidence
-from ...model.warnings import SavingMayDisturb
-from ...model.words import count, listed
+from ...compare.checkpoint import RunChain
+from ...records.history import Cut
+from ...records.plan import Interruption, Plan
+from ...records.results import Result, inconclusive, passed, total_evidence
+from ...records.warnings import SavingMayDisturb
+from ...records.words import count, listed
 from ..points import POINTS, Point, offer_in_a_later_epoch
 from ..restart import Restart
 from ..runs import Blocked
@@ -97,7 +97,7 @@ class Offers(Source):
 
     def follow(self, chain: Sequence[Cut]) -> Result:
         """Each cut ends a run, and the next run resumes from it."""
-        stream = self.trial.scout.streams[0]
+        stream = self.trial.discovery_run.streams[0]
         offers = [offer for cut in chain if (offer := cuts.offer_at(stream, cut)) is not None]
         if len(offers) < len(chain):
             missed = next(cut for cut in chain if cuts.offer_at(stream, cut) is None)
@@ -151,7 +151,7 @@ class Offers(Source):
             return failure
         return replace(failure, symptom=named.symptom, headline=named.headline)
 
-    def _restart(self, life: Life, offer: int, cut: Cut | None = None, saves: Iterable[int] = ()) -> Restart:
+    def _restart(self, life: RunChain, offer: int, cut: Cut | None = None, saves: Iterable[int] = ()) -> Restart:
         if absent := [rank for rank, stream in enumerate(life.history.streams) if offer not in stream.facts.saved]:
             reason = f"rank {absent[0]} never reached the offer at which a checkpoint was due"
             advice = "every rank has to call job.checkpoint at the same points of its loop"

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ...compare import sanity
-from ...compare.checkpoint import Checkpoint, Life
-from ...model.plan import Interruption, Reach
-from ...model.results import inconclusive, skipped
+from ...compare.checkpoint import Checkpoint, RunChain
+from ...records.plan import Interruption, Reach
+from ...records.results import inconclusive, skipped
 from ..restart import most_batches_after
 from ..runs import Blocked
 from ..thresholds import GRACE_BATCHES
@@ -24,7 +24,7 @@ class Signalled(NamedTuple):
 
 def positions(trial: Trial) -> list[int]:
     """In the middle of an epoch, if possible where no save is due anyway; and on an epoch's last batch."""
-    if not trial.scout.is_script:
+    if not trial.discovery_run.is_script:
         raise Blocked(skipped("only a script can be sent a signal: return a dataorder.Script"))
     stream = trial.reference.history.streams[0]
     changes = trial.life().files.changes(len(stream))
@@ -57,7 +57,7 @@ def signalled(trial: Trial, signal: int, position: int, reach: Reach) -> Signall
     if not got_the_signal or stream.digests[:position] != reference.streams[0].digests[:position]:
         raise Blocked(inconclusive(_UNREPEATABLE))
     moments = [*facts.moments, *filter(None, [facts.after_the_signal])]
-    life = replace(Life.uninterrupted(plan, history), expected=reference, moments=moments)
+    life = replace(RunChain.uninterrupted(plan, history), expected=reference, moments=moments)
     if len(stream) < len(reference.streams[0]):
         return Signalled(life.checkpoint(len(stream)), trained_on=False)
     unplanned = set(life.files.changes(len(stream))) - set(trial.life().files.changes(len(stream)))

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ...compare.scripts.files import kinds, shown
-from ...model.results import Result, failed
-from ...model.words import count, listed
+from ...records.results import Result, failed
+from ...records.words import count, listed
 from ..restart import Restart
 from ..thresholds import MOST_HIDDEN
 
@@ -16,14 +16,16 @@ from ..thresholds import MOST_HIDDEN
 def stale_restarts(restarts: Sequence[Restart]) -> Iterator[Result]:
     """It is shown by hiding what the restart loaded, until it loads something later."""
     for first in restarts:
-        loaded, copy, restart = first.verdict.standing.loaded, first.checkpoint, first
-        newer = [path for path, write in copy.files.items() if write.position > first.verdict.standing.written_at]
+        loaded, copy, restart = first.verdict.resume_position.loaded, first.checkpoint, first
+        newer = [
+            path for path, write in copy.files.items() if write.position > first.verdict.resume_position.written_at
+        ]
         if not loaded or not kinds(write.path for write in loaded) <= kinds(newer) or _was_named(first):
             continue
         for _ in range(MOST_HIDDEN):
             hidden = restart.checkpoint.hidden | _entries(restart)
             restart = replace(restart, checkpoint=replace(copy, hidden=hidden))
-            if not restart.verdict.standing.loaded or restart.verdict.restarted.fault:
+            if not restart.verdict.resume_position.loaded or restart.verdict.restarted.fault:
                 break
             if restart.verdict.starts > first.verdict.starts and _is_no_worse(restart.result, first.result):
                 old, new = (listed(shown(_entries(each)), 2) for each in (first, restart))
@@ -44,7 +46,7 @@ def _is_no_worse(later: Result, earlier: Result) -> bool:
 
 def _entries(restart: Restart) -> frozenset[str]:
     """Each file that it loaded, or the numbered folder that holds it."""
-    found = (re.match(r"[^\d]*\d[^/]*|.*", write.path) for write in restart.verdict.standing.loaded)
+    found = (re.match(r"[^\d]*\d[^/]*|.*", write.path) for write in restart.verdict.resume_position.loaded)
     return frozenset(match[0] for match in found if match)
 
 

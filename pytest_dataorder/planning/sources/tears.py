@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from ...compare import torn
-from ...compare.checkpoint import Checkpoint, Life
-from ...model.history import RESUMABLE
-from ...model.results import skipped
+from ...compare.checkpoint import Checkpoint, RunChain
+from ...records.history import RESUMABLE
+from ...records.results import skipped
 from ..runs import Blocked
 from .base import Source
 
 
-def torn_lives(source: Source) -> list[Life]:
+def torn_lives(source: Source) -> list[RunChain]:
     """With several ranks the save is made twice, once with the last rank behind and once with the first."""
     trial, facts = source.trial, source.trial.reference.history.streams[0].facts
     if facts.in_standard_loop and facts.driver != RESUMABLE:
@@ -20,9 +20,9 @@ def torn_lives(source: Source) -> list[Life]:
     return [trial.life(replace(plan, interruption=replace(plan.interruption, slow_rank=rank))) for rank in slow_ranks]
 
 
-def half_written(lives: list[Life]) -> dict[torn.Tear, Checkpoint]:
+def half_written(lives: list[RunChain]) -> dict[torn.Tear, Checkpoint]:
     """A folder without files is worth a restart only for a script, which may have had a checkpoint there."""
-    distinct: dict[object, tuple[Life, torn.Tear]] = {}
+    distinct: dict[object, tuple[RunChain, torn.Tear]] = {}
     for life in lives:
         for tear in torn.tears(life.history):
             if tear.whole_files or tear.state.cut_short or life.history.is_script:

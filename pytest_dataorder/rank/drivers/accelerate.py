@@ -13,10 +13,10 @@ from xxhash import xxh3_64_intdigest
 
 from ...disk.checkpoints import OUR_FILES
 from ...errors import UsageError
-from ..containment.force import contain
+from ...patching.patches import patch
+from ...sandbox.python_patches import patch_python
 from ..group import wait_for_all
-from ..hooks.patches import patch
-from ..watch.digest import digest_of
+from ..recording.digest import digest_of
 from .iterables import Stateful
 from .loop import LoaderDriver
 
@@ -73,7 +73,7 @@ class ThroughSaveState(Skipping):
                 save(value, kept := own / Path(path).name, *args, **kwargs)
                 written[kept.name] = xxh3_64_intdigest(kept.read_bytes())
 
-        with contain(self.bounds()), patch(torch, "save").around(save_and_keep):
+        with patch_python(self.bounds()), patch(torch, "save").around(save_and_keep):
             self._accelerator.save_state(str(folder))
 
     def load(self, folder: Path, state: None) -> None:

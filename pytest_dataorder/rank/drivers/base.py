@@ -7,9 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..containment.bounds import Bounds
+from ...sandbox.bounds import Bounds
 from ..job import Job
-from ..watch.recorder import Recorder
+from ..recording.recorder import Recorder
 from .probes import EpochDelivery
 
 

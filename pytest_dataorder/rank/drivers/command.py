@@ -10,11 +10,11 @@ from contextlib import suppress
 
 from ...disk.journal import RunFolder
 from ...errors import UsageError
-from ...model.launch_line import ELSEWHERE
+from ...records.launch_command import ELSEWHERE
+from ...sandbox.bounds import Bounds
+from ...sandbox.libc import adopt_orphans
+from ...sandbox.python_patches import variables_for_children
 from .. import programs
-from ..containment.bounds import Bounds
-from ..containment.force import variables_for_children
-from ..containment.orphans import adopt_orphans
 
 COMMAND_VARIABLE = "DATAORDER_HOST"  # this process's id, by which the command itself can be told from its children
 

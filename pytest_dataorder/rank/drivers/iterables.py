@@ -9,8 +9,8 @@ from typing import Any
 from torch.utils.data import DataLoader, Dataset
 
 from ...errors import UsageError
-from ...model.history import RESUMABLE
-from ..calling import needs_argument
+from ...records.history import RESUMABLE
+from ..job import needs_argument
 from ..resumable import Resumable
 from .base import comes_from
 from .loop import LoaderDriver

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import UsageError
-from ..containment.bounds import Bounds
-from ..containment.force import contain
-from ..containment.trackers import is_from_tracker
+from ...patching.patches import patch
+from ...sandbox.bounds import Bounds
+from ...sandbox.python_patches import patch_python
+from ...sandbox.trackers import is_from_tracker
 from ..group import wait_for_all
-from ..hooks.patches import patch
 from ..job import Job
-from ..watch.recorder import Recorder
+from ..recording.recorder import Recorder
 from . import trainer_output
 from .base import Driver, Rank, comes_from
 
@@ -63,7 +63,7 @@ class Lightning(Driver):
             if job.rank == 0:
                 trainer_output.put_back(recorder.folder)
             wait_for_all()
-        contain(rank.confine())
+        patch_python(rank.confine())
         trainer.fit(*self._fitted, **keywords)
 
     def _record_fetches(self, recorder: Recorder) -> None:

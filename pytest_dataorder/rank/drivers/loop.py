@@ -12,7 +12,7 @@ from typing import Any
 import cloudpickle
 
 from ...disk.checkpoints import OUR_FILES
-from ..disturb.noise import generator_states, restore_generators
+from ..injection.noise import generator_states, restore_generators
 from . import probes
 from .base import Driver, Rank
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 
-from ...model.history import Facts, ProbedPart
-from ..hooks.draws import KINDS
-from ..hooks.torch_internals import LoaderIterator, before_each_iterator
-from ..watch.recorder import Recorder
+from ...patching.draws import KINDS
+from ...patching.torch_internals import LoaderIterator, before_each_iterator
+from ...records.history import Facts, ProbedPart
+from ..recording.recorder import Recorder
 
 _MOST_PARTS = 500
 

@@ -14,21 +14,21 @@ from typing import Any
 import torch.distributed as dist
 
 from ...errors import UsageError
-from ...model import launch_line
-from ...model.history import SCRIPT
-from ...model.launch_line import LaunchLine
-from ...model.launcher_variables import tells_a_place
-from ...model.sandbox import Sandbox
-from ...model.training import Launching
-from ...model.warnings import FewerDevices, RanOnOneMachine, ShellSendsForReal
+from ...fake_cuda.trainers import before_each_trainer
+from ...records import launch_command
+from ...records.history import SCRIPT
+from ...records.launch_command import LaunchCommand
+from ...records.launcher_variables import tells_a_place
+from ...records.sandbox import Sandbox
+from ...records.training import Launching
+from ...records.warnings import FewerDevices, RanOnOneMachine, ShellSendsForReal
+from ...sandbox.python_patches import RUN_VARIABLE, patch_python
 from ...subject.packed import SourceFinder
 from .. import group, programs
-from ..containment.force import RUN_VARIABLE, contain
-from ..on_cpu.trainers import before_each_trainer
 from ..own_ranks import look_out
 from ..placeholders import NoMatch, filled
+from ..recording.recorder import Recorder
 from ..script import Script
-from ..watch.recorder import Recorder
 from .base import Driver, Rank
 from .command import host
 from .watching import start_watching
@@ -65,7 +65,7 @@ class ScriptDriver(Driver):
         except NoMatch as missing:
             facts.unmatched = str(missing)
             return
-        line = launch_line.read(words)
+        line = launch_command.read(words)
         program, is_hosted = programs.find(line, folders), config.launching.is_hosted
         start = None if is_hosted else self._start_of(line, program.file)
         _leave_the_group(
@@ -94,13 +94,13 @@ class ScriptDriver(Driver):
         always = {pair for pair in lines[0].variables.items() if pair in lines[-1].variables.items()}
         fixed = {(name, value) for name, value in always if "{" not in value and str(rank.job.dir) not in value}
         launching = launching._replace(variables=launching.variables or tuple(sorted(fixed)))
-        first = launch_line.read([filled(word, rank.job) for word in self._script.command])
+        first = launch_command.read([filled(word, rank.job) for word in self._script.command])
         # A restart's program may be one that the first run writes.
         known = [first, *(line for line in lines[1:] if "{" not in "".join(line.program[:1]))]
         is_python = all(line.module or programs.find(line, folders).file for line in known)
         return launching if is_python and len(known) == len(lines) else launching._replace(way="as it is")
 
-    def _start_of(self, line: LaunchLine, file: Path | None) -> Callable[[], object]:
+    def _start_of(self, line: LaunchCommand, file: Path | None) -> Callable[[], object]:
         # The script's own modules come before those of the tests, which may have the same names.
         sys.meta_path.sort(key=lambda finder: isinstance(finder, SourceFinder))
         added = filter(None, line.variables.get("PYTHONPATH", "").split(os.pathsep))
@@ -123,7 +123,7 @@ def _refuse_if_unconfined(script: Script, sandbox: Sandbox | None) -> None:
 
 def _run_here(start: Callable[[], object], rank: Rank) -> None:
     recorder, plan, config = rank.recorder, rank.recorder.plan, rank.recorder.config
-    contain(rank.confine())
+    patch_python(rank.confine())
     if config.is_first and config.launching.way == "untried":
         os.environ[RUN_VARIABLE] = str(recorder.folder.path)
         look_out(recorder.folder, plan.ranks)
@@ -153,7 +153,7 @@ def _leave_the_group(*, with_variables: bool) -> None:
         group.forget_the_launcher()
 
 
-def _set_variables(line: LaunchLine, rank: Rank) -> None:
+def _set_variables(line: LaunchCommand, rank: Rank) -> None:
     """But for those that keep a run to itself, and those that tell our ranks apart."""
     fixed = rank.recorder.config.fixed_variables
     for name, value in line.variables.items():

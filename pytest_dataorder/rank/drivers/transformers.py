@@ -11,12 +11,12 @@ import torch
 from transformers import Trainer, TrainerCallback
 
 from ...disk.checkpoints import OUR_FILES
-from ..containment.force import contain
+from ...patching.patches import patch
+from ...sandbox.python_patches import patch_python
 from ..group import wait_for_all
-from ..hooks.patches import patch
 from ..job import Job
-from ..watch.recorder import Recorder
-from ..watch.scripts.batches import data_in, named_inputs
+from ..recording.recorder import Recorder
+from ..recording.scripts.batches import data_in, named_inputs
 from . import trainer_output
 from .base import Driver, Rank
 
@@ -49,7 +49,7 @@ class Transformers(Driver):
         patch(trainer, "training_step").around(record_and_step)
         recorder.noise.start_up()
         checkpoint = job.resume_from and str(_put_back(recorder, job))
-        contain(rank.confine())
+        patch_python(rank.confine())
         trainer.train(resume_from_checkpoint=checkpoint)
 
 

@@ -9,18 +9,18 @@ from itertools import count
 import torch
 import torch.distributed as dist
 
+from ...fake_cuda.redirecting import OnCpu
+from ...patching.patches import patch
+from ...patching.torch_internals import turn_compiling_off
 from .. import waits
-from ..hooks.patches import patch
-from ..hooks.torch_internals import turn_compiling_off
+from ..identity import this_rank
 from ..loopback import keep_stores_local
-from ..on_cpu.redirecting import OnCpu
-from ..seat import seat
-from ..watch.recorder import Recorder
-from ..watch.scripts.watch import ScriptWatch
+from ..recording.recorder import Recorder
+from ..recording.scripts.watch import ScriptWatch
 
 
 def start_watching(
-    recorder: Recorder, gpus: int, sign_off: Callable[[], None], take_a_seat: Callable[[], bool] = lambda: True
+    recorder: Recorder, gpus: int, sign_off: Callable[[], None], claim_rank: Callable[[], bool] = lambda: True
 ) -> Callable[[], None]:
     """Returns what to call when the script has ended."""
     if "GLOO_SOCKET_IFNAME" in recorder.config.fixed_variables:  # otherwise ranks may be on several machines
@@ -31,7 +31,7 @@ def start_watching(
     turn_compiling_off()
     if not (recorder.config.on_cpu or recorder.plan.gpu):
         OnCpu(gpus, recorder.facts)
-    watch = ScriptWatch(recorder, sign_off, take_a_seat)
+    watch = ScriptWatch(recorder, sign_off, claim_rank)
     _sign_off_before_teardown(watch.sign_off)
     return watch.finish
 
@@ -51,7 +51,7 @@ def _sign_off_before_teardown(sign_off: Callable[[], None]) -> None:
     """A teardown can hang, and scripts call os._exit to get past that. Another batch takes it back."""
 
     def sign_off_if(is_final: bool) -> None:
-        if is_final and seat.is_ours:
+        if is_final and this_rank.is_own_process:
             sign_off()
 
     patch(os, "_exit").before(lambda status: sign_off_if(not status))

@@ -5,8 +5,8 @@ import os
 import sys
 from pathlib import Path
 
-from pytest_dataorder.rank.containment import children, mounts, namespaces
-from pytest_dataorder.rank.containment.bounds import Bounds
+from pytest_dataorder.sandbox import children, mounts, namespaces
+from pytest_dataorder.sandbox.bounds import Bounds
 
 bounds = Bounds(*json.loads(sys.argv[1]))
 namespaces.enter_a_new_one()

@@ -278,13 +278,13 @@ def nccl_has_its_own_reductions():
 def stand_in():
     from pathlib import Path
 
+    from pytest_dataorder.fake_cuda.machine import simulate_gpus
+    from pytest_dataorder.patching.torch_internals import turn_compiling_off
     from pytest_dataorder.rank import group
-    from pytest_dataorder.rank.hooks.torch_internals import turn_compiling_off
-    from pytest_dataorder.rank.on_cpu.machine import stand_in_for_gpus
 
     group.intercept()
     group.join(Path.cwd(), 0, 1, now=False)
-    assert stand_in_for_gpus(1)
+    assert simulate_gpus(1)
     turn_compiling_off()
 
 

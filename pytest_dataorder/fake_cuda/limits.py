@@ -1,0 +1,74 @@
+"""Tells an error that only the lack of a real GPU causes from one of the job's own."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import re
+import sysconfig
+import traceback
+from types import FrameType
+
+from ..records.history import Fault
+from ..records.words import clipped
+from ..subject.libraries import is_installed
+
+_FOR_GPUS = re.compile(
+    r"(torch\.cuda(?!\.amp)|torch\.accelerator|torch\.backends\.cud\w+|triton|flash_attn\w*|apex|amp_C|xformers|"
+    r"bitsandbytes|transformer_engine|cupy|pynvml|nvidia|cuda|pytest_dataorder\.rank\.on_cpu\.(stand_ins|streams))\b"
+)
+_SIGNS = re.compile(
+    r"from the '\w*CPU' backend|not implemented for '(Half|BFloat16|Float8)|(not compiled|not linked|compiled without)"
+    r".{,30}cuda|NVIDIA driver|No CUDA GPUs|CUDA driver|libcuda|dummy base class|no attribute '_(cuda|accelerator)_|"
+    r"must be (a CUDA tensor|on (a )?(CUDA|GPU))|\.is_cuda\(\)|(only|not) (supported|available|implemented) (on|for) "
+    r"(CUDA|CPU)|with Gloo|Gloo does not support",
+    re.IGNORECASE,
+)
+_ADVICE = "turn that off by an argument, or use real GPUs with --dataorder-launch=torchrun"
+
+
+def limit_behind(error: BaseException, rank: int) -> Fault | None:
+    frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if not _is_plumbing(frame)]
+    if not frames or hasattr(error, "is_as_on_a_gpu"):
+        return None
+    missing = str(error.name) if isinstance(error, ImportError) else ""
+    lacking = type(error.obj).__module__ if isinstance(error, AttributeError) else ""
+    is_about_gpus = any(map(_FOR_GPUS.match, (_module(frames[-1][0]), missing, lacking))) or _SIGNS.search(str(error))
+    if not is_about_gpus:
+        return limit_behind(error.__cause__, rank) if error.__cause__ else None
+    outer = [each for each in frames if not _FOR_GPUS.match(_module(each[0]))] or frames
+    inner = [frame for frame, _ in frames if _FOR_GPUS.match(_module(frame)) and not _is_ours(frame)]
+    frame, line = next((each for each in reversed(outer) if _is_the_users(each[0])), outer[-1])
+    call = _name(inner[0]) if inner else _source(*outer[-1])
+    where = f"{os.path.basename(frame.f_code.co_filename)}:{line}"
+    said = clipped(": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]]), 200)
+    headline = f"`{call}` at {where} needs a real GPU: that is a limit of pytest-dataorder, and no fault of the job"
+    return Fault("limit", rank, headline, (_source(frame, line), said, _ADVICE))
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _is_the_users(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    return not is_installed(file) and os.path.dirname(file) != sysconfig.get_path("scripts")
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return _module(frame).startswith("pytest_dataorder.")
+
+
+def _is_plumbing(frame: FrameType) -> bool:
+    is_foreign = _is_ours(frame) and not _FOR_GPUS.match(_module(frame))
+    return is_foreign or frame.f_code.co_filename.startswith("<frozen") or _module(frame) == "torch._utils"
+
+
+def _name(frame: FrameType) -> str:
+    owner = frame.f_locals.get("cls") or ("self" in frame.f_locals and type(frame.f_locals["self"]))
+    parts = [_module(frame), getattr(owner, "__name__", ""), frame.f_code.co_name]
+    return ".".join(part for part in parts if part and part[0] != "<" and not part.startswith("__"))
+
+
+def _source(frame: FrameType, line: int) -> str:
+    return clipped(linecache.getline(frame.f_code.co_filename, line).strip(), 120)

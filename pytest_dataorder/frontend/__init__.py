@@ -1,0 +1,1 @@
+"""The ways in: the pytest plugin, the `dataorder` command, and `dataorder.run`."""

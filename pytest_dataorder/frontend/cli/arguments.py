@@ -1,0 +1,176 @@
+"""Reads the command line: our own flags, and then the launch line."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...disk.files import refuse_unwritable
+from ...engine.parsing import parse_options
+from ...errors import UsageError
+from ...rank import programs
+from ...rank.script import Script
+from ...records.options import Options
+from ...records.settings import SWITCHES, VALUES, Settings
+from ...subject.named import NamedFunction
+
+_DESCRIPTION = """\
+Checks that a training job sees the same data after a restart from each of its checkpoints. Put it in front of your
+launch line. That runs many times, so give it a tiny model. In the line, {dir} stands for a run's output folder;
+there are also {seed}, {workers}, {ranks}, {epochs} and {steps}. For a restart, {latest:GLOB} is the newest match under
+{dir}, and {number:GLOB} the highest number in the names that match."""
+_EXAMPLE = """\
+examples:
+  dataorder --steps=30 --resume='--resume {latest:*.pt}' torchrun --nproc-per-node=2 train.py --out {dir}
+  dataorder --restart='bash job.sh {dir} --from {number:step-*}' bash job.sh {dir}
+
+It exits with 0 if all checks hold, 1 if one fails or cannot tell, and 2 for misuse."""
+
+
+class Invocation(NamedTuple):
+    script: Script
+    options: Options
+    settings: Settings
+    reports: list[Path]
+    verbose: bool
+    flags: list[str]  # our own, as they were given
+
+
+def _numbers(text: str) -> list[int]:
+    return [int(word) for word in text.split(",")]
+
+
+def _names(text: str) -> list[str]:
+    return text.replace(",", " ").split() or [""]
+
+
+def _truth(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise ValueError(text)
+    return text.lower() == "true"
+
+
+def _amount(text: str) -> int:
+    return int(text) if text.isdigit() else _truth(text)
+
+
+def _allowances(text: str) -> list[tuple[str, Any]]:
+    pairs = (word.partition("=") for word in _names(text))
+    return [(name, _truth(value or "true") if not value.isdigit() else int(value)) for name, _, value in pairs]
+
+
+def _excuses(text: str) -> list[tuple[str, str]]:
+    key, _, reason = text.partition("=")
+    return [(key, reason or "named in --known")]
+
+
+# Those whose conversion gives a list may be given several times.
+_OPTIONS: dict[str, tuple[str, Callable[[str], Any], str]] = {
+    "ranks": ("N,...", _numbers, "numbers of ranks; one is a plain process (default: as the line says, or 1)"),
+    "workers": ("N,...", _numbers, "values of {workers} (default: 0)"),
+    "checks": (
+        "NAME,...",
+        _names,
+        "default (sweep, twice, repeat, partition, variety), state, torn, preempt, progress, all, lock",
+    ),
+    "skip": ("NAME,...", _names, "checks to leave out"),
+    "known": ("CHECK[:SYMPTOM]=REASON", _excuses, "a failure that is expected"),
+    "allow": ("values,order,lost=N,repeated=N", _allowances, "what may differ after a restart"),
+    "ignore": ("FIELD,...", _names, "arguments of the model to leave out of every comparison"),
+    "seed": ("N", int, "the value of {seed} (default: 0)"),
+    "epochs": ("N", int, "the value of {epochs} (default: 3)"),
+    "steps": ("N", int, "the value of {steps}; a line without that is ended after so many batches"),
+    "ids": ("MODULE:FUNCTION", NamedFunction.parse, "gives the sample ids for a dict of the model's arguments"),
+    "reseed": ("true|false", _truth, "false gives each restart another {seed}"),
+    "noise": ("false|N", _amount, "extra draws from the global generators in each step, as a multiple (default: 1)"),
+    "shuffled": ("true|false", _truth, "whether the order has to follow both seed and epoch, or neither"),
+    "samples": ("N", int, "the number of samples that an epoch has to cover"),
+    "replicas": ("N", int, "this many consecutive ranks must see one stream"),
+    "max_cuts": ("N", int, "the most checkpoints to restart from (default: 24)"),
+    "max_states": ("N", int, "the most half-written checkpoints that torn restarts from (default: 40)"),
+    "signal": ("NAME", str, "what preempt sends (default: SIGTERM)"),
+    "resume_ranks": ("N,...", _numbers, "also restart on these numbers of ranks"),
+    "resume_workers": ("N,...", _numbers, "also restart with these values of {workers}"),
+    "resume_order": ("true|false", _truth, "whether such a restart has to keep the global order"),
+}
+_ALIASES = {"ranks": ("--nproc-per-node", "--nproc_per_node")}
+_LISTS = (_numbers, _names, _allowances, _excuses)
+
+
+def parse(words: Sequence[str]) -> Invocation:
+    parser, takes_a_value = _parser()
+    flags, command = _split(words, takes_a_value)
+    given = vars(parser.parse_args(flags))
+    if not command:
+        parser.error("give a launch line, or a script, after the flags")
+    script = Script(command, resume=given.get("resume", ()), restart=given.get("restart", ()), cwd=given.get("cwd"))
+    if "{" not in "".join(script.lines[0].program[:1]):
+        programs.find(script.lines[0], [Path.cwd(), Path(script.cwd or ".")])
+    keywords = {"ranks": script.ranks or 1} | {name: given[name] for name in (*_OPTIONS, "gpu") if name in given}
+    keywords |= {name: dict(given[name]) for name in ("allow", "known") if name in given}
+    settings = Settings(**{name: given[name] for name in Settings._fields if name in given}).validated()
+    options, reports = parse_options(keywords), [path.absolute() for path in given.get("report", ())]
+    for path in reports:
+        refuse_unwritable(path)
+    if settings.update_lock and "lock" not in options.wanted:
+        raise UsageError("--update-lock needs the lock check: add --checks=default,lock")
+    return Invocation(script, options, settings, reports, "verbose" in given, flags)
+
+
+def _parser() -> tuple[argparse.ArgumentParser, set[str]]:
+    parser = argparse.ArgumentParser(
+        "dataorder",
+        usage="%(prog)s [flags] LAUNCH LINE",
+        description=_DESCRIPTION,
+        epilog=_EXAMPLE,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        argument_default=argparse.SUPPRESS,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    actions = [
+        add("--resume", metavar="WORDS", help="added to the line on a restart"),
+        add("--restart", metavar="LINE", help="the whole line for a restart, where adding words will not do"),
+        add("--cwd", metavar="PATH", help="where the script runs; {dir} if it saves into its working folder"),
+        add("--report", metavar="PATH", type=Path, action="append", help="write a .json, .html or .md report"),
+    ]
+    for name, (metavar, convert, text) in _OPTIONS.items():
+        names = [_flag(name), *_ALIASES.get(name, ())]
+        action = "extend" if convert in _LISTS else "store"
+        actions.append(add(*names, metavar=metavar, type=_told(convert, metavar), action=action, help=text))
+    # Messages name these by their pytest flags, so those work too.
+    for name, (metavar, convert, text) in VALUES.items():
+        actions.append(add(_flag(name), _flag(f"dataorder_{name}"), metavar=metavar, type=convert, help=text))
+    for name, text in SWITCHES.items():
+        add(_flag(name), _flag(f"dataorder_{name}"), action="store_true", help=text)
+    add("--gpu", action=argparse.BooleanOptionalAction, help="run on a stand-in for GPUs (default: if it needs one)")
+    add("-v", "--verbose", action="store_true", help="log each run, and print what the ranks printed")
+    return parser, {flag for action in actions for flag in action.option_strings}
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _told(convert: Callable[[str], Any], metavar: str) -> Callable[[str], Any]:
+    def converted(text: str) -> Any:
+        try:
+            return convert(text)
+        except UsageError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+        except ValueError:
+            raise argparse.ArgumentTypeError(f"takes {metavar}, not {text!r}") from None
+
+    return converted
+
+
+def _split(words: Sequence[str], takes_a_value: set[str]) -> tuple[list[str], list[str]]:
+    """argparse would take the script's flags for ours, and would refuse a value such as `--resume --resume`."""
+    flags, rest = [], list(words)
+    while rest and rest[0].startswith("-") and rest[0] != "-m":
+        if (word := rest.pop(0)) == "--":
+            break
+        flags.append(f"{word}={rest.pop(0)}" if word in takes_a_value and rest else word)
+    return flags, rest

@@ -1,0 +1,61 @@
+"""The end of a session: the grid and the report files."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from .flags import Flags
+
+_MOST_PASSING_ROWS = 40
+
+
+class Summary:
+    def __init__(self, flags: Flags) -> None:
+        self._flags = flags
+        self._cells: list[dict[str, Any]] = []
+        self._said: list[str] = []
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        xfailed = report.skipped and hasattr(report, "wasxfail")
+        self._cells += [{**cell, "xfailed": xfailed} for cell in getattr(report, "dataorder_cells", ())]
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if session.config.pluginmanager.has_plugin("dsession"):
+            self._cells.sort(key=lambda cell: cell["nodeid"])
+        if self._flags.settings.update_lock and not any("lock" in cell["results"] for cell in self._cells):
+            self._said.append('no lock was written: a test asks for one with checks=["default", "lock"]')
+        if self._flags.reports and not session.config.getoption("collectonly"):
+            self._write_reports(session)
+
+    def pytest_terminal_summary(self, terminalreporter: Any, config: pytest.Config) -> None:
+        if not self._cells and not self._said:
+            return
+        from ...report import costs, grid
+        from ...report.terminal import printable
+
+        terminalreporter.section("dataorder")
+        shown = self._cells
+        if len(shown) > _MOST_PASSING_ROWS and config.get_verbosity() < 1:
+            shown = [
+                cell
+                for cell in shown
+                if any(r["status"] not in ("passed", "skipped") for r in cell["results"].values())
+            ]
+            self._said.insert(0, f"{len(self._cells) - len(shown)} cells that passed are left out; -v lists them")
+        table = grid.grid(shown) if shown else []
+        for line in (*table, *grid.footer(self._cells), *costs.summary(self._cells), *self._said):
+            terminalreporter.line(printable(line))
+
+    def _write_reports(self, session: pytest.Session) -> None:
+        from ...report.documents import write_report
+
+        for path in self._flags.reports:
+            try:
+                write_report(path, self._cells)
+                self._said.append(f"wrote {path}")
+            except OSError as error:
+                self._said.append(f"ERROR: cannot write the report {path}: {error.strerror}")
+                session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR

@@ -1,0 +1,163 @@
+"""A template: a clean interpreter that forks ranks on request, and cleans up if pytest vanishes."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import signal
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import NoReturn
+
+import psutil
+
+from ..disk.files import remove_tree
+from ..sandbox.libc import adopt_orphans
+from . import reaping, termination, waits
+from .preload import Preloader
+
+_FORKS_BEFORE_COLLAPSE = 16  # it takes as long as it saves on some 40 forks, so a single cell does without
+
+
+@dataclass(frozen=True)
+class Start:
+    """Asks for one process: a forked rank, or a command."""
+
+    token: int
+    folder: Path
+    rank: int
+    command: list[str] | None
+    environment: dict[str, str]
+    directory: str
+    output: str | None  # a pipe to write to; None keeps the terminal, for a debugger
+
+
+def serve(descriptor: int) -> tuple[Path, int]:
+    return _ForkServer(Connection(descriptor)).serve()
+
+
+class _ForkServer:
+    def __init__(self, client: Connection) -> None:
+        self._client, self._parent = client, os.getppid()
+        self._environment = dict(os.environ)
+        self._preloader = Preloader()
+        self._tokens: dict[int, int] = {}  # by process id
+        self._forks = 0  # since the last preload
+        self._guarded: list[str] = []
+        self._woken, self._waker = os.pipe()
+
+    def serve(self) -> tuple[Path, int]:
+        adopt_orphans()
+        os.set_blocking(self._waker, False)
+        signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        with suppress(EOFError, ConnectionError):
+            # The connection is the lifeline, but a fork of pytest can hold it open.
+            while os.getppid() == self._parent:
+                ready = wait([self._client, self._woken], timeout=waits.HEARTBEAT)
+                if self._woken in ready:
+                    os.read(self._woken, 4096)
+                self._reap()
+                if self._client in ready and (forked := self._obey(*self._client.recv())):
+                    return forked.folder, forked.rank
+        return self._quit(self._guarded)
+
+    def _obey(self, request: str, detail: object = None) -> Start | None:
+        match request, detail:
+            case "start", Start() as start:
+                if not start.command:
+                    self._forks += 1
+                if self._forks == _FORKS_BEFORE_COLLAPSE:
+                    collapse_heap()
+                if not (pid := os.fork()):
+                    self._become(start)
+                    return start
+                self._tokens[pid] = start.token
+                self._client.send(("started", start.token, pid))
+            case "stop", set() as tokens:
+                reaping.kill_trees(psutil.Process(pid) for pid, token in self._tokens.items() if token in tokens)
+            case "end leftovers", _:
+                if self._reap():
+                    reaping.end_own_descendants()
+                self._client.send(("done", None, None))
+            case "preload", dict() as modules:
+                unsafe, self._forks = self._preloader.load(modules), 0
+                self._client.send(("done", unsafe, self._preloader.variables_read))
+            case "guard", list() as folders:
+                self._guarded = folders
+            case "quit", _:
+                self._quit([])
+        return None
+
+    def _reap(self) -> bool:
+        """Reports the processes that ended, and returns whether any child is left."""
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, status = ended
+                if pid in self._tokens:
+                    if sys.platform != "linux":  # orphans do not come to us here
+                        with suppress(OSError):
+                            os.killpg(pid, signal.SIGKILL)
+                    self._client.send(("ended", self._tokens.pop(pid), os.waitstatus_to_exitcode(status)))
+            return True
+        return False
+
+    def _become(self, start: Start) -> None:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        self._client.close()
+        os.close(self._woken)
+        os.close(self._waker)
+        os.setpgid(0, 0)
+        termination.let_through()
+        if start.output:
+            # Not blocking: if pytest is gone, nobody would ever open the other end.
+            silence, output = os.open(os.devnull, os.O_RDONLY), os.open(start.output, os.O_WRONLY | os.O_NONBLOCK)
+            os.set_blocking(output, True)
+            for source, target in ((silence, 0), (output, 1), (output, 2)):
+                os.dup2(source, target)
+            os.close(silence)
+            os.close(output)
+        else:
+            os.dup2(1, 2)
+        os.chdir(start.directory)
+        if start.command:
+            try:
+                os.execvpe(start.command[0], start.command, start.environment)
+            except OSError as error:
+                print(f"cannot run {start.command[0]}: {error}", file=sys.stderr, flush=True)
+                os._exit(127)
+        # Only the difference, so that variables which the preloaded libraries set stay.
+        for name in self._environment.keys() - start.environment.keys():
+            os.environ.pop(name, None)
+        os.environ.update(start.environment.items() - self._environment.items())
+        self._preloader.refresh(start.rank)
+
+    @staticmethod
+    def _quit(folders: list[str]) -> NoReturn:
+        reaping.end_own_descendants()
+        for folder in folders:
+            remove_tree(folder)
+        os._exit(0)
+
+
+_MADV_COLLAPSE = 25
+_HUGE_PAGE = 2 << 20
+
+
+def collapse_heap() -> None:
+    """A fork copies the page tables and an exit frees them, which is much of a short rank's time.
+
+    Huge pages need few entries, and a write still copies only 4 kB. Before Linux 6.1 this does nothing.
+    """
+    if sys.platform != "linux":
+        return
+    madvise = ctypes.CDLL(None).madvise
+    for line in Path("/proc/self/maps").read_text(errors="replace").splitlines():
+        span, access, *_, name = line.split(maxsplit=5)
+        start, end = (int(address, 16) for address in span.split("-"))
+        if access == "rw-p" and name in ("0", "[heap]") and end - start >= _HUGE_PAGE:  # "0": the inode of no file
+            madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), _MADV_COLLAPSE)

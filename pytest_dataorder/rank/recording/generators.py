@@ -1,0 +1,135 @@
+"""The generators that a dataset draws from while it is read."""
+
+from __future__ import annotations
+
+import multiprocessing
+import pickle
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from types import FunctionType, GeneratorType, MethodType, ModuleType
+from typing import Any
+from uuid import uuid4
+
+import torch
+from torch.utils.data import IterableDataset, get_worker_info
+from xxhash import xxh3_64_intdigest
+
+from ...disk.journal import RunFolder
+from ...errors import UsageError
+from ...patching.draws import GLOBAL, KINDS
+from ...patching.torch_internals import around_each_fetch, fetcher_parts
+from ...records.history import Draw
+from ...records.plan import WATCHED_FETCHES, Plan
+from ..identity import this_rank
+from .digest import digest_of
+
+_MOST_PARTS = 300
+_MOST_ITEMS = 16
+
+
+class DrawWatch:
+    """Writes down which generators move during the first fetches of each pass, in workers too."""
+
+    def __init__(self, plan: Plan, folder: RunFolder) -> None:
+        self._plan, self._folder = plan, folder
+        around_each_fetch(self._fetch)
+
+    def hand_down(self) -> None:
+        """A worker that is not forked unpickles its parent's configuration, and so starts a watch of its own."""
+        multiprocessing.current_process()._config["dataorder"] = self  # type: ignore[attr-defined]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _in_a_worker, (self._plan, self._folder, this_rank.rank)
+
+    def _fetch(self, fetcher: Any, indices: object, fetch: Callable[[], Any]) -> Any:
+        if "_dataorder" not in vars(fetcher):
+            fetcher._dataorder = _Pass()
+        watched: _Pass = fetcher._dataorder
+        if watched.fetches >= WATCHED_FETCHES:
+            return fetch()
+        if watched.fetches < 2:  # again after the first, which often makes the generator
+            watched.generators |= dict(_held(fetcher_parts(fetcher)))
+        watched.fetches += 1
+        if stirred := watched.generators.get(self._plan.probe.stirred or ""):
+            KINDS[type(stirred)].draw(stirred)
+        before = {name: _state(rng) for name, rng in watched.generators.items()}
+        batch = fetch()
+        if moved := {name: state for name, state in before.items() if _state(watched.generators[name]) != state}:
+            self._write(fetcher.dataset, watched.key, moved, batch)
+        return batch
+
+    def _write(self, dataset: Any, key: int, states: dict[str, int], batch: Any) -> None:
+        with suppress(UsageError):  # such a batch is not the one that gets recorded
+            fields = frozenset(field.digest for field in digest_of(batch, self._plan.ignore).fields.values())
+            worker = info.id if (info := get_worker_info()) else None
+            draw = Draw(worker, key, isinstance(dataset, IterableDataset), states, fields)
+            self._folder.add_draw(this_rank.rank, draw)
+
+
+def _in_a_worker(plan: Plan, folder: RunFolder, rank: int) -> DrawWatch:
+    this_rank.rank = rank
+    return DrawWatch(plan, folder)
+
+
+class _Pass:
+    """One process going through a dataset once."""
+
+    def __init__(self) -> None:
+        self.key, self.fetches, self.generators = uuid4().int, 0, dict(GLOBAL)
+
+
+def _state(rng: Any) -> int:
+    state = KINDS[type(rng)].get_state(rng)
+    # torch's state begins with its 64-bit seed, of which only the low 32 bits shape the draws.
+    return xxh3_64_intdigest(state.numpy().tobytes()[8:] if torch.is_tensor(state) else pickle.dumps(state))
+
+
+def _held(roots: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    queue, seen = deque(roots.items()), {id(rng) for rng in GLOBAL.values()}
+    while queue and len(seen) < _MOST_PARTS:
+        path, part = queue.popleft()
+        if id(part) in seen or isinstance(part, int | float | str | bytes | range | torch.Tensor | ModuleType):
+            continue
+        seen.add(id(part))
+        if type(part) in KINDS:
+            yield f"the generator `{path}`", part
+        elif not type(part).__module__.startswith("pytest_dataorder."):
+            queue += [(f"{path}{step}", item) for step, item in _inside(part)]
+
+
+def _inside(part: Any) -> list[tuple[str, Any]]:
+    if isinstance(part, FunctionType):
+        named = {name: part.__globals__[name] for name in part.__code__.co_names if name in part.__globals__}
+        named = {name: value for name, value in named.items() if _is_own(value, part.__module__)}
+        for name, cell in zip(part.__code__.co_freevars, part.__closure__ or (), strict=True):
+            with suppress(ValueError):  # not bound yet
+                named[name] = cell.cell_contents
+    elif isinstance(part, GeneratorType):
+        named = dict(part.gi_frame.f_locals) if part.gi_frame else {}
+    elif isinstance(part, MethodType):
+        return [("", part.__self__), ("", part.__func__)]
+    elif isinstance(part, partial):
+        return [("", item) for item in (part.func, *part.args, *part.keywords.values())]
+    elif isinstance(part, type):
+        return []
+    else:
+        own_classes = [kind for kind in type(part).__mro__ if kind.__module__ == type(part).__module__ != "builtins"]
+        named = {name: value for kind in own_classes for name, value in vars(kind).items() if _is_read(name, value)}
+        named |= getattr(part, "__dict__", {})
+    inside = [(f".{name}", item) for name, item in named.items()]
+    if type(part) in (list, tuple, dict):
+        items = part.items() if isinstance(part, dict) else enumerate(part)
+        inside += [(f"[{key!r}]", item) for key, item in islice(items, _MOST_ITEMS)]
+    return inside
+
+
+def _is_own(value: Any, module: str) -> bool:
+    """Of a function's globals: a generator, or code and objects from the same module."""
+    return type(value) in KINDS or (value if isinstance(value, FunctionType) else type(value)).__module__ == module
+
+
+def _is_read(name: str, value: Any) -> bool:
+    return type(value) in KINDS or name in ("__getitem__", "__iter__", "__call__")

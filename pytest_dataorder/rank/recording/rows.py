@@ -1,0 +1,133 @@
+"""Splits a batch into rows and fingerprints each, so that samples can be told apart without `ids`."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import numpy
+from xxhash import xxh3_64_intdigest
+
+from ...records.history import Source, View
+
+_MOST_VALUES = 2_000_000  # per rank and run; later batches get no views
+_ROW_BYTES = 4096  # of a longer row only the start and the middle are read, which keeps recording fast
+_MOST_PADDED = 1 << 20  # elements in a field that may be padded sequences
+_PIECE = 4  # tokens
+_MOST_PIECES = 256  # per batch
+_PIECE_BATCHES = 1000
+_MIXERS = numpy.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0xD6E8FEB86659FD93], numpy.uint64)
+_ITEM = re.compile(r"\[\d\]")
+
+
+class RowReader:
+    """`see` gets each leaf of a batch, and `take` then gives the batch's views."""
+
+    def __init__(self) -> None:
+        self._views: defaultdict[View, list[int]] = defaultdict(list)
+        self._padding: defaultdict[str, Counter[tuple[bool, Any]]] = defaultdict(Counter)
+        self._items: defaultdict[str, dict[str, tuple[object, int]]] = defaultdict(dict)  # of short lists
+        self._types: defaultdict[str, set[type]] = defaultdict(set)  # of the items of each list
+        self._strides: dict[str, int] = {}
+        self._values = self._batches = 0
+
+    @property
+    def has_room(self) -> bool:
+        return self._values < _MOST_VALUES
+
+    def see(self, field: str, value: Any, digest: int) -> None:
+        if "[*]" in field:  # an item of a list of samples
+            self._see_an_item(field, value, digest)
+            return
+        if _ITEM.search(field):  # a short list may be a record or a list of samples
+            items = _ITEM.sub("[*]", field, count=1)
+            self._see_an_item(items, value, digest)
+            self._items[items][field] = _form(value)
+        if isinstance(value, list) and value and all(type(item) is int and abs(item) < 2**63 for item in value):
+            value = numpy.array(value)
+        if isinstance(value, numpy.ndarray) and value.ndim and value.size:
+            self._see_array(field, value)
+        elif isinstance(value, list):
+            self._views[View(Source.ROWS, field)] += [xxh3_64_intdigest(ascii(item).encode()) for item in value]
+        elif type(value) is int:
+            self._views[View(Source.NUMBERS, field)].append(value)
+        else:
+            self._views[View(Source.ROWS, field)].append(digest)
+
+    def take(self) -> dict[View, tuple[int, ...]]:
+        # The fields of a record have one row per sample. Items of one kind and of several lengths are samples.
+        ragged = {field for items in self._items.values() if _is_ragged(items.values()) for field in items}
+        # Names among numbers make a record, however long it is.
+        left_out = ragged | {field for field, types in self._types.items() if {str, int} <= types}
+        views = {view: tuple(values) for view, values in self._views.items() if view.field not in left_out}
+        self._views.clear()
+        self._items.clear()
+        self._types.clear()
+        self._values += sum(map(len, views.values()))
+        self._batches += 1
+        return views
+
+    def _see_an_item(self, field: str, value: Any, digest: int) -> None:
+        self._views[View(Source.ROWS, field)].append(digest)
+        self._types[field].add(type(value))
+
+    def _see_array(self, field: str, array: Any) -> None:
+        whole_numbers = array.dtype.kind in "iu"
+        if whole_numbers and array.size == len(array):
+            self._views[View(Source.NUMBERS, field)] += array.reshape(-1).tolist()
+        else:
+            self._views[View(Source.ROWS, field)] += map(_fingerprint, array.reshape(len(array), -1))
+        if array.ndim in (2, 3) and array.size <= _MOST_PADDED and array.dtype.kind in "biuf":
+            self._views[View(Source.UNPADDED, field)] += map(_fingerprint, self._unpadded(field, array))
+        if whole_numbers and array.ndim <= 2 and array.shape[-1] >= 2 * _PIECE and self._batches < _PIECE_BATCHES:
+            self._views[View(Source.PIECES, field)] += self._pieces(field, array)
+
+    def _unpadded(self, field: str, array: Any) -> list[Any]:
+        """Padding is the value and the side with the longest runs so far; until there are any, zeros on the right."""
+        steps, votes = array.reshape(*array.shape[:2], -1), self._padding[field]
+        votes.setdefault((False, 0), 0)
+        for on_left in (False, True):
+            inward = steps if on_left else steps[:, ::-1]
+            edges = inward[:, :1, :1]
+            for edge, run in zip(edges.ravel().tolist(), _run_lengths(inward, edges), strict=True):
+                if run > 1:
+                    votes[on_left, edge] += run - 1
+        (((on_left, value), _),) = votes.most_common(1)
+        runs = _run_lengths(steps if on_left else steps[:, ::-1], value)
+        return [row[run:] if on_left else row[: len(row) - run] for row, run in zip(steps, runs, strict=True)]
+
+    def _pieces(self, field: str, tokens: Any) -> list[int]:
+        """Packing moves a document from row to row. Short runs of tokens are the same wherever it lands."""
+        tokens, width = tokens.astype(numpy.uint64), tokens.shape[-1] - _PIECE + 1
+        mixed = numpy.zeros((*tokens.shape[:-1], width), numpy.uint64)
+        for offset in range(_PIECE):
+            mixed = (mixed ^ (mixed >> numpy.uint64(29)) ^ tokens[..., offset : offset + width]) * _MIXERS[offset]
+        # Thinned by their value, so that every run keeps the same ones.
+        stride = self._strides.setdefault(field, 1 << (mixed.size // _MOST_PIECES).bit_length())
+        return list(dict.fromkeys(mixed[(mixed >> numpy.uint64(40)) % numpy.uint64(stride) == 0].tolist()))
+
+
+def _form(value: Any) -> tuple[object, int]:
+    """A leaf's kind and its length."""
+    if isinstance(value, numpy.ndarray) and value.ndim:
+        return (value.dtype, value.ndim), len(value)
+    return (type(value[0]), len(value)) if isinstance(value, list) and value else (None, 0)
+
+
+def _is_ragged(forms: Iterable[tuple[object, int]]) -> bool:
+    kinds, lengths = zip(*forms, strict=True)
+    return len(set(kinds)) == 1 < len(set(lengths))
+
+
+def _run_lengths(steps: Any, value: Any) -> list[int]:
+    differs = (steps != value).any(axis=2)
+    return numpy.where(differs.any(axis=1), differs.argmax(axis=1), steps.shape[1]).tolist()  # type: ignore[no-any-return]
+
+
+def _fingerprint(row: Any) -> int:
+    if row.nbytes <= 2 * _ROW_BYTES:
+        return xxh3_64_intdigest(row.tobytes())
+    flat, taken = row.reshape(-1), max(1, _ROW_BYTES // row.itemsize)
+    return xxh3_64_intdigest(flat[:taken].tobytes() + flat[len(flat) // 2 :][:taken].tobytes())

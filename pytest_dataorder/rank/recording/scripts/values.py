@@ -1,0 +1,194 @@
+"""Follows values from the data to the loss, outside the model's modules.
+
+A tensor is computed, if it comes from parameters, or else it is data. Data that meets something computed is an operand,
+and every result carries its operands on, so those of the loss are the data that reached it.
+"""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import count
+from typing import Any, NamedTuple
+
+import torch
+
+from ....patching.draws import OF_TORCH, around_each_draw_of_numbers
+from ....patching.patches import caller, patch
+from ....patching.torch_internals import grad_fn_of, unwrapped, version_of, without_modes, without_transforms
+from ..indices import IndexTracker, Provenance
+from ..weak_id_map import WeakIdMap
+
+_MOST_OPERANDS = 64  # of one tensor; a running sum would gather those of every step
+_NOISE = OF_TORCH | {"randperm", "random_"}
+_DRAWS = _NOISE | {"dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "gumbel_softmax"}
+_FROM_NUMBERS = ("tensor", "as_tensor", "asarray", "from_numpy", "new_tensor", "full", "full_like", "fill_")
+_TO_NUMBERS = ("numpy", "tolist", "__array__")
+
+
+@dataclass(eq=False)
+class Operand:
+    name: str  # such as "target@train.py:80"
+    tensor: torch.Tensor | None  # None once a backward pass has taken it
+    value: torch.Tensor | None  # a copy, since the script may change it
+    origin: Origin
+    provenance: Provenance | None
+
+
+class Origin(NamedTuple):
+    is_computed: bool = False
+    draws: frozenset[int] = frozenset()  # in it; a value from where we cannot see counts as one
+    is_noise: bool = False  # it is nothing but draws
+    operands: tuple[Operand, ...] = ()
+
+
+_DATA, _COMPUTED = Origin(), Origin(is_computed=True)
+
+
+class Values:
+    def __init__(self, tracker: IndexTracker, is_off: Callable[[], bool]) -> None:
+        self._tracker, self._is_off = tracker, is_off
+        self._known = WeakIdMap[tuple[Origin, int]]()  # with the tensor's version at that time
+        self._draws = count(1)
+        self._step_began = 0  # earlier draws are data by now, as those that made a table at the start are
+        self._numbers: frozenset[int] = frozenset()  # this step's last draw outside torch, or reading of a result
+        self._unseen: frozenset[int] = frozenset()  # a tensor that is new to us may hold that, or come from a module
+        around_each_draw_of_numbers(self._draw_numbers)
+        patch(torch, "from_numpy").around(self._from_numpy)
+
+    def origin_of(self, tensor: torch.Tensor) -> Origin:
+        origin, version = self._known.by_id.get(id(tensor), (None, None))
+        if grad_fn_of(tensor) or isinstance(tensor, torch.nn.Parameter):
+            return origin._replace(is_computed=True) if origin else _COMPUTED
+        if origin is None:
+            return self.note(tensor, Origin(draws=self._unseen))
+        if version != version_of(tensor):
+            return self.note(tensor, origin._replace(draws=self._fresh_draw()))
+        if origin.draws and min(origin.draws) < self._step_began:
+            draws = frozenset(draw for draw in origin.draws if draw > self._step_began)
+            return origin._replace(draws=draws, is_noise=origin.is_noise and bool(draws))
+        return origin
+
+    def note(self, tensor: torch.Tensor, origin: Origin = _DATA) -> Origin:
+        self._known.note(tensor, (origin, version_of(tensor)))
+        return origin
+
+    def as_computed(self, tensor: torch.Tensor | None) -> torch.Tensor | None:
+        if tensor is not None:
+            with without_modes():
+                self.note(tensor, _COMPUTED)
+        return tensor
+
+    def note_a_draw(self, tensor: torch.Tensor) -> None:
+        self.note(tensor, self.origin_of(tensor)._replace(draws=self._fresh_draw()))
+
+    def _fresh_draw(self) -> frozenset[int]:
+        return frozenset([next(self._draws)])
+
+    def end_the_step(self) -> None:
+        self._step_began, self._numbers, self._unseen = next(self._draws), frozenset(), frozenset()
+
+    def enter_a_model(self, inputs: Iterable[tuple[str, torch.Tensor]]) -> Origin:
+        """The origin of what it will return."""
+        met = self._meeting([(name, tensor, self.origin_of(tensor)) for name, tensor in inputs], is_computed=True)
+        self._unseen = self._fresh_draw()
+        return met
+
+    def follow(self, call: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
+        """Stands in for one call into torch."""
+        given = [*enumerate(args), *kwargs.items()]
+        with without_modes():  # a subclass may refuse our questions
+            inputs = [(key, tensor, self.origin_of(tensor)) for key, value in given for tensor in _tensors(value)]
+        result = call(function, args, kwargs)
+        with without_modes():
+            self._note_the_result(function, args, inputs, result)
+        return result
+
+    def _note_the_result(
+        self, function: Any, args: tuple[Any, ...], inputs: list[tuple[Any, torch.Tensor, Origin]], result: Any
+    ) -> None:
+        name = getattr(function, "__name__", "")
+        changes_the_first = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
+        if outputs := _tensors(args[0] if changes_the_first and args else result):
+            if inputs and all(origin is _COMPUTED for _, _, origin in inputs):
+                origin = _COMPUTED
+            else:
+                named = [(_name(function, key), tensor, origin) for key, tensor, origin in inputs]
+                origin = self._result_of(name, named, outputs[0])
+            for tensor in outputs:
+                self.note(tensor, origin)
+        elif name in _TO_NUMBERS and inputs[0][1].numel() > 1 and (inputs[0][2].is_computed or inputs[0][2].draws):
+            self._numbers = self._unseen = self._fresh_draw()  # a lone number is for the log
+
+    def _result_of(self, name: str, inputs: Sequence[tuple[str, torch.Tensor, Origin]], output: torch.Tensor) -> Origin:
+        origins = [origin for _, _, origin in inputs]
+        is_gradient = name == "__get__" and any(tensor.requires_grad for _, tensor, _ in inputs)
+        if is_gradient or grad_fn_of(output) or any(origin.is_computed for origin in origins):
+            return self._meeting(inputs, is_computed=True)
+        draws = self._fresh_draw() if name in _DRAWS else self._numbers if name in _FROM_NUMBERS else frozenset()
+        if not draws and all(origin is _DATA for origin in origins):
+            return _DATA
+        draws = draws.union(*(origin.draws for origin in origins))
+        # A few rows of a table that was drawn are a batch.
+        stays_noise = all(origin.is_noise and _has_as_many(tensor, output) for _, tensor, origin in inputs)
+        is_noise = name in _NOISE or bool(draws and stays_noise)
+        return Origin(False, draws, is_noise, self._meeting(inputs, is_computed=False).operands if draws else ())
+
+    def _meeting(self, inputs: Sequence[tuple[str, torch.Tensor, Origin]], *, is_computed: bool) -> Origin:
+        """A loader's data also counts where it meets a draw. Other data may be a whole table there."""
+        operands = [each for _, _, origin in inputs for each in origin.operands if each.tensor is not None]
+        for name, tensor, origin in inputs:
+            if origin.is_computed or not tensor.ndim or tensor.is_meta:
+                continue
+            provenance = self._tracker.provenance_of(tensor)
+            if is_computed or (provenance and not origin.draws):
+                operands.append(Operand(f"{name}@{_line()}", tensor, copy_of(tensor), origin, provenance))
+        return Origin(is_computed, operands=tuple(dict.fromkeys(operands))[:_MOST_OPERANDS])
+
+    def _draw_numbers(self, generator: object, draw: Callable[[], Any]) -> Any:
+        if not self._is_off():
+            self._numbers = self._unseen = self._fresh_draw()
+        return draw()
+
+    def _from_numpy(self, make: Callable[..., Any], array: Any) -> Any:
+        """No mode hears of it."""
+        tensor = make(array)
+        if not self._is_off():
+            with without_modes():
+                self.note(tensor, Origin(draws=self._numbers))
+        return tensor
+
+
+def copy_of(tensor: torch.Tensor) -> torch.Tensor:
+    with without_transforms():
+        return unwrapped(tensor).detach().clone()
+
+
+def _tensors(value: Any) -> list[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        return [value]
+    return [each for each in value if isinstance(each, torch.Tensor)] if isinstance(value, list | tuple) else []
+
+
+def _has_as_many(tensor: torch.Tensor, other: torch.Tensor) -> bool:
+    return tensor.numel() == other.numel()
+
+
+@cache
+def _name(function: Any, key: int | str) -> str:
+    """Of the parameter, or else of the function."""
+    if isinstance(key, str):
+        return key
+    is_functional = inspect.isfunction(function) and function.__module__ == "torch.nn.functional"
+    names = list(inspect.signature(function).parameters) if is_functional else []
+    return names[key] if key < len(names) else str(getattr(function, "__name__", "")).strip("_")
+
+
+def _line() -> str:
+    frame = caller()
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(("torch.", "pytest_dataorder.")):
+        frame = frame.f_back
+    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"

@@ -1,0 +1,50 @@
+"""Notices a backward pass that the script takes back, as it does after warming its kernels up."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ....patching.torch_internals import without_modes
+from ....records.training import Weights
+from ..optimizers import Optimizers
+from ..sketches import weights_of
+from .passes import Call
+
+
+class WarmupDetector:
+    def __init__(self, optimizers: Optimizers) -> None:
+        self._optimizers = optimizers
+        self._left_gradients = False
+        self._stepped_to: Weights | None = None  # since the last pass
+        self._parameters: list[torch.Tensor] = []  # that the current pass reaches
+
+    def before_backward(self, calls: Sequence[Call]) -> bool:
+        """Whether the last pass is undone: its gradients are gone, and so is any step that was taken on them."""
+        self._parameters = [each for call in calls for each in call.module.parameters()]
+        stepped_to, self._stepped_to = self._stepped_to, None
+        if not self._left_gradients or any(map(_holds_a_gradient, self._optimizers.parameters() or self._parameters)):
+            return False
+        return stepped_to is None or stepped_to != weights_of(self._optimizers.parameters())
+
+    def after_backward(self) -> None:
+        parameters = [*self._parameters, *self._optimizers.parameters()]  # under FSDP, these are not the same
+        with without_modes():
+            self._left_gradients = any(_gradient(each) is not None for each in parameters)
+        self._parameters = []
+
+    def after_step(self) -> None:
+        with without_modes():
+            self._stepped_to = weights_of(self._optimizers.parameters())
+
+
+def _gradient(parameter: torch.Tensor) -> torch.Tensor | None:
+    gradient: Any = parameter.grad if parameter.is_leaf else None
+    return gradient.to_local() if hasattr(gradient, "to_local") else gradient  # type: ignore[no-any-return]
+
+
+def _holds_a_gradient(parameter: torch.Tensor) -> bool:
+    gradient = _gradient(parameter)
+    return gradient is not None and (gradient.layout != torch.strided or bool(gradient.any()))

@@ -1,0 +1,37 @@
+"""Calls into the C library, for the Linux system calls that Python does not wrap."""
+
+import ctypes
+import os
+import sys
+from functools import cache
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
+
+
+def call(function: str, *arguments: int | str | bytes | None) -> int:
+    """Raises OSError if the call fails."""
+    converted: list[object] = []
+    for argument in arguments:
+        if isinstance(argument, int):
+            converted.append(ctypes.c_long(argument))  # `syscall` and `prctl` read whole registers
+        elif isinstance(argument, str):
+            converted.append(os.fsencode(argument))
+        else:
+            converted.append(argument)
+    result: int = getattr(_library(), function)(*converted)
+    if result < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, f"{function}: {os.strerror(code)}")
+    return result
+
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    """Such descendants become our children, so they cannot get away."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

@@ -1,0 +1,67 @@
+"""Keeps experiment trackers from opening runs. Their calls still work."""
+
+import os
+import sys
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from ..patching.patches import Function, patch
+from .bounds import Bounds
+from .services import refuse_to_send
+
+_PACKAGES = (
+    *("wandb", "mlflow", "comet_ml", "neptune", "neptune_scale", "clearml", "dvclive", "aim", "swanlab"),
+    *("trackio", "litlogger", "litmodels", "codecarbon"),
+)
+_OFF = {
+    "WANDB_MODE": "disabled",
+    "SWANLAB_MODE": "disabled",
+    "NEPTUNE_MODE": "debug",
+    "CLEARML_OFFLINE_MODE": "1",
+    "COMET_START_ONLINE": "0",
+    "COMET_AUTO_LOG_DISABLE": "1",
+    "TRACKIO_WEBHOOK_URL": "",
+}
+_MODES = {("wandb", "init"): "disabled", ("swanlab", "init"): "disabled", ("neptune:Run", "__init__"): "debug"}
+# These are read on import, which may be in a template.
+NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "MLFLOW_DISABLE_TELEMETRY": "true"}
+
+
+def is_from_tracker(kind: type) -> bool:
+    return any(base.__module__.partition(".")[0] in _PACKAGES for base in kind.__mro__)
+
+
+def switches(bounds: Bounds) -> dict[str, str]:
+    home = os.path.dirname(bounds.diverted)  # a restart shares that with its first run, whose id it may take up
+    return {**_OFF, "MLFLOW_TRACKING_URI": f"sqlite:///{home}/mlflow.db"}
+
+
+def overrule(bounds: Bounds) -> list[ExitStack]:
+    """An argument beats a switch, and a tracker that is imported already has read its own."""
+    store = switches(bounds)["MLFLOW_TRACKING_URI"]
+    return [
+        *(patch(*start).around(partial(_in_mode, mode)) for start, mode in _MODES.items()),
+        # trackio then logs to local files, which are redirected like any others.
+        patch("trackio.utils", "resolve_space_id_and_server_url").instead(lambda *args, **kwargs: (None, None)),
+        patch("trackio", "init").around(_without_trackios_remotes),
+        patch("swanlab", "login").instead(lambda *args, **kwargs: True),
+        patch("clearml:Task", "init").before(lambda *_, **__: sys.modules["clearml"].Task.set_offline(True)),
+        # Offline too, it would ask for updates and spend seconds on listing the project's requirements.
+        patch("clearml:Task", "_update_repository").instead(lambda task: None),
+        patch("mlflow", "set_tracking_uri").instead(lambda uri: None),
+        patch("mlflow.tracking._tracking_service.client:TrackingServiceClient", "__init__").around(
+            lambda connect, client, *args, **kwargs: connect(client, store)
+        ),
+        # Its requests come from a program of its own, which would retry until it times out.
+        patch("wandb.apis.public.api:Api", "__init__").before(lambda *_, **__: refuse_to_send("`wandb.Api` requests")),
+    ]
+
+
+def _without_trackios_remotes(init: Function, /, *args: Any, **kwargs: Any) -> Any:
+    remotes = ("space_id", "dataset_id", "bucket_id", "webhook_url")
+    return init(*args, **{name: value for name, value in kwargs.items() if name not in remotes})
+
+
+def _in_mode(mode: str, start: Function, /, *args: Any, **kwargs: Any) -> Any:
+    return start(*args, **{**kwargs, "mode": mode})
