@@ -1,4 +1,7 @@
-"""CUDA's autocast, by the lists in the docs of `torch.amp`. It computes in float32, which CPUs do far faster."""
+"""Imitates CUDA's autocast on a simulated GPU, following the op lists in the docs of `torch.amp`.
+
+`calls.on_a_gpu` applies it. Ops compute in float32, which CPUs do far faster, and only their results are cast down.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ import torch
 from ..patching.torch_internals import autocast_dtype
 
 _HALVES = (torch.float16, torch.bfloat16)
-# Their result has autocast's type.
+# These ops return autocast's dtype.
 _NARROWING = frozenset(
     {
         *("__matmul__", "matmul", "mm", "bmm", "mv", "addmm", "addbmm", "baddbmm", "addmv", "addr", "einsum", "linear"),
@@ -19,7 +22,7 @@ _NARROWING = frozenset(
         *("scaled_dot_product_attention", "multi_head_attention_forward", "chain_matmul", "linalg_multi_dot"),
     }
 )
-# Theirs is float32. The last line may also give the widest type of its inputs.
+# These ops return float32. On a real GPU, those from "addcdiv" on return the widest dtype of their inputs.
 _WIDENING = frozenset(
     {
         *("__pow__", "__rdiv__", "__rpow__", "__rtruediv__", "acos", "asin", "cosh", "sinh", "tan", "erfinv", "exp"),
@@ -37,9 +40,13 @@ AFFECTED = _NARROWING | _WIDENING
 
 
 def autocast(name: str, call: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> Callable[..., Any]:
-    """Wraps `call(function, args, kwargs)`. A model in float16 computes in float32 too."""
-    dtype, kinds = autocast_dtype(), {each.dtype for each in inputs}
-    if dtype is None and name in _NARROWING and kinds == {torch.float16}:
+    """Wraps `call(function, args, kwargs)` so that the op `name` returns the dtype that it would on a GPU.
+
+    Outside autocast, the narrowing ops of a float16 model are computed in float32 too.
+    """
+    dtype = autocast_dtype()
+    input_dtypes = {tensor.dtype for tensor in inputs}
+    if dtype is None and name in _NARROWING and input_dtypes == {torch.float16}:
         dtype = torch.float16
     if dtype is None:
         return call
@@ -54,7 +61,8 @@ def autocast(name: str, call: Callable[..., Any], inputs: Sequence[torch.Tensor]
     return cast
 
 
-def _cast(value: Any, kinds: tuple[torch.dtype, ...], dtype: torch.dtype) -> Any:
+def _cast(value: Any, from_dtypes: tuple[torch.dtype, ...], dtype: torch.dtype) -> Any:
+    """Casts each tensor in `value` that has one of `from_dtypes`, also inside lists and tuples."""
     if type(value) in (list, tuple):
-        return type(value)(_cast(each, kinds, dtype) for each in value)
-    return value.to(dtype) if isinstance(value, torch.Tensor) and value.dtype in kinds else value
+        return type(value)(_cast(item, from_dtypes, dtype) for item in value)
+    return value.to(dtype) if isinstance(value, torch.Tensor) and value.dtype in from_dtypes else value

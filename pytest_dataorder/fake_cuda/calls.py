@@ -1,6 +1,7 @@
-"""Carries out a call into torch on the CPU, and says of its result that it is where a GPU would have left it.
+"""Runs each torch call on the CPU, and marks its result with the device that it would be on with real GPUs.
 
-Code that runs beneath such a call, as a tensor subclass does, sees the CPU.
+`machine` routes every torch call through `on_a_gpu`, so this code is hot. Code that runs inside such a call, as a
+tensor subclass does, sees the CPU.
 """
 
 from __future__ import annotations
@@ -30,21 +31,31 @@ from .places import (
 
 Call = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
+# What a tensor on a simulated GPU answers when it is asked where it is.
 _ANSWERS: dict[str, Callable[[int], object]] = {
     "device": device_of,
     "is_cuda": lambda gpu: True,
     "is_cpu": lambda gpu: False,
     "get_device": lambda gpu: gpu,
 }
+# These do not depend on the device, and return no tensor.
 _PLAIN = frozenset({"shape", "dtype", "ndim", "size", "dim", "numel", "requires_grad", "grad_fn", "item", "__len__"})
+# These may move data to another device.
 _MOVES = frozenset({"to", "cuda", "cpu", "type", "type_as", "as_tensor", "asarray"})
+# On real GPUs, these refuse inputs that are on different devices.
 _ARITHMETIC = re.compile(
     r"_*(foreach_|[ir])?(add|sub|mul|div|truediv|lerp|addcmul|addcdiv|maximum|minimum|matmul|cat|stack|linear|conv\dd)_*"
 )
 
 
 def on_a_gpu(call: Call, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Runs `call(function, args, kwargs)` on the CPU, with the devices, dtypes and RNG that real GPUs would give.
+
+    It is one long function because it runs for every torch call, and helpers would add to that cost.
+    """
     name = _name_of(function)
+
+    # Calls that compute nothing.
     if name in _PLAIN:
         return call(function, args, kwargs)
     if name in _ANSWERS and function is not torch.device:
@@ -55,7 +66,10 @@ def on_a_gpu(call: Call, function: Any, args: tuple[Any, ...], kwargs: dict[str,
     if name == "pin_memory":
         return args[0]
     if name == "type" and len(args) == 1 and not kwargs:
-        return call(function, args, kwargs).replace(".", "." if place_of(args[0]).gpu is None else ".cuda.", 1)
+        type_name = call(function, args, kwargs)
+        return type_name if place_of(args[0]).gpu is None else type_name.replace(".", ".cuda.", 1)
+
+    # Work out where the results belong, and point the call at the CPU.
     device, function, args = _destination(name, function, args, kwargs)
     kwargs = _with(kwargs, device=_cpu_for_a_gpu, pin_memory=lambda _: False)
     inputs = _tensors((*args, *kwargs.values()))
@@ -63,7 +77,9 @@ def on_a_gpu(call: Call, function: Any, args: tuple[Any, ...], kwargs: dict[str,
     place = _place_of_results(places)
     if device is not None:
         place = place._replace(gpu=gpu_in(device))
-    if any(each.is_loaded for each in places):
+
+    # Make the call.
+    if any(input_place.is_loaded for input_place in places):
         _refuse_as_a_gpu_does(name, args, kwargs, inputs)
     if place.gpu is not None and name in autocast.AFFECTED:
         call = autocast.autocast(name, call, inputs)
@@ -71,78 +87,110 @@ def on_a_gpu(call: Call, function: Any, args: tuple[Any, ...], kwargs: dict[str,
         result = generators.draw(partial(call, function, args), kwargs, place.gpu)
     else:
         result = call(function, args, kwargs)
-    if name in _MOVES and place.gpu != (places or [CPU])[0].gpu and (not inputs or shares_memory(result, inputs[:1])):
+
+    # A real move to another device makes a copy, whereas one from the CPU to the CPU does not.
+    changes_device = name in _MOVES and place.gpu != (places or [CPU])[0].gpu
+    if changes_device and (not inputs or shares_memory(result, inputs[:1])):
         result = (result.data if is_lazy(result) else result).clone()
+
+    # Mark the results with their device.
     if name.startswith("_foreach") and device is None:
-        for *row, output in _rows((*args, result)) if isinstance(result, list | tuple) else ():
-            _settle([output], row, _place_of_results(places_of(row)))
+        if isinstance(result, list | tuple):
+            for *row, output in _rows((*args, result)):
+                _mark_outputs([output], row, _place_of_results(places_of(row)))
     elif place != CPU:
-        _settle(_tensors([result])[: 1 if "pack" in name else None], inputs, place)  # lengths stay on the CPU
+        outputs = _tensors([result])
+        if "pack" in name:  # the lengths of a packed sequence stay on the CPU
+            outputs = outputs[:1]
+        _mark_outputs(outputs, inputs, place)
     return result
 
 
 def _destination(name: str, function: Any, args: tuple[Any, ...], kwargs: Any) -> tuple[Any, Any, tuple[Any, ...]]:
-    """The device that a call names, if any, and the call with the CPU in its place."""
-    device, given = kwargs.get("device"), args[1] if len(args) > 1 else None
+    """Returns the device that a call asks for, or None, and the function and arguments that ask for the CPU instead."""
+    device = kwargs.get("device")
+    target = args[1] if len(args) > 1 else None
     if name == "cuda":
-        return gpu_or_current(device if given is None else given), torch.Tensor.to, args[:1]
+        return gpu_or_current(device if target is None else target), torch.Tensor.to, args[:1]
     if name == "cpu":
         return "cpu", function, args
-    if name in ("to", "type_as") and isinstance(given, torch.Tensor):
-        return device_of(place_of(given).gpu), function, args
-    if name == "to" and isinstance(given, int | str | torch.device):
-        return given, function, (args[0], _cpu_for_a_gpu(given), *args[2:])
-    if name == "type" and isinstance(given, str | type):
-        kind = given if isinstance(given, str) else f"{given.__module__}.{given.__name__}"
-        return "cuda" if ".cuda." in kind else "cpu", function, (args[0], kind.replace(".cuda.", "."), *args[2:])
+    if name in ("to", "type_as") and isinstance(target, torch.Tensor):
+        return device_of(place_of(target).gpu), function, args
+    if name == "to" and isinstance(target, int | str | torch.device):
+        return target, function, (args[0], _cpu_for_a_gpu(target), *args[2:])
+    if name == "type" and isinstance(target, str | type):
+        type_name = target if isinstance(target, str) else f"{target.__module__}.{target.__name__}"
+        device = "cuda" if ".cuda." in type_name else "cpu"
+        return device, function, (args[0], type_name.replace(".cuda.", "."), *args[2:])
     return device, function, args
 
 
 def _place_of_results(places: Sequence[Place]) -> Place:
-    gpu = next((each.gpu for each in places if each.gpu is not None), None)
-    return Place(gpu, bool(places) and all(each.is_loaded for each in places))
+    """Results are on the first GPU among their inputs' places, and count as loaded only if all inputs do."""
+    gpu = next((place.gpu for place in places if place.gpu is not None), None)
+    return Place(gpu, bool(places) and all(place.is_loaded for place in places))
 
 
-def _settle(outputs: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor], place: Place) -> None:
-    """A view stays where it is, and so does what was changed in place."""
+def _mark_outputs(outputs: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor], place: Place) -> None:
+    """Marks new tensors with `place`. Views of the inputs, and tensors changed in place, stay where they are."""
     pairs = zip(outputs, places_of(outputs), strict=True)
-    put_there([each for each, old in pairs if old is CPU and not shares_memory(each, inputs)], place)
+    put_there([output for output, old_place in pairs if old_place is CPU and not shares_memory(output, inputs)], place)
 
 
 def _refuse_as_a_gpu_does(name: str, args: tuple[Any, ...], kwargs: Any, inputs: list[torch.Tensor]) -> None:
-    """Only over what was loaded: a tensor from a hook or from native code may be on a GPU without our knowing."""
-    if name in ("numpy", "__array__") and not kwargs.get("force") and (gpu := place_of(args[0]).gpu) is not None:
-        raise as_on_a_gpu(TypeError(f"can't convert cuda:{gpu} device type tensor to numpy. Use Tensor.cpu() first"))
-    for row in () if not _ARITHMETIC.fullmatch(name) else _rows(args) if "foreach" in name else [inputs]:
-        places = places_of(each for each in row if each.ndim and each.numel())
-        if Place(None, is_loaded=True) in places and (gpu := _place_of_results(places).gpu) is not None:
+    """Raises the error that a real GPU would for `.numpy()` on a GPU tensor, or for arithmetic across devices.
+
+    This applies only to calls with an input that was loaded from a file, because only then is its device certain. A
+    tensor from a hook or from native code may be on a GPU without our knowing.
+    """
+    if name in ("numpy", "__array__") and not kwargs.get("force"):
+        gpu = place_of(args[0]).gpu
+        if gpu is not None:
+            message = f"can't convert cuda:{gpu} device type tensor to numpy. Use Tensor.cpu() first"
+            raise as_on_a_gpu(TypeError(message))
+    if not _ARITHMETIC.fullmatch(name):
+        return
+    rows = _rows(args) if "foreach" in name else [inputs]
+    for row in rows:
+        places = places_of(tensor for tensor in row if tensor.ndim and tensor.numel())
+        if Place(None, is_loaded=True) not in places:
+            continue
+        gpu = _place_of_results(places).gpu
+        if gpu is not None:
             raise as_on_a_gpu(
                 RuntimeError(f"Expected all tensors to be on the same device, but found cuda:{gpu} and cpu, as loaded")
             )
 
 
 def _rows(args: Sequence[Any]) -> Iterator[tuple[torch.Tensor, ...]]:
-    """A `_foreach` function works through its lists side by side."""
-    return zip(
-        *(tensors for each in args if isinstance(each, list | tuple) and (tensors := _tensors(each))), strict=False
-    )
+    """Groups the tensors that a `_foreach` function combines: the first of each list, then the second, and so on."""
+    columns = []
+    for argument in args:
+        if isinstance(argument, list | tuple):
+            tensors = _tensors(argument)
+            if tensors:
+                columns.append(tensors)
+    return zip(*columns, strict=False)
 
 
 def _tensors(values: Sequence[Any]) -> list[torch.Tensor]:
-    found = []
+    """Collects the tensors in nested lists and tuples. A list that starts with a number is not searched."""
+    tensors = []
     for value in values:
         if isinstance(value, torch.Tensor):
-            found.append(value)
+            tensors.append(value)
         elif isinstance(value, list | tuple) and value and not isinstance(value[0], int | float):
-            found += _tensors(value)
-    return found
+            tensors += _tensors(value)
+    return tensors
 
 
 def _with(kwargs: dict[str, Any], **changes: Callable[[Any], Any]) -> dict[str, Any]:
+    """Returns a copy of `kwargs` in which each value that `changes` names has gone through that function."""
     return {key: changes[key](value) if key in changes else value for key, value in kwargs.items()}
 
 
 def _by_name(device: Any) -> Any:
+    """Spells a bare GPU index as "cuda:N"."""
     return f"cuda:{device}" if type(device) is int else device
 
 
@@ -152,6 +200,8 @@ def _cpu_for_a_gpu(device: Any) -> Any:
 
 @cache
 def _name_of(function: Any) -> str:
-    """For the getter of an attribute, that of the attribute."""
+    """Returns the name of a torch function without its overload, or that of the attribute for an attribute's getter."""
     name = getattr(function, "__name__", "")
-    return str(getattr(function.__self__, "__name__", "") if name == "__get__" else name).partition(".")[0]
+    if name == "__get__":
+        name = getattr(function.__self__, "__name__", "")
+    return str(name).partition(".")[0]

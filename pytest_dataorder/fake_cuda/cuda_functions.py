@@ -1,4 +1,7 @@
-"""The table of what stands in for `torch.cuda` and its kin. Above each group is the behaviour that it imitates."""
+"""The table of replacements for `torch.cuda`, `torch.accelerator` and related functions.
+
+`machine` installs all of them, and `redirecting` some. The comment above each group says what it imitates.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ _MEMORY = 80 << 30
 
 
 class _Properties(SimpleNamespace):
-    """A class of ours, so that one that it lacks counts as our limit."""
+    """The device properties. The class is ours so that `limits` can blame a missing property on the simulation."""
 
 
 _PROPERTIES = _Properties(
@@ -44,15 +47,17 @@ def _set_device(device: Any) -> None:
     current.gpu = gpu_or_current(device)
 
 
-def _for_each_generator(act: Callable[..., object], *values: Iterable[Any]) -> None:
+def _for_each_generator(action: Callable[..., object], *values: Iterable[Any]) -> None:
+    """Calls `action` for each GPU's default generator, with the matching item of each of `values`."""
     for arguments in zip(torch.cuda.default_generators, *values, strict=False):
-        act(*arguments)
+        action(*arguments)
 
 
 _nothing = _answering(None)
 
-# Names without a module are those of `torch.cuda`, and of `torch.accelerator` where it has them too.
-STAND_INS: dict[str, Any] = {
+# Each key lists the names that share a replacement, separated by spaces. A name is either "module:name", or a bare
+# name in `torch.cuda`, and in `torch.accelerator` if that has it too.
+REPLACEMENTS: dict[str, Any] = {
     # There is one GPU for each rank, and it is ready.
     "is_available is_initialized": _answering(True),
     "device_count": lambda: len(torch.cuda.default_generators),
@@ -60,27 +65,27 @@ STAND_INS: dict[str, Any] = {
     "init": _nothing,
     # A rank is a new process. The CUDA build knows that ours was forked, and would then leave the GPU unseeded.
     "_is_in_bad_fork": _answering(False),
-    # Each thread has a current one.
+    # Each thread has a current GPU.
     "set_device set_device_index set_device_idx": _set_device,
     "current_device current_device_index current_device_idx": lambda: current.gpu,
     "device device_of device_index": OnDevice,
-    # It can do what an A100 can.
+    # The GPU can do what an A100 can.
     "get_device_name": _answering(_PROPERTIES.name),
     "get_device_properties": _answering(_PROPERTIES),
     "get_device_capability": _answering((_PROPERTIES.major, _PROPERTIES.minor)),
     "get_arch_list": _answering(["sm_80"]),
     "is_bf16_supported is_tf32_supported can_device_access_peer": _answering(True),
     "torch.cuda.nccl:version": _answering((2, 27, 0)),
-    # Each has a generator of its own, which `torch.manual_seed` seeds too.
+    # Each GPU has a generator of its own, which `torch.manual_seed` seeds too.
     "manual_seed": lambda seed: _nothing(generator_of().manual_seed(seed)),
-    "manual_seed_all": lambda seed: _for_each_generator(lambda each: each.manual_seed(seed)),
+    "manual_seed_all": lambda seed: _for_each_generator(lambda rng: rng.manual_seed(seed)),
     "seed": lambda: _nothing(generator_of().seed()),
     "seed_all": lambda: torch.cuda.manual_seed_all(generator_of().seed()),
     "initial_seed": lambda: generator_of().initial_seed(),
     "get_rng_state": lambda device="cuda": generator_of(device).get_state(),
     "set_rng_state": lambda new_state, device="cuda": _nothing(generator_of(device).set_state(new_state)),
-    "get_rng_state_all": lambda: [each.get_state() for each in torch.cuda.default_generators],
-    "set_rng_state_all": lambda new_states: _for_each_generator(lambda each, state: each.set_state(state), new_states),
+    "get_rng_state_all": lambda: [rng.get_state() for rng in torch.cuda.default_generators],
+    "set_rng_state_all": lambda new_states: _for_each_generator(lambda rng, state: rng.set_state(state), new_states),
     # Work is queued on streams, and timed by events. Here it is done at once.
     "Stream": Stream,
     "Event": Event,
@@ -108,10 +113,12 @@ STAND_INS: dict[str, Any] = {
 
 
 def _typed(name: str) -> type:
-    def make(kind: type, *args: Any, device: Any = None) -> torch.Tensor:
+    """Builds the replacement for a legacy tensor type, such as `torch.cuda.FloatTensor`, for calls and `isinstance`."""
+
+    def make(cls: type, *args: Any, device: Any = None) -> torch.Tensor:
         return getattr(torch, name)(*args).cuda(device)  # type: ignore[no-any-return]
 
-    def has(kind: type, value: object) -> bool:
+    def has(cls: type, value: object) -> bool:
         return isinstance(value, torch.Tensor) and value.type() == f"torch.cuda.{name}"
 
     meta = type("tensortype", (type,), {"__call__": make, "__instancecheck__": has})
@@ -119,20 +126,28 @@ def _typed(name: str) -> type:
 
 
 # `torch.cuda.FloatTensor` and its kin make tensors on the current GPU.
-STAND_INS |= {name: _typed(name) for name in dir(torch.cuda) if name.endswith("Tensor") and name != "Tensor"}
+REPLACEMENTS |= {name: _typed(name) for name in dir(torch.cuda) if name.endswith("Tensor") and name != "Tensor"}
 
 
 def by_name() -> dict[str, Any]:
-    return {name: stand_in for names, stand_in in STAND_INS.items() for name in names.split()}
+    """Returns `REPLACEMENTS` with a single name in each key."""
+    replacements = {}
+    for names, replacement in REPLACEMENTS.items():
+        for name in names.split():
+            replacements[name] = replacement
+    return replacements
 
 
 def owners_of(name: str) -> list[tuple[object, str]]:
-    """Those in this release of torch, with the modules that they have it from."""
+    """Returns the (owner, attribute) pairs to patch for a name of the table, as far as this torch release has them.
+
+    If `torch.cuda` or `torch.accelerator` imports the name from one of its submodules, that is included.
+    """
     owner, _, name = name.rpartition(":")
     if owner:
-        found = [resolve_name(owner)]
+        owners = [resolve_name(owner)]
     else:
-        found = [module for module in (torch.cuda, getattr(torch, "accelerator", None)) if hasattr(module, name)]
-        homes = [getmodule(getattr(module, name)) for module in found]
-        found += [home for home in homes if home and home.__name__.startswith(("torch.cuda.", "torch.accelerator."))]
-    return [(each, name) for each in dict.fromkeys(found) if hasattr(each, name)]
+        owners = [module for module in (torch.cuda, getattr(torch, "accelerator", None)) if hasattr(module, name)]
+        homes = [getmodule(getattr(module, name)) for module in owners]
+        owners += [home for home in homes if home and home.__name__.startswith(("torch.cuda.", "torch.accelerator."))]
+    return [(candidate, name) for candidate in dict.fromkeys(owners) if hasattr(candidate, name)]

@@ -1,4 +1,7 @@
-"""A GPU's random generator. Like the real one it is a seed and an offset, which each draw advances."""
+"""The RNG of a simulated GPU.
+
+`machine` creates one default generator for each GPU, and `calls` sends each op that may be random through `draw`.
+"""
 
 from __future__ import annotations
 
@@ -15,10 +18,11 @@ from xxhash import xxh32_intdigest
 from ..patching.torch_internals import draws_at_random, without_modes
 from .places import as_on_a_gpu, device_of, gpu_or_current, place_of
 
-_STATE = struct.Struct("=Qq")
-_STRIDE = 4
+_STATE = struct.Struct("=Qq")  # the seed and the offset
+_STRIDE = 4  # how far one random op advances the offset
 _DEFAULT_SEED = 67280421310721
-# Written in Python, so that we do not hear of the draw inside them.
+# These are written in Python, and the random op inside them is not intercepted. "_in_native_code" is the name that
+# `machine` gives to calls that bypass torch function modes.
 _DRAW_INSIDE = frozenset(
     {
         *("dropout1d", "dropout2d", "dropout3d", "gumbel_softmax", "multi_head_attention_forward", "kaiming_uniform_"),
@@ -26,16 +30,20 @@ _DRAW_INSIDE = frozenset(
     }
 )
 
-_turn = threading.RLock()  # a GPU borrows the CPU's generator, which another thread may want
-os.register_at_fork(after_in_child=_turn._at_fork_reinit)  # type: ignore[attr-defined]
+_cpu_rng_lock = threading.RLock()  # a GPU borrows the CPU's generator, which another thread may want
+os.register_at_fork(after_in_child=_cpu_rng_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class GpuGenerator(torch.Generator):
+    """A CUDA generator. Like the real one, its state is a seed and an offset, which each random op advances."""
+
     def __new__(cls, gpu: int) -> GpuGenerator:
         return super().__new__(cls)
 
     def __init__(self, gpu: int) -> None:
-        self._gpu, self._seed, self._offset = gpu, _DEFAULT_SEED, 0
+        self._gpu = gpu
+        self._seed = _DEFAULT_SEED
+        self._offset = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return GpuGenerator, (self._gpu,), self.get_state()
@@ -45,7 +53,8 @@ class GpuGenerator(torch.Generator):
         return device_of(self._gpu)
 
     def manual_seed(self, seed: int) -> GpuGenerator:
-        self._seed, self._offset = int(seed) % 2**64, 0
+        self._seed = int(seed) % 2**64
+        self._offset = 0
         return self
 
     def seed(self) -> int:
@@ -75,40 +84,47 @@ class GpuGenerator(torch.Generator):
     __setstate__ = set_state  # type: ignore[assignment]
 
     def draw(self, call: Callable[[], Any]) -> Any:
-        """`call` draws from the CPU's generator, if at all: dropout in an evaluation does not."""
-        borrowed = torch.default_generator
-        with _turn:
-            own = borrowed.get_state()
-            start = borrowed.manual_seed(xxh32_intdigest(_STATE.pack(self._seed, self._offset))).get_state()
+        """Runs `call` with the CPU's generator seeded from this one's state, and then restores the CPU's generator.
+
+        The offset advances only if `call` used random numbers. Dropout in eval mode, for example, uses none.
+        """
+        cpu_rng = torch.default_generator
+        with _cpu_rng_lock:
+            cpu_state = cpu_rng.get_state()
+            seeded_state = cpu_rng.manual_seed(xxh32_intdigest(_STATE.pack(self._seed, self._offset))).get_state()
             try:
                 return call()
             finally:
                 with without_modes():
-                    self._offset += _STRIDE * (not torch.equal(start, borrowed.get_state()))
-                borrowed.set_state(own)
+                    if not torch.equal(seeded_state, cpu_rng.get_state()):
+                        self._offset += _STRIDE
+                cpu_rng.set_state(cpu_state)
 
 
 def generator_of(device: Any = None) -> Any:
+    """Returns the default generator of the GPU that `device` names, or else of the current GPU."""
     generators = torch.cuda.default_generators
     return generators[gpu_or_current(device) % len(generators)]
 
 
 def refuse_a_moved_state(generator: object, state: Any) -> None:
+    """Raises as torch does unless `state` is a byte tensor on the CPU. `map_location` may have moved it to a GPU."""
     if not isinstance(state, torch.Tensor) or state.dtype != torch.uint8 or place_of(state).gpu is not None:
         raise as_on_a_gpu(TypeError("RNG state must be a torch.ByteTensor"))
 
 
 @cache
 def may_draw(name: str) -> bool:
+    """True if the torch function of this name may use random numbers."""
     return name in _DRAW_INSIDE or draws_at_random(name)
 
 
 def draw(call: Callable[[dict[str, Any]], Any], kwargs: dict[str, Any], gpu: int | None) -> Any:
-    """From the generator that is given, or else from that of the device."""
+    """Runs `call(kwargs)` with the generator in `kwargs`, or else with the default one of `gpu` (None is the CPU)."""
     generator = kwargs.get("generator")
     if isinstance(generator, GpuGenerator):
         return generator.draw(lambda: call(kwargs | {"generator": None}))
     if generator is None and gpu is not None:
         return generator_of(gpu).draw(lambda: call(kwargs))
-    with _turn:
+    with _cpu_rng_lock:
         return call(kwargs)

@@ -1,4 +1,7 @@
-"""Tells an error that only the lack of a real GPU causes from one of the job's own."""
+"""Tells errors that only the lack of a real GPU causes from the job's own errors.
+
+`rank.faults` asks this when a rank with simulated GPUs raises, so that the job is not blamed for our limits.
+"""
 
 from __future__ import annotations
 
@@ -13,10 +16,12 @@ from ..records.history import Fault
 from ..records.words import clipped
 from ..subject.libraries import is_installed
 
+# The names of modules that need a real GPU.
 _FOR_GPUS = re.compile(
     r"(torch\.cuda(?!\.amp)|torch\.accelerator|torch\.backends\.cud\w+|triton|flash_attn\w*|apex|amp_C|xformers|"
     r"bitsandbytes|transformer_engine|cupy|pynvml|nvidia|cuda|pytest_dataorder\.rank\.on_cpu\.(stand_ins|streams))\b"
 )
+# Error messages that point to a missing GPU.
 _SIGNS = re.compile(
     r"from the '\w*CPU' backend|not implemented for '(Half|BFloat16|Float8)|(not compiled|not linked|compiled without)"
     r".{,30}cuda|NVIDIA driver|No CUDA GPUs|CUDA driver|libcuda|dummy base class|no attribute '_(cuda|accelerator)_|"
@@ -28,22 +33,34 @@ _ADVICE = "turn that off by an argument, or use real GPUs with --dataorder-launc
 
 
 def limit_behind(error: BaseException, rank: int) -> Fault | None:
+    """Returns a "limit" fault if `error`, or an error that caused it, is due to the lack of a real GPU."""
     frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if not _is_plumbing(frame)]
     if not frames or hasattr(error, "is_as_on_a_gpu"):
         return None
-    missing = str(error.name) if isinstance(error, ImportError) else ""
-    lacking = type(error.obj).__module__ if isinstance(error, AttributeError) else ""
-    is_about_gpus = any(map(_FOR_GPUS.match, (_module(frames[-1][0]), missing, lacking))) or _SIGNS.search(str(error))
-    if not is_about_gpus:
-        return limit_behind(error.__cause__, rank) if error.__cause__ else None
-    outer = [each for each in frames if not _FOR_GPUS.match(_module(each[0]))] or frames
-    inner = [frame for frame, _ in frames if _FOR_GPUS.match(_module(frame)) and not _is_ours(frame)]
-    frame, line = next((each for each in reversed(outer) if _is_the_users(each[0])), outer[-1])
-    call = _name(inner[0]) if inner else _source(*outer[-1])
+    if _is_about_gpus(error, raised_in=frames[-1][0]):
+        return _limit_fault(error, rank, frames)
+    return limit_behind(error.__cause__, rank) if error.__cause__ else None
+
+
+def _is_about_gpus(error: BaseException, raised_in: FrameType) -> bool:
+    """True if the error involves a module that needs a GPU, or if its message points to a missing one."""
+    missing_module = str(error.name) if isinstance(error, ImportError) else ""
+    module_of_object = type(error.obj).__module__ if isinstance(error, AttributeError) else ""
+    modules = (_module(raised_in), missing_module, module_of_object)
+    return any(map(_FOR_GPUS.match, modules)) or bool(_SIGNS.search(str(error)))
+
+
+def _limit_fault(error: BaseException, rank: int, frames: list[tuple[FrameType, int]]) -> Fault:
+    """Builds the fault, which names the call that needs a GPU and the user's line that led to it."""
+    callers = [(frame, line) for frame, line in frames if not _FOR_GPUS.match(_module(frame))] or frames
+    gpu_frames = [frame for frame, _ in frames if _FOR_GPUS.match(_module(frame)) and not _is_ours(frame)]
+    users_lines = ((frame, line) for frame, line in reversed(callers) if _is_the_users(frame))
+    frame, line = next(users_lines, callers[-1])
+    call = _name(gpu_frames[0]) if gpu_frames else _source(*callers[-1])
     where = f"{os.path.basename(frame.f_code.co_filename)}:{line}"
-    said = clipped(": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]]), 200)
+    summary = clipped(": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]]), 200)
     headline = f"`{call}` at {where} needs a real GPU: that is a limit of pytest-dataorder, and no fault of the job"
-    return Fault("limit", rank, headline, (_source(frame, line), said, _ADVICE))
+    return Fault("limit", rank, headline, (_source(frame, line), summary, _ADVICE))
 
 
 def _module(frame: FrameType) -> str:
@@ -60,11 +77,13 @@ def _is_ours(frame: FrameType) -> bool:
 
 
 def _is_plumbing(frame: FrameType) -> bool:
-    is_foreign = _is_ours(frame) and not _FOR_GPUS.match(_module(frame))
-    return is_foreign or frame.f_code.co_filename.startswith("<frozen") or _module(frame) == "torch._utils"
+    """True for frames that only pass a call or an error on: our wrappers, frozen modules and `torch._utils`."""
+    is_our_wrapper = _is_ours(frame) and not _FOR_GPUS.match(_module(frame))
+    return is_our_wrapper or frame.f_code.co_filename.startswith("<frozen") or _module(frame) == "torch._utils"
 
 
 def _name(frame: FrameType) -> str:
+    """Returns "module.Class.function" for a frame, without parts such as `<lambda>` and `__init__`."""
     owner = frame.f_locals.get("cls") or ("self" in frame.f_locals and type(frame.f_locals["self"]))
     parts = [_module(frame), getattr(owner, "__name__", ""), frame.f_code.co_name]
     return ".".join(part for part in parts if part and part[0] != "<" and not part.startswith("__"))

@@ -1,4 +1,7 @@
-"""Makes this process look like one on a machine with GPUs. All computing is done on the CPU."""
+"""Simulates GPUs: makes this process look like one on a GPU machine, while all computing is done on the CPU.
+
+The entry point is `simulate_gpus`, which installs the other modules of this package into torch.
+"""
 
 from __future__ import annotations
 
@@ -22,34 +25,39 @@ from .places import Place, gpu_in, gpu_or_current, place_of, put_there
 
 
 class _Unwatched(TorchCalls):
-    """For where the mode of the main thread does not reach."""
+    """Simulates GPUs where the main thread's torch function mode does not reach. No other listener sees the calls."""
 
     listeners = Listeners(partial(on_a_gpu, plainly))
 
 
 def simulate_gpus(number: int) -> bool:
-    """False on a machine whose own GPUs are to be used. A template calls this first, and each of its ranks again."""
-    if is_on := _install():
+    """Gives this process `number` simulated GPUs. Returns False, and simulates none, if real GPUs are available.
+
+    The fork server calls this first, and each rank that is forked from it calls it again.
+    """
+    is_on = _install()
+    if is_on:
         put(torch.cuda, "default_generators", tuple(map(GpuGenerator, range(number))))
-        # Code reads as many numbers here as it has GPUs. No machine has these, so real ones stay hidden.
+        # Some code counts its GPUs in this variable. No machine has these indices, so real GPUs stay hidden.
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(str(1000 + gpu) for gpu in range(number))
     return is_on
 
 
 @cache
 def _install() -> bool:
+    """Patches torch, once for each process. Returns False if there are real GPUs."""
     if torch.cuda.is_available():  # asking also fixes the answer, whatever the job does to CUDA_VISIBLE_DEVICES
         return False
     torch_internals.import_the_compiler()  # it looks for GPUs, and must find none
-    for name, stand_in in cuda_functions.by_name().items():
+    for name, replacement in cuda_functions.by_name().items():
         for owner, attribute in cuda_functions.owners_of(name):
-            if isinstance(stand_in, type):
-                put(owner, attribute, stand_in)
+            if isinstance(replacement, type):
+                put(owner, attribute, replacement)
             else:
-                patch(owner, attribute).instead(stand_in)
+                patch(owner, attribute).instead(replacement)
     put(torch.cuda, "_initialized", True)
     put(torch.version, "cuda", torch.version.cuda or "12.8")
-    _hear_every_call()
+    _intercept_every_call()
     _remember_devices_in_files()
     imitate_nccl()
     patch(torch.Generator, "set_state").before(refuse_a_moved_state)
@@ -61,7 +69,9 @@ def _install() -> bool:
     return True
 
 
-def _hear_every_call() -> None:
+def _intercept_every_call() -> None:
+    """Routes all torch calls through `on_a_gpu`, also those that a torch function mode would miss."""
+
     def in_thread(run: Callable[..., None], thread: threading.Thread) -> None:
         with _Unwatched():
             run(thread)
@@ -72,7 +82,7 @@ def _hear_every_call() -> None:
 
     def in_saving(construct: Callable[..., None], hooks: Any, pack_hook: Any, unpack_hook: Any) -> None:
         def pack(tensor: torch.Tensor) -> Any:
-            with _Unwatched():  # it runs beneath a call, and may offload the tensor
+            with _Unwatched():  # the hook runs inside a torch call, and may offload the tensor
                 return pack_hook(tensor)
 
         construct(hooks, pack_hook if type(hooks).__module__ == "torch.utils.checkpoint" else pack, unpack_hook)
@@ -92,15 +102,19 @@ def _hear_every_call() -> None:
 
 
 def _in_native_code() -> None:
-    """The name of a call that may do anything."""
+    """Represents a call that bypasses the modes, and may do anything. `generators` knows this function's name."""
 
 
 def _remember_devices_in_files() -> None:
+    """Makes `torch.save` record each storage's simulated GPU, and `torch.load` put it back there."""
+
     def location_of(storage: Any) -> str | None:
-        return None if (gpu := place_of(storage).gpu) is None else f"cuda:{gpu}"
+        gpu = place_of(storage).gpu
+        return None if gpu is None else f"cuda:{gpu}"
 
     def restore(storage: Any, location: str) -> Any:
-        if (gpu := gpu_in(location)) is None and location != "cpu":
+        gpu = gpu_in(location)
+        if gpu is None and location != "cpu":
             return None
         put_there([storage], Place(gpu, is_loaded=True))
         return storage
@@ -113,7 +127,8 @@ def _remember_devices_in_files() -> None:
 
 
 def _generator(make: Callable[..., Any], device: Any = "cpu") -> Any:
-    return make(device) if (gpu := gpu_in(device)) is None else GpuGenerator(gpu)
+    gpu = gpu_in(device)
+    return make(device) if gpu is None else GpuGenerator(gpu)
 
 
 def _set_default_tensor_type(set_type: Callable[[str], None], kind: Any) -> None:
@@ -123,5 +138,6 @@ def _set_default_tensor_type(set_type: Callable[[str], None], kind: Any) -> None
 
 
 def _on_its_first_gpu(parallel: Any, *args: Any, **kwargs: Any) -> Any:
+    """Replaces `DataParallel.forward`, and runs the whole batch on the first GPU."""
     (args,), (kwargs,) = torch_internals.moved(args, kwargs, parallel.src_device_obj)
     return parallel.module(*args, **kwargs)

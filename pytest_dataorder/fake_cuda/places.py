@@ -1,4 +1,7 @@
-"""The device that a tensor is said to be on. Its storage remembers that, so views and parameters agree."""
+"""Keeps track of the simulated device that each tensor is on, for the rest of this package.
+
+The device is an attribute of the tensor's storage, so views and parameters that share memory agree on it.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,8 @@ _KEY = "dataorder_place"
 
 
 class Place(NamedTuple):
+    """Where a tensor is said to be: on the GPU with this index, or on the CPU if `gpu` is None."""
+
     gpu: int | None = None
     is_loaded: bool = False  # it was read from a file, so we are sure of it
 
@@ -22,6 +27,8 @@ CPU = Place()
 
 
 class _Current(threading.local):
+    """Holds each thread's current GPU, which `torch.cuda.set_device` sets."""
+
     gpu = 0
 
 
@@ -33,11 +40,13 @@ def place_of(holder: torch.Tensor | torch.UntypedStorage) -> Place:
 
 
 def places_of(holders: Iterable[Any]) -> list[Place]:
+    """Returns the place of each tensor or storage. One that was never marked gets the `CPU` object itself."""
     with without_modes():
-        return [getattr(storage_of(each), _KEY, CPU) for each in holders]
+        return [getattr(storage_of(holder), _KEY, CPU) for holder in holders]
 
 
 def put_there(holders: Iterable[Any], place: Place) -> None:
+    """Marks these tensors or storages as being at `place`. No data is moved."""
     with without_modes():
         for storage in map(storage_of, holders):
             if storage is not None:
@@ -47,19 +56,22 @@ def put_there(holders: Iterable[Any], place: Place) -> None:
 def shares_memory(tensor: torch.Tensor, others: Iterable[torch.Tensor]) -> bool:
     with without_modes():
         storage = storage_of(tensor)
-        return any(storage is storage_of(each) for each in others)
+        return any(storage is storage_of(other) for other in others)
 
 
 def gpu_in(device: Any) -> int | None:
-    """The GPU that a `device` argument names."""
+    """Returns the index of the GPU that a `device` argument names, or None if it names none."""
     if type(device) is int:
         return device if device >= 0 else None
-    kind, _, index = str(device).partition(":") if isinstance(device, str | torch.device) else ("", "", "")
+    if not isinstance(device, str | torch.device):
+        return None
+    kind, _, index = str(device).partition(":")
     return int(index or current.gpu) if kind == "cuda" else None
 
 
 def gpu_or_current(device: Any = None) -> int:
-    return current.gpu if (gpu := gpu_in(device)) is None else gpu
+    gpu = gpu_in(device)
+    return current.gpu if gpu is None else gpu
 
 
 def device_of(gpu: int | None) -> torch.device:
@@ -67,6 +79,6 @@ def device_of(gpu: int | None) -> torch.device:
 
 
 def as_on_a_gpu(error: Exception) -> Exception:
-    """Marks an error that a real GPU raises too."""
+    """Marks an error that a real GPU raises too, so that `limits` does not blame the simulation for it."""
     error.is_as_on_a_gpu = True  # type: ignore[attr-defined]
     return error

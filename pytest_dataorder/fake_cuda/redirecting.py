@@ -1,4 +1,7 @@
-"""Gives the CPU to whoever asks torch for a GPU. `torch.cuda.is_available()` stays false."""
+"""Redirects every request for a GPU to the CPU. `torch.cuda.is_available()` stays false.
+
+This is the light alternative to the simulated GPUs of `machine`. `rank.main` and the script driver install it.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ from .distributed import on_gloo
 
 _MOVES = (torch.Tensor.cuda, torch.Tensor.pin_memory)
 _TAKE_A_DEVICE = (torch.Tensor.to, MODULE_TO)
-# Of the table, those that raise without a GPU.
+# The functions in the table of `cuda_functions` that raise without a GPU.
 _ANSWERED = (
     *("set_device", "set_device_index", "synchronize", "reset_peak_memory_stats", "Stream", "Event", "current_stream"),
     *("default_stream", "device", "stream", "get_device_name", "get_device_properties", "get_device_capability"),
@@ -30,6 +33,8 @@ _ANSWERED = (
 
 
 class OnCpu:
+    """Installs the redirection when it is created, and sets `facts.on_cpu` once the job asks for a GPU."""
+
     def __init__(self, ranks: int, facts: Facts) -> None:
         self._facts = facts
         if torch.cuda.is_available():  # torchrun leaves them visible
@@ -41,6 +46,7 @@ class OnCpu:
         trainers.use_cpus(ranks, self._note)
 
     def _call(self, call: Callable[..., Any], func: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
+        """Wraps every torch call, and replaces any GPU in its arguments with the CPU."""
         if func in _MOVES:
             self._note()
             return args[0]
@@ -54,36 +60,47 @@ class OnCpu:
         return call(func, args, kwargs)
 
     def _backward(self, roots: object, inputs: object, run: Callable[[], Any]) -> Any:
-        """torch suspends a mode during a call that went through it, and a backward pass may recompute."""
+        """Keeps redirecting during a backward pass, which may recompute a part of the forward pass.
+
+        The mode has to be entered again, because torch suspends it during a call that went through it.
+        """
         with TorchCalls() if self._facts.on_cpu else nullcontext():
             return run()
 
     def _note(self) -> None:
+        """Records that the job asked for a GPU."""
         self._facts.on_cpu = True
 
     def _is_gpu(self, device: Any) -> bool:
-        if is_gpu := type(device) is int or (isinstance(device, str | torch.device) and "cuda" in str(device)):
+        """True if `device` names a GPU, in which case it also records that the job asked for one."""
+        is_gpu = type(device) is int or (isinstance(device, str | torch.device) and "cuda" in str(device))
+        if is_gpu:
             self._note()
         return is_gpu
 
     def _with_cpu(self, func: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        at = int(func is torch.Tensor.to)
-        if len(args) <= at or not self._is_gpu(args[at]):
+        """Returns `args` with "cpu" in place of a GPU that is given by position."""
+        position = 1 if func is torch.Tensor.to else 0  # the tensor itself comes first
+        if len(args) <= position or not self._is_gpu(args[position]):
             return args
-        return ("cpu",) if func is torch.device else (*args[:at], "cpu", *args[at + 1 :])
+        if func is torch.device:
+            return ("cpu",)
+        return (*args[:position], "cpu", *args[position + 1 :])
 
     def _patch_cuda(self, ranks: int) -> None:
-        def for_users(stand_in: Any, real: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Makes `torch.cuda` work for the user's code, and puts CUDA generators and loaded tensors on the CPU."""
+
+        def for_users(replacement: Any, real: Any, /, *args: Any, **kwargs: Any) -> Any:
             if _is_called_by_a_library():
                 return real(*args, **kwargs)
             self._note()
-            return stand_in(*args, **kwargs)
+            return replacement(*args, **kwargs)
 
         def read_the_generator(device: Any = None) -> torch.Tensor:
             self._facts.reads_the_gpus_generator = True
             return torch.get_rng_state()
 
-        # What would have been drawn on the GPU now comes from the CPU's generator.
+        # The random numbers that the GPU would have made now come from the CPU's generator.
         answers = {name: cuda_functions.by_name()[name] for name in _ANSWERED} | {
             "current_device": lambda: 0,
             "current_device_index": lambda: 0,
@@ -118,6 +135,9 @@ class OnCpu:
 
 
 def _is_called_by_a_library() -> bool:
-    """Libraries know that there is no GPU. An installed program is no library."""
+    """True if a library made the call. Libraries check for a GPU themselves, so they get torch's real answers.
+
+    An installed program that runs as `__main__` counts as the user's code.
+    """
     name = caller().f_globals.get("__name__", "")
     return name != "__main__" and is_library(name)

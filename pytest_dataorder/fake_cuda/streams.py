@@ -1,4 +1,7 @@
-"""Streams and events. Every call has finished when it returns, so nothing is ever pending on them."""
+"""CUDA streams, events and device contexts for simulated GPUs, which `cuda_functions` and `machine` install.
+
+On the CPU every call has finished when it returns, so no work is ever pending and nothing has to wait.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +24,8 @@ class _Finished:
 
 
 class Event(_Finished):
+    """Replaces `torch.cuda.Event`, and measures time with the CPU's clock."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.record()
 
@@ -34,10 +39,13 @@ class Event(_Finished):
 
 
 class Stream(_Finished):
+    """Replaces `torch.cuda.Stream`."""
+
     cuda_stream = stream_id = 0
 
     def __init__(self, device: Any = None, priority: int = 0, **more: Any) -> None:
-        self.device_index, self.priority = gpu_or_current(device), priority
+        self.device_index = gpu_or_current(device)
+        self.priority = priority
         self.device = device_of(self.device_index)
 
     def __enter__(self) -> Stream:
@@ -50,7 +58,8 @@ class Stream(_Finished):
     def wait_stream(self, stream: object) -> None: ...
 
     def record_event(self, event: Event | None = None) -> Event:
-        (event := event or Event()).record()
+        event = event or Event()
+        event.record()
         return event
 
     def is_capturing(self) -> bool:
@@ -77,15 +86,17 @@ class OnDevice(ContextDecorator):
 
 
 def stream_of(device: Any = None) -> Stream:
+    """Returns the GPU's one stream, which is both its current and its default stream."""
     return _streams(gpu_or_current(device))
 
 
 def for_any_device(kind: type) -> Callable[..., Any]:
-    """For `torch.Stream` and `torch.Event`, which are for the GPU unless they are given another device."""
+    """Returns a wrapper for `torch.Stream` or `torch.Event` that builds our `kind`, unless the device is no GPU."""
 
     def make(real: Callable[..., Any], device: Any = None, *args: Any, **kwargs: Any) -> Any:
         is_for_another = isinstance(device, str | torch.device) and gpu_in(device) is None
-        return (real if is_for_another else kind)(device, *args, **kwargs)
+        constructor = real if is_for_another else kind
+        return constructor(device, *args, **kwargs)
 
     return make
 

@@ -1,4 +1,4 @@
-"""Puts in place what a plan asks for, before the job's own code runs."""
+"""Installs what a run's plan asks for, before the job's own code runs. `main` and `external_rank` both use it."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from .recording.recorder import Recorder
 
 
 def give_gpus(recorder: Recorder, number: int) -> None:
+    """Simulates `number` GPUs, if the plan asks for GPUs and no real ones are available."""
     if recorder.plan.gpu and simulate_gpus(number):
         recorder.facts.has_simulated_gpu = True
         use_one_device_each(number)
@@ -19,6 +20,7 @@ def give_gpus(recorder: Recorder, number: int) -> None:
 
 
 def start_experiments(recorder: Recorder) -> None:
+    """Installs the plan's experiments that watch or fix shuffles and random numbers."""
     plan = recorder.plan
     if plan.probe.fixed_permutations or plan.probe.epoch_starts:
         watch_permutations(recorder.facts, plan.probe)

@@ -1,4 +1,8 @@
-"""A Python below a command that runs as it is. Each one is watched, and those that train become the ranks."""
+"""Watches a Python process that the user's own command started, for example through a shell script or torchrun.
+
+`subprocess_bootstrap` creates an `ExternalRank` in each such process once it imports torch. The processes that go on to
+train become the run's ranks. For ranks that we start ourselves, see `main`.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +38,7 @@ from .loopback import meet_through_a_file
 from .recording.generators import DrawWatch
 from .recording.recorder import Recorder
 
-_RANK_VARIABLE = "DATAORDER_RANK"  # for its loader workers
+_RANK_VARIABLE = "DATAORDER_RANK"  # tells a rank's loader workers which rank they belong to
 _TWICE = (
     "two processes of the command train as rank {}, one after the other or without a process group: "
     "check one training run at a time"
@@ -42,19 +46,29 @@ _TWICE = (
 
 
 class ExternalRank:
-    """Its generators and its clock stay as they are: the script may have seeded before it imported torch."""
+    """Follows one process from its import of torch to its exit.
+
+    At first the process only shows signs of life. `init_process_group` tells it its rank, and it claims that rank with
+    its first backward pass. From then on it writes that rank's journal.
+
+    Its RNG and its clock are left as they are, because the script may have seeded before it imported torch.
+    """
 
     def __init__(self, config: RunConfig, folder: RunFolder) -> None:
         os.environ.update(config.fixed_variables)
         torch.set_num_threads(1)
-        self._config, self._folder, plan = config, folder, config.plan
+        self._config = config
+        self._folder = folder
+        plan = config.plan
         self._ranks = int(os.environ.get("WORLD_SIZE", "1"))
         self._fault: Fault | None = None
         rank = int(os.environ.get(_RANK_VARIABLE) or os.environ.get("RANK", "0"))
         self._recorder = recorder = Recorder(config, rank, folder, HeartbeatOnlyJournal(folder))
-        recorder.facts.driver, this_rank.is_claimed = SCRIPT, False
+        recorder.facts.driver = SCRIPT
+        this_rank.is_claimed = False
         recorder.journal.beat()
         self._show_stacks_as(HOST)
+
         group.intercept()
         group.join_as_asked(folder, self._note_the_group)
         meet_through_a_file(folder)
@@ -64,25 +78,42 @@ class ExternalRank:
         apply_plan.start_experiments(recorder)
         if plan.watch_draws:
             DrawWatch(plan, folder)
+
         self._finish = start_watching(recorder, gpus, self._sign_off, self._claim_rank)
         if config.is_first:
-            before_each_trainer(lambda devices: devices > plan.ranks and self._tell_the_ranks(devices))
+            before_each_trainer(self._check_the_devices)
         os.register_at_fork(after_in_child=self._adopt_the_watch)
         patch(sys, "excepthook").before(lambda kind, error, traceback: self._end(error))
         patch(BaseProcess, "run").around(self._run_a_process)
         atexit.register(self._end)
 
+    def _check_the_devices(self, devices: int) -> None:
+        """Calls the run off if a trainer asks for more devices than the plan has ranks."""
+        if devices > self._config.plan.ranks:
+            self._tell_the_ranks(devices)
+
     def _note_the_group(self, rank: int, ranks: int) -> None:
+        """Takes the rank and the world size from the script's `init_process_group`, and resets gloo's variables."""
         os.environ.update({name: value for name, value in self._config.fixed_variables.items() if "GLOO" in name})
         if not this_rank.is_claimed:
-            this_rank.rank, self._ranks, os.environ[_RANK_VARIABLE] = rank, ranks, str(rank)
+            this_rank.rank = rank
+            self._ranks = ranks
+            os.environ[_RANK_VARIABLE] = str(rank)
 
     def _adopt_the_watch(self) -> None:
+        """Runs in a forked child, which may still become a rank if its parent has not."""
         if not this_rank.is_claimed:
             this_rank.pid = os.getpid()
 
     def _claim_rank(self) -> bool:
-        config, folder, recorder = self._config, self._folder, self._recorder
+        """Makes this process a rank as it begins to train. Returns False in a loader worker.
+
+        It calls the run off, and never returns, if the command has to be started in another way or with another number
+        of ranks, or if another process has claimed this rank.
+        """
+        config = self._config
+        folder = self._folder
+        recorder = self._recorder
         if get_worker_info():
             return False
         is_the_command = os.environ.get(COMMAND_VARIABLE) == str(os.getppid())
@@ -96,13 +127,16 @@ class ExternalRank:
             if config.launching.way == "suspected" and self._ranks == 1:
                 folder.mark(TRAINS_ALONE)
             self._call_off()
-        this_rank.is_claimed, recorder.journal = True, Journal(folder, this_rank.rank)
+        journal = Journal(folder, this_rank.rank)
+        this_rank.is_claimed = True
+        recorder.journal = journal
         recorder.noise = Noise(config.plan, this_rank.rank, config.noise_seed)
         self._show_stacks_as(this_rank.rank)
         self._adopt_the_options()
         return True
 
     def _adopt_the_options(self) -> None:
+        """Gives the recorder the user's `ids`. The test module is imported only if an option is a function."""
         if subject.read().functions.keys() - {"factory"}:
             states = generator_states()  # importing the test's module may seed them
             functions = subject.receive().open()[0]
@@ -110,24 +144,33 @@ class ExternalRank:
             self._recorder.adopt({name: function for name, function in functions.items() if name == "ids"})
 
     def _tell_the_ranks(self, ranks: int) -> NoReturn:
+        """Tells the engine how many ranks the command really uses, and calls this run off."""
         self._folder.tell_own_ranks(ranks)
         self._call_off()
 
     def _call_off(self) -> NoReturn:
+        """Asks the launcher to stop the run, and waits to be killed."""
         self._folder.stop.touch()
         waits.for_the_end()
 
     def _show_stacks_as(self, rank: int) -> None:
+        """Has stack traces written to the file of `rank`, on a crash and on SIGURG."""
         stacks = os.open(self._folder.of_rank(rank, "stacks"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         faulthandler.enable(stacks, all_threads=False)
         faulthandler.register(signal.SIGURG, stacks)
 
     def _run_a_process(self, run: Callable[..., None], process: BaseProcess) -> None:
-        """multiprocessing catches what it raises, and a fork ends without exit handlers."""
+        """Wraps `Process.run` to see how a child process ends.
+
+        The usual hooks miss that: multiprocessing catches what the child raises, and a fork skips exit handlers.
+        """
         try:
             run(process)
         except SystemExit as ending:  # torch's `spawn` exits over any error
-            self._end((ending.__context__ or ending) if ending.code else None)
+            if ending.code:
+                self._end(ending.__context__ or ending)
+            else:
+                self._end()
             raise
         except BaseException as error:
             self._end(error)
@@ -135,6 +178,7 @@ class ExternalRank:
         self._end()
 
     def _end(self, error: BaseException | None = None) -> None:
+        """Records that this process is ending, with the first error that it raised. It may be called repeatedly."""
         if not this_rank.is_own_process:
             return
         if error and not self._fault:
@@ -147,5 +191,6 @@ class ExternalRank:
             self._folder.stop.touch()  # or the command might go on, or try again
 
     def _sign_off(self) -> None:
+        """Writes the journal's ending, without which the rank counts as having died."""
         memory = psutil.Process().memory_info().rss
         self._recorder.journal.end(Ending(self._recorder.finish(), self._fault, time.time(), {}, memory))

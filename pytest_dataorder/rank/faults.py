@@ -1,4 +1,4 @@
-"""Turns what a rank raised into a `Fault`."""
+"""Turns an exception that ended a rank into a `Fault`, which `main` or `external_rank` writes to the run's folder."""
 
 import errno
 import traceback
@@ -16,8 +16,10 @@ _MOST_LINES = 24
 
 
 def fault_of(error: BaseException, recorder: Recorder) -> Fault:
+    """Classifies `error`. A misuse that the recorder saw comes first, even if the job caught it and raised another."""
     rank = recorder.rank
-    if misuse := recorder.misuse or (error if isinstance(error, UsageError) else None):
+    misuse = recorder.misuse or (error if isinstance(error, UsageError) else None)
+    if misuse:
         return Fault("misuse", rank, str(misuse), _traceback(misuse)[:-1])
     if isinstance(error, SandboxError):
         return Fault("sandbox", rank, str(error))
@@ -29,10 +31,15 @@ def fault_of(error: BaseException, recorder: Recorder) -> Fault:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return Fault("disk-full", rank, f"the disk is full: rank {rank} could not write ({error})", _traceback(error))
     if isinstance(error, SystemExit) and recorder.facts.driver == SCRIPT:
-        how = f"with code {error.code}" if isinstance(error.code, int) else f"saying {clipped(str(error.code), 200)!r}"
+        if isinstance(error.code, int):
+            how = f"with code {error.code}"
+        else:
+            how = f"saying {clipped(str(error.code), 200)!r}"
         return Fault("crash", rank, f"rank {rank} exited {how}", ending=f"exited {how}")
-    if recorder.facts.has_simulated_gpu and (limit := limit_behind(error, rank)):
-        return limit
+    if recorder.facts.has_simulated_gpu:
+        limit = limit_behind(error, rank)
+        if limit:
+            return limit
     summary = clipped(": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]]), 200)
     if recorder.saving is not None:
         return Fault("unsaveable", rank, f"rank {rank} could not save: {summary}", _traceback(error), recorder.saving)
@@ -40,6 +47,7 @@ def fault_of(error: BaseException, recorder: Recorder) -> Fault:
 
 
 def _traceback(error: BaseException) -> tuple[str, ...]:
+    """Formats the traceback without the plugin's frames, and leaves out the middle of a long one."""
     whole = traceback.TracebackException.from_exception(error)
     link: traceback.TracebackException | None = whole
     while link:

@@ -1,4 +1,8 @@
-"""The process group that every rank joins before the user's code runs."""
+"""Sets up the ranks' process group, and makes the job's own `init_process_group` join it.
+
+The group uses gloo and meets through a file, whichever backend and address the job names. A process calls `intercept`,
+and then chooses how it joins: `join`, `join_as_asked` or `join_silently`.
+"""
 
 from __future__ import annotations
 
@@ -21,13 +25,15 @@ from ..patching.torch_internals import COLLECTIVES, FileStore, HashStore
 from ..records.launcher_variables import tells_a_place
 from . import waits
 
-OWNERS = dist, dist.distributed_c10d, device_mesh  # of the functions that make groups
+OWNERS = dist, dist.distributed_c10d, device_mesh  # the modules that expose the functions that make groups
 _PATIENCE = timedelta(seconds=waits.FOR_THE_GROUP)
 _SILENT = "dataordersilent"
 
-_init_process_group, _new_group = dist.init_process_group, dist.new_group
-_join: Callable[..., None] | None = None
-# A gloo group that is freed with the last DDP model joins its threads, while these may wait for the GIL.
+_init_process_group = dist.init_process_group
+_new_group = dist.new_group
+_join: Callable[..., None] | None = None  # what the job's `init_process_group` does
+# Keeps all groups alive. A gloo group that is freed with the last DDP model joins its threads, which may be waiting
+# for the GIL, and so it can deadlock.
 _groups: list[Any] = []
 
 
@@ -50,12 +56,16 @@ def intercept() -> None:
 
 
 def join(folder: Path, rank: int, world_size: int, *, now: bool = True) -> None:
+    """Joins the run's group at once, or with `now=False` only when the job calls `init_process_group`."""
     attempts = count()
     _join_with(lambda *_, **__: _join_gloo(folder / f"store-{next(attempts)}", rank, world_size), now=now)
 
 
 def join_as_asked(folder: RunFolder, tell: Callable[[int, int], None]) -> None:
-    """Below a command that runs as it is, the call itself says which rank this is, and of how many."""
+    """Makes `init_process_group` join with the rank and world size that it is given, and pass both to `tell`.
+
+    This is for external ranks, where only that call says which rank a process is.
+    """
 
     def join_there(*args: Any, **kwargs: Any) -> None:
         rank, world_size = asked_for(*args, **kwargs)
@@ -67,13 +77,13 @@ def join_as_asked(folder: RunFolder, tell: Callable[[int, int], None]) -> None:
 
 
 def asked_for(*args: Any, **kwargs: Any) -> tuple[int, int]:
-    """The rank and the size in a call of `init_process_group`."""
+    """Returns the rank and the world size that `init_process_group` would use with these arguments."""
     given = inspect.signature(_init_process_group).bind_partial(*args, **kwargs).arguments
     in_the_url = dict(parse_qsl(urlsplit(given.get("init_method") or "").query))
 
-    def number(name: str, otherwise: int) -> int:
-        found = (given.get(name), in_the_url.get(name), os.environ.get(name.upper()), otherwise)
-        return next(int(each) for each in found if each not in (None, "", -1))
+    def number(name: str, default: int) -> int:
+        candidates = (given.get(name), in_the_url.get(name), os.environ.get(name.upper()), default)
+        return next(int(value) for value in candidates if value not in (None, "", -1))
 
     return number("rank", 0), number("world_size", 1)
 
@@ -88,18 +98,22 @@ def _join_gloo(file: Path, rank: int, world_size: int) -> None:
 
 
 def forget_the_launcher() -> None:
+    """Removes the environment variables by which a launcher tells a process its rank."""
     for name in list(filter(tells_a_place, os.environ)):
         del os.environ[name]
 
 
 def wait_for_all() -> None:
-    """Ranks that cannot communicate do not wait."""
+    """Waits at a barrier, unless there is no group or it is one that cannot communicate."""
     if dist.is_initialized() and dist.get_backend() != _SILENT:
         dist.barrier()
 
 
 def join_silently(rank: int, world_size: int, tell: Callable[[UsageError], None]) -> None:
-    """A group that knows its rank and size, and refuses to communicate. torch's `fake` would invent answers."""
+    """Joins a group that knows its rank and size, but refuses to communicate. This is for `collectives=False`.
+
+    Each collective passes a `UsageError` to `tell`, and raises it. torch's `fake` backend would invent answers instead.
+    """
 
     def refusal(name: str) -> Callable[..., NoReturn]:
         def refuse(*args: Any, **kwargs: Any) -> NoReturn:

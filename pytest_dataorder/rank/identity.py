@@ -1,4 +1,4 @@
-"""Which rank this process is. Below a command that runs as it is, a process learns that only as it begins to train."""
+"""Holds `this_rank`, from which any code in a rank can learn which rank it is running in."""
 
 import os
 from dataclasses import dataclass
@@ -6,13 +6,19 @@ from dataclasses import dataclass
 
 @dataclass
 class RankIdentity:
+    """A rank's number and process id.
+
+    A process that the user's own command started learns its rank only as it begins to train. Until then, `is_claimed`
+    is False.
+    """
+
     rank: int = 0
     pid: int = 0
     is_claimed: bool = True
 
     @property
     def is_own_process(self) -> bool:
-        """And not that of the process which forked this one."""
+        """True in the rank's own process, and False in its forks, such as DataLoader workers."""
         return os.getpid() == self.pid
 
 

@@ -1,4 +1,7 @@
-"""`job`: the user's view of a run. Training scripts import this, so it stays light."""
+"""`Job`, the object that the user's factory gets. `main` creates one in each rank.
+
+Training scripts import this module, so it stays light: it imports neither torch nor the recorder.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ _current: Job | None = None
 
 
 def current_job() -> Job | None:
-    """The job inside a rank, and None everywhere else."""
+    """Returns the job inside a rank, and None everywhere else."""
     return _current
 
 
@@ -28,7 +31,10 @@ def make_current(job: Job) -> None:
 
 
 class Job:
-    """What this run is to use, and how it tells the plugin what happened."""
+    """Tells the user's code which settings this run has, and lets a training loop report batches and checkpoints.
+
+    `dir` is the run's output folder. `resume_from` is the checkpoint to resume from, or None on a first start.
+    """
 
     def __init__(self, plan: Plan, rank: int, folder: RunFolder, recorder: Recorder) -> None:
         self.rank = rank
@@ -57,21 +63,23 @@ class Job:
         return self._plan.steps and self._noted("steps", self._plan.steps)
 
     def record(self, batch: Any, *, epoch: int) -> None:
-        """Says that `batch` reached the model."""
+        """Reports that `batch` reached the model."""
         self._in_rank("record").record(batch, epoch)
 
     def checkpoint(self, save: Callable[[Path], object]) -> None:
-        """Offers a checkpoint. If the plugin wants one here, it calls `save(folder)` on every rank."""
+        """Marks a point at which the job could save. To save here, the plugin calls `save(folder)` on every rank."""
         self._in_rank("checkpoint").checkpoint(save)
 
     def _noted(self, attribute: str, value: int) -> int:
-        # A file, because the reader may be a loader worker.
+        """Returns `value`, and records that the job has read this setting."""
+        # The record is a file, because the reader may be a loader worker.
         if attribute not in self._read:
             self._read.add(attribute)
             self._folder.read_flag(attribute).touch()
         return value
 
     def _in_rank(self, method: str) -> Recorder:
+        """Returns the recorder, or raises if `method` was called outside the rank's own process."""
         if self._recorder is None or not self._recorder.in_own_process():
             raise UsageError(f"job.{method} belongs in the training loop, not in a loader worker")
         return self._recorder
@@ -84,6 +92,7 @@ class Job:
 
 
 def needs_argument(function: Callable[..., object]) -> bool:
+    """True if `function` cannot be called without arguments."""
     try:
         inspect.signature(function).bind()
     except TypeError:

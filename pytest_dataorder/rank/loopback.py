@@ -1,4 +1,7 @@
-"""Keeps what a script starts by itself on this machine, and off the network."""
+"""Keeps the rendezvous and the stores that a script starts by itself on this machine, and off the network.
+
+`external_rank` and the script driver install these patches.
+"""
 
 from __future__ import annotations
 
@@ -16,12 +19,17 @@ _STORE_PARAMETERS = ("host_name", "port", "world_size", "is_master", "timeout", 
 
 
 def meet_through_a_file(folder: RunFolder) -> None:
-    """torchrun's store would listen on every interface, and on a port that other runs may want."""
+    """Makes torchrun use one node, no restarts, and a file for its rendezvous.
 
-    def rearrange(config: Any, *about: object, **more: object) -> None:
+    Its TCP store would listen on every interface, and on a port that other runs may want.
+    """
+
+    def rearrange(config: Any, *args: object, **kwargs: object) -> None:
         config.min_nodes = config.max_nodes = 1
-        config.max_restarts, config.local_addr = 0, _ADDRESS
-        config.rdzv_backend, config.rdzv_configs = "c10d", {"store_type": "file"}
+        config.max_restarts = 0
+        config.local_addr = _ADDRESS
+        config.rdzv_backend = "c10d"
+        config.rdzv_configs = {"store_type": "file"}
         config.rdzv_endpoint = str(folder.path / f"rendezvous-{folder.mark('launches')}")
         os.environ["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
 
@@ -29,15 +37,17 @@ def meet_through_a_file(folder: RunFolder) -> None:
 
 
 def keep_stores_local() -> None:
-    """For a script that makes a `TCPStore` of its own."""
-    served: set[int] = set()
+    """Makes a `TCPStore` that the script creates listen and connect on loopback only."""
+    served_ports: set[int] = set()
 
     def make(construct: Callable[..., None], store: Any, *args: Any, **given: Any) -> None:
-        given = {**dict(zip(_STORE_PARAMETERS, args, strict=False)), **given, "host_name": _ADDRESS}
-        is_shared = given.get("multi_tenant") and given["port"] in served
+        positional = dict(zip(_STORE_PARAMETERS, args, strict=False))
+        given = {**positional, **given, "host_name": _ADDRESS}
+        is_shared = given.get("multi_tenant") and given["port"] in served_ports
         if given.get("is_master") and not is_shared and given.get("master_listen_fd") is None:
             listener = socket.create_server((_ADDRESS, given["port"]))
-            served.add(port := listener.getsockname()[1])
+            port = listener.getsockname()[1]
+            served_ports.add(port)
             given |= {"port": port, "master_listen_fd": listener.detach()}
         construct(store, **given)
 

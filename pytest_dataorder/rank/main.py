@@ -1,4 +1,8 @@
-"""One rank of one run, from start to exit."""
+"""Runs one rank of one run, from start to exit.
+
+`launch.entry` calls `main` in a new process. The rank reads its plan from the run's folder, joins the process group,
+calls the user's factory, and hands what that returns to a driver. Its results go into the journal in that folder.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +35,7 @@ from ..sandbox.bounds import Bounds
 from ..sandbox.transformers import sandbox_trainers
 from ..subject import packed as subject
 from . import apply_plan, drivers, group
-from .drivers import script  # noqa: F401 (so that the template has it)
+from .drivers import script  # noqa: F401 (so that the fork server preloads it)
 from .drivers.base import Rank
 from .drivers.probes import EpochDelivery
 from .faults import fault_of
@@ -44,11 +48,11 @@ from .recording.recorder import Recorder
 from .recording.rows import RowReader
 
 group.intercept()
-_exit = os._exit  # a script gets another
+_exit = os._exit  # the real function: it is patched while a script is watched
 
 
 def warm_up(*, gpu: bool) -> None:
-    """Pays in the template for what torch and the interpreter set up on first use."""
+    """Runs in the fork server, so that no rank pays for what torch and the interpreter set up on first use."""
     rows = RowReader()
     for batch in DataLoader(TensorDataset(torch.randn(64, 2), torch.arange(64)), batch_size=2, shuffle=True):
         digest_of(batch, watch=rows.see)
@@ -57,9 +61,10 @@ def warm_up(*, gpu: bool) -> None:
 
 
 def main(path: Path, rank: int) -> NoReturn:
+    """Runs this rank of the run whose folder is `path`, and exits the process."""
     code = 1
     try:
-        code = _live(path, rank)
+        code = _run_rank(path, rank)
     except OSError:  # the journal itself could not be written
         code = DISK_FULL_EXIT
         traceback.print_exc(limit=0)
@@ -71,7 +76,8 @@ def main(path: Path, rank: int) -> NoReturn:
         _exit(code)  # tearing torch down would take longer than most runs
 
 
-def _live(path: Path, rank: int) -> int:
+def _run_rank(path: Path, rank: int) -> int:
+    """Runs the job, writes how it ended to the journal, and returns the exit code."""
     config, folder = RunFolder.opened(path)
     writes_as = HOST if config.launching.is_hosted else rank
     stacks = os.open(folder.of_rank(writes_as, "stacks"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
@@ -83,10 +89,11 @@ def _live(path: Path, rank: int) -> int:
     pid = os.getpid()
     fault: Fault | None = None
     try:
-        _work(config, folder, recorder, imports)
+        _run_job(config, folder, recorder, imports)
     except BaseException as error:
         if os.getpid() != pid:  # a child that the user forked is leaving
-            return int(not (isinstance(error, SystemExit) and not error.code))
+            is_clean_exit = isinstance(error, SystemExit) and not error.code
+            return 0 if is_clean_exit else 1
         fault = fault_of(error, recorder)
         if config.debug == rank and fault.kind != "skip":
             import pdb
@@ -94,39 +101,40 @@ def _live(path: Path, rank: int) -> int:
             pdb.post_mortem(error.__traceback__)
     _sign_off(recorder, imports, fault)
     if fault is None:
+        # `os._exit` skips these steps of a normal exit.
         threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
-    return int(fault is not None)
+    return 0 if fault is None else 1
 
 
 def _sign_off(recorder: Recorder, imports: ImportWatch, fault: Fault | None = None) -> None:
+    """Writes the journal's ending, without which the rank counts as having died."""
     memory = psutil.Process().memory_info().rss
-    # The true time, since the first rank to raise is blamed, and shifted clocks differ a little.
+    # Use the true time, since the first rank to raise is blamed, and shifted clocks differ a little.
     clock = time_machine.escape_hatch.time if time_machine.escape_hatch.is_travelling() else time
     recorder.journal.end(Ending(recorder.finish(), fault, clock.time(), imports.loaded(), memory))
 
 
-def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: ImportWatch) -> None:
-    plan, rank = config.plan, recorder.rank
+def _run_job(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: ImportWatch) -> None:
+    """Prepares this process as the plan says, calls the user's factory, and drives what it returns."""
+    plan = config.plan
+    rank = recorder.rank
     torch.set_num_threads(1)
     multiprocessing.set_forkserver_preload(["__main__", "torch"])  # or each such worker would import torch anew
     if config.debug != rank:
         patch(sys, "breakpointhook").instead(_refuse_breakpoint if config.debug is None else lambda *_, **__: None)
-    if plan.plain:
-        group.forget_the_launcher()
-    if plan.collectives or plan.ranks == 1:
-        group.join(folder.path, rank, 1 if config.launching.is_hosted else plan.ranks, now=not plan.plain)
-    else:
-        group.join_silently(rank, plan.ranks, partial(setattr, recorder, "misuse"))
+    _join_the_group(config, folder, recorder)
     recorder.journal.beat()
     job = Job(plan, rank, folder, recorder)
     make_current(job)
     packed = subject.receive()
+
+    # Set up what has to be in place before the user's code is imported.
     if packed.coverage:
         _measure_coverage({**packed.coverage, "data_file": str(folder.coverage)})
     if plan.probe.clock or plan.clock_ahead:
         clock = time_machine.travel(plan.probe.clock or time.time() + plan.clock_ahead).start()
-        clock.time_ns()  # the first look sets it going
+        clock.time_ns()  # time_machine's clock starts to tick when it is first read
     apply_plan.give_gpus(recorder, plan.ranks)
     start_generators(plan, rank, config.noise_seed)
     imports.note_seeds()
@@ -135,13 +143,16 @@ def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: Imp
     if config.on_cpu and not plan.gpu:
         OnCpu(plan.ranks, recorder.facts)
     apply_plan.start_experiments(recorder)
+
+    # Import the user's code, and call the factory. An own loop does all its training in that call.
     functions, arguments = packed.open()
     factory = partial(functions.pop("factory"), **arguments)
     recorder.adopt(functions)
     if plan.watch_draws:
         DrawWatch(plan, folder).hand_down()
-    if callable(beside := recorder.plan.noise):
-        recorder.noise.beside = partial(beside, job) if needs_argument(beside) else beside
+    user_noise = recorder.plan.noise
+    if callable(user_noise):
+        recorder.noise.beside = partial(user_noise, job) if needs_argument(user_noise) else user_noise
     delivery = EpochDelivery(recorder) if plan.probe.epoch_starts else None
     try:
         made = factory(job=job) if packed.job_by_name else factory(job)
@@ -149,12 +160,16 @@ def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: Imp
         if ending.code:
             raise
         made = None
+
+    # Drive the loader, trainer or script that the factory returned.
     if made is not None:
         if recorder.position:
             raise UsageError("the factory both recorded batches and returned something: an own loop returns nothing")
         driver = drivers.driver_for(made)
-        recorder.facts.driver, recorder.facts.runs_alone = driver.name, driver.runs_alone
+        recorder.facts.driver = driver.name
+        recorder.facts.runs_alone = driver.runs_alone
         if driver.is_sandboxed and config.sandbox is None and config.is_first:
+            # A rank can enter the sandbox only as it starts, so ask for the run to be started again.
             recorder.facts.script.needs = config.launching._replace(is_sandboxed=True)
             return
         confine = partial(confinement.confine, config.sandbox, folder, bounds)
@@ -162,6 +177,17 @@ def _work(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: Imp
         driver.run(Rank(job, recorder, delivery, packed.folder, bounds, confine, sign_off))
     if recorder.misuse:
         raise recorder.misuse
+
+
+def _join_the_group(config: RunConfig, folder: RunFolder, recorder: Recorder) -> None:
+    plan = config.plan
+    if plan.plain:
+        group.forget_the_launcher()
+    if plan.collectives or plan.ranks == 1:
+        world_size = 1 if config.launching.is_hosted else plan.ranks  # a hosted command starts its own ranks
+        group.join(folder.path, recorder.rank, world_size, now=not plan.plain)
+    else:
+        group.join_silently(recorder.rank, plan.ranks, partial(setattr, recorder, "misuse"))
 
 
 def _measure_coverage(options: Any) -> None:

@@ -1,4 +1,7 @@
-"""In a script's first run: notices that it starts ranks of its own, and calls the run off before they do anything."""
+"""Notices in a script's first run that it starts ranks of its own, and calls the run off before they train.
+
+The engine sees the `TORCH_BELOW` mark, and then runs the command as it is, with `external_rank` watching its processes.
+"""
 
 from __future__ import annotations
 
@@ -17,26 +20,30 @@ from .loopback import LAUNCH_AGENT
 
 
 def look_out(folder: RunFolder, ranks: int | None = None) -> None:
-    """In one of so many ranks, or else in a Python below it."""
-    pid = os.getpid() if ranks else None
+    """Watches for a launcher, and for a child process that trains or joins a process group.
 
-    def call_off(*about: object, **more: object) -> None:
+    The script driver calls this in a rank, with the number of `ranks`. `subprocess_bootstrap` calls it without, in each
+    Python that such a rank starts.
+    """
+    rank_pid = os.getpid() if ranks else None
+
+    def call_off(*_args: object, **_kwargs: object) -> None:
         if not folder.has_a_batch(0) and get_worker_info() is None:
             folder.mark(TORCH_BELOW)
             folder.stop.touch()
             waits.for_the_end()
 
-    def before_backward(*about: object, **more: object) -> None:
-        if os.getpid() != pid:
+    def before_backward(*_args: object, **_kwargs: object) -> None:
+        if os.getpid() != rank_pid:
             call_off()
 
     def join_unless_called_off(join: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         is_joined_by_children = ranks and group.asked_for(*args, **kwargs)[1] > ranks and psutil.Process().children()
-        if os.getpid() != pid or is_joined_by_children:
+        if os.getpid() != rank_pid or is_joined_by_children:
             call_off()
         join(*args, **kwargs)
 
-    if not ranks:  # it may well crash before it gets that far, as over a GPU
+    if not ranks:  # mark a child at once: it may crash before it trains, for example for lack of a GPU
         folder.mark(TORCH_BELOW)
     patch(*LAUNCH_AGENT).before(call_off)
     patch(torch.autograd, "backward").before(before_backward)

@@ -1,4 +1,7 @@
-"""Finds what a launch line runs."""
+"""Finds the file or program that a script's command runs.
+
+The script driver uses the answer to decide whether it can run the script inside the rank. The CLI uses it too.
+"""
 
 from __future__ import annotations
 
@@ -15,17 +18,22 @@ from ..records.launch_command import LaunchCommand
 
 
 class Program(NamedTuple):
-    command: list[str]  # that runs the line as it is
-    file: Path | None = None  # if this Python can run it
+    """How to run a command."""
+
+    command: list[str]  # the arguments that run it as a subprocess
+    file: Path | None = None  # the script, if this Python can also run it in its own process
 
 
 def search_path() -> str:
-    """This environment's programs come first, whether or not it is activated."""
+    """Returns PATH with this environment's programs first, whether or not the environment is activated."""
     return os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
 
 
 def find(line: LaunchCommand, folders: Sequence[Path]) -> Program:
-    """A file is looked for in these folders, and a bare word among the programs too."""
+    """Looks for the command's program in `folders`, and then, if no launcher or Python precedes it, on the PATH.
+
+    Raises `UsageError` if it is in neither.
+    """
     if line.module or not line.program:
         return Program([sys.executable, *line.words] if line.is_bare else list(line.words))
     name, *arguments = line.program
@@ -37,19 +45,25 @@ def find(line: LaunchCommand, folders: Sequence[Path]) -> Program:
         return Program([sys.executable, str(file), *arguments], file)
     if file:
         is_runnable = os.access(file, os.X_OK) and _first_line(file).startswith((b"#!", b"\x7fELF"))
-        return Program([*["bash"] * (not is_runnable), str(file), *arguments])
-    if line.is_bare and (found := shutil.which(name, path=search_path())):
-        is_ours = os.path.dirname(found) == sysconfig.get_path("scripts") and _is_python(Path(found))
-        return Program([found, *arguments], Path(found) if is_ours else None)
-    advice = "" if "." in name or not line.is_bare else f", and no program `{name}`; shell syntax needs bash -c '...'"
+        shell = [] if is_runnable else ["bash"]
+        return Program([*shell, str(file), *arguments])
+    executable = shutil.which(name, path=search_path()) if line.is_bare else None
+    if executable:
+        is_ours = os.path.dirname(executable) == sysconfig.get_path("scripts") and _is_python(Path(executable))
+        return Program([executable, *arguments], Path(executable) if is_ours else None)
+    advice = ""
+    if line.is_bare and "." not in name:
+        advice = f", and no program `{name}`; shell syntax needs bash -c '...'"
     raise UsageError(f"there is no script {places[0].absolute()}{advice}")
 
 
 def _is_python(file: Path) -> bool:
     if file.is_dir() or file.suffix == ".py":
         return True
-    first = _first_line(file)
-    return b"python" in first if first.startswith(b"#!") else file.suffix != ".sh" and not first.startswith(b"\x7fELF")
+    first_line = _first_line(file)
+    if first_line.startswith(b"#!"):
+        return b"python" in first_line
+    return file.suffix != ".sh" and not first_line.startswith(b"\x7fELF")
 
 
 def _first_line(file: Path) -> bytes:

@@ -1,4 +1,4 @@
-"""`Resumable`: fits any loader to the standard loop."""
+"""`Resumable`, which a factory returns to tell the standard loop how to save and load a loader of any kind."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass

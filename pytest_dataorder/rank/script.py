@@ -1,4 +1,7 @@
-"""`Script`: a launch line, and how to restart it. Test modules import this, so it stays light."""
+"""`Script`, the user's description of a training command and of how to restart it.
+
+`drivers.script` runs it. Test modules import this module, so it stays light.
+"""
 
 from __future__ import annotations
 
@@ -18,12 +21,16 @@ Words = str | Sequence["str | os.PathLike[str]"]
 
 
 class Script:
-    """A launch line. On a restart `resume` is added to it, or `restart` takes its place."""
+    """A command that starts training. On a restart, `resume` is added to it, or `restart` takes its place.
+
+    Each of the three is a string or a list of words. They and `cwd` may hold placeholders, such as `{dir}`.
+    """
 
     def __init__(
         self, command: Words, *, resume: Words = (), restart: Words = (), cwd: str | os.PathLike[str] | None = None
     ) -> None:
-        self.command, self.resume = _words("the command", command), _words("resume", resume)
+        self.command = _words("the command", command)
+        self.resume = _words("resume", resume)
         self.restart = _words("restart", restart)
         if not isinstance(cwd, str | os.PathLike | None):
             raise UsageError(f"cwd takes a path, not {cwd!r}")
@@ -35,12 +42,12 @@ class Script:
 
     @property
     def lines(self) -> list[LaunchCommand]:
-        """That of a first start, and any other; still with their placeholders."""
+        """The parsed first command, and the `restart` command if there is one. Placeholders are not filled in."""
         return [launch_command.read(words) for words in (self.command, self.restart) if words]
 
     @property
     def name(self) -> str:
-        """Of what it runs: `job.sh`, and not `bash`."""
+        """The name of the script or module that the command runs: `job.sh`, and not `bash`."""
         line = self.lines[0]
         if line.module or (line.program and not line.is_bare):
             return line.module or line.program[0]
@@ -49,25 +56,34 @@ class Script:
 
     @property
     def ranks(self) -> int | None:
-        """None leaves it to the test. A command that starts its own ranks is tried with one."""
+        """The number of ranks that the command implies, or None to leave that to the test.
+
+        A command that starts its own ranks is first tried with one.
+        """
         line = self.lines[0]
         is_a_program = line.is_bare and (line.words[0].endswith(".sh") or shutil.which(line.words[0]))
         return 1 if is_a_program and not line.words[0].endswith(".py") else line.ranks
 
     def as_factory(self, job: Job) -> Script:
+        """Serves as the factory when a test passes the script itself."""
         return self
 
     def namesake(self) -> Path:
-        """The path beside which its lock lies, if no test holds it."""
-        return Path(self.name + ".py" * bool(self.lines[0].module)).absolute()
+        """Returns the script's path, beside which its lock file lies if no test holds the lock."""
+        file_name = self.name + ".py" if self.lines[0].module else self.name
+        return Path(file_name).absolute()
 
     def words_for(self, job: Job) -> tuple[list[str], tuple[str, ...]]:
-        """This run's line, and those of its words that a first start does not have."""
-        words = (self.restart or self.command + self.resume) if job.resume_from else self.command
-        line = [filled(word, job) for word in words]
-        return line, tuple(word for word, given in zip(line, words, strict=True) if given not in self.command)
+        """Returns this run's command with its placeholders filled in, and its words that a first start lacks."""
+        words = self.command
+        if job.resume_from:
+            words = self.restart or self.command + self.resume
+        command = [filled(word, job) for word in words]
+        added = tuple(word for word, unfilled in zip(command, words, strict=True) if unfilled not in self.command)
+        return command, added
 
     def working_folder(self, job: Job) -> Path:
+        """Returns the folder in which to run the command, and creates it if it lies within `job.dir`."""
         folder = Path(filled(self.cwd or ".", job)).absolute()
         if folder.is_relative_to(job.dir):
             folder.mkdir(parents=True, exist_ok=True)
@@ -78,10 +94,12 @@ class Script:
     def _validate(self) -> None:
         if self.resume and self.restart:
             raise UsageError("give either resume= to add words to the command, or restart= to replace it")
-        for line in self.lines if self.command else [launch_command.read(())]:
+        lines = self.lines if self.command else [launch_command.read(())]
+        for line in lines:
             _refuse_unfit(line)
-        if name := next((name for name in named_in([*self.command, self.cwd or ""]) if ":" in name), None):
-            raise UsageError(f"{{{name}}} belongs in resume= or restart=, since a first run has no checkpoint")
+        for name in named_in([*self.command, self.cwd or ""]):
+            if ":" in name:
+                raise UsageError(f"{{{name}}} belongs in resume= or restart=, since a first run has no checkpoint")
         for name in named_in([*self.resume, *self.restart]):
             kind, has_pattern, pattern = name.partition(":")
             if has_pattern and (not pattern or pattern.startswith("/")):
@@ -95,6 +113,7 @@ class Script:
 
 
 def _refuse_unfit(line: LaunchCommand) -> None:
+    """Raises `UsageError` if the command names no program, or would start work elsewhere, as `sbatch` does."""
     if line.words in ((), ("-m",)) or line.program == ("-m",):
         raise UsageError("the command names no script: give a launch line, a file, or -m and a module")
     first = line.words[0]
@@ -105,12 +124,14 @@ def _refuse_unfit(line: LaunchCommand) -> None:
 
 
 def _leads_to_the_folder(words: list[str]) -> bool:
+    """True if the words point the script at the run's output folder, by a placeholder or by its path."""
     job = current_job()
     is_named = any(name == "dir" or name.startswith("latest:") for name in named_in(words))
     return is_named or (job is not None and str(job.dir) in " ".join(words))
 
 
 def _words(what: str, given: Words) -> tuple[str, ...]:
+    """Turns a string or a list into a command's words. `what` names the argument in error messages."""
     if isinstance(given, str):
         try:
             return tuple(shlex.split(given.replace("\r\n", "\n").replace("\\\n", "")))  # as pasted, over several lines
@@ -118,6 +139,7 @@ def _words(what: str, given: Words) -> tuple[str, ...]:
             raise UsageError(f"{what} cannot be split into words: {str(error).lower()} in {given!r}") from None
     if given is None:
         return ()
-    if not isinstance(given, list | tuple) or not all(isinstance(w, str | os.PathLike | int | float) for w in given):
+    word_types = (str, os.PathLike, int, float)
+    if not isinstance(given, list | tuple) or not all(isinstance(word, word_types) for word in given):
         raise UsageError(f"{what} is a string or a list of words, not {given!r}")
     return tuple(map(str, given))

@@ -1,4 +1,7 @@
-"""What a Python below a job does as it starts, and once it has imported torch."""
+"""Sandboxes each Python process that a job starts, and watches it once it imports torch.
+
+The sandbox's `sitecustomize` calls `start_up` as such a Python starts. Most imports wait until they are needed.
+"""
 
 import os
 import sys
@@ -15,6 +18,7 @@ def start_up() -> None:
 
 
 def _attach(run: str) -> None:
+    """Watches this process as a possible rank if the command runs as it is, or else only for signs of training."""
     try:
         from ..disk.journal import RunFolder
 

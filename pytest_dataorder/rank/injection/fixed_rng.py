@@ -1,6 +1,7 @@
-"""An experiment: what a job draws follows from the samples or the layer at hand, and not from what came before.
+"""An experiment with a fixed RNG: random numbers depend on the samples or the layer at hand, not on earlier calls.
 
-Between these points the generators run as usual, so a loop that draws until it likes the result still ends.
+`apply_plan` installs this. It lets runs be compared even if their RNG states differ. Between the points at which they
+are reseeded, the generators run as usual, so rejection sampling still ends.
 """
 
 import random
@@ -16,11 +17,13 @@ from ...patching.torch_internals import after_each_hand_over, around_each_fetch,
 
 
 def fix_the_rng() -> None:
-    def fetch_steadily(fetcher: object, indices: object, fetch: Callable[[], Any]) -> Any:
+    """Reseeds the global generators for each loader iterator, fetch and batch, and torch's also before each layer."""
+
+    def seed_and_fetch(fetcher: object, indices: object, fetch: Callable[[], Any]) -> Any:
         _reseed(xxh32_intdigest(repr(indices).encode()))
         return fetch()
 
-    around_each_fetch(fetch_steadily)
+    around_each_fetch(seed_and_fetch)
     before_each_iterator(lambda loader: _reseed())
     after_each_hand_over(_reseed)
     torch.nn.modules.module.register_module_forward_pre_hook(_before_a_layer)
@@ -32,7 +35,7 @@ def _reseed(seed: int = 0) -> None:
     random.seed(seed)
 
 
-def _before_a_layer(*about: object) -> None:
+def _before_a_layer(*hook_args: object) -> None:
     if not torch.compiler.is_compiling():
         _reseed_torch(0)
 

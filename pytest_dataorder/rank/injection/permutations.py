@@ -1,4 +1,8 @@
-"""Counts a job's shuffles. In an experiment, each of so many items gives one order, whatever its generator's state."""
+"""Counts a job's shuffles, and in an experiment fixes their order.
+
+With `probe.fixed_permutations`, all shuffles of the same number of items give one order, whatever the state of their
+generator. If a failure then goes away, the checkpoint lacks a permutation. `apply_plan` installs this.
+"""
 
 from __future__ import annotations
 
@@ -21,14 +25,19 @@ _SEED = 1
 
 
 def watch_permutations(facts: Facts, probe: Probe) -> None:
+    """Wraps the shuffle functions of torch, `random` and numpy, and counts their calls in `facts.shuffles`."""
+
     def is_fixed(function: str, items: Any, *, is_global: bool) -> bool:
+        """Counts this shuffle, and returns whether its order is to be fixed. `items` may also be their number."""
         frame = caller()
         owner = frame.f_locals.get("self")
         if isinstance(owner, Sampler) and is_library(frame.f_globals["__name__"]):
-            place, is_global = f"the {type(owner).__name__}", getattr(owner, "generator", None) is None
+            place = f"the {type(owner).__name__}"
+            is_global = getattr(owner, "generator", None) is None
         else:
             place = f"{function} at {os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
-        shuffle = Shuffle(place, len(items) if hasattr(items, "__len__") else int(items), is_global)
+        size = len(items) if hasattr(items, "__len__") else int(items)
+        shuffle = Shuffle(place, size, is_global)
         facts.shuffles[shuffle] += 1
         return probe.fixed_permutations and shuffle not in probe.free_permutations
 
@@ -38,11 +47,16 @@ def watch_permutations(facts: Facts, probe: Probe) -> None:
         return real(n, generator=generator, **more)
 
     def fixed(name: str, real: Callable[..., Any], fresh: Callable[[int], Any], shared: object = None) -> Any:
-        """`real` is a method. The stand-in for a global function has no `self`, and uses the `shared` generator."""
+        """Returns a wrapper for `real`, a generator's method. To fix the order, it uses the generator `fresh(seed)`.
+
+        The wrapper for a module-level function gets no `self`, and uses the global generator `shared`.
+        """
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            own, items, *rest = (shared, *args) if shared else args
-            return real(fresh(_SEED) if is_fixed(name, items, is_global=bool(shared)) else own, items, *rest, **kwargs)
+            generator, items, *rest = (shared, *args) if shared else args
+            if is_fixed(name, items, is_global=bool(shared)):
+                generator = fresh(_SEED)
+            return real(generator, items, *rest, **kwargs)
 
         return call
 
@@ -50,10 +64,12 @@ def watch_permutations(facts: Facts, probe: Probe) -> None:
     patch(random, "shuffle").instead(fixed("random.shuffle", random.Random.shuffle, random.Random, PYTHONS))
     patch(random.Random, "shuffle").instead(fixed("shuffle", random.Random.shuffle, random.Random))
 
-    legacy, modern, make = numpy.random.RandomState, numpy.random.Generator, numpy.random.default_rng
+    legacy = numpy.random.RandomState
+    modern = numpy.random.Generator
+    default_rng = numpy.random.default_rng
     names = ("shuffle", "permutation")
     for name in names:
         patch(numpy.random, name).instead(fixed(f"numpy.random.{name}", getattr(legacy, name), legacy, NUMPYS))
-    methods = {name: fixed(name, getattr(modern, name), make) for name in names}
+    methods = {name: fixed(name, getattr(modern, name), default_rng) for name in names}
     subclass = type("Generator", (modern,), methods)  # numpy's own classes cannot be changed
-    patch(numpy.random, "default_rng").instead(lambda seed=None: subclass(make(seed).bit_generator))
+    patch(numpy.random, "default_rng").instead(lambda seed=None: subclass(default_rng(seed).bit_generator))

@@ -1,4 +1,7 @@
-"""Signals a rank, perhaps with all its processes, as a cluster's scheduler does."""
+"""Sends a signal to this rank, as a cluster's scheduler does when it preempts a job.
+
+`ScriptWatch` calls this at the batch that the plan names.
+"""
 
 import subprocess
 import sys
@@ -19,25 +22,28 @@ for pid in sys.argv[2:]:
 
 
 def has_handler(signal: int) -> bool:
-    return callable(handler := getsignal(signal)) and handler is not default_int_handler
+    """True if the job has installed a Python handler of its own for this signal."""
+    handler = getsignal(signal)
+    return callable(handler) and handler is not default_int_handler
 
 
 def signal_the_rank(signal: int, *, with_workers: bool) -> None:
-    # From another process: a loader worker takes a SIGTERM from its parent for an orderly end.
+    """Signals this process, and with `with_workers` all its descendants. Then waits for the signal to take effect."""
     rank = psutil.Process()
     workers = rank.children(recursive=True) if with_workers else []
-    pids = [each.pid for each in (rank, *workers)]
-    threads = set(threading.enumerate())
+    pids = [process.pid for process in (rank, *workers)]
+    earlier_threads = set(threading.enumerate())
+    # Another process has to send it, because a DataLoader worker treats a SIGTERM from its parent as an orderly end.
     subprocess.Popen([sys.executable, "-I", "-S", "-c", _SEND, *map(str, (int(signal), *pids))]).wait()
-    # So that the rank learns of dead workers at the same point each time.
+    # Wait for the workers, so that the rank learns of dead workers at the same point each time.
     waits.wait_until(lambda: all(map(_has_taken_it, workers)), waits.FOR_A_SIGNAL)
     # A handler may act through a timer, as that of transformers does. A tiny job would be done before it fires.
-    for thread in set(threading.enumerate()) - threads:
+    for thread in set(threading.enumerate()) - earlier_threads:
         thread.join(waits.FOR_A_SIGNAL)
 
 
 def _has_taken_it(worker: psutil.Process) -> bool:
-    """A signal wakes a process, which then dies with all its threads, or goes back to sleep."""
+    """True once a worker that the signal woke has died with all its threads, or has gone back to sleep."""
     with suppress(psutil.NoSuchProcess):
         status = worker.status()
         return status == psutil.STATUS_SLEEPING or (status == psutil.STATUS_ZOMBIE and worker.num_threads() == 1)
