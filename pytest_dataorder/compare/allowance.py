@@ -1,4 +1,7 @@
-"""Whether a difference stays within what `allow=` grants."""
+"""Decides whether a run's differences from the uninterrupted run (the reference) stay within what `allow=` grants.
+
+`resume.py` and `repeat.py` call `measure` once they know that two runs differ, and which samples each batch holds.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
@@ -17,10 +20,12 @@ from .symptoms import first_difference
 
 
 class Use(NamedTuple):
+    """Whether a run stayed within its allowance, with a sentence that explains it to the user."""
+
     verdict: Literal["within", "beyond", "unsure"]
     text: str
-    inexact: InexactResume | None = None  # if it is within
-    counts_samples: bool = False  # the text says how many were lost and repeated
+    inexact: InexactResume | None = None  # the warning to give, if the verdict is "within"
+    counts_samples: bool = False  # `text` already says how many samples were lost and repeated
 
     @property
     def within(self) -> bool:
@@ -28,28 +33,33 @@ class Use(NamedTuple):
 
 
 class _Tally(NamedTuple):
+    """Numbers of samples, summed over all ranks."""
+
     lost: int
     repeated: int
-    foreign: int = 0
+    foreign: int = 0  # samples that the reference never had
 
 
 @dataclass(frozen=True)
 class _Rank:
+    """One rank's batches in both runs. `other` should continue `reference` from the position `start`."""
+
     reference: Stream
     start: int
     other: Stream
 
     @cached_property
-    def owed(self) -> list[Hashable]:
+    def expected(self) -> list[Hashable]:
         return list(self.reference.ids(self.start))
 
     @cached_property
-    def came(self) -> list[Hashable]:
+    def got(self) -> list[Hashable]:
         return list(self.other.ids())
 
 
 def measure(allow: Allow, references: Sequence[Stream], starts: Sequence[int], others: Sequence[Stream]) -> Use:
-    ranks = [_Rank(*each) for each in zip(references, starts, others, strict=True)]
+    """Compares each rank in `others` with its reference from its start on. Reports the first rule that is broken."""
+    ranks = [_Rank(reference, start, other) for reference, start, other in zip(references, starts, others, strict=True)]
     open_ended = references[0].facts.step_bound
     tally = _tally(ranks, in_any_order=allow.order)
     used = f"{count(tally.lost, 'sample')} lost and {tally.repeated:,} repeated"
@@ -59,99 +69,132 @@ def measure(allow: Allow, references: Sequence[Stream], starts: Sequence[int], o
         return Use(
             "beyond", f"{count(tally.foreign, 'sample')} that the reference never had, which allow= cannot grant"
         )
-    surpluses = {len(rank.other) - len(rank.reference) + rank.start for rank in ranks}
-    if surpluses != {0} and not (allow.lost or allow.repeated):
+
+    extra_batches = {len(rank.other) - len(rank.reference) + rank.start for rank in ranks}
+    if extra_batches != {0} and not (allow.lost or allow.repeated):
         return Use("beyond", "the number of batches differs, which allow= does not grant")
-    if len(surpluses) > 1 or (_are_even(references, starts) and not _are_even(others, [0] * len(others))):
+    if len(extra_batches) > 1 or (_are_even(references, starts) and not _are_even(others, [0] * len(others))):
         return Use("beyond", "the ranks get unequal numbers of batches, which allow= cannot grant")
     if not allow.order and not _in_order(allow, ranks, tally, open_ended):
         return Use("beyond", "the order differs, which allow= does not grant")
     if not allow.values and not all(map(_same_values, ranks)):
         return Use("beyond", "values differ, which allow= does not grant")
-    owed = sum(len(rank.owed) for rank in ranks)
-    if allow.lost >= owed and (tally.lost or any(rank.owed != rank.came for rank in ranks)):
-        reason = f"allow= grants {count(allow.lost, 'lost sample')}, and only {owed:,} were still to come"
+
+    remaining = sum(len(rank.expected) for rank in ranks)
+    if allow.lost >= remaining and (tally.lost or any(rank.expected != rank.got for rank in ranks)):
+        reason = f"allow= grants {count(allow.lost, 'lost sample')}, and only {remaining:,} were still to come"
         return Use("unsure", f"{reason}, so losing all would pass: use more data, or a smaller allowance")
     inexact = InexactResume(tally.lost, tally.repeated)
     return Use("within", inexact.summary, inexact)
 
 
 def _tally(ranks: Sequence[_Rank], *, in_any_order: bool) -> _Tally:
+    """Counts lost and repeated samples. The method depends on whether the data or a step count ends the job."""
     reference = ranks[0].reference
     if not reference.facts.step_bound:
         return _tally_to_the_end(ranks)
-    has_its_epochs = all(_ends(rank.reference, rank.start) == _ends(rank.other, 0) for rank in ranks)
-    if in_any_order and has_its_epochs and len(reference.epochs) > 1:
+    same_epoch_ends = all(_epoch_ends(rank.reference, rank.start) == _epoch_ends(rank.other, 0) for rank in ranks)
+    if in_any_order and same_epoch_ends and len(reference.epochs) > 1:
         return _tally_by_epoch(ranks)
     return _tally_to_a_step_count(ranks)
 
 
-def _ends(stream: Stream, start: int) -> list[int]:
+def _epoch_ends(stream: Stream, start: int) -> list[int]:
+    """Returns where the epochs after the position `start` end, counted from that position."""
     return [span.stop - start for span in stream.epochs if span.stop > start]
 
 
 def _tally_by_epoch(ranks: Sequence[_Rank]) -> _Tally:
-    """A step count ends the last epoch early, so in another order it may hold any samples, each once."""
+    """Counts for a job that ends at a step count and is allowed to reorder its epochs.
+
+    The step count ends the last epoch early. In another order that epoch may hold any samples, each once, so nothing
+    counts as lost in it.
+    """
     lost = repeated = 0
     epochs = ranks[0].reference.epochs
-    for epoch in range(ranks[0].reference.locate(ranks[0].start)[0], len(epochs)):
-        had, came = Counter[Hashable](), Counter[Hashable]()
+    resumed_epoch, _ = ranks[0].reference.locate(ranks[0].start)
+    for epoch in range(resumed_epoch, len(epochs)):
+        expected = Counter[Hashable]()
+        got = Counter[Hashable]()
         for rank in ranks:
-            first, end = rank.reference.epochs[epoch].start, rank.reference.epochs[epoch].stop
-            had.update(rank.reference.ids(first, end))
-            came.update(rank.reference.ids(first, max(first, rank.start)))
-            came.update(rank.other.ids(max(0, first - rank.start), end - rank.start))
-        again = max(0, len(had) - len(came))
-        lost, repeated = lost + again * (epoch < len(epochs) - 1), repeated + again
+            span = rank.reference.epochs[epoch]
+            expected.update(rank.reference.ids(span.start, span.stop))
+            got.update(rank.reference.ids(span.start, max(span.start, rank.start)))  # before the checkpoint
+            got.update(rank.other.ids(max(0, span.start - rank.start), span.stop - rank.start))
+        shortfall = max(0, len(expected) - len(got))
+        repeated += shortfall
+        if epoch < len(epochs) - 1:
+            lost += shortfall
     known = {sample for rank in ranks for sample in rank.reference.ids()}
-    return _Tally(lost, repeated, sum(sample not in known for rank in ranks for sample in rank.came))
+    foreign = sum(sample not in known for rank in ranks for sample in rank.got)
+    return _Tally(lost, repeated, foreign)
 
 
 def _tally_to_the_end(ranks: Sequence[_Rank]) -> _Tally:
-    """Epoch by epoch where possible, or a sample that one repeats would make up for its loss in another."""
-    reference = [sample for rank in ranks for sample in _labelled(rank.reference, 0)]
-    owed = Counter(sample for rank in ranks for sample in _labelled(rank.reference, rank.start))
-    came = Counter(sample for rank in ranks for sample in _labelled(rank.other, 0))
+    """Counts for a job that runs to the end of its data.
+
+    Samples are counted per epoch where possible. Otherwise a repeat in one epoch would make up for a loss in another.
+    """
+    reference = [sample for rank in ranks for sample in _with_epoch_labels(rank.reference, 0)]
+    expected = Counter(sample for rank in ranks for sample in _with_epoch_labels(rank.reference, rank.start))
+    got = Counter(sample for rank in ranks for sample in _with_epoch_labels(rank.other, 0))
     epochs: defaultdict[int, set[Hashable]] = defaultdict(set)
     for label, sample in reference:
         epochs[label].add(sample)
     first, *later = epochs.values()
-    same_labels = all(rank.other.labels[-1:] == rank.reference.labels[-1:] for rank in ranks)
-    if not (same_labels and all(share_most(first, epoch) for epoch in later)):
-        owed, came = (Counter((0, sample) for _, sample in each.elements()) for each in (owed, came))
-    known, surplus = first.union(*later), came - owed
+    same_last_label = all(rank.other.labels[-1:] == rank.reference.labels[-1:] for rank in ranks)
+    if not (same_last_label and all(share_most(first, epoch) for epoch in later)):
+        # The epochs cannot be matched up, so all samples count as epoch 0.
+        expected = Counter((0, sample) for _, sample in expected.elements())
+        got = Counter((0, sample) for _, sample in got.elements())
+    known = first.union(*later)
+    surplus = got - expected
     foreign = sum(times for (_, sample), times in surplus.items() if sample not in known)
-    return _Tally((owed - came).total(), surplus.total() - foreign, foreign)
+    return _Tally((expected - got).total(), surplus.total() - foreign, foreign)
 
 
 def _tally_to_a_step_count(ranks: Sequence[_Rank]) -> _Tally:
-    """Each repeat pushes a sample off the end, and each loss pulls a later one in."""
+    """Counts for a job that ends at a step count.
+
+    There each repeat pushes a sample off the end of the run, and each loss pulls a later sample in.
+    """
     known = Counter(sample for rank in ranks for sample in rank.reference.ids())
-    owed, came = _pooled(rank.owed for rank in ranks), _pooled(rank.came for rank in ranks)
-    absent = (owed - came).total()
+    expected = _pooled(rank.expected for rank in ranks)
+    got = _pooled(rank.got for rank in ranks)
+    absent = (expected - got).total()
     if len(known) == known.total():
-        early = _pooled(_before_the_last_owed(rank, owed) for rank in ranks)
-        repeated = sum(times for sample, times in (early - owed).items() if sample in known)
-    else:  # the data wraps around, so what was pulled in looks like a repeat
-        share = -(-absent // len(ranks))
-        repeated = (_pooled(rank.came[: max(0, len(rank.came) - share)] for rank in ranks) - owed).total()
-        repeated = max(repeated if repeated >= absent else 0, sum(map(_replayed, ranks)))
+        early = _pooled(_without_overrun(rank, expected) for rank in ranks)
+        repeated = sum(times for sample, times in (early - expected).items() if sample in known)
+    else:
+        # The data wraps around, so the samples that were pulled in at the end look like repeats. They are cut off.
+        absent_per_rank = -(-absent // len(ranks))  # rounded up
+        early = _pooled(rank.got[: max(0, len(rank.got) - absent_per_rank)] for rank in ranks)
+        repeated = (early - expected).total()
+        if repeated < absent:
+            repeated = 0
+        repeated = max(repeated, sum(map(_replayed, ranks)))
     return _Tally(max(0, absent - repeated), repeated)
 
 
-def _before_the_last_owed(rank: _Rank, owed: Counter[Hashable]) -> list[Hashable]:
-    """What follows it may be the data starting over just past the reference's end."""
-    last = rank.came.index(rank.owed[-1]) if rank.owed and rank.owed[-1] in rank.came else len(rank.came)
-    return rank.came[:last] + [sample for sample in rank.came[last:] if sample in owed]
+def _without_overrun(rank: _Rank, expected: Counter[Hashable]) -> list[Hashable]:
+    """Returns the rank's samples, without the unexpected ones that follow its last expected sample.
+
+    Those may only be the data starting over, just past the end of the reference.
+    """
+    last = len(rank.got)
+    if rank.expected and rank.expected[-1] in rank.got:
+        last = rank.got.index(rank.expected[-1])
+    return rank.got[:last] + [sample for sample in rank.got[last:] if sample in expected]
 
 
 def _replayed(rank: _Rank) -> int:
-    """The samples in leading batches that the reference had before the cut, and not after it."""
+    """Counts the samples in the run's leading batches that the reference has only before the checkpoint."""
     past = set(rank.reference.keys[: rank.start]) - set(rank.reference.keys[rank.start :])
-    return sum(map(len, rank.other.samples(0, len(list(takewhile(past.__contains__, rank.other.keys))))))
+    replayed_keys = list(takewhile(past.__contains__, rank.other.keys))
+    return sum(map(len, rank.other.samples(0, len(replayed_keys))))
 
 
-def _labelled(stream: Stream, start: int) -> Iterable[tuple[int, Hashable]]:
+def _with_epoch_labels(stream: Stream, start: int) -> Iterable[tuple[int, Hashable]]:
     batches = zip(stream.labels[start:], stream.samples(start), strict=True)
     return ((label, sample) for label, batch in batches for sample in batch)
 
@@ -161,63 +204,75 @@ def _pooled(streams: Iterable[list[Hashable]]) -> Counter[Hashable]:
 
 
 def _are_even(streams: Sequence[Stream], starts: Sequence[int]) -> bool:
+    """True if, from their starts on, all ranks have the same number of batches in each epoch."""
     return len({tuple(stream.labels[start:]) for stream, start in zip(streams, starts, strict=True)}) == 1
 
 
 def _in_order(allow: Allow, ranks: Sequence[_Rank], tally: _Tally, open_ended: bool) -> bool:
+    """True if the samples keep their order, apart from the losses and repeats that are allowed.
+
+    `open_ended` means that a step count ends the job, so the two runs may end at different samples.
+    """
     if not (allow.lost or allow.repeated):
         return all(list(rank.reference.keys[rank.start :]) == list(rank.other.keys) for rank in ranks)
     if not allow.repeated:
-        left_out = [_left_out(rank.came, rank.owed, open_ended) for rank in ranks]
+        left_out = [_left_out(rank.got, rank.expected, open_ended) for rank in ranks]
         return None not in left_out and sum(filter(None, left_out)) <= allow.lost
     if not allow.lost:
-        added = [_left_out(rank.owed, rank.came, open_ended) for rank in ranks]
+        added = [_left_out(rank.expected, rank.got, open_ended) for rank in ranks]
         return None not in added and sum(filter(None, added)) <= allow.repeated
-    edits = 2 * (allow.lost + allow.repeated) if open_ended else tally.lost + tally.repeated
-    return sum(_edits(rank.owed, rank.came, edits) for rank in ranks) <= edits
+    max_edits = 2 * (allow.lost + allow.repeated) if open_ended else tally.lost + tally.repeated
+    return sum(_edit_distance(rank.expected, rank.got, max_edits) for rank in ranks) <= max_edits
 
 
 def _left_out(part: list[Hashable], whole: list[Hashable], open_ended: bool) -> int | None:
-    """How much of `whole` is passed over to match `part` in order. An open-ended `part` may go on past its end."""
+    """Counts the samples of `whole` that are skipped to match `part` in order. Returns None if it does not match.
+
+    An open-ended `part` may go on past the end of `whole`.
+    """
     matched = 0
     for sample in whole:
         if matched < len(part) and part[matched] == sample:
             matched += 1
     if matched < len(part) and not open_ended:
         return None
-    passed_over = Counter(whole) - Counter(part[:matched])
-    if open_ended and len(set(whole)) == len(whole) and not passed_over.keys().isdisjoint(part[matched:]):
-        return None  # they came after all, out of order
+    skipped = Counter(whole) - Counter(part[:matched])
+    if open_ended and len(set(whole)) == len(whole) and not skipped.keys().isdisjoint(part[matched:]):
+        return None  # The skipped samples came after all, out of order.
     return len(whole) - matched
 
 
-def _edits(old: list[Hashable], new: list[Hashable], reach: int) -> int:
-    """The fewest deletions and insertions that turn one into the other, if that is at most `reach` (Hunt-Szymanski)."""
-    start = first_difference(old, new)
-    if start is None:
+def _edit_distance(old: list[Hashable], new: list[Hashable], max_edits: int) -> int:
+    """Returns the fewest deletions and insertions that turn `old` into `new`, by the Hunt-Szymanski algorithm.
+
+    The result is exact only if it is at most `max_edits`.
+    """
+    common_prefix = first_difference(old, new)
+    if common_prefix is None:
         return 0
-    old, new = old[start:], new[start:]
-    end = first_difference(old[::-1], new[::-1]) or 0
-    old, new = old[: len(old) - end], new[: len(new) - end]
-    places: defaultdict[Hashable, list[int]] = defaultdict(list)
-    for place, sample in enumerate(old):
-        places[sample].append(place)
-    ends: list[int] = []  # for each length, the earliest place at which a common subsequence ends
-    for at, sample in enumerate(new):
-        found = places.get(sample, [])
-        for place in reversed(found[bisect_left(found, at - reach) : bisect_right(found, at + reach)]):
-            length = bisect_left(ends, place)
-            ends[length : length + 1] = [place]
+    old, new = old[common_prefix:], new[common_prefix:]
+    common_suffix = first_difference(old[::-1], new[::-1]) or 0
+    old, new = old[: len(old) - common_suffix], new[: len(new) - common_suffix]
+
+    indices_in_old: defaultdict[Hashable, list[int]] = defaultdict(list)
+    for old_index, sample in enumerate(old):
+        indices_in_old[sample].append(old_index)
+    ends: list[int] = []  # for each length, the earliest index in `old` at which a common subsequence ends
+    for new_index, sample in enumerate(new):
+        matches = indices_in_old.get(sample, [])
+        nearby = matches[bisect_left(matches, new_index - max_edits) : bisect_right(matches, new_index + max_edits)]
+        for old_index in reversed(nearby):
+            length = bisect_left(ends, old_index)
+            ends[length : length + 1] = [old_index]
     return len(old) + len(new) - 2 * len(ends)
 
 
 def _same_values(rank: _Rank) -> bool:
-    """Contents can be compared only where a batch still holds the same samples."""
+    """True if the batches have the reference's contents. Only batches that hold the same samples can be compared."""
     reference, start, other = rank.reference, rank.start, rank.other
     if list(reference.keys[start:]) == list(other.keys):
         return list(reference.digests[start:]) == list(other.digests)
-    owed = set(reference.keys[start:])
-    versions = set(zip(reference.keys, reference.digests, strict=True))
-    return all(
-        key not in owed or (key, digest) in versions for key, digest in zip(other.keys, other.digests, strict=True)
-    )
+    expected_keys = set(reference.keys[start:])
+    known_contents = set(zip(reference.keys, reference.digests, strict=True))
+    batches = zip(other.keys, other.digests, strict=True)
+    return all(key not in expected_keys or (key, digest) in known_contents for key, digest in batches)

@@ -1,4 +1,8 @@
-"""One way in which the training state of a restart is not the reference's, and the words for it."""
+"""Measures and describes how a restart's training state differs from that of the uninterrupted run (the reference).
+
+`state.py`, `parts.py` and `saves.py` share these helpers. They work on a `Sketch`, which is a tensor's digest and a few
+of its values.
+"""
 
 import math
 from collections.abc import Iterable
@@ -9,11 +13,13 @@ from ..records.state import Sketch
 
 
 class Difference(NamedTuple):
+    """One difference in the training state, which `state.py` turns into a failure."""
+
     symptom: StateSymptom
     position: int  # in the reference
     text: str
-    setting: tuple[int, str] = (0, "lr")
-    evidence: str | None = None
+    setting: tuple[int, str] = (0, "lr")  # the parameter group and the setting to plot
+    evidence: str | None = None  # replaces the usual advice for the symptom
 
 
 def digest(sketch: Sketch | None) -> int | None:
@@ -21,31 +27,33 @@ def digest(sketch: Sketch | None) -> int | None:
 
 
 def relative_error(pairs: Iterable[tuple[Sketch | None, Sketch | None]]) -> float:
-    """Of all together, since a tensor may be nothing but rounding."""
-    both = [(old.values, new.values) for old, new in pairs if old and new and len(old.values) == len(new.values)]
-    old, new = ([value for pair in both for value in pair[side]] for side in (0, 1))
-    return math.dist(old, new) / (math.hypot(*old) or 1)
+    """Returns the relative error of all tensors together, since a single tensor may hold nothing but rounding."""
+    old_values: list[float] = []
+    new_values: list[float] = []
+    for old, new in pairs:
+        if old and new and len(old.values) == len(new.values):
+            old_values.extend(old.values)
+            new_values.extend(new.values)
+    return math.dist(old_values, new_values) / (math.hypot(*old_values) or 1)
 
 
 def never_loaded(place: str | None) -> str | None:
+    """Says that the object built at the source line `place` was never restored. Returns None without a place."""
     return place and f"the restart never called load_state_dict on what it made at {place}"
 
 
 def describe_difference(what: str, old: Sketch | None, new: Sketch | None) -> str:
+    """Says how the tensor named `what` differs, by the recorded value that changed most."""
     if old is None or new is None:
-        there = (new or old or Sketch(0, 0, ())).values
-        value = f"{max(there, key=abs, default=0):.7g}"
-        return (
-            f"{what} is missing, and had a value of {value}"
-            if old
-            else f"{what} has a value of {value}, and was missing"
-        )
-    pairs = [pair for pair in zip(old.values, new.values, strict=False) if pair[0] != pair[1]]
+        present = (new or old or Sketch(0, 0, ())).values
+        value = f"{max(present, key=abs, default=0):.7g}"
+        if old:
+            return f"{what} is missing, and had a value of {value}"
+        return f"{what} has a value of {value}, and was missing"
+    pairs = [(was, now) for was, now in zip(old.values, new.values, strict=False) if was != now]
     if not pairs:
         return f"{what} differs in its type, or in a few of its {old.size:,} values"
     was, now = max(pairs, key=lambda pair: abs(pair[0] - pair[1]))
-    return (
-        f"{what} is {now:.9g}, and was {was:.9g}"
-        if old.size == 1
-        else f"a value of {what} is {now:.9g}, and was {was:.9g}"
-    )
+    if old.size == 1:
+        return f"{what} is {now:.9g}, and was {was:.9g}"
+    return f"a value of {what} is {now:.9g}, and was {was:.9g}"

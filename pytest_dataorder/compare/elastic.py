@@ -1,4 +1,8 @@
-"""After a resume on another layout, the epoch must hold exactly the samples that were still to come."""
+"""The rules of the `elastic` check, which resumes a job on another layout: another number of ranks or workers.
+
+The rest of the interrupted epoch must hold exactly the samples that were still to come, apart from padding and a
+dropped tail. Later epochs must be whole. The check builds a `Layouts` and calls `judge`.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import zip_longest
+from itertools import chain, zip_longest
 
 from ..records.history import Stream
 from ..records.options import Allow
@@ -22,7 +26,10 @@ Steps = list[list[tuple[Hashable, ...]]]  # ids, by rank and step
 
 @dataclass(frozen=True)
 class Layouts:
-    """One stream per group of replicas, before and after the change."""
+    """The uninterrupted run (the reference) on the old layout, and the resumed run on the new one.
+
+    Each has one stream per group of replicas. `starts` has the position of the checkpoint in each old stream.
+    """
 
     old: Sequence[Stream]
     starts: Sequence[int]
@@ -30,79 +37,103 @@ class Layouts:
 
     @cached_property
     def epoch(self) -> int:
+        """The epoch of the reference that the job should resume in."""
         return self.old[0].locate(self.starts[0])[0]
 
     @cached_property
     def reenters(self) -> bool:
-        """Whether the resumed run has any batch of the epoch that was cut."""
+        """True if the resumed run has any batch of the interrupted epoch."""
         return any(stream.labels[0] == self.old[0].labels[self.starts[0]] for stream in self.new if len(stream))
 
     @cached_property
     def owed(self) -> Steps:
+        """The samples that were still to come in the interrupted epoch."""
         return [
-            _steps(stream, cut, stream.epochs[self.epoch].stop)
-            for stream, cut in zip(self.old, self.starts, strict=True)
+            _steps(stream, start, stream.epochs[self.epoch].stop)
+            for stream, start in zip(self.old, self.starts, strict=True)
         ]
 
     @cached_property
     def got(self) -> Steps:
+        """The samples that the resumed run has in the interrupted epoch."""
         return _epoch_steps(self.new, 0) if self.reenters else [[]]
 
     @cached_property
     def whole(self) -> Counter[Hashable]:
+        """All samples of the interrupted epoch in the reference."""
         return epoch_ids(self.old, self.epoch)
 
     @property
     def padding(self) -> int:
+        """The number of samples that the reference itself repeats in the interrupted epoch."""
         return self.whole.total() - len(self.whole)
 
     @cached_property
     def batch(self) -> int:
-        """The new global batch. The rest of an epoch can be too short to show it."""
+        """The new global batch size. It is taken from the whole run, as the rest of an epoch can be too short."""
         return max(1, sum(max(map(len, stream.samples()), default=0) for stream in self.new))
 
     @property
     def later(self) -> list[tuple[int, int]]:
-        """Each following epoch, as the reference and as the resumed run count it."""
-        return [(old, new) for new, old in enumerate(range(self.epoch + 1, len(self.old[0].epochs)), self.reenters)]
+        """The number of each following epoch, as the reference and as the resumed run count it."""
+        old_epochs = range(self.epoch + 1, len(self.old[0].epochs))
+        return [(old, new) for new, old in enumerate(old_epochs, start=int(self.reenters))]
 
 
 def judge(layouts: Layouts, allow: Allow, in_order: bool, when: str) -> Result:
+    """Judges a resume on another layout.
+
+    `in_order` also requires the same global order. `when` begins the headline of a failure.
+    """
     if layouts.padding >= global_batch(layouts.old):
         return inconclusive(
             "ids repeat within an epoch of the reference, so there is no telling which are still to come"
         )
     rest = _rest_of_epoch(layouts, allow)
-    result = (uneven(layouts.new) or _later_epochs(layouts)) if rest.ok else rest
-    if result is None and in_order:
-        result = _global_order(layouts)
-    return replace(result, headline=f"{when}, {result.headline}") if result else rest
+    problem: Result | None = rest
+    if rest.ok:
+        problem = uneven(layouts.new) or _later_epochs(layouts)
+    if problem is None and in_order:
+        problem = _global_order(layouts)
+    return replace(problem, headline=f"{when}, {problem.headline}") if problem else rest
 
 
 def _rest_of_epoch(layouts: Layouts, allow: Allow) -> Result:
-    owed, came, batch, padding = counted(layouts.owed), counted(layouts.got), layouts.batch, layouts.padding
+    """Fails if the interrupted epoch loses or repeats more than padding, a dropped tail or `allow` explains."""
+    owed = counted(layouts.owed)
+    got = counted(layouts.got)
+    batch = layouts.batch
+    padding = layouts.padding
     seen = layouts.whole - owed
     unseen = Counter(sample for sample in owed if sample not in seen)
-    # A reference that drops its tail never had those samples; they may stand in for others.
-    strangers = [sample for sample in came if sample not in layouts.whole]
-    left = len(unseen) + len(strangers)
-    lost, again = list(unseen - came), came - unseen - Counter(strangers)
+    # A reference that drops its tail never had those samples. On the new layout they may take the place of others.
+    unexpected = [sample for sample in got if sample not in layouts.whole]
+    remaining = len(unseen) + len(unexpected)
+    lost = list(unseen - got)
+    again = got - unseen - Counter(unexpected)
 
-    last_steps = -(-len(lost) // global_batch(layouts.old))
-    from_the_tail = set(lost) <= set(counted([steps[len(steps) - last_steps :] for steps in layouts.owed]))
-    dropped = from_the_tail and not padding and not again and len(lost) in (left % len(layouts.new), left % batch)
-    padded = not lost and again.total() < (batch if left % batch or padding else 1) + padding
-    excused = len(lost) <= allow.lost and again.total() <= allow.repeated
-    if excused and lost and not dropped and allow.lost >= owed.total():
+    # A dropped tail is the end of the epoch, and is just what does not divide among the ranks or into batches.
+    last_steps = -(-len(lost) // global_batch(layouts.old))  # rounded up
+    tail = counted([steps[len(steps) - last_steps :] for steps in layouts.owed])
+    from_the_tail = set(lost) <= set(tail)
+    dropped = (
+        from_the_tail and not padding and not again and len(lost) in (remaining % len(layouts.new), remaining % batch)
+    )
+    # The new layout may pad up to one global batch, on top of the reference's own padding.
+    padding_limit = batch + padding if remaining % batch or padding else 1
+    padded = not lost and again.total() < padding_limit
+    allowed = len(lost) <= allow.lost and again.total() <= allow.repeated
+
+    if allowed and lost and not dropped and allow.lost >= owed.total():
         return inconclusive("allow= grants more lost samples than the epoch had left: use more data, or grant fewer")
-    if dropped and not came and not excused:
+    if dropped and not got and not allowed:
         return inconclusive(
             f"the rest of epoch {layouts.epoch} is under one global batch, which may be dropped: use more samples"
         )
-    if len(strangers) < max(batch, global_batch(layouts.old)) and (dropped or padded or excused):
+    if len(unexpected) < max(batch, global_batch(layouts.old)) and (dropped or padded or allowed):
         result = passed(f"{count(len(lost), 'sample')} dropped, {again.total():,} padded" if lost or again else "")
         return result if dropped or padded else result.with_warnings(InexactResume(len(lost), again.total()))
-    examples = {"lost": lost, "seen twice": list(again), "unexpected": strangers}
+    examples = {"lost": lost, "seen twice": list(again), "unexpected": unexpected}
     return failed(
         "skipped" if lost else "repeated",
         f"the rest of epoch {layouts.epoch} silently loses {count(len(lost), 'sample')} and repeats {again.total():,}",
@@ -113,11 +144,13 @@ def _rest_of_epoch(layouts: Layouts, allow: Allow) -> Result:
 
 
 def _later_epochs(layouts: Layouts) -> Result | None:
+    """Fails if a later epoch is off by a global batch, or by any sample if the data divides evenly, or is extra."""
     for old, new in layouts.later:
         expected = epoch_ids(layouts.old, old)
         gap = Gap.between(expected, epoch_ids(layouts.new, new))
         exact = not layouts.padding and expected == layouts.whole and expected.total() % layouts.batch == 0
-        if max(gap.missing, gap.surplus) >= (1 if exact else max(layouts.batch, global_batch(layouts.old))):
+        limit = 1 if exact else max(layouts.batch, global_batch(layouts.old))
+        if max(gap.missing, gap.surplus) >= limit:
             headline = f"epoch {old} has {count(gap.missing, 'sample')} missing and {gap.surplus:,} too many"
             return failed("skipped" if gap.missing else "repeated", headline, epoch=old, step=0)
     if len(layouts.new[0].epochs) > len(layouts.later) + layouts.reenters:
@@ -126,10 +159,12 @@ def _later_epochs(layouts: Layouts) -> Result | None:
 
 
 def _global_order(layouts: Layouts) -> Result | None:
+    """Fails if the samples of an epoch, taken over all ranks, come in another order. Padding is left out."""
     epochs = [(layouts.epoch, layouts.owed, layouts.got)]
     epochs += [(old, _epoch_steps(layouts.old, old), _epoch_steps(layouts.new, new)) for old, new in layouts.later]
     for epoch, expected, got in epochs:
-        if differs := _order_differs(expected, got, max(0, counted(expected).total() - layouts.padding)):
+        length = max(0, counted(expected).total() - layouts.padding)
+        if differs := _order_differs(expected, got, length):
             return failed(
                 "reshuffled", f"epoch {epoch} has the right samples in another global order", differs, epoch=epoch
             )
@@ -137,7 +172,10 @@ def _global_order(layouts: Layouts) -> Result | None:
 
 
 def _order_differs(expected: Steps, got: Steps, length: int) -> str | None:
-    """Ranks take a step's samples either in turns or in blocks; it has to hold under one of the two."""
+    """Says where the first `length` samples differ in order, or returns None if they do not.
+
+    Ranks take a step's samples either in turns or in blocks. The order has to hold under one of the two.
+    """
     for flatten in (_in_turns, _in_blocks):
         before, after = flatten(expected)[:length], flatten(got)[:length]
         at = first_difference(before[: len(after)], after)
@@ -147,12 +185,18 @@ def _order_differs(expected: Steps, got: Steps, length: int) -> str | None:
 
 
 def _in_turns(steps: Steps) -> list[Hashable]:
-    by_rank = ([sample for ids in rank for sample in ids] for rank in steps)
+    """Returns the global order if ranks take one sample each in turn, as with DistributedSampler."""
+    by_rank = [chain.from_iterable(batches) for batches in steps]
     return [sample for turn in zip_longest(*by_rank) for sample in turn if sample is not None]
 
 
 def _in_blocks(steps: Steps) -> list[Hashable]:
-    return [sample for step in zip_longest(*steps, fillvalue=()) for ids in step for sample in ids]
+    """Returns the global order if each rank takes a contiguous block of the global batch."""
+    order: list[Hashable] = []
+    for step in zip_longest(*steps, fillvalue=()):
+        for ids in step:
+            order.extend(ids)
+    return order
 
 
 def _steps(stream: Stream, start: int, stop: int) -> list[tuple[Hashable, ...]]:
@@ -160,4 +204,6 @@ def _steps(stream: Stream, start: int, stop: int) -> list[tuple[Hashable, ...]]:
 
 
 def _epoch_steps(streams: Sequence[Stream], epoch: int) -> Steps:
-    return [_steps(stream, span.start, span.stop) for stream in streams for span in stream.epochs[epoch : epoch + 1]]
+    """Returns the batches of an epoch on each rank that has this epoch."""
+    spans = [(stream, stream.epochs[epoch]) for stream in streams if epoch < len(stream.epochs)]
+    return [_steps(stream, span.start, span.stop) for stream, span in spans]

@@ -1,4 +1,8 @@
-"""Whether a run lacked a GPU."""
+"""Tells from a run's history whether the job needs a GPU.
+
+Runs have no real GPU. The engine uses these answers to decide whether to rerun a job with its GPU calls sent to the
+CPU, or with a simulated GPU, and to explain a crash.
+"""
 
 import re
 
@@ -8,16 +12,20 @@ _ABOUT_GPUS = re.compile(r"cuda|gpu|nvidia|accelerator|device_ids|pin_memory", r
 
 
 def asked_for_a_gpu(history: History) -> bool:
+    """True if some rank asked for a GPU, and was given the CPU instead."""
     return any(stream.facts.on_cpu for stream in history.streams)
 
 
 def may_need_the_cpu(history: History) -> bool:
-    """In place of the GPU that it asks for. A script has that anyway."""
+    """True if the run may work once it is given the CPU in place of the GPU it asks for. A script gets that anyway."""
     return crashed_over_a_gpu(history) and not history.is_script and not history.streams[0].facts.has_simulated_gpu
 
 
 def why_it_may_need_one(history: History) -> str | None:
-    """A script can crash for want of one without a word about it."""
+    """Returns the reason to try the job on a simulated GPU, or None.
+
+    A script can crash for lack of a GPU without mentioning one, so any script that stopped is worth a try.
+    """
     if crashed_over_a_gpu(history) or (history.is_script and _has_stopped(history)):
         return "does not train without a GPU"
     if any(stream.facts.reads_the_gpus_generator for stream in history.streams):
@@ -26,20 +34,28 @@ def why_it_may_need_one(history: History) -> str | None:
 
 
 def is_helped(without: History, with_one: History) -> bool:
+    """True if a simulated GPU makes a difference, given a run without one and a run with one.
+
+    It does if the job then trains, hits one of our own limits, or gets past its GPU error to another error.
+    """
     if not _has_stopped(with_one):
         return True
     if with_one.fault is None or without.fault is None:
         return False
-    return with_one.fault.kind == "limit" or (
-        crashed_over_a_gpu(without) and with_one.fault.headline != without.fault.headline
-    )
+    if with_one.fault.kind == "limit":
+        return True
+    return crashed_over_a_gpu(without) and with_one.fault.headline != without.fault.headline
 
 
 def _has_stopped(history: History) -> bool:
-    return history.fault.kind in ("crash", "unsaveable", "limit") if history.fault else not len(history.streams[0])
+    """True if the run crashed, could not save, hit one of our limits, or ended normally without a single batch."""
+    if history.fault:
+        return history.fault.kind in ("crash", "unsaveable", "limit")
+    return not len(history.streams[0])
 
 
 def crashed_over_a_gpu(history: History) -> bool:
+    """True if the run crashed, or could not save, with an error that mentions GPUs."""
     fault = history.fault
     if fault is None or fault.kind not in ("crash", "unsaveable"):
         return False

@@ -1,4 +1,8 @@
-"""The one judge of a restart: where it stands, whether its data goes on from there, and whether its state does."""
+"""Judges every restart: where it resumed, whether its data continues from there, and whether its state does.
+
+`planning/restart.py` runs a restart and builds a `Verdict` from its history. The three questions are answered by
+`placing.py`, `resume.py` and `state.py`, each against the uninterrupted run (the reference).
+"""
 
 from __future__ import annotations
 
@@ -19,6 +23,8 @@ from .scripts.files import Files
 
 @dataclass(frozen=True)
 class Verdict:
+    """The judgement of one restart from one checkpoint. `data` and `state` are its results, computed on first use."""
+
     checkpoint: Checkpoint
     plan: Plan
     restarted: History
@@ -30,32 +36,44 @@ class Verdict:
 
     @cached_property
     def starts(self) -> Positions:
-        """The first of its places that its data fits. Without any, where its checkpoint was written."""
-        places = self.resume_position.places or [(self.resume_position.written_at,) * len(self.checkpoint.positions)]
-        return next(filter(self._goes_on_from, places), places[0]) if len(places) > 1 else places[0]
+        """The position in the reference from which each rank has to continue.
+
+        It is the first candidate that the data fits, or else the likeliest. If the restart loaded no checkpoint, it is
+        where the checkpoint was written.
+        """
+        places = self.resume_position.places
+        if not places:
+            return (self.resume_position.written_at,) * len(self.checkpoint.positions)
+        if len(places) == 1:
+            return places[0]
+        return next(filter(self._goes_on_from, places), places[0])
 
     @cached_property
     def cut(self) -> Cut:
+        """The epoch and step to report: where the restart resumed, or for a torn checkpoint, where the save was."""
         if self.checkpoint.tear or self.starts == self.checkpoint.positions:
             return self.checkpoint.cut
         return cuts.after_batches(self.checkpoint.life.expected.streams[0], self.starts[0])
 
     @property
     def when(self) -> str:
+        """The words that begin a failure's headline, such as "after resuming at step 3 of epoch 0"."""
         if self.checkpoint.tear:
             return f"after a kill during the save {self.cut}"
         return resume.when(self.plan, self.cut, "restarting" if self.restarted.is_script else "resuming")
 
     @property
     def is_refused(self) -> bool:
-        """It raised before its first batch."""
+        """True if the restart crashed before its first batch."""
         fault = self.restarted.fault
         return fault is not None and fault.kind == "crash" and not len(self.restarted.streams[fault.rank])
 
     @cached_property
     def data(self) -> Result:
-        result = self._data()
-        if not result.ok and self.plan.origin and (winner := self.plan.origin.winner):
+        """The result of comparing the restart's batches with those of the reference."""
+        result = self._compare_data()
+        if not result.ok and self.plan.origin and self.plan.origin.winner:
+            winner = self.plan.origin.winner
             race = f"every rank writes the loader's state to one file, and here rank {winner} was the last to do so"
             result = result.with_details(race)
         if result.symptom in ("values", "reshuffled", "wrong-epoch"):
@@ -65,10 +83,11 @@ class Verdict:
 
     @cached_property
     def state(self) -> Result | None:
+        """The result of comparing the training state, or None if it cannot be compared."""
         return self.state_described_as(None)
 
     def state_described_as(self, when: str | None) -> Result | None:
-        """`when` begins the headline of a failure, in place of the usual words."""
+        """Like `state`, but `when` replaces the usual first words of a failure's headline."""
         if not (self.resume_position.places and self.resume_position.is_sure):
             return None
         return state_after(self.data, self.checkpoint.life.expected, self.restarted, self.allow, when)
@@ -79,25 +98,27 @@ class Verdict:
 
     @property
     def is_exact(self) -> bool:
-        """Whether it has resumed from a checkpoint, and its batches are those that the reference has from there."""
+        """True if the restart resumed from a checkpoint, and has exactly the reference's batches from there on."""
         return self.data.status == "passed" and bool(self.resume_position.places) and self.has_the_same_data
 
     def continued(self) -> RunChain:
-        """The job with this restart as its last run."""
-        life, start, facts = self.checkpoint.life, self.starts[0], self.restarted.streams[0].facts.script
-        moments = [
-            moment._replace(optimizer_steps=life.moments[start].optimizer_steps + moment.optimizer_steps)
-            for moment in facts.moments
-        ]
-        earlier = [write for write in life.files.writes if write.position <= self.checkpoint.positions[0]]
+        """Returns the chain of runs with this restart as its last run, so that the job can be restarted again."""
+        chain = self.checkpoint.life
+        start = self.starts[0]
+        facts = self.restarted.streams[0].facts.script
+        # The restart counts its steps and batches from 0, and the chain counts them from the start of the job.
+        moments = list(chain.moments[:start])
+        for moment in facts.moments:
+            optimizer_steps = chain.moments[start].optimizer_steps + moment.optimizer_steps
+            moments.append(moment._replace(optimizer_steps=optimizer_steps))
+        earlier = [write for write in chain.files.writes if write.position <= self.checkpoint.positions[0]]
         writes = [write._replace(position=min(write.position, start)) for write in earlier]
         writes += [write._replace(position=write.position + start) for write in facts.writes if write.position]
-        expected = resume.spliced(life.expected, self.starts, self.restarted)
-        return RunChain(
-            self.plan, self.restarted, self.starts, expected, [*life.moments[:start], *moments], Files(writes)
-        )
+        expected = resume.spliced(chain.expected, self.starts, self.restarted)
+        return RunChain(self.plan, self.restarted, self.starts, expected, moments, Files(writes))
 
     def _accepted_by(self) -> tuple[str, ...]:
+        """Returns the fewest keys of `allow=` with which the restart would pass. It is empty if none would do."""
         for names in (("values",), ("order",), ("order", "values")):
             allow = Allow(order="order" in names, values="values" in names)
             if resume.continues(self.checkpoint.life.expected, self.starts, self.restarted, allow, "").ok:
@@ -107,41 +128,47 @@ class Verdict:
     def _goes_on_from(self, starts: Positions) -> bool:
         return resume.continues(self.checkpoint.life.expected, starts, self.restarted, self.allow, "").ok
 
-    def _data(self) -> Result:
-        standing, expected, restarted = self.resume_position, self.checkpoint.life.expected, self.restarted
+    def _compare_data(self) -> Result:
+        """Compares the batches, and allows for a restart that did not resume or whose position is uncertain."""
+        position = self.resume_position
+        expected = self.checkpoint.life.expected
+        restarted = self.restarted
         result = resume.continues(expected, self.starts, restarted, self.allow, self.when)
         if self.checkpoint.tear:
-            return result if standing.places else passed()
-        if not standing.places and restarted.fault:
+            # A job may ignore a torn checkpoint and load nothing.
+            return result if position.places else passed()
+        if not position.places and restarted.fault:
             return first_try.advised(result, restarted.fault)
-        if not standing.places and len(restarted.streams[0]):
+        if not position.places and len(restarted.streams[0]):
             newest = [path for path, write in self.checkpoint.files.items() if write.position == self.checkpoint.newest]
-            result = first_try.not_resumed(self.when, self.cut, newest, [write.path for write in standing.loaded])
+            result = first_try.not_resumed(self.when, self.cut, newest, [write.path for write in position.loaded])
             return replace(result, traces=resume.traces(expected, self.starts, restarted, [0]))
         facts = restarted.streams[0].facts
         if result.traces and facts.loader_site and not facts.in_standard_loop:
-            unused = ", and the restart never called its load_state_dict" * facts.loader_was_not_loaded
+            unused = ", and the restart never called its load_state_dict" if facts.loader_was_not_loaded else ""
             result = result.with_details(f"the loader is built at {facts.loader_site}{unused}")
-        if not standing.is_sure and (result.ok or not standing.has_known_weights):
-            why = "stand still" if standing.has_known_weights else "are none that the reference had"
+        if not position.is_sure and (result.ok or not position.has_known_weights):
+            why = "stand still" if position.has_known_weights else "are none that the reference had"
             return inconclusive(
                 f"{self.when}, there is no telling where the job stands: its weights {why}, "
                 "and its files do not show when it saved",
                 "let every step change the weights, restore all of them, and save without a background thread",
             )
-        return result.with_warnings(PlacedByTime()) if result.ok and not standing.has_known_weights else result
+        if result.ok and not position.has_known_weights:
+            return result.with_warnings(PlacedByTime())
+        return result
 
 
 def state_after(
     data: Result, reference: History, restarted: History, allow: Allow, when: str | None = None
 ) -> Result | None:
-    """None unless `data` is the verdict on a first restart that trained, as its reference did."""
-    if (
-        data.plan is None
-        or data.plan.resumes != 1
-        or restarted.fault
-        or not all(map(state.trains, (reference, restarted)))
-    ):
+    """Compares a restart's training state with the reference's. `data` is the result for the restart's batches.
+
+    Returns None unless this is a first restart that finished, and both runs trained a model.
+    """
+    if data.plan is None or data.plan.resumes != 1 or restarted.fault:
+        return None
+    if not (state.trains(reference) and state.trains(restarted)):
         return None
     result = state.compare(
         reference,

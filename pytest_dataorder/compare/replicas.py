@@ -1,4 +1,7 @@
-"""Ranks that run one model together take one share of the data between them."""
+"""Groups the ranks that run one model together, such as the stages of a pipeline or a tensor-parallel group.
+
+Such a group takes one share of the data, so the checks that compare shares look only at its first rank.
+"""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -9,26 +12,28 @@ from .sharing import Groups
 
 
 def groups(history: History, options: Options) -> Groups:
-    """As `replicas` says, or else as a script's model shows."""
+    """Returns the groups that the `replicas` option gives. If it is not given, a script's model shows them."""
     ranks = len(history.streams)
     if "replicas" in options.given or not history.is_script:
         return options.groups(ranks)
-    found = [{rank} for rank in range(ranks)]
+    merged = [{rank} for rank in range(ranks)]
     for linked in _links(history):
-        found = [
-            *(each for each in found if not each & linked),
-            set().union(*(each for each in found if each & linked)),
-        ]
-    return sorted(map(sorted, found))
+        untouched = [group for group in merged if not group & linked]
+        touched = [group for group in merged if group & linked]
+        merged = [*untouched, set().union(*touched)]
+    return sorted(map(sorted, merged))
 
 
 def _links(history: History) -> Iterator[frozenset[int]]:
+    """Yields sets of ranks that belong in one group. The sets may overlap."""
     streams = history.streams
-    for partners in (stream.facts.script.partners for stream in streams):
+    for stream in streams:
+        partners = stream.facts.script.partners
         yield from partners.stages
-        averaging = partners.averaging | (partners.sharded - partners.sharing)
-        for one, other in (pair for group in partners.sharing for pair in combinations(group, 2)):
-            # Experts, for one, are spread over ranks that each have their own batches.
-            has_the_same = list(streams[one].keys) == list(streams[other].keys)
-            if has_the_same and not any({one, other} <= group for group in averaging):
-                yield frozenset([one, other])
+        data_parallel = partners.averaging | (partners.sharded - partners.sharing)
+        for sharing_a_layer in partners.sharing:
+            for rank, other in combinations(sharing_a_layer, 2):
+                # Sharing a layer is not enough: experts, for example, are spread over ranks with their own batches.
+                same_batches = list(streams[rank].keys) == list(streams[other].keys)
+                if same_batches and not any({rank, other} <= group for group in data_parallel):
+                    yield frozenset([rank, other])
