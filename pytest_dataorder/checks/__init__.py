@@ -1,4 +1,8 @@
-"""One module a check. All that lists, validates or selects checks derives from `CHECKS`."""
+"""The registry of checks. All code that lists, validates or selects checks starts from `CHECKS`.
+
+Each check is a subclass of `base.Check`. It asks `planning/` for the runs that it needs, and hands their histories to
+`compare/`. The engine calls the checks that are selected here.
+"""
 
 from dataclasses import replace
 from pkgutil import resolve_name
@@ -7,7 +11,7 @@ from ..records.options import GROUPS, Options
 from ..records.parsers import parsers_of
 from .base import Check
 
-# In the order of the report.
+# Each entry is "module:Class". The report shows the checks in this order.
 _LISTED = (
     "points:MidEpoch0",
     "points:MidEpochN",
@@ -27,15 +31,17 @@ _LISTED = (
     "progress:Progress",
     "at_once:AtOnce",
 )
-CHECKS: dict[str, type[Check]] = {kind.name: kind for kind in (resolve_name(f"{__name__}.{at}") for at in _LISTED)}
+_CLASSES = [resolve_name(f"{__name__}.{entry}") for entry in _LISTED]
+CHECKS: dict[str, type[Check]] = {check_class.name: check_class for check_class in _CLASSES}
 
 
 def configured(options: Options) -> list[Check]:
-    """Every check, each holding its own options."""
-    return [
-        kind(**{name: value for name, value in options.of_checks.items() if name in parsers_of(kind)})
-        for kind in CHECKS.values()
-    ]
+    """Returns an instance of every check, selected or not, each holding its own options."""
+    checks = []
+    for check_class in CHECKS.values():
+        own_options = {name: value for name, value in options.of_checks.items() if name in parsers_of(check_class)}
+        checks.append(check_class(**own_options))
+    return checks
 
 
 def selected(options: Options) -> list[Check]:
@@ -43,12 +49,16 @@ def selected(options: Options) -> list[Check]:
 
 
 def for_a_script(options: Options) -> Options:
-    """Only a run shows that a factory returns a script, which has other default checks."""
-    if not (groups := [name for name in options.checks if name in GROUPS]):
+    """Returns the options with a script's default checks in place of those that choose where to save.
+
+    This cannot be done while parsing, because only a run shows that a factory returns a script.
+    """
+    groups = [name for name in options.checks if name in GROUPS]
+    if not groups:
         return options
     implicit = {check.name for check in configured(options) if any(map(check.is_in, groups)) and check.chooses_its_cuts}
     others = [name for name in options.checks if name not in implicit]
-    defaults = [name for name, kind in CHECKS.items() if kind.default_for_scripts]
+    defaults = [name for name, check_class in CHECKS.items() if check_class.default_for_scripts]
     # The user has asked for more than the defaults if such a check is named, or implied by `all` or by an option.
     is_brief = not any(CHECKS[name].needs_whole_restarts for name in options.wanted - implicit)
     return replace(options, checks=(*others, *defaults), follows_restarts_briefly=is_brief)

@@ -1,4 +1,7 @@
-"""A save before a run's first batch must resume too, in a fresh run and in one that has just resumed."""
+"""The `at-once` check: a checkpoint that is saved before a run's first batch must resume correctly too.
+
+It covers a fresh run, and a run that saves again straight after it has resumed.
+"""
 
 from __future__ import annotations
 
@@ -22,17 +25,22 @@ class AtOnce(ResumeCheck):
     needs = Needs(offers=True, points=frozenset(_POINTS))
 
     def judge(self, trial: Trial) -> Result:
-        chains = [[Cut(0, 0)]] if trial.reference.history.streams[0].facts.offered_at_start else []
+        # Each chain lists the steps at which the job is saved and resumed, in turn.
+        chains = []
+        if trial.reference.history.streams[0].facts.offered_at_start:
+            chains.append([Cut(0, 0)])
         source = Offers(trial)
         for restart in source.sound([source.choice(point) for point in _POINTS]):
             if restart.verdict.restarted.streams[0].facts.offered_at_start:
-                chains.append([restart.checkpoint.cut] * 2)
+                cut = restart.checkpoint.cut
+                chains.append([cut, cut])
         if not chains:
             return skipped("the job offers no checkpoint before its first batch")
         results = []
         for chain in chains:
             try:
-                results.append(result := source.follow(chain))
+                result = source.follow(chain)
+                results.append(result)
             except Blocked as blocked:
                 result = blocked.result
             if not result.ok:

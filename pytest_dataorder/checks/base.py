@@ -1,4 +1,4 @@
-"""What a check is."""
+"""The interface between a check and the engine, which calls these methods and names no particular check."""
 
 from __future__ import annotations
 
@@ -18,54 +18,70 @@ from ..records.warnings import CheckWarning
 
 @dataclass(frozen=True)
 class Check(ABC):
-    """A subclass needs a `name` and `judge`. Its dataclass fields, declared with `option`, are its options."""
+    """One property of a job that can pass or fail.
+
+    A subclass needs a `name` and `judge`. Its dataclass fields, declared with `option`, are its options.
+
+    The engine starts the runs from `waves` side by side, and then calls `judge`. After a failure it may call `explain`,
+    and rerun the check from `for_experiments` to look for the cause.
+    """
 
     name: ClassVar[str]
     default: ClassVar[bool] = False
     default_for_scripts: ClassVar[bool] = False
-    chooses_its_cuts: ClassVar[bool] = False  # so it does not apply to a script, which saves where it likes
-    judges_restarts: ClassVar[bool] = False  # a pass shows that the data goes on after one
-    in_all: ClassVar[bool] = True  # it needs no further option or file
+    chooses_its_cuts: ClassVar[bool] = False  # it picks where to save, so it does not apply to a script
+    judges_restarts: ClassVar[bool] = False  # a pass shows that the data continues after a restart
+    in_all: ClassVar[bool] = True  # `all` selects it, as it needs no further option or file
     in_search: ClassVar[bool] = False  # each scenario of a search runs it, if it is selected
     announces_pass: ClassVar[bool] = False  # the headline of a pass is printed below the grid
     needs_whole_restarts: ClassVar[bool] = False  # if it is asked for, each restart of a script runs to its end
-    needs: ClassVar[Needs] = Needs()
+    needs: ClassVar[Needs] = Needs()  # what it requires of the runs that all checks share
     compares: ClassVar[Literal["batches", "tensors"]] = "batches"  # the evidence without which it cannot pass
 
     @classmethod
     def is_in(cls, group: str) -> bool:
+        """Whether the group of checks with this name, `default` or `all`, includes this check."""
         return (group == DEFAULT and cls.default) or (group == ALL and cls.in_all)
 
     @abstractmethod
     def judge(self, trial: Trial) -> Result:
-        """Asks `trial.runs` for the runs that it needs, and compares their histories."""
+        """Asks `trial.runs` for the runs that it needs, and compares their histories. It may raise `Blocked`."""
 
     def waves(self, trial: Trial) -> Iterator[Sequence[Plan]]:
-        """Runs that `judge` will ask for, to be started beside those of other checks, one wave after another."""
+        """Yields the runs that `judge` will ask for, so that they can start beside those of other checks.
+
+        The engine runs each wave before it asks for the next, so a later wave may depend on an earlier one.
+        """
         return iter(())
 
     def explain(self, trial: Trial, failure: Result) -> Result:
-        """Spends more runs on naming a failure. Experiments do without."""
+        """Returns a more precise failure, at the cost of further runs. Experiments do not call this."""
         return failure
 
     def for_experiments(self, failure: Result) -> Check | None:
-        """The check that the search for causes reruns."""
+        """Returns the check to rerun in the search for the cause of this failure, or None for no search."""
         return self
 
     def remark(self, trial: Trial, result: Result) -> CheckWarning | None:
-        """If this check was not asked for: a warning on another's pass, from the runs that there are."""
+        """Returns a warning to add to another check's pass, based on the runs that were made for that.
+
+        It is called only if this check was not selected.
+        """
         return None
 
     def avoid(self, stream: Stream, chain: list[Cut]) -> list[Cut]:
-        """If the user has excused this check: the cuts of a drawn chain that would not find its failure again."""
+        """Returns a search's chain of checkpoints without those that would hit this check's failure again.
+
+        It is called if the user has excused this check.
+        """
         return chain
 
     def is_implied(self, options: Options) -> bool:
-        """Whether the options turn it on without its being named."""
+        """Whether the options turn this check on although it was not named."""
         return False
 
     def lacks(self, options: Options) -> str | None:
-        """Why it cannot run under these options."""
+        """Returns why this check cannot run under these options, or None if it can."""
         return None
 
     def validate(self, options: Options) -> None:  # noqa: B027 (most checks have nothing to refuse)

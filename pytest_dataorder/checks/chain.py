@@ -1,4 +1,4 @@
-"""The job is saved and resumed at each of the given cuts in turn."""
+"""The `chain` check: the job is saved and resumed at each step in `cuts=` in turn, and must continue correctly."""
 
 from ..planning.sources.offers import Offers
 from ..planning.trial import Trial

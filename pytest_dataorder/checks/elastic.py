@@ -1,8 +1,12 @@
-"""Saved on one layout and resumed on another, the job must neither lose nor repeat samples."""
+"""The `elastic` check: a job that resumes on another layout must neither lose nor repeat samples.
+
+A layout is a number of ranks and a number of workers. This module makes the runs, and `compare/elastic.py` judges them.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import product
 
 from ..compare import elastic, replicas, samples, sanity
 from ..compare.scripts import epochs
@@ -47,13 +51,7 @@ class Elastic(Check):
             options.validate_ranks(ranks)
 
     def judge(self, trial: Trial) -> Result:
-        cell = trial.cell
-        layouts = [
-            (ranks, workers)
-            for ranks in self.resume_ranks or [cell.ranks]
-            for workers in self.resume_workers or [cell.workers]
-            if (ranks, workers) != (cell.ranks, cell.workers)
-        ]
+        layouts = self._other_layouts(trial)
         if not layouts:
             return skipped("the layout to resume on is the cell's own")
         if trial.reference.history.streams[0].facts.step_bound:
@@ -63,22 +61,32 @@ class Elastic(Check):
         results = []
         for ranks, workers in layouts:
             for restart in source_of(trial).mid_epoch():
-                results.append(self._resume_on(trial, restart, ranks, workers))
-                if not results[-1].ok:
-                    return results[-1]
+                result = self._resume_on(trial, restart, ranks, workers)
+                if not result.ok:
+                    return result
+                results.append(result)
         headline = "; ".join(dict.fromkeys(result.headline for result in results if result.headline))
         return passed(headline).drawing_on(*results)
 
     def for_experiments(self, failure: Result) -> Check | None:
         return None
 
+    def _other_layouts(self, trial: Trial) -> list[tuple[int, int]]:
+        """Returns each (ranks, workers) to resume on, except for the layout that saved."""
+        cell = trial.cell
+        layouts = product(self.resume_ranks or [cell.ranks], self.resume_workers or [cell.workers])
+        return [layout for layout in layouts if layout != (cell.ranks, cell.workers)]
+
     def _resume_on(self, trial: Trial, restart: Restart, ranks: int, workers: int) -> Result:
-        """The restart on the same layout shows where its checkpoint stands."""
+        """Repeats `restart` on another layout, and judges which samples the job then sees.
+
+        `restart` itself runs on the layout that saved, and shows which position its checkpoint holds.
+        """
         plan, cut = restart.plan, restart.verdict.cut
         options, reference = trial.options, trial.reference
         assert plan.most_batches is not None
         when = f"after resuming {cut} on {count(ranks, 'rank')} with {count(workers, 'worker')}"
-        changed = replace(
+        new_plan = replace(
             plan,
             plain=False,
             ranks=ranks,
@@ -86,19 +94,20 @@ class Elastic(Check):
             saves=frozenset(),
             most_batches=plan.most_batches * plan.ranks,
         )
-        history = trial.runs.run(changed)
+        history = trial.runs.run(new_plan)
         if fault := history.fault:
             result = sanity.of_fault(fault, history, when)
-            at_once = fault.raised and not len(history.streams[fault.rank])
-            if at_once and not trial.runs.run(plan).fault:
+            raised_before_first_batch = fault.raised and not len(history.streams[fault.rank])
+            if raised_before_first_batch and not trial.runs.run(plan).fault:
                 headline = f"{when}, the job refuses the new layout, so no sample is lost unnoticed: {fault.headline}"
                 result = replace(result, symptom="refused", headline=headline)
         else:
             groups, new_groups = trial.groups, replicas.groups(history, options)
             starts = [restart.verdict.starts[group[0]] for group in groups]
             history = epochs.ending_like(history, reference.history)
-            if not (identified := samples.identified(reference.history, history)):
-                return inconclusive(samples.NOT_TOLD_APART, cut=cut, plan=changed, samples_unidentified=True)
+            identified = samples.identified(reference.history, history)
+            if not identified:
+                return inconclusive(samples.NOT_TOLD_APART, cut=cut, plan=new_plan, samples_unidentified=True)
             before, after = identified
             layouts = elastic.Layouts(leaders(before, groups), starts, leaders(after, new_groups))
             result = elastic.judge(layouts, options.allow, self.resume_order, when)
@@ -108,4 +117,4 @@ class Elastic(Check):
                 result = result.with_details(
                     "save a position that means the same on every layout, such as a count of samples"
                 )
-        return replace(result, cut=cut, plan=changed)
+        return replace(result, cut=cut, plan=new_plan)

@@ -1,4 +1,8 @@
-"""The order must be the one that was committed."""
+"""The `lock` check: the data order must match the lock file that was committed beside the test.
+
+With `--dataorder-update-lock` it writes the entry instead. `disk/lockfile.py` reads and writes the file, and
+`compare/fingerprints.py` makes and compares its entries.
+"""
 
 from __future__ import annotations
 
@@ -42,39 +46,45 @@ class Lock(Check):
 
 
 def _judge(trial: Trial, path: Path) -> Result:
+    """Compares the order with this cell's entry in the lock file at `path`, or updates that entry."""
     subject = trial.subject
-    shared = subject.name if trial.cell.id in subject.name else f"{subject.name}[{trial.cell.id}]"
+    shared_name = subject.name if trial.cell.id in subject.name else f"{subject.name}[{trial.cell.id}]"
     versions = libraries.versions(module.partition(".")[0] for module in libraries.used_by(subject.module))
-    name = f"{subject.name} #{subject.namesakes + 1}[{trial.cell.id}]" if subject.namesakes else shared
+    name = f"{subject.name} #{subject.namesakes + 1}[{trial.cell.id}]" if subject.namesakes else shared_name
     entries = lockfile.read(path)
     if trial.settings.update_lock:
         return _update(trial, path, name, entries.get(name), versions)
-    locked = entries.get(name) or entries.get(shared)  # a lock may have one entry for all namesakes
+    locked = entries.get(name) or entries.get(shared_name)  # tests of the same name may share one entry
     if locked is None:
         return inconclusive(f"{path} has no lock for {name}" if path.exists() else f"{path} is missing", _UPDATE)
     order = _order(trial.with_gpu(locked.gpu))
-    now = fingerprints.of(order, versions, like=locked)
-    if locked.by != now.by:
+    current = fingerprints.of(order, versions, like=locked)
+    if locked.by != current.by:
         return inconclusive(
-            f"the lock holds {locked.by} and the test now gives {now.by}, as ids= was added or removed", _UPDATE
+            f"the lock holds {locked.by} and the test now gives {current.by}, as ids= was added or removed", _UPDATE
         )
-    return fingerprints.compare(locked, now).with_evidence(Evidence(batches=order.batch_count))
+    return fingerprints.compare(locked, current).with_evidence(Evidence(batches=order.batch_count))
 
 
 def _update(trial: Trial, path: Path, name: str, locked: LockedOrder | None, versions: Mapping[str, str]) -> Result:
-    now = fingerprints.of(_order(trial), versions)
-    if fingerprints.of(epochs.unnamed(trial.reference.history), versions) != now:
+    """Stores the current order under `name`, unless it differs between runs or is already locked."""
+    current = fingerprints.of(_order(trial), versions)
+    if fingerprints.of(epochs.unnamed(trial.reference.history), versions) != current:
         return inconclusive("the order differs from run to run, so it cannot be locked; see the repeat check")
-    now = replace(now, gpu=trial.options.gpu)
+    current = replace(current, gpu=trial.options.gpu)
     evidence = Evidence(batches=trial.reference.history.batch_count)
-    if locked and replace(locked, versions=versions) == now:
+    if locked and replace(locked, versions=versions) == current:
         return passed(evidence=evidence)
-    lockfile.store(path, name, now)
+    lockfile.store(path, name, current)
     return passed(f"wrote {path.name}", evidence=evidence)
 
 
 def _order(trial: Trial) -> History:
-    """The scout never saves, so other checks cannot change it. A lock must not depend on how epochs are inferred."""
+    """Returns the history to lock, which is that of the discovery run without its inferred epochs.
+
+    That run never saves, so the choice of other checks cannot change it. A lock must also not depend on how epochs are
+    inferred.
+    """
     if trial.obstacle:
         raise Blocked(trial.obstacle)
     return epochs.unnamed(trial.discovery_run)

@@ -1,4 +1,9 @@
-"""Ranks and workers must share out each epoch."""
+"""The `partition` check: ranks and workers must share out each epoch, with no sample lost or repeated.
+
+The samples of the uninterrupted run are compared with those that the user declared in `samples=`. Failing that, they
+are compared with a baseline: a run on one rank without workers. The rules are in `compare/sharing.py` and
+`compare/coverage.py`.
+"""
 
 from __future__ import annotations
 
@@ -18,10 +23,11 @@ from ..records.results import Evidence, Result, inconclusive, passed, skipped
 from ..records.warnings import RepeatsByChance, SamplesNotCompared, WorkersNotAskedFor
 from .base import Check
 
-_MOST_STEPS = 500  # of a stream that are compared
+_MOST_STEPS = 500  # at most this many steps of a job with `steps=` are compared
 
 
-def _samples(name: str, value: Any) -> Any:
+def _parse_samples(name: str, value: Any) -> Any:
+    """Parses `samples=`, which is either the ids of an epoch's samples or their number."""
     return plain_ids(value) if isinstance(value, Iterable) else number(1, 2**63)(name, value)
 
 
@@ -31,7 +37,7 @@ class Partition(Check):
     default = default_for_scripts = True
     in_search = True
 
-    samples: int | tuple[Hashable, ...] | None = option(None, optional(_samples))
+    samples: int | tuple[Hashable, ...] | None = option(None, optional(_parse_samples))
 
     def validate(self, options: Options) -> None:
         if isinstance(self.samples, tuple) and options.ids is None:
@@ -49,8 +55,10 @@ class Partition(Check):
         return self._judge(trial).with_evidence(Evidence(batches=trial.reference.history.batch_count))
 
     def _judge(self, trial: Trial) -> Result:
-        cell, history = trial.cell, trial.reference.history
-        if result := sharing.shares(history, trial.groups, trial.options.allow, are_alike=trial.groups == cell.groups):
+        cell = trial.cell
+        history = trial.reference.history
+        result = sharing.shares(history, trial.groups, trial.options.allow, are_alike=trial.groups == cell.groups)
+        if result:
             return result
         if self.samples is not None and self._is_declared(trial):
             return sharing.covers_declared(history, trial.groups, self.samples)
@@ -58,12 +66,16 @@ class Partition(Check):
         return _with_a_second_opinion(trial, first.result) if first.by_chance else first.result
 
     def _is_declared(self, trial: Trial) -> bool:
+        """Whether `samples=` is given, and the run has a whole epoch to compare with it."""
         stream = trial.reference.history.streams[0]
         return self.samples is not None and sharing.whole_epochs(stream, stream.facts.step_bound) > 0
 
 
 def _with_a_second_opinion(trial: Trial, first: Result) -> Result:
-    """Random draws repeat a few samples now and then. A fault does so with any seed, and more in a longer run."""
+    """Compares again with another seed, because chance might explain the `first` result.
+
+    Random sampling repeats a few samples now and then. A bug does so with any seed, and more often in a longer run.
+    """
     options = trial.options
     reseeded = trial.fresh("second opinion", seed=options.seed + DISTANT_SEED)
     if options.steps:
@@ -71,7 +83,8 @@ def _with_a_second_opinion(trial: Trial, first: Result) -> Result:
     else:
         longer = replace(reseeded, epochs=options.epochs + MORE_EPOCHS)
     for plan in (longer, reseeded):  # the job may be unable to run longer
-        if fault := trial.runs.run(plan).fault or _standard(trial, plan).fault:
+        fault = trial.runs.run(plan).fault or _run_baseline(trial, plan).fault
+        if fault:
             continue
         second = _compare(trial, plan).result
         if second.status == "failed":
@@ -85,41 +98,50 @@ def _with_a_second_opinion(trial: Trial, first: Result) -> Result:
 
 
 def _compare(trial: Trial, plan: Plan) -> coverage.Coverage:
-    history, single = trial.runs.run(plan), _standard(trial, plan)
-    if single.fault or not len(single.streams[0]):
-        return coverage.Coverage(_without_a_standard(trial, single))
+    """Compares the samples of a run with those of its baseline."""
+    history = trial.runs.run(plan)
+    baseline = _run_baseline(trial, plan)
+    if baseline.fault or not len(baseline.streams[0]):
+        return coverage.Coverage(_without_a_baseline(trial, baseline))
     workers = history.streams[0].facts.workers
-    found = coverage.compare(history, trial.groups, single.streams[0], workers or plan.workers)
-    if single.streams[0].facts.workers and not trial.runs.run(_on_one_rank(trial, plan)).fault:
-        return found._replace(result=found.result.with_warnings(WorkersNotAskedFor()))
-    return found
+    comparison = coverage.compare(history, trial.groups, baseline.streams[0], workers or plan.workers)
+    if baseline.streams[0].facts.workers and not trial.runs.run(_on_one_rank(trial, plan)).fault:
+        return comparison._replace(result=comparison.result.with_warnings(WorkersNotAskedFor()))
+    return comparison
 
 
-def _standard(trial: Trial, plan: Plan) -> History:
-    alone = _on_one_rank(trial, plan)
-    single = trial.runs.run(alone)
-    if not single.fault and len(replicas.groups(single, trial.options)) > 1:  # so many ranks share the data out
-        single = trial.runs.run(alone := replace(alone, ranks=1))
-    has_crashed = single.fault is not None and single.fault.kind == "crash"
-    if has_crashed and plan.workers and (plan.ranks, plan.workers) != (alone.ranks, 1):
-        return trial.runs.run(replace(alone, workers=1))  # persistent_workers, for one, cannot do without
-    return single
+def _run_baseline(trial: Trial, plan: Plan) -> History:
+    """Runs the job on one rank without workers, or as near to that as it allows."""
+    baseline_plan = _on_one_rank(trial, plan)
+    baseline = trial.runs.run(baseline_plan)
+    if not baseline.fault and len(replicas.groups(baseline, trial.options)) > 1:
+        # Even this few ranks share the data out between them.
+        baseline_plan = replace(baseline_plan, ranks=1)
+        baseline = trial.runs.run(baseline_plan)
+    has_crashed = baseline.fault is not None and baseline.fault.kind == "crash"
+    if has_crashed and plan.workers and (plan.ranks, plan.workers) != (baseline_plan.ranks, 1):
+        # Some loaders need a worker, such as a DataLoader with persistent_workers.
+        return trial.runs.run(replace(baseline_plan, workers=1))
+    return baseline
 
 
-def _without_a_standard(trial: Trial, single: History) -> Result:
-    fault = single.fault
+def _without_a_baseline(trial: Trial, baseline: History) -> Result:
+    """Returns the result when the baseline failed or is empty: inconclusive, or a pass with a warning."""
+    fault = baseline.fault
     reason = f"the run to compare with, on one rank without workers, {'failed' if fault else 'is empty'}"
     advice = "if the job cannot run that way, state what an epoch should cover with samples="
     stream = trial.reference.history.streams[0]
     is_needed = trial.options.ids and sharing.whole_epochs(stream, stream.facts.step_bound)
-    if (is_needed and not single.own_ranks) or (fault and fault.kind == "disk-full"):
-        return inconclusive(reason, *((fault.headline, *fault.lines) if fault else ()), advice, fault=fault)
-    note = f"samples were not compared: {reason}{f' ({fault.headline})' if fault else ''}; {advice}"
-    return passed(note).with_warnings(SamplesNotCompared(note))
+    if (is_needed and not baseline.own_ranks) or (fault and fault.kind == "disk-full"):
+        fault_lines = (fault.headline, *fault.lines) if fault else ()
+        return inconclusive(reason, *fault_lines, advice, fault=fault)
+    cause = f" ({fault.headline})" if fault else ""
+    message = f"samples were not compared: {reason}{cause}; {advice}"
+    return passed(message).with_warnings(SamplesNotCompared(message))
 
 
 def _on_one_rank(trial: Trial, plan: Plan) -> Plan:
-    """The run whose samples are the standard: one rank, or one group of replicas."""
+    """Returns the plan of the baseline: no workers, and one rank or one group of replicas."""
     groups = trial.groups
     is_inferred = groups != trial.cell.groups
     ranks = len(groups[0]) if is_inferred or len(trial.options.groups(len(groups[0]))) == 1 else 1

@@ -1,4 +1,8 @@
-"""One resume at each of the four points must continue the reference."""
+"""The four default resume checks: `mid-epoch-0`, `mid-epoch-n`, `last-batch` and `epoch-end`.
+
+Each resumes once, from its own kind of checkpoint, and the data must continue as in the uninterrupted run.
+`planning/points.py` picks the step for each.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
@@ -13,11 +17,14 @@ from .base import ResumeCheck
 
 
 class _AtPoint(ResumeCheck):
+    """A check that resumes at one `point`. A subclass sets only that, and gets its name and needs from it."""
+
     default = chooses_its_cuts = True
     point: ClassVar[Point]
 
     def __init_subclass__(cls) -> None:
-        cls.name, cls.needs = cls.point.value, Needs(offers=True, points=frozenset({cls.point}))
+        cls.name = cls.point.value
+        cls.needs = Needs(offers=True, points=frozenset({cls.point}))
 
     def waves(self, trial: Trial) -> Iterator[Sequence[Plan]]:
         yield [Offers(trial).at(self.point).plan]

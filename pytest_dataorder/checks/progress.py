@@ -1,4 +1,7 @@
-"""A restart must find the newest checkpoint, and a kill during a save must leave one."""
+"""The `progress` check: a script must load its newest checkpoint, and a kill during a save must leave it one.
+
+It builds on the restarts of `sweep` and the torn saves of `torn`. A pass says how many steps a kill can cost.
+"""
 
 from __future__ import annotations
 
@@ -34,9 +37,11 @@ class Progress(Check):
     def remark(self, trial: Trial, result: Result) -> ProgressLost | None:
         with suppress(Blocked):
             restarts = resumed_copies(trial) if "sweep" in trial.options.wanted and result.plan else []
-            torn = _destroyed(trial, restarts) if restarts and "torn" in trial.options.wanted else iter(())
-            if found := next(stale_restarts(restarts), None) or next(torn, None):
-                return ProgressLost(found.headline)
+            failure = next(stale_restarts(restarts), None)
+            if not failure and restarts and "torn" in trial.options.wanted:
+                failure = next(_destroyed(trial, restarts), None)
+            if failure:
+                return ProgressLost(failure.headline)
         return None
 
     def for_experiments(self, failure: Result) -> Check | None:
@@ -44,14 +49,18 @@ class Progress(Check):
 
 
 def _destroyed(trial: Trial, restarts: Sequence[Restart]) -> Iterator[Result]:
-    """Only if the save has harmed what a restart read before. Otherwise it is enough to remove the new files."""
+    """Yields a failure for each torn save that leaves the script without a checkpoint. It restarts lazily.
+
+    A torn save counts only if it harmed files that an earlier restart read. Otherwise the user can recover by removing
+    the new files.
+    """
     for tear, copy in tears.half_written(tears.torn_lives(Copies(trial))).items():
-        before = next((each for each in reversed(restarts) if each.checkpoint.offer < copy.offer), None)
-        if before is None:
+        previous = next((restart for restart in reversed(restarts) if restart.checkpoint.offer < copy.offer), None)
+        if previous is None:
             continue
-        read = kinds(before.verdict.restarted.streams[0].facts.files_read) or kinds(before.checkpoint.files)
-        harmed = [path for path in tear.harmed if kinds([path]) <= read]
-        if not harmed or read & kinds(harmed) <= kinds(tear.spared):
+        kinds_read = kinds(previous.verdict.restarted.streams[0].facts.files_read) or kinds(previous.checkpoint.files)
+        harmed = [path for path in tear.harmed if kinds([path]) <= kinds_read]
+        if not harmed or kinds_read & kinds(harmed) <= kinds(tear.spared):
             continue
         verdict = Restart(trial, copy).verdict
         if verdict.is_refused or not verdict.resume_position.places or verdict.starts[0] == 0:
@@ -67,10 +76,13 @@ def _destroyed(trial: Trial, restarts: Sequence[Restart]) -> Iterator[Result]:
 
 
 def _longest_gap(restarts: Sequence[Restart]) -> int:
+    """Returns the most steps that the script goes without writing a file of the kind that a restart loads."""
     last = restarts[-1]
-    life, needed = last.checkpoint.life, kinds(write.path for write in last.verdict.resume_position.loaded)
-    saves = {
-        write.position for write in life.files.writes if write.size and (not needed or kinds([write.path]) & needed)
-    }
-    steps = [life.steps_at(at) for at in sorted({0, *saves, len(life.moments)})]
+    life = last.checkpoint.life
+    needed = kinds(write.path for write in last.verdict.resume_position.loaded)
+    saves = set()
+    for write in life.files.writes:
+        if write.size and (not needed or kinds([write.path]) & needed):
+            saves.add(write.position)
+    steps = [life.steps_at(position) for position in sorted({0, *saves, len(life.moments)})]
     return max(after - before for before, after in pairwise(steps))

@@ -1,4 +1,8 @@
-"""A run that never saves, under another hash seed, must equal the reference."""
+"""The `repeat` check: two uninterrupted runs must see the same data.
+
+It compares the two runs that all checks share. The reference saves checkpoints. The discovery run never saves, and has
+another hash seed. After a failure, two more runs let `compare/repeat.py` tell what makes the difference.
+"""
 
 from ..compare import repeat
 from ..planning.trial import Trial
@@ -14,11 +18,12 @@ class Repeat(Check):
     in_search = True
 
     def judge(self, trial: Trial) -> Result:
-        reference, scout = trial.reference.history, trial.finished(trial.discovery_plan)
-        evidence = Evidence(batches=scout.batch_count)
-        if repeat.same(reference, scout, Allow()):
+        reference = trial.reference.history
+        discovery_run = trial.finished(trial.discovery_plan)
+        evidence = Evidence(batches=discovery_run.batch_count)
+        if repeat.same(reference, discovery_run, Allow()):
             return passed(evidence=evidence)
-        if repeat.same(reference, scout, trial.options.allow):
+        if repeat.same(reference, discovery_run, trial.options.allow):
             return passed(evidence=evidence).with_warnings(InexactRepeat())
         return failed("unseeded", "two uninterrupted runs differ", evidence=evidence)
 

@@ -1,4 +1,8 @@
-"""After a restart, the weights, the schedule, the optimizer and the gradients must go on as in the reference."""
+"""The `state` check: weights, schedule, optimizer and gradients must continue correctly after a restart.
+
+It reuses the restarts of the default checks, and adds a few where those leave a doubt. `compare/state.py` compares each
+with the uninterrupted run. If this check is not selected, a mismatch is only a warning.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ from ..planning.sources.base import restarts_of
 from ..planning.trial import Needs, Trial
 from ..records.plan import Plan
 from ..records.results import Result, passed, skipped, total_evidence, typical
-from ..records.warnings import StateComparedOnlyAsLoaded, StateLost
+from ..records.warnings import CheckWarning, StateComparedOnlyAsLoaded, StateLost
 from .base import Check
 
 
@@ -34,28 +38,33 @@ class State(Check):
         if not state.trains(trial.reference.history):
             return skipped("the job steps no torch optimizer")
         restarts = [restart for restart in restarts_of(source_of(trial).usual()) if restart.verdict.state]
-        if not all(map(_tells_all, restarts)):
-            restarts = _with_steady_draws(trial, restarts)
+        if not all(map(_is_conclusive, restarts)):
+            restarts = _add_fixed_rng_restarts(trial, restarts)
         elif not any(map(_symptom, restarts)):
             restarts += source_of(trial).saving_later(restarts)
         results = [result for restart in restarts if (result := restart.verdict.state)]
         failures = [result for result in results if not result.ok]
-        # Other gradients may be just other draws, so they must not hide what was not loaded.
-        lost = [result for result in failures if result.symptom != "gradients"] or list(_by_forecasts(restarts))
+        # Gradients may differ only because the random numbers do, so they must not hide state that was not loaded.
+        lost = [result for result in failures if result.symptom != "gradients"]
+        if not lost:
+            lost = list(_schedule_failures(restarts))
         evidence = total_evidence(results)
         if lost or failures:
             return replace(typical(lost or failures), evidence=evidence)
-        warnings = [warning for result in results for warning in result.warnings][:1]
+        warnings: list[CheckWarning] = []
+        for result in results:
+            warnings.extend(result.warnings)
+        warnings = warnings[:1]
         if not any(result.is_whole for result in results):
-            source_of(trial).sound()  # which says why, if the data is wrong
+            source_of(trial).sound()  # raises Blocked with the reason, if no restart has the right data
             warnings.append(StateComparedOnlyAsLoaded())
         return passed(evidence=evidence).with_warnings(*warnings)
 
     def remark(self, trial: Trial, result: Result) -> StateLost | None:
         plan, runs = result.plan, trial.runs
-        found = plan and state_after(result, runs.run(plan.first), runs.run(plan), trial.options.allow)
-        if found and not found.ok:
-            return StateLost(found.headline)
+        state_result = plan and state_after(result, runs.run(plan.first), runs.run(plan), trial.options.allow)
+        if state_result and not state_result.ok:
+            return StateLost(state_result.headline)
         return None
 
     def for_experiments(self, failure: Result) -> Check | None:
@@ -66,33 +75,49 @@ def _symptom(restart: Restart) -> str | None:
     return restart.verdict.state.symptom if restart.verdict.state else None
 
 
-def _tells_all(restart: Restart) -> bool:
+def _is_conclusive(restart: Restart) -> bool:
+    """Whether a restart saw the same data, and its state either differs or was compared in full."""
     result = restart.verdict.state
     return restart.verdict.has_the_same_data and result is not None and (result.is_whole or not result.ok)
 
 
-def _with_steady_draws(trial: Trial, restarts: list[Restart]) -> list[Restart]:
-    """Adds a few of the same restarts, with the draws out of the picture."""
-    # A module that differs may be a scratch copy, which only a restart on the same data shows.
-    doubted = [each for each in restarts if _symptom(each) == "weights" and not each.verdict.has_the_same_data]
+def _add_fixed_rng_restarts(trial: Trial, restarts: list[Restart]) -> list[Restart]:
+    """Repeats a few of the restarts with a fixed RNG, so that they see the same data, and adds them to the list."""
+    # A module whose weights differ may be a scratch copy, which only a restart on the same data shows.
+    doubted = [
+        restart for restart in restarts if _symptom(restart) == "weights" and not restart.verdict.has_the_same_data
+    ]
     offers = [restart.checkpoint.offer for restart in doubted or restarts]
     source = source_of(trial.with_fixed_rng(only={offers[0], offers[len(offers) // 2], offers[-1]}))
     with suppress(Blocked):
-        if steady := [each for each in restarts_of(source.usual()) if each.verdict.has_the_same_data]:
-            return [*(each for each in restarts if each not in doubted), *steady, *source.saving_later(steady)]
+        repeated = [restart for restart in restarts_of(source.usual()) if restart.verdict.has_the_same_data]
+        if repeated:
+            trusted = [restart for restart in restarts if restart not in doubted]
+            return [*trusted, *repeated, *source.saving_later(repeated)]
     return restarts
 
 
-def _by_forecasts(restarts: Sequence[Restart]) -> Iterator[Result]:
-    """A scheduler that differs is stepped far ahead, in a repeat of both runs."""
+def _schedule_failures(restarts: Sequence[Restart]) -> Iterator[Result]:
+    """Yields a failure where a restart's scheduler would give other learning rates later on.
+
+    If a scheduler's state differs, both runs are repeated, and step their scheduler far ahead.
+    """
     suspects = []
-    for verdict in (restart.verdict for restart in restarts):
+    for restart in restarts:
+        verdict = restart.verdict
         step = state.step_with_another_scheduler(verdict.checkpoint.life.expected, verdict.starts, verdict.restarted)
-        suspects += [(verdict, step)] if step is not None else []
-    for verdict, step in suspects[:1] + suspects[1:][-1:]:
-        reference, restarted = (
-            restarts[0].trial.runs.run(replace(plan, probe=replace(plan.probe, forecast=at)))
-            for plan, at in ((verdict.plan.first, step), (verdict.plan, 0))
-        )
+        if step is not None:
+            suspects.append((verdict, step))
+    if len(suspects) > 2:
+        suspects = [suspects[0], suspects[-1]]
+    for verdict, step in suspects:
+        runs = restarts[0].trial.runs
+        reference = runs.run(_with_forecast(verdict.plan.first, step))
+        restarted = runs.run(_with_forecast(verdict.plan, 0))
         if result := state.compare_forecasts(reference, verdict.starts, restarted, f"after resuming {verdict.cut}"):
             yield replace(result, cut=verdict.cut)
+
+
+def _with_forecast(plan: Plan, step: int) -> Plan:
+    """Returns the same plan, with its schedulers stepped far ahead before this optimizer step."""
+    return replace(plan, probe=replace(plan.probe, forecast=step))

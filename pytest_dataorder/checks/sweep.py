@@ -1,4 +1,7 @@
-"""A restart from every checkpoint must continue the reference."""
+"""The `sweep` check: a restart from every checkpoint must continue as the uninterrupted run does.
+
+The job's source of checkpoints makes the restarts, in `Source.every`. This module sums up their failures in one result.
+"""
 
 from __future__ import annotations
 
@@ -34,20 +37,23 @@ class Sweep(Check):
         tried, failures, otherwise = source_of(trial).every(self.max_cuts)
         if not failures:
             return otherwise
-        if (first := failures[0]).status != "failed":
+        first = failures[0]
+        if first.status != "failed":
             return first
         failing = {result.cut for result in failures if result.cut}
         which = "the first" if first.cut == min(failing, key=tried.index) else "a typical one"
         details = (f"{len(failing):,} of {otherwise.headline}; {which}:", first.headline, *first.details)
         headline = f"resuming fails from {in_ranges(trial.reference.history.streams[0], list(tried), failing)}"
-        accepted_by = sorted({name for result in failures for name in result.accepted_by})
-        accepted_by = accepted_by if all(result.accepted_by for result in failures) else []
+        accepted_by: set[str] = set()
+        if all(result.accepted_by for result in failures):
+            for result in failures:
+                accepted_by.update(result.accepted_by)
         return replace(
             first,
             headline=headline,
             details=details,
             summary=True,
-            accepted_by=tuple(accepted_by),
+            accepted_by=tuple(sorted(accepted_by)),
             evidence=otherwise.evidence,
         )
 
@@ -57,6 +63,8 @@ class Sweep(Check):
 
 @dataclass(frozen=True)
 class _OneCut(Check):
+    """A sweep of a single checkpoint, which is all that an experiment has to rerun."""
+
     name = Sweep.name
     needs = Needs(offers=True)
 
@@ -67,26 +75,31 @@ class _OneCut(Check):
 
 
 def in_ranges(stream: Stream, tried: list[Cut], failing: set[Cut]) -> str:
-    """Such as "steps 7 to 8 of every epoch"."""
+    """Describes the failing checkpoints in a few words, such as "steps 7 to 8 of every epoch"."""
     if failing == set(tried) and len(tried) > 1:
         return "every cut"
-    parts = ["a save before the first batch"] if (0, 0) in failing else []
-    steps = {cut.step for cut in failing if cut.step}
-    inside = [cut for cut in tried if cut.step]
-    everywhere = {
-        step
-        for step in steps
-        if len(alike := [cut for cut in inside if cut.step == step]) > max(1, len(stream.epochs) - 2)
-        and failing.issuperset(alike)
-    }
+    parts = []
+    if (0, 0) in failing:
+        parts.append("a save before the first batch")
+    everywhere = _steps_failing_in_every_epoch(stream, tried, failing)
     if everywhere:
         parts.append(f"{numbered('step', sorted(everywhere))} of every epoch")
     for epoch in range(len(stream.epochs)):
-        if rest := sorted({cut.step for cut in failing if cut.epoch == epoch and cut.step} - everywhere):
-            parts.append(f"{numbered('step', rest)} of epoch {epoch}")
+        steps = {cut.step for cut in failing if cut.epoch == epoch and cut.step}
+        if other_steps := sorted(steps - everywhere):
+            parts.append(f"{numbered('step', other_steps)} of epoch {epoch}")
     ends = [cut.epoch - 1 for cut in tried if cut.epoch and not cut.step]
     if failed_ends := [epoch for epoch in ends if (epoch + 1, 0) in failing]:
-        parts.append(
-            f"the end of {'every epoch' if failed_ends == ends and len(ends) > 1 else numbered('epoch', failed_ends)}"
-        )
+        epochs = "every epoch" if failed_ends == ends and len(ends) > 1 else numbered("epoch", failed_ends)
+        parts.append(f"the end of {epochs}")
     return listed(parts)
+
+
+def _steps_failing_in_every_epoch(stream: Stream, tried: list[Cut], failing: set[Cut]) -> set[int]:
+    """Returns the steps that were tried in several epochs, and in all but one at least, and failed each time."""
+    steps = set()
+    for step in {cut.step for cut in failing if cut.step}:
+        tried_at_step = [cut for cut in tried if cut.step == step]
+        if len(tried_at_step) > max(1, len(stream.epochs) - 2) and failing.issuperset(tried_at_step):
+            steps.add(step)
+    return steps

@@ -1,7 +1,12 @@
-"""Killed at any point of a save, the job must go on with the right data from whatever it loads, or refuse to start."""
+"""The `torn` check: a job that is killed during a save must resume with the right data, or refuse to start.
+
+A tear is one state in which such a kill could leave the checkpoint. `planning/sources/tears.py` collects them, and this
+check restarts the job from up to `max_states` of them.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ..compare import torn
@@ -36,30 +41,32 @@ class Torn(Check):
         return None
 
     def judge(self, trial: Trial) -> Result:
-        lives = tears.torn_lives(source := source_of(trial))
-        # The whole checkpoint is a save's last state. If its data is wrong anyway, `sound` says why.
+        source = source_of(trial)
+        lives = tears.torn_lives(source)
+        # The complete checkpoint is a save's last state. If even that resumes wrongly, `sound` raises with the reason.
         evidence = source.sound()[0].result.evidence
         for result in map(source.with_state, source.held_back()):
             if result.status == "failed":
                 return replace(result, details=(_HELD, *result.details), summary=True)
-        found = tears.half_written(lives)
+        checkpoints = tears.half_written(lives)
         warnings: list[CheckWarning] = []
-        if unheard := torn.unheard(lives[0].history):
-            warnings.append(WriteNotTorn(tuple(unheard)))
-        chosen = torn.within_budget(list(found), self.max_states)
+        if untorn_files := torn.unheard(lives[0].history):
+            warnings.append(WriteNotTorn(tuple(untorn_files)))
+        chosen = torn.within_budget(list(checkpoints), self.max_states)
         if not chosen:
             if trial.reference.history.streams[0].facts.in_standard_loop:
                 return skipped("save(folder) wrote no file, or one in a single step")
             return passed("the save showed as a single step", evidence=evidence).with_warnings(*warnings)
         scope = count(len(chosen), "state")
-        if len(chosen) < len(found):
-            scope += f", sampled from {len(found):,} (max_states={self.max_states})"
-        restarts = [Restart(trial, found[tear]) for tear in chosen]
+        if len(chosen) < len(checkpoints):
+            scope += f", sampled from {len(checkpoints):,} (max_states={self.max_states})"
+        restarts = [Restart(trial, checkpoints[tear]) for tear in chosen]
         trial.runs.run_all(restart.plan for restart in restarts)
-        verdicts = [(tear, restart.verdict) for tear, restart in zip(chosen, restarts, strict=True)]
-        judged = zip(chosen, restarts, strict=True)
-        results = [(tear, source.with_state(restart)) for tear, restart in judged if not restart.verdict.is_refused]
-        warnings += [found for _, result in results for found in result.warnings if isinstance(found, StateLost)][:1]
+        restart_of = dict(zip(chosen, restarts, strict=True))
+        verdicts = [(tear, restart.verdict) for tear, restart in restart_of.items()]
+        results = [(tear, source.with_state(restart_of[tear])) for tear, verdict in verdicts if not verdict.is_refused]
+        if state_lost := _first_state_lost(result for _, result in results):
+            warnings.append(state_lost)
         evidence += total_evidence(verdict.data for _, verdict in verdicts)
         if failures := [(tear, result) for tear, result in results if not result.ok]:
             tear, result = failures[0]
@@ -70,6 +77,15 @@ class Torn(Check):
         return passed(scope, evidence=evidence).with_warnings(*warnings)
 
 
+def _first_state_lost(results: Iterable[Result]) -> StateLost | None:
+    for result in results:
+        for warning in result.warnings:
+            if isinstance(warning, StateLost):
+                return warning
+    return None
+
+
 def _about_refusals(tear: Tear, verdict: Verdict, how_often: str) -> RefusesTornCheckpoint:
+    """Returns the warning that the job does not start from some torn checkpoints, with this one as the example."""
     assert verdict.restarted.fault is not None
     return RefusesTornCheckpoint(how_often, "; ".join(tear.describe()), verdict.restarted.fault.headline)

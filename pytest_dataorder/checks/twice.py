@@ -1,4 +1,8 @@
-"""A restarted job saves again, and a restart from that must continue the reference too."""
+"""The `twice` check: a restarted job saves again, and a restart from that checkpoint must be correct too.
+
+This finds state that is loaded correctly but then saved wrongly. The source of checkpoints picks the first restarts
+(`Source.saving_again`) and the second ones (`Source.after`).
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -29,12 +33,18 @@ class Twice(ResumeCheck):
             yield []  # those restarts show which checkpoints there are
         firsts = restarts_of(source.saving_again())
         yield [first.plan for first in firsts]
-        yield [second.plan for first in firsts if first.result.ok for second in source.tries_after(first)]
+        second_plans: list[Plan] = []
+        for first in firsts:
+            if first.result.ok:
+                second_plans.extend(second.plan for second in source.tries_after(first))
+        yield second_plans
 
     def judge(self, trial: Trial) -> Result:
-        source, results = source_of(trial), []
-        for is_late, choice in enumerate(source.saving_again()):
-            for result in _restart_twice(source, choice, is_optional=bool(is_late) and not choice.is_offered):
+        source = source_of(trial)
+        results = []
+        for index, choice in enumerate(source.saving_again()):
+            is_late = index > 0  # the choices come in the order of their checkpoints
+            for result in _restart_twice(source, choice, is_optional=is_late and not choice.is_offered):
                 if is_late and result.status == "inconclusive" and not result.fault:
                     result = skipped(result.headline).with_warnings(NoLaterSecondResume(result.headline))
                 if not result.ok or (result.status == "skipped" and choice.is_offered and not is_late):
@@ -50,8 +60,12 @@ class Twice(ResumeCheck):
 
 
 def _without_a_second_restart(source: Source) -> Result:
-    """The job may well have saved again, and then gone back to the older checkpoint."""
-    if (stale := source.stale()) is None:
+    """Returns the result when no second restart could be judged.
+
+    The job may well have saved again, and then loaded the older checkpoint. If so, the result says that.
+    """
+    stale = source.stale()
+    if stale is None:
         return inconclusive(_NONE_SAVED)
     if "progress" in source.trial.options.wanted:
         return skipped("progress did not pass, so no restart gets as far as a further checkpoint")
@@ -59,12 +73,13 @@ def _without_a_second_restart(source: Source) -> Result:
 
 
 def _restart_twice(source: Source, choice: Choice, *, is_optional: bool) -> list[Result]:
+    """Returns the results of the second restarts after `choice`, or one result that says why there are none."""
     if isinstance(choice.restart, Restart) and choice.result.ok:
         try:
             return [second.result for second in source.after(choice.restart)]
         except Blocked as blocked:
             return [blocked.result]
-    # Its own check tells of that failure, if it is selected.
+    # The first restart did not pass. Its own check reports that, if it is selected.
     if is_optional or choice.check in source.trial.options.accounted_for:
         return [skipped(f"{choice.check} did not pass, so there is no sound run to save again")]
     return [choice.result.with_details(f"this is the first of the two {source.restarts}")]

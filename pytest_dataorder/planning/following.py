@@ -18,6 +18,8 @@ Kind = Literal["mid-epoch-0", "mid-epoch-n", "last-batch", "epoch-end"]
 
 
 class Following:
+    """Tells `sources/copies.py` for how many batches to follow a restart. None means to the end of the run."""
+
     def __init__(self, epochs: Sequence[range], workers: int) -> None:
         """`epochs` are the positions of each epoch in the uninterrupted run."""
         self._epochs = epochs
@@ -48,16 +50,19 @@ class Following:
         return lengths
 
     def briefly(self, position: int) -> int | None:
+        """Returns the length of a restart that is followed for only a few batches."""
         return self._up_to(position, position + self._few)
 
     def until_it_has_saved(self, position: int, batches_before_the_save: int) -> int | None:
+        """Returns the length of a restart that has to get past its own next save."""
         return self._up_to(position, position + max(batches_before_the_save + 1, self._few))
 
     def into_the_next_epoch(self, position: int) -> int | None:
+        """Returns the length of a restart that finishes its epoch and a few batches of the next."""
         return self._up_to(position, self._epochs[self._epoch_of(position)].stop + self._few)
 
     def _up_to(self, position: int, end: int) -> int | None:
-        """It is not worth stopping a run just before its end."""
+        """Returns the number of batches from `position` to `end`, or None if the run ends soon after anyway."""
         if end + self._few >= self._epochs[-1].stop:
             return None
         return end - position
@@ -66,9 +71,9 @@ class Following:
         return sum(epoch.stop <= position for epoch in self._epochs[:-1])
 
     def _kind_of(self, position: int) -> Kind:
-        number = self._epoch_of(position)
-        if position == self._epochs[number].start:
+        epoch = self._epoch_of(position)
+        if position == self._epochs[epoch].start:
             return "epoch-end"
-        if position == self._epochs[number].stop - 1:
+        if position == self._epochs[epoch].stop - 1:
             return "last-batch"
-        return "mid-epoch-n" if number else "mid-epoch-0"
+        return "mid-epoch-n" if epoch else "mid-epoch-0"

@@ -1,4 +1,7 @@
-"""The kinds of place at which a stream is cut by default, and the offer that stands for each."""
+"""The kinds of checkpoint that the default checks resume from, and the offer at which each is saved.
+
+`trial.py` uses this to choose where the uninterrupted run saves. Nothing here starts a run.
+"""
 
 from __future__ import annotations
 
@@ -15,26 +18,34 @@ _OR_SKIP = "if the job never saves there, name this check in skip="
 
 
 class Point(Enum):
+    """A kind of place at which to save. The first four values are the names of their checks."""
+
     MID_EPOCH_0 = "mid-epoch-0"
     MID_EPOCH_N = "mid-epoch-n"
     LAST_BATCH = "last-batch"
     EPOCH_END = "epoch-end"
-    EPOCH_0_END = "the end of epoch 0"  # stands in for MID_EPOCH_N in a job that saves only between epochs
+    EPOCH_0_END = "the end of epoch 0"  # replaces MID_EPOCH_N in a job that saves only between epochs
 
     def offer_in(self, stream: Stream) -> int:
-        if self in (Point.LAST_BATCH, Point.EPOCH_END, Point.EPOCH_0_END):
-            return _after(stream, int(self is not Point.EPOCH_0_END))[0 if self is Point.LAST_BATCH else -1]
-        later = self is Point.MID_EPOCH_N
+        """Returns the number of the offer that fits this point best. Raises `Blocked` if none does."""
+        if self is Point.LAST_BATCH:
+            return _offers_after_epoch(stream, 1)[0]
+        if self is Point.EPOCH_END:
+            return _offers_after_epoch(stream, 1)[-1]
+        if self is Point.EPOCH_0_END:
+            return _offers_after_epoch(stream, 0)[-1]
+        is_later = self is Point.MID_EPOCH_N
         if len(stream.epochs) == 1:
-            return _nearest(stream, 0, max(1, (3 if later else 1) * len(stream) // 4))
-        return _middle_of(stream, int(later))
+            quarters = 3 if is_later else 1
+            return _nearest(stream, 0, max(1, quarters * len(stream) // 4))
+        return _middle_of(stream, 1 if is_later else 0)
 
 
-POINTS = (Point.MID_EPOCH_N, Point.MID_EPOCH_0, Point.EPOCH_END, Point.LAST_BATCH)  # the most telling first
+POINTS = (Point.MID_EPOCH_N, Point.MID_EPOCH_0, Point.EPOCH_END, Point.LAST_BATCH)  # most informative first
 
 
 def point_of(stream: Stream, cut: Cut) -> Point | None:
-    """The point that is the same kind of place."""
+    """Returns the kind of place that a cut is at, or None before the first batch."""
     if not cut.step:
         return Point.EPOCH_END if cut.epoch else None
     if cut.step == len(stream.epochs[cut.epoch]):
@@ -43,7 +54,11 @@ def point_of(stream: Stream, cut: Cut) -> Point | None:
 
 
 def offer_in_a_later_epoch(stream: Stream, offer: int) -> int | None:
-    """The middle of the epoch after the one that an offer leads into; or else the end of that or this one."""
+    """Returns an offer at which a run that resumed from `offer` can save again, or None.
+
+    The best is in the middle of the epoch after the one that it resumes into. The next best is at the end of that later
+    epoch, and then at the end of the one that it resumes into.
+    """
     epoch = stream.locate(stream.position_of(offer))[0]
     if epoch + 1 >= len(stream.epochs):
         return None
@@ -54,10 +69,12 @@ def offer_in_a_later_epoch(stream: Stream, offer: int) -> int | None:
 
 
 def _middle_of(stream: Stream, epoch: int) -> int:
+    """Returns the offer nearest to an odd step in the middle of an epoch."""
     return _nearest(stream, epoch, (len(stream.epochs[epoch]) // 2) | 1)
 
 
 def _nearest(stream: Stream, epoch: int, step: int) -> int:
+    """Returns the offer inside an epoch that is nearest to `step`, preferring those where the job itself saves."""
     span = stream.epochs[epoch]
     inside = range(bisect_right(stream.offers, span.start) + 1, bisect_left(stream.offers, span.stop) + 1)
     if not inside:
@@ -67,7 +84,8 @@ def _nearest(stream: Stream, epoch: int, step: int) -> int:
     return min(usual or inside, key=lambda offer: abs(stream.position_of(offer) - span.start - step))
 
 
-def _after(stream: Stream, epoch: int) -> range:
+def _offers_after_epoch(stream: Stream, epoch: int) -> range:
+    """Returns the offers between an epoch's last batch and the next one's first. Raises `Blocked` if there are none."""
     if len(stream.epochs) == 1:
         raise Blocked(skipped("the stream has one epoch, so no boundary to cut at"))
     if len(stream.epochs) == 2:

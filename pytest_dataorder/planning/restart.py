@@ -1,4 +1,7 @@
-"""Restarts a job from a checkpoint, and hands what it did to the judge."""
+"""Restarts a job from a checkpoint, and hands the history of that run to the judge in `compare/judge.py`.
+
+The sources in `sources/` create restarts, and the checks read their verdicts.
+"""
 
 from __future__ import annotations
 
@@ -18,16 +21,26 @@ from .trial import Trial
 
 @dataclass(frozen=True)
 class Restart:
+    """One restart from one checkpoint.
+
+    Creating it and reading its `plan` start nothing. Reading `verdict`, `result` or `has_to_go_further`, or calling
+    `continued`, starts the job's processes and waits for them, unless that plan has already run.
+    """
+
     trial: Trial
     checkpoint: Checkpoint
-    saves: frozenset[int] = frozenset()  # its own offers, for a further restart
-    attempt: int = 0
+    saves: frozenset[int] = frozenset()  # the offers at which it saves again, for a further restart
+    attempt: int = 0  # another number forces a rerun
     stop_after: int | None = None  # batches. If they are not exactly right, the restart is run again to its end
 
     @cached_property
     def plan(self) -> Plan:
-        checkpoint, options, before = self.checkpoint, self.trial.options, self.checkpoint.life.plan
-        offer, torn = checkpoint.offer, checkpoint.tear.state.snapshot if checkpoint.tear else None
+        """The plan of the restarted run. Reading this starts no process."""
+        checkpoint = self.checkpoint
+        options = self.trial.options
+        before = checkpoint.life.plan
+        offer = checkpoint.offer
+        torn = checkpoint.tear.state.snapshot if checkpoint.tear else None
         return self.trial.fresh(
             f"{before.name}, then offer {offer}" if before.origin else f"resumed from offer {offer}",
             seed=options.seed + (0 if options.reseed else OTHER_SEED * (before.resumes + 1)),
@@ -46,31 +59,43 @@ class Restart:
 
     @cached_property
     def verdict(self) -> Verdict:
-        """Where ranks race to write a file, the worst winner counts."""
+        """The judge's verdict. The first read starts real processes: it runs the restart, perhaps several times.
+
+        If ranks race to write one file, each possible winner is tried until one does not pass, and that one counts.
+        """
         if self.stop_after is not None:
             return self._verdict_of_a_brief_one()
-        verdicts = map(self._with_winner, self.checkpoint.rivals)
+        verdicts = map(self._with_winner, self.checkpoint.rivals)  # lazy, since each takes a run
         first = next(verdicts)
-        return next((each for each in verdicts if not each.data.ok), first) if first.data.ok else first
+        if not first.data.ok:
+            return first
+        return next((verdict for verdict in verdicts if not verdict.data.ok), first)
 
     @property
     def result(self) -> Result:
+        """Whether the data continues correctly. This reads `verdict`, so it can start real processes."""
         return self.verdict.data
 
     @property
     def in_full(self) -> Restart:
+        """The same restart, followed to the end of the run. Reading this starts no process."""
         return replace(self, stop_after=None)
 
     @property
     def has_to_go_further(self) -> bool:
-        """Whether it was followed briefly, and that has settled nothing."""
+        """True if the restart is followed only briefly, and neither broke off nor was exactly right.
+
+        Reading this can start real processes, for the brief run.
+        """
         return self.stop_after is not None and not self._brief.restarted.fault and not self._brief.is_exact
 
     @cached_property
     def _brief(self) -> Verdict:
+        """The verdict on the first `stop_after` batches. The first read can start real processes."""
         return self._verdict_on(self.plan)
 
     def _verdict_of_a_brief_one(self) -> Verdict:
+        """Judges the brief run, and runs the restart again to its end if that settles nothing."""
         if not self.has_to_go_further:
             return self._brief
         whole = self.in_full.verdict
@@ -80,25 +105,39 @@ class Restart:
         return whole
 
     def continued(self) -> RunChain:
-        history, expected = self.trial.runs.run(self.plan), self.checkpoint.life.expected.streams[0]
+        """Runs the restart, and returns the job's chain of runs with this as the last.
+
+        Raises `Blocked` if one of the restart's own saves failed.
+        """
+        history = self.trial.runs.run(self.plan)
+        expected = self.checkpoint.life.expected.streams[0]
         if history.fault and history.fault.kind == "unsaveable":
             raise Blocked(sanity.of_fault(history.fault, history, self.verdict.when, self.plan.start[0], expected))
         return self.verdict.continued()
 
     def _with_winner(self, winner: int) -> Verdict:
+        """Runs and judges the restart as if rank `winner` had been the last to write the files that ranks share."""
         assert self.plan.origin is not None
         plan = replace(self.plan, origin=replace(self.plan.origin, winner=winner))
-        if (fault := self.trial.runs.run(plan).fault) and fault.kind == "unsaveable":
+        fault = self.trial.runs.run(plan).fault
+        if fault and fault.kind == "unsaveable":
             plan = replace(plan, saves=frozenset())  # that is the next restart's failure, not this one's
         verdict = self._verdict_on(plan)
         if verdict.restarted.streams[0].facts.script.was_cut and not verdict.data.ok:
-            longer = [self._to_the_same_end(plan, place[0]) for place in verdict.resume_position.places]
-            verdicts = (self._verdict_on(each) for each in longer)
-            return next((each for each in verdicts if each.data.ok), None) or self._verdict_on((longer or [plan])[0])
+            # We ended the script after a number of steps, which was too early if it resumed from an older position.
+            longer_plans = [self._to_the_same_end(plan, place[0]) for place in verdict.resume_position.places]
+            for longer_plan in longer_plans:
+                longer_verdict = self._verdict_on(longer_plan)
+                if longer_verdict.data.ok:
+                    return longer_verdict
+            return self._verdict_on(longer_plans[0] if longer_plans else plan)
         return verdict
 
     def _to_the_same_end(self, plan: Plan, start: int) -> Plan:
-        """A script's steps are counted from where its folder was copied, but its checkpoint may be older."""
+        """Returns the plan with enough steps to get from `start` to the end of the uninterrupted run.
+
+        A script's steps are counted from where its folder was copied, but the checkpoint in that copy may be older.
+        """
         return replace(plan, steps=plan.steps and plan.steps + plan.start[0] - start)
 
     def _verdict_on(self, plan: Plan) -> Verdict:
@@ -106,5 +145,5 @@ class Restart:
 
 
 def most_batches_after(reference: History) -> int:
-    """Past which a run that should be like this one is stopped."""
+    """Returns the number of batches after which a run that should resemble `reference` is stopped as a runaway."""
     return 3 * max(map(len, reference.streams)) + 100

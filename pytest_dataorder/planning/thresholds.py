@@ -1,17 +1,22 @@
-"""How far one run lies from another, and how many there may be."""
+"""The numbers that planning rests on: how the clocks and seeds of runs differ, and how many runs there may be."""
 
-DISCOVERY_SECONDS = -2  # so that it never starts within the same second as the reference
-RESTART_SECONDS = 120  # and hardly more, since object stores refuse a clock that is far off
-# Samplers add the epoch to the seed, so a near one would only shift the epochs. Users multiply it, so it stays small.
+# The clock offset of the discovery run, so that it never starts within the same second as the reference.
+DISCOVERY_SECONDS = -2
+# The clock offset of a restart. It is hardly more than this, since object stores refuse a clock that is far off.
+RESTART_SECONDS = 120
+# Added to the seed for a run with another seed. Samplers add the epoch to the seed, so a near one would only shift the
+# epochs. Users multiply the seed, so it stays small.
 DISTANT_SEED = 1009
-OTHER_SEED = 7919  # of a restart under reseed=False, apart from both of those
-MORE_EPOCHS = 13  # for a second look at what chance might explain
-REPLANS = 2  # of a reference whose epochs change in length
-MOST_CUTS = 200  # of a sweep
-MOST_COPIES = 24  # of a script's folder, whose restarts take far longer
-FEW_BATCHES = 4  # for which most restarts are followed; a lost position shows in the first
-FEWEST_COPIES = 3  # however large they are
-MOST_COPIED_BYTES = 2_000_000_000  # beyond one copy
-GRACE_BATCHES = 6  # within which a job that trains on has to save for a signal
-MOST_HIDDEN = 8  # checkpoints that are taken away to reach a newer one; by name, step-2 to step-9 follow step-10
-MOST_DRAWING_LINES = 24  # that are held still; it takes a run to tell what each one does
+# Added to the seed of a restart under reseed=False. It is far from both the job's own seed and the distant one.
+OTHER_SEED = 7919
+MORE_EPOCHS = 13  # extra epochs for a second look at a result that chance might explain
+REPLANS = 2  # how often the reference is run again because its epochs changed in length
+MOST_CUTS = 200  # checkpoints that a sweep tries by default
+MOST_COPIES = 24  # the same for a script, whose restarts take far longer
+FEW_BATCHES = 4  # most restarts of a script are followed this far; a lost position shows in the first batch
+FEWEST_COPIES = 3  # this many copies of a script's folder are allowed however large they are
+MOST_COPIED_BYTES = 2_000_000_000  # the disk space for those copies, beyond the size of one
+GRACE_BATCHES = 6  # a job that keeps training after a signal has to save within this many batches
+# Checkpoints that are hidden to make a script load a newer one. Sorted by name, step-2 to step-9 follow step-10.
+MOST_HIDDEN = 8
+MOST_DRAWING_LINES = 24  # source lines whose RNG may be fixed; it takes a run to tell what each one does

@@ -1,4 +1,8 @@
-"""A cell under test, and the two uninterrupted runs that all its checks share."""
+"""A cell under test, and the two uninterrupted runs that all its checks share.
+
+The discovery run goes first. It never saves, and shows where the job could. The reference then saves at the chosen
+offers, and restarts are compared with it. The engine builds a `Trial` and hands it to each check.
+"""
 
 from __future__ import annotations
 
@@ -30,31 +34,37 @@ UNINTERRUPTED = "in an uninterrupted run"
 
 @dataclass(frozen=True)
 class Needs:
-    """What checks ask of the shared runs."""
+    """What a check requires of the shared runs. `|` combines the needs of several checks."""
 
     offers: bool = False  # the job has to offer checkpoints
     points: frozenset[Point] = frozenset()  # the reference has to save at these
-    restarts: bool = False  # they are made only of a script, so no other job has to offer any
-    draws: bool = False  # the scout has to watch the dataset's generators
-    copies: int = 0  # of a script's folder at most; `offers` asks for the usual number
-    only: frozenset[int] = frozenset()  # for an experiment, just these
+    restarts: bool = False  # only a script is restarted, so no other job has to offer checkpoints
+    draws: bool = False  # the discovery run has to watch the dataset's generators
+    copies: int = 0  # the most copies of a script's folder to make; `offers` asks for the usual number
+    only: frozenset[int] = frozenset()  # an experiment copies a script's folder at just these positions
 
     def __or__(self, other: Needs) -> Needs:
-        offers, restarts, draws = self.offers | other.offers, self.restarts | other.restarts, self.draws | other.draws
-        copies, only = max(self.copies, other.copies), self.only | other.only
-        return Needs(offers, self.points | other.points, restarts, draws, copies, only)
+        return Needs(
+            offers=self.offers | other.offers,
+            points=self.points | other.points,
+            restarts=self.restarts | other.restarts,
+            draws=self.draws | other.draws,
+            copies=max(self.copies, other.copies),
+            only=self.only | other.only,
+        )
 
 
 @dataclass(frozen=True)
 class Reference:
-    """The uninterrupted run that saves."""
+    """The uninterrupted run that saves the checkpoints, and that restarts are compared with."""
 
     plan: Plan
     history: History
-    unsaveable: Mapping[int, Result] = field(default_factory=dict)  # by offer
-    aimed: Mapping[Point, int] = field(default_factory=dict)
+    unsaveable: Mapping[int, Result] = field(default_factory=dict)  # the failure of each offer whose save raised
+    aimed: Mapping[Point, int] = field(default_factory=dict)  # the offer that was chosen for each point
 
     def offer_for(self, point: Point) -> int:
+        """Returns the offer at which this run saved for a point. Raises `Blocked` if there is no usable one."""
         stream = self.history.streams[0]
         offer = self.aimed.get(point) or point.offer_in(stream)
         if offer in self.unsaveable:
@@ -69,23 +79,32 @@ class Reference:
 
 @dataclass(frozen=True)
 class Trial:
+    """One cell under test: the job, its options, and the means to run it.
+
+    Several properties start real processes when they are read, and say so. `runs` carries each plan out only once, so a
+    copy of a trial reuses the runs whose plans are unchanged.
+    """
+
     subject: Subject
     settings: Settings
     cell: Cell
     needs: Needs
     runs: Runs
     probe: Probe = field(default_factory=Probe)
-    guide: History | None = None  # shows where the offers are, in place of a scout of this trial's own
+    guide: History | None = None  # shows where the offers are, in place of this trial's own discovery run
     counting: Counting = field(default_factory=Counting)
     fixed_rng_lines: frozenset[str] = frozenset()
-    has_fixed_augmentation: bool = False  # they are those that augment
+    has_fixed_augmentation: bool = False  # `fixed_rng_lines` has the lines that augment samples
 
     @property
     def options(self) -> Options:
         return self.cell.options
 
     def fresh(self, name: str, **changes: Any) -> Plan:
-        """An uninterrupted run. What only acts on a resume is left out, so that experiments on it share this run."""
+        """Returns the plan of an uninterrupted run, with `changes` applied.
+
+        Settings that act only on a resume are left out, so that experiments on those settings share this run.
+        """
         values = {**self.options.for_ranks(functions=False), "restore_rng": False}
         probe = replace(self.probe, other_reentry=False)
         plan = Plan(name=name, ranks=self.cell.ranks, workers=self.cell.workers, probe=probe, **values)
@@ -94,14 +113,17 @@ class Trial:
         )
 
     def saving(self, offers: Iterable[int]) -> Plan:
-        """The state is watched even if nobody asked, for the sake of a note."""
+        """Returns the plan of an uninterrupted run that saves at these offers.
+
+        Training state is recorded even if the `state` check is not selected, so that a mismatch can be a warning.
+        """
         plan = self.fresh("reference", saves=frozenset(offers), watch_state="state" not in self.options.skip)
-        return replace(
-            plan, reads_saves="state" in self.options.wanted and bool(self.options.ignore)
-        )  # it may name one
+        # `ignore=` may name something that is only in a saved file.
+        reads_saves = "state" in self.options.wanted and bool(self.options.ignore)
+        return replace(plan, reads_saves=reads_saves)
 
     def finished(self, plan: Plan, when: str = UNINTERRUPTED) -> History:
-        """The history of a run that has to reach its end."""
+        """Runs a plan and returns its history. Raises `Blocked` if the run does not reach its end."""
         history = self.runs.run(plan)
         if history.fault:
             raise Blocked(replace(sanity.of_fault(history.fault, history, when), plan=plan))
@@ -111,66 +133,95 @@ class Trial:
         return replace(self, cell=replace(self.cell, options=replace(self.options, gpu=gpu)))
 
     def with_fixed_rng(self, only: Iterable[int]) -> Trial:
-        """The same trial with the random draws out of the picture. Of a script's folder, just these copies are made."""
-        probe, needs = Probe(fixed_rng=True, fixed_permutations=True), Needs(only=frozenset(only))
-        steady = replace(self, probe=probe, guide=self.discovery_run, needs=self.needs | needs)
+        """Returns the same trial with a fixed RNG and fixed shuffles. This runs an uninterrupted run to find them.
+
+        A script's folder is copied at only the positions in `only`.
+        """
+        probe = Probe(fixed_rng=True, fixed_permutations=True)
+        needs = Needs(only=frozenset(only))
+        fixed = replace(self, probe=probe, guide=self.discovery_run, needs=self.needs | needs)
         with suppress(Blocked):  # whoever uses the trial will report it
-            facts = steady.reference.history.streams[0].facts
-            # A shuffle that is made just once, such as a split, is part of the data and no draw.
-            once = frozenset(shuffle for shuffle, times in facts.shuffles.items() if times == 1)
+            facts = fixed.reference.history.streams[0].facts
+            # A shuffle that is made just once, such as a split, is part of the data, so it is left alone.
+            made_once = frozenset(shuffle for shuffle, times in facts.shuffles.items() if times == 1)
             lines = self.fixed_rng_lines | facts.drawing_lines
-            return replace(steady, probe=replace(probe, free_permutations=once), fixed_rng_lines=lines)
-        return steady
+            return replace(fixed, probe=replace(probe, free_permutations=made_once), fixed_rng_lines=lines)
+        return fixed
 
     def copies_behind(self, failure: Result) -> frozenset[int]:
-        """Experiments on a script copy only the checkpoint that failed."""
+        """Returns the position of the copy of a script's folder that a failure goes back to, if there is one.
+
+        Experiments on a script make only that copy.
+        """
         origin = failure.plan and failure.plan.origin
         while origin and origin.run.origin:
             origin = origin.run.origin
         return frozenset([origin.offer] if origin and self.discovery_run.is_script else [])
 
     def life(self, plan: Plan | None = None) -> RunChain:
-        """Of a run without interruption; by default, of the reference."""
+        """Runs an uninterrupted plan, by default the reference, and returns it as a chain of one run."""
         plan = plan or self.reference.plan
         return RunChain.uninterrupted(plan, self.finished(plan))
 
     @cached_property
     def discovery_plan(self) -> Plan:
-        """The run that never saves. It goes first, and shows where the offers are. Users know it by its check."""
+        """The plan of the run that never saves. Reading this starts no process.
+
+        It is named "repeat" because users know the run by that check.
+        """
         return self.fresh("repeat", other_hash_seed=True, watch_draws=self.needs.draws, clock_ahead=DISCOVERY_SECONDS)
 
     @property
     def discovery_run(self) -> History:
+        """The history that shows where the offers are. Reading this starts real processes if it has not run yet."""
         return self.guide or self.runs.run(self.discovery_plan)
 
     @cached_property
     def groups(self) -> Groups:
-        """The ranks that take one share of the data between them."""
+        """The groups of ranks that each take one share of the data. Reading this can start the discovery run."""
         return replicas.groups(self.discovery_run, self.options)
 
     @cached_property
     def obstacle(self) -> Result | None:
-        """What keeps every check from being judged."""
+        """The result that keeps every check from being judged, or None. Reading this can start the discovery run."""
         return self._unfit(self.discovery_run)
 
     @cached_property
     def reference(self) -> Reference:
+        """The uninterrupted run that saves. Raises `Blocked` if the job cannot be checked.
+
+        Reading this starts real processes: the discovery run and then the reference, unless they have already run.
+        """
         if self.obstacle:
             raise Blocked(self.obstacle)
-        scouted = self.discovery_run.streams[0]
+        discovered = self.discovery_run.streams[0]
         if self.discovery_run.is_script:
-            most = (self.needs.copies or MOST_COPIES) if self.needs.offers or self.needs.restarts else 0
-            plan = self.saving(self.needs.only or chosen(scouted, most))
-            if unfit := self._unfit(history := self.runs.run(plan)):
-                raise Blocked(unfit)
-            return Reference(plan, history)
-        aimed, unsaveable, replans = self._aim(scouted), dict[int, Result](), 0
+            return self._run_script_reference(discovered)
+        return self._run_reference_at_offers(discovered)
+
+    def _run_script_reference(self, discovered: Stream) -> Reference:
+        """Runs a script, and copies its folder at some of the positions where the discovery run changed it."""
+        most_copies = 0
+        if self.needs.offers or self.needs.restarts:
+            most_copies = self.needs.copies or MOST_COPIES
+        plan = self.saving(self.needs.only or _positions_to_copy(discovered, most_copies))
+        history = self.runs.run(plan)
+        if unfit := self._unfit(history):
+            raise Blocked(unfit)
+        return Reference(plan, history)
+
+    def _run_reference_at_offers(self, discovered: Stream) -> Reference:
+        """Runs a job that saves where it is asked to. It runs again if a save fails or the offers have moved."""
+        aimed = self._aim(discovered)
+        unsaveable: dict[int, Result] = {}
+        replans = 0
         while True:
-            plan = self.saving({*aimed.values(), *self._first_pinned_offer(scouted)} - unsaveable.keys())
+            plan = self.saving({*aimed.values(), *self._first_pinned_offer(discovered)} - unsaveable.keys())
             history = self.runs.run(plan)
-            if (fault := history.fault) and fault.offer is not None and fault.kind == "unsaveable":
+            fault = history.fault
+            if fault and fault.offer is not None and fault.kind == "unsaveable":
                 # Only the checks that need this checkpoint fail for it.
-                cut = cuts.cut_of(scouted, min(fault.offer, len(scouted.offers)))
+                cut = cuts.cut_of(discovered, min(fault.offer, len(discovered.offers)))
                 unsaveable[fault.offer] = replace(sanity.of_fault(fault, history, str(cut)), cut=cut)
                 continue
             if unfit := self._unfit(history):
@@ -178,35 +229,45 @@ class Trial:
             actual = self._aim(history.streams[0])
             if actual == aimed or replans == REPLANS:
                 return Reference(plan, history, unsaveable, aimed)
-            aimed, replans = actual, replans + 1  # epochs of varying length moved the offers
+            # Epochs of varying length have moved the offers.
+            aimed = actual
+            replans += 1
 
     @cached_property
     def of_new_data(self) -> Trial:
-        """For checks on samples. A script's runs are seen without the backward passes that take no new data."""
-        return (
-            replace(self, runs=_OfNewData(self.runs), guide=self.discovery_run)
-            if self.discovery_run.is_script
-            else self
-        )
+        """The trial for checks on samples: a script's histories lack the backward passes that take no new data.
+
+        Reading this can start the discovery run.
+        """
+        if self.discovery_run.is_script:
+            return replace(self, runs=_OfNewData(self.runs), guide=self.discovery_run)
+        return self
 
     @property
     def _only_pinned(self) -> bool:
+        """True if the user gave `cuts=`, and no selected check needs one of the default points."""
         return bool(self.options.cuts) and not self.needs.points
 
     def _aim(self, stream: Stream) -> dict[Point, int]:
-        """The same points whichever checks are selected, so that one check alone replays its failure."""
+        """Returns the offer at which the reference should save for each point.
+
+        The points are the same whichever checks are selected, so that one check alone replays its failure.
+        """
         if self._only_pinned:
             return {}
-        offers = _offers(self.needs.points.union(p for p in Point if p.value not in self.options.skip), stream)
+        not_skipped = (point for point in Point if point.value not in self.options.skip)
+        offers = _offers(self.needs.points.union(not_skipped), stream)
         if "twice" in self.options.skip or _offers([Point.MID_EPOCH_N], stream):
             offers.pop(Point.EPOCH_0_END, None)
         return offers
 
     def _first_pinned_offer(self, stream: Stream) -> list[int]:
+        """Returns the offer for the first of `cuts=` in a list, which is empty unless only those cuts are saved."""
         offer = cuts.offer_at(stream, self.options.cuts[0]) if self._only_pinned else None
         return [] if offer is None else [offer]
 
     def _unfit(self, history: History) -> Result | None:
+        """Returns why an uninterrupted run cannot serve the checks, or None if it can."""
         if history.fault:
             result = sanity.of_fault(history.fault, history, UNINTERRUPTED)
             return first_try.advised(result, history.fault) if history.is_script else result
@@ -219,6 +280,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class _OfNewData:
+    """A wrapper of `Runs` whose histories lack the backward passes that take no new data."""
+
     runs: Runs
 
     def run(self, plan: Plan) -> History:
@@ -232,6 +295,7 @@ class _OfNewData:
 
 
 def _offers(points: Iterable[Point], stream: Stream) -> dict[Point, int]:
+    """Returns the best offer for each of the points that has one."""
     offers = {}
     for point in points:
         with suppress(Blocked):  # the check that needs this point will say so
@@ -239,20 +303,24 @@ def _offers(points: Iterable[Point], stream: Stream) -> dict[Point, int]:
     return offers
 
 
-def chosen(stream: Stream, most: int) -> list[int]:
-    """Spread out, and fewer if their copies would be large."""
+def _positions_to_copy(stream: Stream, most_copies: int) -> list[int]:
+    """Returns the positions at which to copy a script's folder, out of those at which it changed.
+
+    They are spread over the run, and there are fewer if the copies would take too much disk space.
+    """
     files = Files(stream.facts.script.writes)
     changes = files.changes(len(stream))
-    room = MOST_COPIED_BYTES + files.bytes_to_copy(changes[-1:])
-    for number in range(min(most, len(changes)), 0, -1):
-        positions = _spread(stream, changes, number)
-        if number <= FEWEST_COPIES or files.bytes_to_copy(positions) <= room:
+    byte_budget = MOST_COPIED_BYTES + files.bytes_to_copy(changes[-1:])
+    for copy_count in range(min(most_copies, len(changes)), 0, -1):
+        positions = _spread_favouring_epoch_ends(stream, changes, copy_count)
+        if copy_count <= FEWEST_COPIES or files.bytes_to_copy(positions) <= byte_budget:
             return positions
     return []
 
 
-def _spread(stream: Stream, changes: list[int], number: int) -> list[int]:
-    """Faults gather at the ends of epochs, so up to a third go there."""
-    ends = {span.stop for span in stream.epochs}
-    at_ends = evenly([at for at in changes if at in ends], number // 3)
-    return sorted(at_ends + evenly([at for at in changes if at not in at_ends], number - len(at_ends)))
+def _spread_favouring_epoch_ends(stream: Stream, changes: list[int], count: int) -> list[int]:
+    """Picks `count` of the positions in `changes`. Bugs gather at the ends of epochs, so a third are kept for those."""
+    epoch_ends = {span.stop for span in stream.epochs}
+    at_ends = evenly([position for position in changes if position in epoch_ends], count // 3)
+    remaining = [position for position in changes if position not in at_ends]
+    return sorted(at_ends + evenly(remaining, count - len(at_ends)))

@@ -1,4 +1,7 @@
-"""What a check may choose among a job's whole checkpoints."""
+"""The interface through which a check chooses among a job's complete checkpoints, whatever kind of job it is.
+
+`Offers` and `Copies` implement it.
+"""
 
 from __future__ import annotations
 
@@ -18,107 +21,126 @@ from ..trial import Trial
 
 
 class Choice(NamedTuple):
-    check: str  # the one that tells of its failure
+    """A restart that a source has chosen, or the reason why it cannot be made."""
+
+    check: str  # the name of the check that reports its failure
     restart: Restart | Result  # or why there can be none
-    is_offered: bool = True
+    is_offered: bool = True  # False if the reference has no offer for this point
 
     @property
     def result(self) -> Result:
+        """The restart's result, or the reason why there is none. Reading this can start real processes."""
         return self.restart.result if isinstance(self.restart, Restart) else self.restart
 
 
 class Survey(NamedTuple):
+    """The outcome of restarting from every checkpoint, which the `sweep` check reports."""
+
     tried: Sequence[Cut]
-    failures: Sequence[Result]  # the most telling one first
+    failures: Sequence[Result]  # the one to show comes first
     otherwise: Result  # a pass, whose headline says how much was tried
 
 
 @dataclass(frozen=True)
 class Source(ABC):
+    """Chooses a job's checkpoints and returns restarts from them. Any method may start runs or raise `Blocked`."""
+
     trial: Trial
-    restarts: ClassVar[str]  # what messages call them
+    restarts: ClassVar[str]  # the word for this job's restarts in messages
 
     @abstractmethod
     def usual(self) -> list[Choice]:
-        """Those of the default checks."""
+        """Returns the restarts that the default checks make."""
 
     @abstractmethod
     def mid_epoch(self) -> Iterable[Restart]:
-        """Near the middle of epoch 0 and of epoch 1."""
+        """Yields restarts from near the middle of epoch 0 and of epoch 1."""
 
     @abstractmethod
     def saving_again(self) -> list[Choice]:
-        """Early restarts, of which one saves soon and one in a later epoch."""
+        """Returns early restarts that save again, for the `twice` check: one soon, and one in a later epoch."""
 
     @abstractmethod
     def after(self, first: Restart) -> Iterable[Restart]:
-        """From what one of those saved."""
+        """Yields the second restarts, from what `first` saved. `first` comes from `saving_again`."""
 
     @abstractmethod
-    def every(self, most: int | None) -> Survey: ...
+    def every(self, most: int | None) -> Survey:
+        """Restarts from every checkpoint, or from `most` of them, and sums up the results."""
 
     @abstractmethod
     def only_at(self, cut: Cut) -> Result:
-        """For an experiment on one failure of that survey."""
+        """Returns the result of restarting at one cut, for an experiment on a failure that `every` found."""
 
     @abstractmethod
     def tearing(self) -> Plan:
-        """A run whose saves are copied at each file operation."""
+        """Returns the plan of a run whose saves are copied at each file operation."""
 
     def ahead(self) -> list[Restart]:
-        """What `every` is sure to try."""
+        """Returns the restarts that `every` is sure to try, so that they can be started ahead of time."""
         return []
 
     def tries_after(self, first: Restart) -> Iterable[Restart]:
-        """What `after` chooses from."""
+        """Returns the restarts that `after` chooses from, so that they can be started ahead of time."""
         return self.after(first)
 
     def saving_later(self, restarts: Sequence[Restart]) -> list[Restart]:
-        """If these do not show what they save later: one that does, from a reference that saves there too."""
+        """Returns a restart that saves again where its reference does too, so that the two saves can be compared.
+
+        The list is empty if the given restarts already show what they save later.
+        """
         return []
 
     def held_back(self) -> list[Restart]:
-        """From saves in the background that were each delayed by a step."""
+        """Returns restarts from a run whose background saves were each delayed by a step."""
         return []
 
     def stale(self) -> Result | None:
-        """The failure of a restart that passed over a newer checkpoint, if the job picks its own."""
+        """Returns the failure of a restart that passed over a newer checkpoint, if the job picks its own."""
         return None
 
     def explained(self, failure: Result) -> Result:
+        """Returns the failure with a more precise symptom, if a further run can show one."""
         return failure
 
     def with_state(self, restart: Restart) -> Result:
-        """The result of an interrupted job, with any state that it has lost and a polite restart has not."""
-        data, options = restart.result, self.trial.options
+        """Returns the result of a restart after a kill or a signal, including training state that this has lost.
+
+        State that an ordinary restart loses too is left out. A loss is a warning unless the `state` check is selected.
+        """
+        data = restart.result
         lost = restart.verdict.state if data.ok and restart.verdict.starts[0] else None
         if lost is None or lost.ok or lost.symptom == "saved":
             return data
         with suppress(Blocked):
-            polite = [each.verdict.state for each in restarts_of(self.usual())]
-            if any(result and result.symptom == lost.symptom for result in polite):
+            ordinary_results = [ordinary.verdict.state for ordinary in restarts_of(self.usual())]
+            if any(result and result.symptom == lost.symptom for result in ordinary_results):
                 return data
         lost = restart.verdict.state_described_as(restart.verdict.when) or lost
-        return lost if "state" in options.wanted else data.with_warnings(StateLost(lost.headline))
+        return lost if "state" in self.trial.options.wanted else data.with_warnings(StateLost(lost.headline))
 
     def sound(self, choices: Sequence[Choice] | None = None) -> list[Restart]:
-        """The restarts whose data is right, for checks that build on one."""
+        """Returns the restarts whose data is correct, for checks that build on one.
+
+        It runs all of `choices`, by default the usual ones. If none is correct, it raises `Blocked` with the reason.
+        """
         choices = choices or self.usual()
-        if not (made := [choice for choice in choices if isinstance(choice.restart, Restart)]):
+        made = [choice for choice in choices if isinstance(choice.restart, Restart)]
+        if not made:
             raise Blocked(min((choice.result for choice in choices), key=lambda result: result.ok))
-        if sound := [restart for restart in restarts_of(made) if restart.result.ok]:
-            return sound
-        if reported := next((each.check for each in made if each.check in self.trial.options.accounted_for), None):
+        if correct := [restart for restart in restarts_of(made) if restart.result.ok]:
+            return correct
+        accounted_for = self.trial.options.accounted_for
+        reported = next((choice.check for choice in made if choice.check in accounted_for), None)
+        if reported:
             result = skipped(f"{reported} did not pass, so there is no resume on the right data to build on")
         else:
             reason = f"there is no resume on the right data to build on: see the {made[0].check} check"
             result = inconclusive(reason, made[0].result.headline, *made[0].result.details)
-        raise Blocked(
-            replace(
-                result, samples_unidentified=made[0].result.samples_unidentified and self.trial.options.allow.values
-            )
-        )
+        samples_unidentified = made[0].result.samples_unidentified and self.trial.options.allow.values
+        raise Blocked(replace(result, samples_unidentified=samples_unidentified))
 
 
 def restarts_of(choices: Iterable[Choice]) -> list[Restart]:
+    """Returns the restarts of those choices that have one, without running them."""
     return [choice.restart for choice in choices if isinstance(choice.restart, Restart)]

@@ -1,4 +1,9 @@
-"""The checkpoints of a script, which saves where it likes. Only a restart shows which copies of its folder hold one."""
+"""The source of checkpoints for a script, which saves where it likes.
+
+The uninterrupted run copies the script's folder at batches before which it changed. Only a restart shows which of those
+copies hold a checkpoint. Every batch of a script counts as an offer, so here an offer is a number of batches into a
+run.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +18,7 @@ from ...compare import sanity
 from ...compare.checkpoint import Checkpoint, RunChain
 from ...compare.scripts import first_try
 from ...compare.scripts.files import kinds, likely_checkpoints
-from ...records.history import Cut
+from ...records.history import Cut, Stream
 from ...records.plan import Interruption, Plan
 from ...records.results import Result, passed, skipped, typical
 from ...records.sandbox import LAYERS
@@ -31,32 +36,18 @@ T = TypeVar("T")
 
 
 class Copies(Source):
+    """Restarts a script from copies of its folder. `Source` documents the methods that it overrides."""
+
     restarts = "restarts"
 
     def from_each(self, until: float = math.inf) -> list[Restart]:
-        """A restart from each of the reference's copies that held a checkpoint. Stops at the first hang."""
-        stream, tried = self.trial.reference.history.streams[0], list[Restart]()
+        """Restarts from each copy up to position `until`, and returns the restarts whose copy held a checkpoint."""
+        stream = self.trial.reference.history.streams[0]
         restarts = [restart for restart in self.ahead() if restart.checkpoint.offer <= until]
         self.trial.runs.run_all(restart.plan for restart in restarts)
         self._follow_further(restarts)
-        for restart in restarts:
-            tried.append(restart)
-            history = restart.verdict.restarted
-            if history.fault and history.fault.kind in ("hang", "misuse", "disk-full", "limit", "sandbox"):
-                if not any(map(_has_resumed, tried)):
-                    result = sanity.of_fault(history.fault, history, f"after restarting {restart.checkpoint.cut}")
-                    raise Blocked(replace(result, plan=restart.plan))
-                break
-        if first := next(filter(_has_resumed, tried), None):
-            found = _like(first, tried)
-            is_outside = all(path.startswith(LAYERS) for path in _needed(first))
-            if is_outside and not any(map(_looks_saved, found)):
-                raise Blocked(first_try.no_checkpoint(stream))
-        elif not (found := [each for each in tried if _looks_saved(each) or each.verdict.resume_position.loaded]):
-            raise Blocked(first_try.no_checkpoint(stream))
-        elif placeholder := _unmatched(found[-1]):
-            raise Blocked(first_try.no_match(stream, placeholder))
-        return [each for each in found if not _unmatched(each)]
+        tried = _up_to_the_first_hang(restarts)
+        return _with_a_checkpoint(tried, stream)
 
     def ahead(self) -> list[Restart]:
         life = self.trial.life()
@@ -64,12 +55,16 @@ class Copies(Source):
         if self._following is None:
             return [Restart(self.trial, copy) for copy in copies]
         saves = life.files.saves()
-        saved_at = {copy.offer: max((at for at in saves if at <= copy.offer), default=copy.offer) for copy in copies}
+        saved_at = {}
+        for copy in copies:
+            earlier_saves = [position for position in saves if position <= copy.offer]
+            saved_at[copy.offer] = max(earlier_saves, default=copy.offer)
         lengths = self._following.first_restarts(saved_at, whole=_middle(copies).offer)
         return [Restart(self.trial, copy, stop_after=lengths[copy.offer]) for copy in copies]
 
     def tries_after(self, first: Restart) -> list[Restart]:
-        copies, following = distinct(first.continued()), self._following
+        copies = distinct(first.continued())
+        following = self._following
         if following is None or not copies:
             return [Restart(self.trial, copy) for copy in copies]
         *earlier, last = copies
@@ -78,7 +73,11 @@ class Copies(Source):
 
     @cached_property
     def _following(self) -> Following | None:
-        """None if every restart runs to its end. That saves runs where they differ anyway, as the middle one shows."""
+        """How far to follow each restart, or None if all run to their end. Reading this can start real processes.
+
+        The middle restart is run first. If it is not exact, brief restarts would differ too and have to be repeated, so
+        following all to their end saves runs.
+        """
         if not self.trial.options.follows_restarts_briefly:
             return None
         life = self.trial.life()
@@ -89,7 +88,10 @@ class Copies(Source):
         return Following(stream.epochs, stream.facts.workers or 0)
 
     def _follow_further(self, restarts: Sequence[Restart]) -> None:
-        """Side by side. A restart that has not run yet may hang, so it waits until it is asked for."""
+        """Runs to their end, side by side, the brief restarts that settled nothing.
+
+        A restart that has not run yet may hang, so it is left until it is asked for.
+        """
         finished = [restart for restart in restarts if self.trial.runs.has_run(restart.plan)]
         self.trial.runs.run_all(restart.in_full.plan for restart in finished if restart.has_to_go_further)
 
@@ -104,10 +106,12 @@ class Copies(Source):
 
     def saving_again(self) -> list[Choice]:
         early = self._early()
-        restarts = [each for each in early if not each.result.ok][:1] or map(self._saving_again, early)
+        failing = [restart for restart in early if not restart.result.ok]
+        restarts = failing[:1] or map(self._saving_again, early)
         return [Choice("sweep", restart) for restart in restarts]
 
     def after(self, first: Restart) -> Iterator[Restart]:
+        """Yields the second restarts that got further than `first` began, or failed on files that it wrote."""
         for second in self.tries_after(first):
             copy = second.checkpoint
             has_failed = second.result.status == "failed" and copy.newest > copy.life.starts[0]
@@ -115,8 +119,9 @@ class Copies(Source):
                 yield second
 
     def every(self, most: int | None) -> Survey:
-        """The reference has made no more copies than that."""
-        life, restarts = self.trial.life(), self.from_each()
+        """Restarts from every copy. `most` is not needed, since the reference has made no more copies than that."""
+        life = self.trial.life()
+        restarts = self.from_each()
         results = [restart.result for restart in (*restarts, *self._ahead_of_a_log(restarts))]
         judged = [result for result in results if result.status != "inconclusive" or result.fault]
         failures = [result for result in judged if not result.ok]
@@ -124,26 +129,34 @@ class Copies(Source):
             raise Blocked(next(result for result in results if not result.ok))
         tried = list(dict.fromkeys(result.cut for result in judged if result.cut))
         scope = count(len(tried), "checkpoint")
-        if (changes := len(life.files.changes(len(life.expected.streams[0])))) > len(life.plan.saves):
+        changes = len(life.files.changes(len(life.expected.streams[0])))
+        if changes > len(life.plan.saves):
             scope += f", spread over the {changes:,} times that the folder changed"
         # Warnings about the training state come from this restart.
-        middle = _middle([result for result in judged if result.plan and not result.plan.stop_after] or judged)
+        followed_to_the_end = [result for result in judged if result.plan and not result.plan.stop_after]
+        middle = _middle(followed_to_the_end or judged)
         warnings = []
         if unplaced := [result for result in results if result not in judged]:
             scope += f"; {len(unplaced)} more could not be placed"
             warnings.append(CheckpointsNotJudged(len(unplaced), unplaced[0].headline))
         otherwise = passed(scope, plan=middle.plan, cut=middle.cut, starts=middle.starts)
         otherwise = otherwise.drawing_on(*judged).with_warnings(*warnings)
-        return Survey(tried, failures and [typical(failures), *failures], otherwise)
+        if failures:
+            failures = [typical(failures), *failures]
+        return Survey(tried, failures, otherwise)
 
     def only_at(self, cut: Cut) -> Result:
-        """The reference of an experiment has made just that copy."""
+        """Restarts from every copy, since the reference of an experiment has made only the one at `cut`."""
         survey = self.every(None)
         return survey.failures[0] if survey.failures else survey.otherwise
 
     def tearing(self) -> Plan:
-        """The first save has nothing to fall back on, and a late one has old checkpoints to delete."""
-        life, offers = self.trial.life(), self._first_and_last_save()
+        """Returns the plan of a run in which the first and the last save are torn.
+
+        The first save has nothing to fall back on, and a late one has old checkpoints to delete.
+        """
+        life = self.trial.life()
+        offers = self._first_and_last_save()
         if not life.saves_in_step:
             offers |= {offer + shift for offer in offers for shift in (-1, 1)}
         tears = frozenset(offer for offer in offers if 0 < offer < len(life.expected.streams[0]))
@@ -152,23 +165,29 @@ class Copies(Source):
     def held_back(self) -> list[Restart]:
         if self.trial.life().saves_in_step:
             return []
-        # Where such a save shows, the reference cannot tell to a batch.
+        # The reference cannot tell at exactly which batch a background save will show.
         copies = {offer + shift for offer in self._first_and_last_save() for shift in (0, 1, 2)}
         life = self.trial.life(replace(self.trial.saving(copies), interruption=Interruption(holds_saves=True)))
-        return [restart for copy in distinct(life) if _has_resumed(restart := Restart(self.trial, copy))]
+        restarts = (Restart(self.trial, copy) for copy in distinct(life))
+        return list(filter(_has_resumed, restarts))
 
     def stale(self) -> Result | None:
         return next(stale_restarts(resumed_copies(self.trial)), None)
 
     def _first_and_last_save(self) -> set[int]:
+        """Returns the positions of the first and the last save, preferring those that resume correctly."""
         resumed = resumed_copies(self.trial)
-        sound = [restart for restart in resumed if restart.result.ok] or resumed
-        return {restart.verdict.resume_position.written_at for restart in (sound[0], sound[-1])}
+        correct = [restart for restart in resumed if restart.result.ok] or resumed
+        return {restart.verdict.resume_position.written_at for restart in (correct[0], correct[-1])}
 
     def _ahead_of_a_log(self, restarts: list[Restart]) -> list[Restart]:
-        """A job may find its place by a log, which is furthest ahead just before the next save."""
-        logs, resumed = self.trial.life().files.logs, list(filter(_has_resumed, restarts))
-        if self.trial.needs.only or all(logs.isdisjoint(_files_read(each)) for each in resumed):
+        """Returns further restarts from just before a save, if the script reads a log when it restarts.
+
+        Such a job may take its position from the log, which is then furthest ahead of the checkpoint.
+        """
+        logs = self.trial.life().files.logs
+        resumed = list(filter(_has_resumed, restarts))
+        if self.trial.needs.only or all(logs.isdisjoint(_files_read(restart)) for restart in resumed):
             return []
         saves = sorted({restart.verdict.resume_position.written_at for restart in resumed})
         ends = [*saves, len(self.trial.reference.history.streams[0])]
@@ -177,32 +196,41 @@ class Copies(Source):
         return [Restart(self.trial, copy) for copy in life.checkpoints()]
 
     def _early(self) -> list[Restart]:
-        stream, restarts = self.trial.reference.history.streams[0], self.ahead()
-        found = {}
-        for middle in [span.start + len(span) // 2 for span in stream.epochs[:-1][:2]] or [len(stream) // 4]:
+        """Returns restarts that resumed near the middle of epochs 0 and 1, or else the last restart of all."""
+        stream = self.trial.reference.history.streams[0]
+        restarts = self.ahead()
+        early_epochs = stream.epochs[:-1][:2]  # never the last one
+        middles = [span.start + len(span) // 2 for span in early_epochs]
+        by_offer = {}
+        for middle in middles or [len(stream) // 4]:
             # The nearest may be ambiguous, or hold no checkpoint yet.
-            for restart in sorted(restarts[:-1] or restarts, key=lambda near: abs(near.checkpoint.offer - middle)):
+            for restart in sorted(
+                restarts[:-1] or restarts, key=lambda candidate: abs(candidate.checkpoint.offer - middle)
+            ):
                 if _has_resumed(restart) and restart.result.status != "inconclusive":
-                    found[restart.checkpoint.offer] = restart
+                    by_offer[restart.checkpoint.offer] = restart
                     break
-        return list(found.values()) or self.from_each()[-1:]
+        return list(by_offer.values()) or self.from_each()[-1:]
 
     def _saving_again(self, restart: Restart) -> Restart:
-        """Its folder is copied at its next checkpoint, and at one in a later epoch."""
-        life, start = restart.checkpoint.life, restart.verdict.starts[0]
+        """Returns the restart with its folder copied at its next checkpoint, and at one in a later epoch."""
+        life = restart.checkpoint.life
+        start = restart.verdict.starts[0]
         stream = life.expected.streams[0]
         earliest = start + (1 if life.saves_in_step else 2)  # a save in the background shows a batch late
-        later = [at for at in life.files.changes(len(stream)) if at >= earliest]
+        later = [position for position in life.files.changes(len(stream)) if position >= earliest]
         epoch = stream.epochs[min(stream.locate(start)[0] + 1, len(stream.epochs) - 1)]
         middle = (max(epoch.start, start) + epoch.stop) // 2
-        chosen = (*later[:1], *sorted(later, key=lambda at: abs(at - middle))[:1])
-        saves = frozenset(at - start for at in chosen)
+        nearest_to_middle = sorted(later, key=lambda position: abs(position - middle))
+        chosen = (*later[:1], *nearest_to_middle[:1])
+        saves = frozenset(position - start for position in chosen)
         if self._following and saves:
             return replace(restart, saves=saves, stop_after=self._following.until_it_has_saved(start, max(saves)))
         return replace(restart, saves=saves)
 
 
 def resumed_copies(trial: Trial) -> list[Restart]:
+    """Returns the restarts of a script that resumed from a checkpoint. Raises `Blocked` for any other job."""
     if not trial.discovery_run.is_script:
         raise Blocked(skipped("only a script picks its own checkpoint: return a dataorder.Script"))
     source = Copies(trial)
@@ -210,23 +238,57 @@ def resumed_copies(trial: Trial) -> list[Restart]:
 
 
 def distinct(life: RunChain) -> list[Checkpoint]:
-    """One copy for each state of the folder."""
+    """Returns the first copy of each state that a script's folder was in, except for empty ones."""
     firsts: dict[frozenset[Write], Checkpoint] = {}
     for copy in life.checkpoints():
         firsts.setdefault(frozenset(copy.files.values()), copy)
     return [copy for copy in firsts.values() if copy.files]
 
 
-def _like(first: Restart, tried: Iterable[Restart]) -> list[Restart]:
-    """Before the first that resumed, a copy holds a checkpoint if it has the kinds of file which that one needed."""
-    found = []
-    for each in tried:
-        copy, verdict = each.checkpoint, each.verdict
+def _up_to_the_first_hang(restarts: Iterable[Restart]) -> list[Restart]:
+    """Judges the restarts in order, and stops after one that hangs or that hits a limit of ours or of the machine.
+
+    Raises `Blocked` if that happens before any has resumed.
+    """
+    tried = []
+    for restart in restarts:
+        tried.append(restart)
+        history = restart.verdict.restarted
+        if history.fault and history.fault.kind in ("hang", "misuse", "disk-full", "limit", "sandbox"):
+            if not any(map(_has_resumed, tried)):
+                result = sanity.of_fault(history.fault, history, f"after restarting {restart.checkpoint.cut}")
+                raise Blocked(replace(result, plan=restart.plan))
+            break
+    return tried
+
+
+def _with_a_checkpoint(tried: Sequence[Restart], stream: Stream) -> list[Restart]:
+    """Returns the restarts whose copy held a checkpoint. Raises `Blocked` if the script seems to save none."""
+    first_resumed = next(filter(_has_resumed, tried), None)
+    if first_resumed:
+        restarts = _with_files_like(first_resumed, tried)
+        is_outside = all(path.startswith(LAYERS) for path in _needed(first_resumed))
+        if is_outside and not any(map(_looks_saved, restarts)):
+            raise Blocked(first_try.no_checkpoint(stream))
+    else:
+        restarts = [restart for restart in tried if _looks_saved(restart) or restart.verdict.resume_position.loaded]
+        if not restarts:
+            raise Blocked(first_try.no_checkpoint(stream))
+        if placeholder := _unmatched(restarts[-1]):
+            raise Blocked(first_try.no_match(stream, placeholder))
+    return [restart for restart in restarts if not _unmatched(restart)]
+
+
+def _with_files_like(first: Restart, tried: Iterable[Restart]) -> list[Restart]:
+    """Returns the restarts from `first` on, and earlier ones whose copy has the kinds of file that `first` needed."""
+    restarts = []
+    for restart in tried:
+        copy, verdict = restart.checkpoint, restart.verdict
         # It may have loaded a save from before the first batch, which a background thread finished late.
         is_early = verdict.resume_position.loaded and not copy.life.saves_in_step and not verdict.restarted.fault
         if copy.offer >= first.checkpoint.offer or (kinds(_needed(first)) <= kinds(copy.files) and not is_early):
-            found.append(each)
-    return found
+            restarts.append(restart)
+    return restarts
 
 
 def _middle(items: Sequence[T]) -> T:
@@ -234,6 +296,7 @@ def _middle(items: Sequence[T]) -> T:
 
 
 def _needed(restart: Restart) -> list[str]:
+    """Returns the files that a restart loaded, or all files of its copy if it was seen to load none."""
     return [write.path for write in restart.verdict.resume_position.loaded] or list(restart.checkpoint.files)
 
 
@@ -246,8 +309,10 @@ def _has_resumed(restart: Restart) -> bool:
 
 
 def _looks_saved(restart: Restart) -> bool:
+    """Whether the copy has a binary file in the output folder, which is likely to be a checkpoint."""
     return bool(likely_checkpoints(restart.checkpoint.files.values(), "output"))
 
 
 def _unmatched(restart: Restart) -> str | None:
+    """Returns the placeholder in the restart's command that matched no file, if there is one."""
     return restart.verdict.restarted.streams[0].facts.script.unmatched

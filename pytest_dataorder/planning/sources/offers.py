@@ -1,4 +1,7 @@
-"""The checkpoints of a job that offers them, and saves wherever it is asked to."""
+"""The source of checkpoints for a job that saves wherever it is asked to: a loader, a trainer or the user's own loop.
+
+Such a job makes an offer at each point where it could save, and a plan lists the offers to take up.
+"""
 
 from __future__ import annotations
 
@@ -21,11 +24,16 @@ from .base import Choice, Source, Survey
 
 
 class Offers(Source):
+    """Resumes a job from its offers. `Source` documents the methods that it overrides."""
+
     restarts = "resumes"
 
     def at(self, point: Point) -> Restart:
+        """Returns the restart from the reference's checkpoint at a point. Raises `Blocked` if there is none."""
         reference = self.trial.reference
-        offer, stream, saves = reference.offer_for(point), reference.history.streams[0], []
+        offer = reference.offer_for(point)
+        stream = reference.history.streams[0]
+        saves = []
         # The runs that `twice` resumes from save whether or not that is selected, so that any one check replays.
         if "twice" not in self.trial.options.skip and point not in (Point.LAST_BATCH, Point.EPOCH_END):
             if point is Point.MID_EPOCH_0:
@@ -35,6 +43,7 @@ class Offers(Source):
         return self._restart(self.trial.life(), offer, cuts.cut_of(stream, offer), saves)
 
     def choice(self, point: Point) -> Choice:
+        """Like `at`, but it returns the reason for a missing checkpoint instead of raising it."""
         is_offered = point in self.trial.reference.aimed
         try:
             return Choice(point.value, self.at(point), is_offered)
@@ -54,11 +63,13 @@ class Offers(Source):
         return [self.choice(point) for point in points]
 
     def after(self, first: Restart) -> Iterator[Restart]:
-        life, offer = first.continued(), min(first.saves, default=0)
-        stream, end = life.history.streams[0], len(life.expected.streams[0])
+        life = first.continued()
+        offer = min(first.saves, default=0)
+        stream = life.history.streams[0]
+        end = len(life.expected.streams[0])
         position = life.starts[0] + stream.position_of(offer) if 0 < offer <= len(stream.offers) else None
-        is_the_soon_one = first.checkpoint.offer == self.trial.reference.aimed.get(Point.MID_EPOCH_0)
-        if not is_the_soon_one and (position is None or position >= end):
+        saves_soon = first.checkpoint.offer == self.trial.reference.aimed.get(Point.MID_EPOCH_0)
+        if not saves_soon and (position is None or position >= end):
             raise Blocked(inconclusive("none offers a checkpoint with a batch after it"))
         if position is None:
             reason = "the resumed run offered no checkpoint after a batch: call job.checkpoint there too"
@@ -68,13 +79,16 @@ class Offers(Source):
     def every(self, most: int | None) -> Survey:
         stream = self.trial.reference.history.streams[0]
         offers = cuts.every_offer(stream)
-        chosen = {at: cuts.cut_of(stream, at) for at in cuts.boundaries_first(stream, offers, most or MOST_CUTS)}
+        sampled = cuts.boundaries_first(stream, offers, most or MOST_CUTS)
+        chosen = {offer: cuts.cut_of(stream, offer) for offer in sampled}
         if not chosen:
             raise Blocked(inconclusive("no checkpoint is offered that has a batch after it"))
         scope = count(len(chosen), "cut")
         if len(chosen) < len(offers):
             scope += f", sampled from {len(offers):,} with the boundaries first (max_cuts={len(chosen)})"
-        shared, judged, failures = self._from_one_reference(chosen), [], []
+        shared = self._from_one_reference(chosen)
+        judged = []
+        failures = []
         for offer, cut in chosen.items():
             is_right = offer in shared and shared[offer].result.ok
             result = shared[offer].result if is_right else self._with_one_save(offer, cut)
@@ -86,25 +100,29 @@ class Offers(Source):
                 scope += ", as far as the first hang"
                 break
         failures.sort(key=lambda result: result.status != "failed")
-        failures[:1] = map(self.explained, failures[:1])
-        warnings = [] if failures else _despite([restart for restart in shared.values() if not restart.result.ok])
-        return Survey(
-            list(chosen.values()), failures, passed(scope, evidence=total_evidence(judged)).with_warnings(*warnings)
-        )
+        if failures:
+            failures[0] = self.explained(failures[0])
+            warnings = []
+        else:
+            warnings = _warn_that_saving_disturbs([restart for restart in shared.values() if not restart.result.ok])
+        otherwise = passed(scope, evidence=total_evidence(judged)).with_warnings(*warnings)
+        return Survey(list(chosen.values()), failures, otherwise)
 
     def only_at(self, cut: Cut) -> Result:
         return self.follow([cut])
 
     def follow(self, chain: Sequence[Cut]) -> Result:
-        """Each cut ends a run, and the next run resumes from it."""
+        """Saves and resumes at each cut in turn, and returns the first result that is not ok, or else the last."""
         stream = self.trial.discovery_run.streams[0]
         offers = [offer for cut in chain if (offer := cuts.offer_at(stream, cut)) is not None]
         if len(offers) < len(chain):
             missed = next(cut for cut in chain if cuts.offer_at(stream, cut) is None)
             sizes = f"the epochs have {listed(map(len, stream.epochs))} batches"
             return inconclusive(f"no checkpoint with a batch after it is offered {missed}; {sizes}")
+        # Each resumed run numbers its offers from its own first batch.
         numbers = [cuts.renumbered(stream, offer, before) for before, offer in zip([0, *offers], offers, strict=False)]
-        life, restart = self.trial.life(self.trial.saving(numbers[:1])), None
+        life = self.trial.life(self.trial.saving(numbers[:1]))
+        restart = None
         results = []
         for index, cut in enumerate(chain):
             try:
@@ -125,7 +143,8 @@ class Offers(Source):
 
     def saving_later(self, restarts: Sequence[Restart]) -> list[Restart]:
         stream = self.trial.reference.history.streams[0]
-        for checkpoint in (restart.checkpoint for restart in restarts):
+        for restart in restarts:
+            checkpoint = restart.checkpoint
             if later := offer_in_a_later_epoch(stream, checkpoint.offer):
                 with suppress(Blocked):
                     life = self.trial.life(replace(self.trial.saving([checkpoint.offer, later]), reads_saves=True))
@@ -134,7 +153,10 @@ class Offers(Source):
         return []
 
     def explained(self, failure: Result) -> Result:
-        """An order that the reference never had may be that of the epoch after its last."""
+        """Turns `reshuffled` into `wrong-epoch` if the unknown order is that of the epoch after the reference's last.
+
+        It takes an uninterrupted run with one more epoch to see that order.
+        """
         plan, runs = failure.plan, self.trial.runs
         if failure.symptom != "reshuffled" or plan is None or failure.cut is None:
             return failure
@@ -146,12 +168,13 @@ class Offers(Source):
         if longer.fault or any(list(long.keys[: len(short)]) != list(short.keys) for long, short in pairs):
             return failure
         when = resume.when(plan, failure.cut)
-        named = resume.continues(expected, plan.start, runs.run(plan), self.trial.options.allow, when, longer)
-        if named.symptom != "wrong-epoch":
+        rejudged = resume.continues(expected, plan.start, runs.run(plan), self.trial.options.allow, when, longer)
+        if rejudged.symptom != "wrong-epoch":
             return failure
-        return replace(failure, symptom=named.symptom, headline=named.headline)
+        return replace(failure, symptom=rejudged.symptom, headline=rejudged.headline)
 
     def _restart(self, life: RunChain, offer: int, cut: Cut | None = None, saves: Iterable[int] = ()) -> Restart:
+        """Returns the restart from an offer. Raises `Blocked` if a rank did not save there, or no batch follows."""
         if absent := [rank for rank, stream in enumerate(life.history.streams) if offer not in stream.facts.saved]:
             reason = f"rank {absent[0]} never reached the offer at which a checkpoint was due"
             advice = "every rank has to call job.checkpoint at the same points of its loop"
@@ -163,8 +186,12 @@ class Offers(Source):
         return Restart(self.trial, checkpoint, frozenset(saves))
 
     def _from_one_reference(self, chosen: dict[int, Cut]) -> dict[int, Restart]:
-        """It does not save before the first batch, since that often starts the loader early."""
-        offers, restarts = [offer for offer in chosen if offer], {}
+        """Runs the restarts from a single uninterrupted run that saves at all the chosen offers.
+
+        That run does not save before the first batch, since doing so often starts the loader early.
+        """
+        offers = [offer for offer in chosen if offer]
+        restarts = {}
         for offer in offers:
             with suppress(Blocked):
                 restarts[offer] = self._restart(self.trial.life(self.trial.saving(offers)), offer, chosen[offer])
@@ -172,15 +199,18 @@ class Offers(Source):
         return restarts
 
     def _with_one_save(self, offer: int, cut: Cut) -> Result:
-        """Another save may have disturbed the stream."""
+        """Restarts from a run that saves only at this offer, since another save may have disturbed the data."""
         try:
             return self._restart(self.trial.life(self.trial.saving([offer])), offer, cut).result
         except Blocked as blocked:
             return replace(blocked.result, cut=cut)
 
 
-def _despite(failed: list[Restart]) -> list[SavingMayDisturb]:
-    """A cut that failed only from the shared reference has to do so again, or else it comes and goes."""
+def _warn_that_saving_disturbs(failed: list[Restart]) -> list[SavingMayDisturb]:
+    """Returns a warning if some restarts failed only from the run that saved at every cut.
+
+    Each has to fail a second time. Otherwise its failure comes and goes, and is raised as the check's result.
+    """
     for restart in failed:
         if replace(restart, attempt=1).result.ok:
             raise Blocked(restart.result)

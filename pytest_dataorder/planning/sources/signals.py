@@ -1,4 +1,4 @@
-"""The checkpoints that a script leaves when it gets a signal in the middle of a step."""
+"""The checkpoints that a script leaves when it gets a signal in mid-step. The `preempt` check restarts from them."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -18,30 +18,44 @@ _UNREPEATABLE = "two runs differ before the signal, so there is no telling what 
 
 
 class Signalled(NamedTuple):
+    """The script's folder after a signal."""
+
     checkpoint: Checkpoint
-    trained_on: bool  # then it is taken to be killed, soon after any save for the signal
+    trained_on: bool  # the script kept training, so we treat it as killed soon after any save for the signal
 
 
 def positions(trial: Trial) -> list[int]:
-    """In the middle of an epoch, if possible where no save is due anyway; and on an epoch's last batch."""
+    """Returns the positions at which to send the signal.
+
+    One is in the middle of an epoch, if possible where no save is due anyway. The other is that epoch's last batch,
+    unless the run ends there.
+    """
     if not trial.discovery_run.is_script:
         raise Blocked(skipped("only a script can be sent a signal: return a dataorder.Script"))
     stream = trial.reference.history.streams[0]
     changes = trial.life().files.changes(len(stream))
     epoch = stream.epochs[1 if len(stream.epochs) > 2 else 0]
     middle = (epoch.start + epoch.stop) // 2
-    inside = min(epoch[:-1] or epoch, key=lambda at: (at + 1 in changes, at in changes, at == 0, abs(at - middle)))
-    return list(dict.fromkeys([inside, epoch.stop - 1] if epoch.stop < len(stream) else [inside]))
+
+    def badness(position: int) -> tuple[bool, bool, bool, int]:
+        return position + 1 in changes, position in changes, position == 0, abs(position - middle)
+
+    inside = min(epoch[:-1] or epoch, key=badness)
+    last_batch = epoch.stop - 1
+    if epoch.stop < len(stream) and last_batch != inside:
+        return [inside, last_batch]
+    return [inside]
 
 
 def reaches(trial: Trial) -> list[Reach]:
-    """Those that differ, for this job, from a signal to all its processes at once."""
+    """Returns the ways to deliver a signal that differ, for this job, from sending it to all processes at once."""
     workers = trial.reference.history.streams[0].facts.workers
     ways: dict[Reach, bool] = {"ranks": workers != 0, "one ahead": trial.cell.ranks > 1}
     return [reach for reach, differs in ways.items() if differs]
 
 
 def signalled(trial: Trial, signal: int, position: int, reach: Reach) -> Signalled:
+    """Runs the script, sends it the signal after `position` batches, and returns the checkpoint that it leaves."""
     reference = trial.reference.history
     plan = replace(
         trial.saving(range(position, position + GRACE_BATCHES)),
@@ -49,23 +63,30 @@ def signalled(trial: Trial, signal: int, position: int, reach: Reach) -> Signall
         most_batches=most_batches_after(reference),
     )
     history = trial.runs.run(plan)
-    stream, facts = history.streams[0], history.streams[0].facts.script
+    stream = history.streams[0]
+    facts = stream.facts.script
     got_the_signal = len(stream) in stream.facts.saved
     if history.fault and not got_the_signal:
         raise Blocked(sanity.of_fault(history.fault, history, UNINTERRUPTED))
     # The signal may end the last batch before all of its backward passes, so that one is not compared.
     if not got_the_signal or stream.digests[:position] != reference.streams[0].digests[:position]:
         raise Blocked(inconclusive(_UNREPEATABLE))
-    moments = [*facts.moments, *filter(None, [facts.after_the_signal])]
+    moments = list(facts.moments)
+    if facts.after_the_signal:
+        moments.append(facts.after_the_signal)
     life = replace(RunChain.uninterrupted(plan, history), expected=reference, moments=moments)
     if len(stream) < len(reference.streams[0]):
         return Signalled(life.checkpoint(len(stream)), trained_on=False)
+    # The script kept training. A change to its folder that the reference lacks is its save for the signal.
     unplanned = set(life.files.changes(len(stream))) - set(trial.life().files.changes(len(stream)))
-    offer = min(unplanned & stream.facts.saved - {position}, default=position) if facts.saves_in_step else position
+    offer = position
+    if facts.saves_in_step:
+        offer = min(unplanned & (stream.facts.saved - {position}), default=position)
     return Signalled(life.checkpoint(offer), trained_on=True)
 
 
 def had_saved(trial: Trial, position: int) -> bool:
+    """Whether the script had written a checkpoint by this position. It takes restarts to tell."""
     with suppress(Blocked):
         return bool(Copies(trial).from_each(until=position))
     return False

@@ -1,4 +1,4 @@
-"""The checkpoints that a kill during a save could leave."""
+"""The half-written checkpoints that a kill during a save could leave, for the `torn` and `progress` checks."""
 
 from dataclasses import replace
 
@@ -11,8 +11,12 @@ from .base import Source
 
 
 def torn_lives(source: Source) -> list[RunChain]:
-    """With several ranks the save is made twice, once with the last rank behind and once with the first."""
-    trial, facts = source.trial, source.trial.reference.history.streams[0].facts
+    """Runs the job with its checkpoint copied at each file operation of a save, and returns those runs.
+
+    With several ranks it runs twice, once with the last rank lagging behind and once with the first.
+    """
+    trial = source.trial
+    facts = trial.reference.history.streams[0].facts
     if facts.in_standard_loop and facts.driver != RESUMABLE:
         raise Blocked(skipped("the plugin writes this job's checkpoints, and not the job"))
     plan = source.tearing()
@@ -21,7 +25,10 @@ def torn_lives(source: Source) -> list[RunChain]:
 
 
 def half_written(lives: list[RunChain]) -> dict[torn.Tear, Checkpoint]:
-    """A folder without files is worth a restart only for a script, which may have had a checkpoint there."""
+    """Returns a checkpoint for each distinct half-written state in these runs.
+
+    A folder without files is worth a restart only for a script, which may have had a checkpoint there.
+    """
     distinct: dict[object, tuple[RunChain, torn.Tear]] = {}
     for life in lives:
         for tear in torn.tears(life.history):

@@ -1,4 +1,7 @@
-"""Picks the driver for what a factory returned. A library's driver is imported only when it is in use."""
+"""Picks the driver that runs what the user's factory returned: a loader, a trainer or a script.
+
+`rank/main.py` calls `driver_for` in each rank. A library's driver is imported only when that library is in use.
+"""
 
 from __future__ import annotations
 
@@ -30,11 +33,17 @@ _LISTED = {
 
 
 def driver_for(made: Any) -> Driver:
-    """A tuple goes by its first item. A module's `driver_for` may return None to decline."""
+    """Returns the driver for what a factory returned. For a tuple or a list, the first item decides.
+
+    A module's own `driver_for` may return None to decline. `iterables.py` takes whatever no library's driver does.
+    """
     first = made[0] if isinstance(made, tuple | list) and made else made
     if type(made) is DataLoader and comes_from(made.sampler, "lhotse"):  # there the sampler holds the state
         first = made.sampler
     for package, module in _LISTED.items():
-        if comes_from(first, package) and (driver := import_module(f".{module}", __name__).driver_for(made)):
+        if not comes_from(first, package):
+            continue
+        driver = import_module(f".{module}", __name__).driver_for(made)
+        if driver:
             return driver  # type: ignore[no-any-return]
     return iterables.driver_for(made)

@@ -1,4 +1,7 @@
-"""Loaders that accelerate prepared. They know their last batch, so a checkpoint there enters the next epoch."""
+"""The drivers for loaders that accelerate has prepared.
+
+Such a loader knows which batch is its last, so a checkpoint at that batch resumes in the next epoch.
+"""
 
 import shutil
 from collections.abc import Callable, Iterable
@@ -24,7 +27,8 @@ from .loop import LoaderDriver
 def driver_for(made: Any) -> LoaderDriver | None:
     if isinstance(made, DataLoaderAdapter):
         return Restoring(made) if made.use_stateful_dataloader else Skipping(made)
-    if not isinstance(made[0] if isinstance(made, tuple | list) else made, Accelerator):  # a sampler or a dataset
+    first = made[0] if isinstance(made, tuple | list) else made
+    if not isinstance(first, Accelerator):  # one of accelerate's samplers or datasets
         return None
     if not isinstance(made, tuple | list) or len(made) != 2 or not isinstance(made[1], DataLoaderAdapter):
         raise UsageError("for accelerate, return (accelerator, loader), with the training loader that it prepared")
@@ -32,6 +36,11 @@ def driver_for(made: Any) -> LoaderDriver | None:
 
 
 class Restoring(Stateful):
+    """Resumes a loader with `use_stateful_dataloader` through its `state_dict`.
+
+    It also records a digest of each rank's state, because a real job keeps only one rank's.
+    """
+
     name = "accelerate state_dict"
     after_last_batch = "next"
 
@@ -43,6 +52,8 @@ class Restoring(Stateful):
 
 
 class Skipping(LoaderDriver):
+    """Resumes a loader that has no state with accelerate's `skip_first_batches`."""
+
     name = "accelerate skip_first_batches"
     after_last_batch = "next"
 
@@ -51,7 +62,11 @@ class Skipping(LoaderDriver):
 
 
 class ThroughSaveState(Skipping):
-    """Every rank writes the loader's state to one file. Each keeps a copy, so that any can be made the winner."""
+    """Saves and resumes through `Accelerator.save_state` and `load_state`.
+
+    With accelerate, every rank writes the loader's state to the same file. Each rank also keeps a copy, so that a
+    restart can make any of them the winner of that race.
+    """
 
     name = "accelerate save_state"
     is_users_own = True
@@ -65,12 +80,14 @@ class ThroughSaveState(Skipping):
         recorder = self.recorder
         assert recorder.saving is not None
         written = recorder.facts.written[recorder.saving] = {}
-        (own := _own_files(folder, recorder.rank)).mkdir()
+        own_folder = _own_files(folder, recorder.rank)
+        own_folder.mkdir()
 
         def save_and_keep(save: Any, value: Any, path: Any, *args: Any, **kwargs: Any) -> None:
             save(value, path, *args, **kwargs)
             if isinstance(path, str | Path) and Path(path).parent == folder:
-                save(value, kept := own / Path(path).name, *args, **kwargs)
+                kept = own_folder / Path(path).name
+                save(value, kept, *args, **kwargs)
                 written[kept.name] = xxh3_64_intdigest(kept.read_bytes())
 
         with patch_python(self.bounds()), patch(torch, "save").around(save_and_keep):
@@ -89,4 +106,5 @@ class ThroughSaveState(Skipping):
 
 
 def _own_files(folder: Path, rank: int) -> Path:
+    """Returns the folder inside a checkpoint in which a rank keeps its copies of the files that it wrote."""
     return folder / f"{OUR_FILES}rank{rank}.files"

@@ -1,4 +1,4 @@
-"""What a driver is."""
+"""The interface between `rank/main.py` and a driver, which runs the user's job inside one rank."""
 
 from __future__ import annotations
 
@@ -14,15 +14,15 @@ from .probes import EpochDelivery
 
 
 class Rank(NamedTuple):
-    """What a driver works with."""
+    """What `rank/main.py` hands to a driver: the job, its recorder, and the controls of the sandbox."""
 
     job: Job
     recorder: Recorder
     delivery: EpochDelivery | None  # only in an experiment
     test_folder: Path | None
-    bounds: Callable[[], Bounds]  # by the cache folders that the job has named so far
+    bounds: Callable[[], Bounds]  # the sandbox's bounds, given the cache folders that the job has named so far
     confine: Callable[[], Bounds]  # has the kernel confine this process for good, and returns the bounds from then on
-    sign_off: Callable[[], None]  # for a job that is about to exit without returning
+    sign_off: Callable[[], None]  # reports the rank as finished, for a job that is about to exit without returning
 
 
 class Driver(ABC):
@@ -38,5 +38,6 @@ class Driver(ABC):
 
 
 def comes_from(value: Any, package: str) -> bool:
+    """Whether the value's class, or one of its bases, is defined in this package or module."""
     # Not `__class__`, which accelerate's loaders disguise.
-    return any(f"{kind.__module__}.".startswith(f"{package}.") for kind in type(value).__mro__)
+    return any(f"{cls.__module__}.".startswith(f"{package}.") for cls in type(value).__mro__)

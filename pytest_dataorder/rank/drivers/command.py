@@ -1,4 +1,7 @@
-"""Hosts a command that runs as it is. The start-up hook makes a guest of each Python below it."""
+"""Runs a script's command unchanged, as a child process. `script.py` uses this when it cannot run it in the rank.
+
+The start-up hook reaches each Python process below the command, which can then become an external rank.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ COMMAND_VARIABLE = "DATAORDER_HOST"  # this process's id, by which the command i
 
 
 def host(command: list[str], folder: RunFolder, bounds: Bounds) -> None:
-    """Returns once the command has ended, with all that it left in the background."""
+    """Runs the command in the sandbox, and returns once it and all its background processes have ended."""
     path = os.pathsep.join([_refusing_programs(folder), programs.search_path()])
     environment = {**os.environ, **variables_for_children(bounds._replace(may_launch=True)), "PATH": path}
     adopt_orphans()
@@ -36,11 +39,15 @@ def host(command: list[str], folder: RunFolder, bounds: Bounds) -> None:
 
 
 def _refusing_programs(folder: RunFolder) -> str:
-    """A folder with one in the place of each program that would start work elsewhere."""
+    """Returns a folder for `PATH` that shadows each program which would start work elsewhere.
+
+    Each replacement writes down its name, asks for the run to be stopped, and waits.
+    """
     refusing = folder.path / "programs"
     refusing.mkdir()
-    refused, stop = (shlex.quote(str(path)) for path in (folder.refused, folder.stop))
-    for name in filter(shutil.which, ELSEWHERE):  # a script may ask whether there is one
+    refused = shlex.quote(str(folder.refused))
+    stop = shlex.quote(str(folder.stop))
+    for name in filter(shutil.which, ELSEWHERE):  # only installed ones, since a script may test for them
         (refusing / name).write_text(f"#!/bin/sh\nprintf {name} > {refused}\n: > {stop}\nexec sleep 1000\n")
         (refusing / name).chmod(0o755)
     return str(refusing)

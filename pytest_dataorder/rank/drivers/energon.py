@@ -1,4 +1,4 @@
-"""Megatron Energon."""
+"""The driver for Megatron Energon's savable loaders, which save and restore the state of each rank separately."""
 
 from pathlib import Path
 from typing import Any

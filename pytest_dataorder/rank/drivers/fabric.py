@@ -1,4 +1,7 @@
-"""Loaders that Lightning Fabric has set up. Its wrapper hides their state, and counts the epochs itself."""
+"""The driver for loaders that Lightning Fabric has set up.
+
+Fabric's wrapper hides the state of the loader inside it, and counts the epochs itself.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -14,12 +17,15 @@ def driver_for(made: Any) -> LoaderDriver | None:
     fabric, loader = made if isinstance(made, tuple | list) and len(made) == 2 else (None, made)
     if hasattr(loader, "setup_dataloaders") or not (fabric is None or hasattr(fabric, "setup_dataloaders")):
         raise UsageError("for Fabric, return (fabric, loader) or the training loader alone")
-    if not hasattr(inner := getattr(loader, "_dataloader", loader), "state_dict"):
+    inner = getattr(loader, "_dataloader", loader)
+    if not hasattr(inner, "state_dict"):
         return Replay(loader) if fabric else None
     return Fabric(loader, inner, fabric)
 
 
 class Fabric(LoaderDriver):
+    """Saves the inner loader through `fabric.save` if the factory returned a Fabric, or else through `state_dict`."""
+
     name = "fabric"
 
     def __init__(self, loader: Any, inner: Any, fabric: Any) -> None:

@@ -1,4 +1,4 @@
-"""grain, whose state is on the iterator."""
+"""The driver for grain, which keeps its state on the iterator and not on the loader."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""The drivers that need no library."""
+"""The drivers that need no library: for a `Resumable`, a loader with a `state_dict`, and any other iterable.
+
+They take whatever no library's driver does. Several of those drivers build on `Stateful`.
+"""
 
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import is_dataclass
@@ -26,12 +29,18 @@ def driver_for(loader: Any) -> LoaderDriver:
         )
     if type(loader) in (tuple, list, dict):
         _refuse_a_bundle(loader)
-    return Stateful(loader) if hasattr(loader, "state_dict") and hasattr(loader, "load_state_dict") else Replay(loader)
+    if hasattr(loader, "state_dict") and hasattr(loader, "load_state_dict"):
+        return Stateful(loader)
+    return Replay(loader)
 
 
 def _refuse_a_bundle(items: Any) -> None:
-    """Such as a training and a validation loader, or all that `accelerator.prepare` returned."""
-    for item in islice(items.values() if isinstance(items, dict) else items, 16):
+    """Raises `UsageError` if a tuple, list or dict holds loaders and not batches.
+
+    Examples are a training and a validation loader, or all that `accelerator.prepare` returned.
+    """
+    values = items.values() if isinstance(items, dict) else items
+    for item in islice(values, 16):
         is_loader = isinstance(item, DataLoader | Dataset | Resumable | Iterator) or hasattr(type(item), "state_dict")
         if is_loader or comes_from(item, "accelerate") or _is_only_iterable(item):
             raise UsageError(
@@ -41,6 +50,7 @@ def _refuse_a_bundle(items: Any) -> None:
 
 
 def _is_only_iterable(item: Any) -> bool:
+    """Whether the item can be iterated but is no container, which makes it a loader and not a batch."""
     return (
         isinstance(item, Iterable)
         and not isinstance(item, Container)
@@ -49,6 +59,8 @@ def _is_only_iterable(item: Any) -> bool:
 
 
 class Replay(LoaderDriver):
+    """Resumes a loader that has no state: it reads the epoch again and drops the batches that were already seen."""
+
     name = "replay"
     replays = True
 
@@ -61,6 +73,8 @@ class Replay(LoaderDriver):
 
 
 class Stateful(LoaderDriver):
+    """Saves and resumes a loader through `state_dict` and `load_state_dict`."""
+
     name = "state_dict"
 
     def save(self, folder: Path) -> Any:
@@ -71,6 +85,8 @@ class Stateful(LoaderDriver):
 
 
 class UserDriven(LoaderDriver):
+    """Saves and resumes through the functions that the user gave in a `Resumable`."""
+
     name = RESUMABLE
     is_users_own = True
 
@@ -90,4 +106,5 @@ class UserDriven(LoaderDriver):
         self._given.load(folder if self._by_folder else state)
 
     def set_epoch(self, epoch: int) -> None:
-        (self._given.set_epoch or super().set_epoch)(epoch)
+        set_epoch = self._given.set_epoch or super().set_epoch
+        set_epoch(epoch)

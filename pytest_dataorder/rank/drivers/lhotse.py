@@ -1,4 +1,4 @@
-"""A DataLoader over one of lhotse's samplers, which hold the state."""
+"""The driver for a DataLoader over one of lhotse's samplers. The sampler holds the state, not the loader."""
 
 from pathlib import Path
 from typing import Any
@@ -7,8 +7,10 @@ from .loop import LoaderDriver
 
 
 def driver_for(loader: Any) -> LoaderDriver | None:
-    has_its_own = hasattr(loader, "state_dict")  # a StatefulDataLoader, or the sampler alone
-    return Lhotse(loader) if not has_its_own and hasattr(getattr(loader, "sampler", None), "state_dict") else None
+    if hasattr(loader, "state_dict"):  # a StatefulDataLoader, or the sampler alone
+        return None
+    sampler = getattr(loader, "sampler", None)
+    return Lhotse(loader) if hasattr(sampler, "state_dict") else None
 
 
 class Lhotse(LoaderDriver):

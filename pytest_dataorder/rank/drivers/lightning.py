@@ -1,4 +1,7 @@
-"""Lightning, under either import name, through its real `fit()` and `ckpt_path`."""
+"""The driver for a Lightning trainer, from either `lightning.pytorch` or `pytorch_lightning`.
+
+It calls the real `fit()` and resumes through `ckpt_path`. A callback records the batches and offers checkpoints.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +36,7 @@ class Lightning(Driver):
     is_sandboxed = True
 
     def __init__(self, trainer: Any, *fitted: Any) -> None:
-        """The arguments of `fit`, of which the last may be a dict of its keywords."""
+        """`fitted` holds the arguments of `fit`. The last may be a dict of its keyword arguments."""
         has_keywords = isinstance(fitted[-1], dict) and fitted[-1].keys() <= signature(trainer.fit).parameters.keys()
         self._trainer = trainer
         self._fitted = fitted[:-1] if has_keywords else fitted
@@ -48,10 +51,11 @@ class Lightning(Driver):
             trainer.fit_loop.max_epochs = recorder.plan.epochs  # Lightning would run a thousand
         bounds = rank.bounds()
         self._replace_loggers(job)
-        self._divert_checkpoints(job, bounds)
+        self._redirect_checkpoints(job, bounds)
         # A Checkpoint callback is called when ModelCheckpoint is: after all the others.
         callbacks = import_module(f"{self._package}.callbacks")
-        offers = type("DataOrderCheckpoint", (_Offers, callbacks.Checkpoint), {})(recorder, job, callbacks)
+        callback_class = type("DataOrderCheckpoint", (_Offers, callbacks.Checkpoint), {})
+        offers = callback_class(recorder, job, callbacks)
         trainer.callbacks.append(offers)
         if "dataloader_iter" in signature(self._fitted[0].training_step).parameters:
             self._record_fetches(recorder)
@@ -67,7 +71,10 @@ class Lightning(Driver):
         trainer.fit(*self._fitted, **keywords)
 
     def _record_fetches(self, recorder: Recorder) -> None:
-        """Such a step fetches its own batches, after the hook that would show them."""
+        """Records batches as they are fetched, for a `training_step` that takes `dataloader_iter`.
+
+        Such a step fetches its own batches, after the Lightning hook that would show them.
+        """
         trainer = self._trainer
 
         def fetch_and_record(fetch: Any, iterator: Any) -> Any:
@@ -79,8 +86,10 @@ class Lightning(Driver):
         patch(f"{self._package}.loops.fetchers:_DataFetcherWrapper", "__next__").around(fetch_and_record)
 
     def _refuse_other_ranks(self, job: Job) -> None:
+        """Raises `UsageError` if the trainer wants another number of ranks than the cell has, or starts its own."""
         trainer = self._trainer
-        if (devices := trainer.num_devices * trainer.num_nodes) != job.world_size:
+        devices = trainer.num_devices * trainer.num_nodes
+        if devices != job.world_size:
             raise UsageError(
                 f"the cell has {job.world_size} rank(s) and the Lightning trainer {devices}: "
                 "pass accelerator='cpu', devices=job.world_size, or set ranks="
@@ -91,36 +100,46 @@ class Lightning(Driver):
             raise UsageError("this Lightning strategy starts its own processes, and the ranks exist already: use 'ddp'")
 
     def _replace_loggers(self, job: Job) -> None:
+        """Replaces each logger with one that logs nothing, and whose folder is the job's."""
         dummy = import_module(f"{self._package}.loggers.logger").DummyLogger
         silent = type("SilentLogger", (dummy,), {"save_dir": str(job.dir), "log_dir": str(job.dir)})
         self._trainer.loggers = [silent() for _ in self._trainer.loggers]
 
-    def _divert_checkpoints(self, job: Job, bounds: Bounds) -> None:
-        """By their paths, since the sandbox does not see what goes to an object store."""
+    def _redirect_checkpoints(self, job: Job, bounds: Bounds) -> None:
+        """Redirects the paths that the trainer and its callbacks write to, and drops experiment trackers' callbacks.
+
+        We change the paths themselves, since the sandbox does not see what goes to an object store.
+        """
         trainer = self._trainer
 
-        def divert_callbacks() -> None:
-            trainer.callbacks = [each for each in trainer.callbacks if not is_from_tracker(type(each))]
+        def redirect_callbacks() -> None:
+            trainer.callbacks = [callback for callback in trainer.callbacks if not is_from_tracker(type(callback))]
             for writer in (*trainer.callbacks, trainer.profiler):
-                if isinstance(folder := vars(writer).get("dirpath"), str | os.PathLike):
+                folder = vars(writer).get("dirpath")
+                if isinstance(folder, str | os.PathLike):
                     writer.dirpath = type(folder)(bounds.place_for(folder))  # type: ignore[call-arg]
 
-        def save_diverted(save: Any, filepath: Any, *args: Any, **kwargs: Any) -> None:
+        def save_redirected(save: Any, filepath: Any, *args: Any, **kwargs: Any) -> None:
             save(bounds.place_for(filepath), *args, **kwargs)
 
         trainer._default_root_dir = str(job.dir)
-        patch(trainer._callback_connector, "_attach_model_callbacks").after(divert_callbacks)  # the module's own too
-        patch(trainer, "save_checkpoint").around(save_diverted)
+        patch(trainer._callback_connector, "_attach_model_callbacks").after(redirect_callbacks)  # includes the module's
+        patch(trainer, "save_checkpoint").around(save_redirected)
 
 
 class _Offers:
-    """Offers a checkpoint wherever ModelCheckpoint could write one."""
+    """A Lightning callback that records each batch, and offers a checkpoint wherever ModelCheckpoint could save.
+
+    Its base class is added at run time, because that depends on which package the trainer comes from.
+    """
 
     def __init__(self, recorder: Recorder, job: Job, callbacks: Any) -> None:
-        self._recorder, self._job, self._saver = recorder, job, callbacks.ModelCheckpoint
+        self._recorder = recorder
+        self._job = job
+        self._saver = callbacks.ModelCheckpoint
         self._step_before = 0
         self._validated_at: int | None = None
-        self.records = True
+        self.records = True  # False if batches are recorded as they are fetched
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         self._recorder.describe(trainer.train_dataloader)
@@ -148,9 +167,9 @@ class _Offers:
             self._offer(trainer)
 
     def _save_at_epoch_end(self, trainer: Any) -> list[bool]:
-        """For each ModelCheckpoint. One that does not, saves after a validation."""
-        savers = [each for each in trainer.callbacks if isinstance(each, self._saver)] or [self._saver()]
-        return [each._should_save_on_train_epoch_end(trainer) for each in savers]
+        """Tells for each ModelCheckpoint whether it saves at the end of an epoch. If not, it saves after validation."""
+        savers = [callback for callback in trainer.callbacks if isinstance(callback, self._saver)] or [self._saver()]
+        return [saver._should_save_on_train_epoch_end(trainer) for saver in savers]
 
     def _offer(self, trainer: Any) -> None:
         def save(folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""litdata."""
+"""The driver for litdata's `StreamingDataLoader`, which has a `state_dict` and counts its own epochs."""
 
 from typing import Any
 
@@ -20,4 +20,4 @@ class Streaming(Stateful):
     after_last_batch = "next"
 
     def set_epoch(self, epoch: int) -> None:
-        """The loader counts epochs itself, from 1, and passes them to its dataset."""
+        """Does nothing: the loader counts epochs itself, from 1, and passes them to its dataset."""

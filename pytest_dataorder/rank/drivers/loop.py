@@ -1,4 +1,8 @@
-"""The standard loop. It is never cleverer than a real one."""
+"""The standard training loop, which runs a loader when the factory returns one without a trainer.
+
+It records each batch, and offers a checkpoint after each batch and each epoch. A `LoaderDriver` does the saving and
+loading. The loop is never cleverer than a real one, since that would hide bugs.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,7 @@ from .base import Driver, Rank
 class LoaderDriver(Driver):
     """Runs a loader in the standard loop. A subclass says how its kind saves and resumes."""
 
-    after_last_batch = "same"
+    after_last_batch = "same"  # or "next": the epoch in which a checkpoint at an epoch's last batch resumes
     replays = False  # it restores no state, and reads the epoch again
     is_users_own = False  # the user said how to save and load
 
@@ -29,7 +33,8 @@ class LoaderDriver(Driver):
 
     def run(self, rank: Rank) -> None:
         self.recorder, self.bounds = rank.recorder, rank.bounds
-        rank.recorder.facts.after_last_batch, rank.recorder.facts.replays = self.after_last_batch, self.replays
+        rank.recorder.facts.after_last_batch = self.after_last_batch
+        rank.recorder.facts.replays = self.replays
         if not self.is_users_own:
             rank.recorder.watch_own_state(self.loader)
         _StandardLoop(self, rank).run(rank.job.resume_from)
@@ -38,28 +43,36 @@ class LoaderDriver(Driver):
         """Returns this rank's state, which goes through a file and comes back to `load`."""
 
     def load(self, folder: Path, state: Any) -> None:
-        pass
+        """Restores the loader from the state that `save` returned, or from the files that it wrote."""
 
     def batches(self, done: int, beat: Callable[[], None]) -> Iterable[Any]:
-        """The rest of an epoch of which `done` batches were seen. `beat` reports progress that yields none."""
+        """Returns the rest of an epoch of which `done` batches were seen.
+
+        A driver calls `beat` while it skips batches, to show that it is not hanging.
+        """
         return self.loader  # type: ignore[no-any-return]
 
     def set_epoch(self, epoch: int) -> None:
+        """Calls the loader's own `set_epoch`, or else that of its samplers and its dataset.
+
+        It looks no deeper, since that would hide a wrapper which fails to pass the call on.
+        """
         if hasattr(self.loader, "set_epoch"):
             self.loader.set_epoch(epoch)
             return
-        sampler, batch_sampler, dataset = (
-            getattr(self.loader, n, None) for n in ("sampler", "batch_sampler", "dataset")
-        )
+        sampler = getattr(self.loader, "sampler", None)
+        batch_sampler = getattr(self.loader, "batch_sampler", None)
+        dataset = getattr(self.loader, "dataset", None)
         parts = (sampler, batch_sampler, getattr(batch_sampler, "sampler", None), dataset)
-        for part in {id(part): part for part in parts}.values():
+        distinct_parts = {id(part): part for part in parts}
+        for part in distinct_parts.values():
             if part is not None and hasattr(part, "set_epoch"):
                 part.set_epoch(epoch)
 
 
 @dataclass(frozen=True)
 class Place:
-    """Where the loop is, as its checkpoints store it."""
+    """The loop's own position, which it stores in each checkpoint beside the loader's state."""
 
     epoch: int = 0
     step: int = 0
@@ -68,9 +81,13 @@ class Place:
 
 
 class _StandardLoop:
+    """One run of the loop on one rank."""
+
     def __init__(self, driver: LoaderDriver, rank: Rank) -> None:
         self._delivery = rank.delivery
-        self._driver, self._recorder, self._plan = driver, rank.recorder, rank.recorder.plan
+        self._driver = driver
+        self._recorder = rank.recorder
+        self._plan = rank.recorder.plan
         self._own_generators: dict[int, Any] = {}
 
     def run(self, resume_from: Path | None) -> None:
@@ -82,6 +99,7 @@ class _StandardLoop:
         if self._plan.steps:
             self._run_steps(step, self._plan.steps)
             return
+        # An experiment may flip the driver's convention, to see whether that is the cause of a failure.
         if place.on_last_batch and (self._driver.after_last_batch == "next") != self._plan.probe.other_reentry:
             epoch, step = epoch + 1, 0
         if epoch in place.own_generators:
@@ -90,6 +108,7 @@ class _StandardLoop:
             self._run_epoch(current, step if current == epoch else 0)
 
     def _run_steps(self, done: int, steps: int) -> None:
+        """Runs a job with `steps=` as a single epoch, from `done` batches up to `steps`."""
         self._recorder.facts.epochs_entered = 1
         batches = islice(self._driver.batches(done, self._recorder.journal.beat), max(0, steps - done))
         for step, batch in zip(count(done + 1), batches):
@@ -104,7 +123,8 @@ class _StandardLoop:
             self._driver.set_epoch(epoch)
         if self._delivery:
             self._delivery.enter(self._driver.loader, epoch)
-        step, saved_in = done, None
+        step = done
+        saved_in = None
         for batch in self._driver.batches(done, self._recorder.journal.beat):
             step += 1
             self._recorder.record(batch, epoch)
@@ -117,6 +137,7 @@ class _StandardLoop:
         self._offer(Place(epoch + 1, 0))
 
     def _offer(self, place: Place) -> Path | None:
+        """Offers a checkpoint. Returns its folder if the plan saves here, and otherwise None."""
         return self._recorder.checkpoint(lambda folder: self._save(folder, place))
 
     def _save(self, folder: Path, place: Place) -> None:
@@ -142,6 +163,7 @@ class _StandardLoop:
         return place  # type: ignore[no-any-return]
 
     def _note_own_generators(self, epoch: int) -> None:
+        """In an experiment, keeps the state that the loader's own RNGs have at the start of this epoch."""
         if self._plan.probe.keep_generators:
             self._own_generators[epoch] = probes.own_generator_states(self._driver.loader)
 

@@ -1,4 +1,4 @@
-"""torchdata.nodes."""
+"""The driver for `torchdata.nodes`. A bare node is wrapped in a `Loader`, which has the `state_dict`."""
 
 from typing import Any
 

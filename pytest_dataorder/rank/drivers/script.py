@@ -1,4 +1,8 @@
-"""A launch line: its Python program runs in this very rank, and any other command below it."""
+"""The driver for a `Script`, which is a training command.
+
+If the command is a plain Python program, it runs in this rank's own process. Any other command runs unchanged as a
+child process, through `command.py`.
+"""
 
 from __future__ import annotations
 
@@ -51,35 +55,40 @@ class ScriptDriver(Driver):
         self._script = script
 
     def run(self, rank: Rank) -> None:
-        job, recorder, script = rank.job, rank.recorder, self._script
-        plan, config, facts = recorder.plan, recorder.config, recorder.facts.script
+        """Runs the command, unless it has to be launched differently or one of its placeholders has no match."""
+        job, recorder = rank.job, rank.recorder
+        script = self._script
+        plan, config = recorder.plan, recorder.config
+        facts = recorder.facts.script
         recorder.folder.script_flag.touch()
         if plan.ranks > 1 and not plan.collectives:
             raise UsageError("collectives=False does not apply to a script, whose ranks save into one folder together")
         folders = [Path(folder) for folder in (Path.cwd(), rank.test_folder, script.cwd) if folder]
-        if config.is_first and (needed := self._launching(rank, folders)) != config.launching:
-            facts.needs = needed
-            return
+        if config.is_first:
+            needed = self._launching(rank, folders)
+            if needed != config.launching:
+                facts.needs = needed
+                return
         try:
             words, facts.added = script.words_for(job)
         except NoMatch as missing:
             facts.unmatched = str(missing)
             return
-        line = launch_command.read(words)
-        program, is_hosted = programs.find(line, folders), config.launching.is_hosted
-        start = None if is_hosted else self._start_of(line, program.file)
-        _leave_the_group(
-            with_variables=not is_hosted and (plan.ranks > 1 or plan.under_torchrun or line.under_torchrun)
-        )
+        command = launch_command.read(words)
+        program = programs.find(command, folders)
+        is_hosted = config.launching.is_hosted
+        start = None if is_hosted else self._start_of(command, program.file)
+        expects_a_launcher = plan.ranks > 1 or plan.under_torchrun or command.under_torchrun
+        _leave_the_group(with_variables=not is_hosted and expects_a_launcher)
         os.chdir(script.working_folder(job))
-        _set_variables(line, rank)
-        if line.is_for_several_machines:
+        _set_variables(command, rank)
+        if command.is_for_several_machines:
             facts.warnings.append(RanOnOneMachine())
         if start:
-            sys.argv[1:] = line.program[2 if line.module else 1 :]
+            sys.argv[1:] = command.program[2 if command.module else 1 :]
             _run_here(start, rank)
         else:
-            is_python = program.file or line.module or not line.is_bare
+            is_python = program.file or command.module or not command.is_bare
             if not is_python:
                 _refuse_if_unconfined(script, config.sandbox)
                 facts.warnings.append(ShellSendsForReal())
@@ -89,39 +98,47 @@ class ScriptDriver(Driver):
             host(program.command, recorder.folder, bounds)
 
     def _launching(self, rank: Rank, folders: list[Path]) -> Launching:
-        """Libraries read variables as they are imported, so a template needs those that all runs have."""
-        lines, launching = self._script.lines, rank.recorder.config.launching
-        always = {pair for pair in lines[0].variables.items() if pair in lines[-1].variables.items()}
-        fixed = {(name, value) for name, value in always if "{" not in value and str(rank.job.dir) not in value}
+        """Returns how this script has to be launched: with which variables, and whether as a child process.
+
+        Libraries read environment variables as they are imported, so the fork server needs those that all runs have.
+        """
+        commands = self._script.lines
+        launching = rank.recorder.config.launching
+        shared_variables = {pair for pair in commands[0].variables.items() if pair in commands[-1].variables.items()}
+        fixed = {
+            (name, value) for name, value in shared_variables if "{" not in value and str(rank.job.dir) not in value
+        }
         launching = launching._replace(variables=launching.variables or tuple(sorted(fixed)))
         first = launch_command.read([filled(word, rank.job) for word in self._script.command])
         # A restart's program may be one that the first run writes.
-        known = [first, *(line for line in lines[1:] if "{" not in "".join(line.program[:1]))]
-        is_python = all(line.module or programs.find(line, folders).file for line in known)
-        return launching if is_python and len(known) == len(lines) else launching._replace(way="as it is")
+        known = [first, *(command for command in commands[1:] if "{" not in "".join(command.program[:1]))]
+        is_python = all(command.module or programs.find(command, folders).file for command in known)
+        return launching if is_python and len(known) == len(commands) else launching._replace(way="as it is")
 
-    def _start_of(self, line: LaunchCommand, file: Path | None) -> Callable[[], object]:
+    def _start_of(self, command: LaunchCommand, file: Path | None) -> Callable[[], object]:
+        """Sets up `sys.path` as Python would for this command, and returns a function that runs it as `__main__`."""
         # The script's own modules come before those of the tests, which may have the same names.
         sys.meta_path.sort(key=lambda finder: isinstance(finder, SourceFinder))
-        added = filter(None, line.variables.get("PYTHONPATH", "").split(os.pathsep))
+        added = filter(None, command.variables.get("PYTHONPATH", "").split(os.pathsep))
         sys.path[:0] = [os.path.abspath(os.path.join(self._script.cwd or "", folder)) for folder in added]
         if file:
             sys.path.insert(0, str(file.resolve().parent))
             return partial(runpy.run_path, str(file), run_name="__main__")
-        assert line.module is not None
+        assert command.module is not None
         sys.path[:0] = [os.path.abspath(folder) for folder in (self._script.cwd, ".") if folder]
-        if find_spec(line.module.partition(".")[0]) is None:
-            raise UsageError(f"there is no module {line.module}")
-        return partial(runpy.run_module, line.module, run_name="__main__", alter_sys=True)
+        if find_spec(command.module.partition(".")[0]) is None:
+            raise UsageError(f"there is no module {command.module}")
+        return partial(runpy.run_module, command.module, run_name="__main__", alter_sys=True)
 
 
 def _refuse_if_unconfined(script: Script, sandbox: Sandbox | None) -> None:
-    """Only the kernel can protect the user's files from a program that is not Python."""
+    """Raises `UsageError` without a kernel sandbox, the only guard against a program that is not Python."""
     if sandbox and sandbox.confinement == "none" and not sandbox.allows_unconfined:
         raise UsageError(_UNCONFINED.format(script.name))
 
 
 def _run_here(start: Callable[[], object], rank: Rank) -> None:
+    """Runs the script in this process, sandboxed and recorded."""
     recorder, plan, config = rank.recorder, rank.recorder.plan, rank.recorder.config
     patch_python(rank.confine())
     if config.is_first and config.launching.way == "untried":
@@ -140,12 +157,13 @@ def _run_here(start: Callable[[], object], rank: Rank) -> None:
 
 
 def _note_fewer_devices(recorder: Recorder, devices: int) -> None:
+    """Adds a warning if a trainer asks for several devices and the cell has one rank."""
     if devices > recorder.plan.ranks == 1:
         recorder.facts.script.warnings.append(FewerDevices(devices))
 
 
 def _leave_the_group(*, with_variables: bool) -> None:
-    """The script makes its own."""
+    """Destroys our process group, because the script makes its own. `with_variables` keeps torchrun's variables."""
     group.wait_for_all()  # by now every rank has found the latest checkpoint
     if dist.is_initialized():
         dist.destroy_process_group()
@@ -153,9 +171,9 @@ def _leave_the_group(*, with_variables: bool) -> None:
         group.forget_the_launcher()
 
 
-def _set_variables(line: LaunchCommand, rank: Rank) -> None:
-    """But for those that keep a run to itself, and those that tell our ranks apart."""
+def _set_variables(command: LaunchCommand, rank: Rank) -> None:
+    """Sets the command's environment variables, except those that isolate a run or tell our ranks apart."""
     fixed = rank.recorder.config.fixed_variables
-    for name, value in line.variables.items():
+    for name, value in command.variables.items():
         if name not in fixed and not (tells_a_place(name) and name in os.environ):
             os.environ[name] = value

@@ -1,4 +1,4 @@
-"""mosaicml-streaming."""
+"""The driver for mosaicml-streaming's `StreamingDataLoader`, which has a `state_dict`."""
 
 from typing import Any
 

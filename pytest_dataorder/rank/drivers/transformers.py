@@ -1,4 +1,7 @@
-"""The `Trainer` of transformers, through its real `train()` and its real checkpoints."""
+"""The driver for the `Trainer` of transformers, which goes through its real `train()` and its real checkpoints.
+
+A wrapper of `training_step` records the batches, and a callback offers checkpoints.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ from ..recording.scripts.batches import data_in, named_inputs
 from . import trainer_output
 from .base import Driver, Rank
 
-_NAME = f"{OUR_FILES}name"  # holds what the Trainer called the checkpoint
+_NAME = f"{OUR_FILES}name"  # this file holds the name that the Trainer gave the checkpoint
 
 
 def driver_for(made: Any) -> Driver | None:
@@ -37,7 +40,9 @@ class Transformers(Driver):
     def run(self, rank: Rank) -> None:
         trainer, job, recorder = self._trainer, rank.job, rank.recorder
         recorder.facts.step_bound = trainer.args.max_steps > 0 or job.steps is not None
-        trainer.args.output_dir, trainer.args.push_to_hub, trainer.args.report_to = str(job.dir), False, []
+        trainer.args.output_dir = str(job.dir)
+        trainer.args.push_to_hub = False
+        trainer.args.report_to = []
         offers = _Offers(recorder, job)
         trainer.add_callback(offers)
 
@@ -54,12 +59,16 @@ class Transformers(Driver):
 
 
 def _watch_inputs(model: Any, reached: dict[str, Any]) -> ExitStack:
-    """The first call that trains. A step may go past the model to a part of it, such as its backbone."""
+    """Fills `reached` with the inputs of the first forward call that has gradients on, until the result is closed.
+
+    The model's children are hooked too, since a step may call a part of the model directly, such as its backbone.
+    """
 
     def note(module: Any, args: Any, kwargs: Any) -> None:
         if torch.is_grad_enabled() and not reached and not torch.compiler.is_compiling():
             inputs = named_inputs(module, args, kwargs)
-            reached.update(data_in({name: each for name, each in inputs.items() if getattr(each, "ndim", 1)}) or {})
+            non_scalars = {name: value for name, value in inputs.items() if getattr(value, "ndim", 1)}
+            reached.update(data_in(non_scalars) or {})
 
     hooks = ExitStack()
     for module in (model, *model.children()):
@@ -69,7 +78,7 @@ def _watch_inputs(model: Any, reached: dict[str, Any]) -> ExitStack:
 
 
 def _put_back(recorder: Recorder, job: Job) -> Path:
-    """Where the Trainer had it, since callbacks build that path themselves."""
+    """Copies the checkpoint to where the Trainer had saved it, since callbacks build that path themselves."""
     saved = recorder.folder.resume_from
     checkpoint = job.dir / (saved / _NAME).read_text()
     if job.rank == 0:
@@ -87,11 +96,12 @@ class _Offers(TrainerCallback):  # type: ignore[misc]
     def __init__(self, recorder: Recorder, job: Job) -> None:
         self.epoch = 0
         self._recorder, self._job = recorder, job
-        self._folder: Path | None = None
-        self._strategy: Any = None
+        self._folder: Path | None = None  # where our copy goes, while a save that we asked for is under way
+        self._strategy: Any = None  # the user's `save_strategy`
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **more: Any) -> None:
-        self.epoch, self._strategy = int(state.epoch or 0), args.save_strategy
+        self.epoch = int(state.epoch or 0)
+        self._strategy = args.save_strategy
         self._recorder.describe(more.get("train_dataloader"))
         self._recorder.watch_own_state(more.get("train_dataloader"))
 
@@ -115,13 +125,14 @@ class _Offers(TrainerCallback):  # type: ignore[misc]
             (self._folder / _NAME).write_text(self._checkpoint(state).name)
         wait_for_all()
         self._recorder.saved()
-        self._folder, args.save_strategy = None, self._strategy
+        self._folder = None
+        args.save_strategy = self._strategy
 
     def _offer(self, args: Any, state: Any, control: Any) -> None:
         self._folder = self._recorder.offer(self._checkpoint(state))
         if self._folder:
             control.should_save = True
-            if args.save_strategy == "best":  # which would overrule that
+            if args.save_strategy == "best":  # with this, the Trainer would overrule `should_save`
                 args.save_strategy = type(args.save_strategy)("steps")
 
     def _checkpoint(self, state: Any) -> Path:

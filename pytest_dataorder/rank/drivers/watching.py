@@ -1,4 +1,4 @@
-"""Starts the watch on a script, in a rank of ours or in a guest."""
+"""Starts recording a script. `script.py` calls this in a rank of ours, and `external_rank.py` in a command's own."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from ..recording.scripts.watch import ScriptWatch
 def start_watching(
     recorder: Recorder, gpus: int, sign_off: Callable[[], None], claim_rank: Callable[[], bool] = lambda: True
 ) -> Callable[[], None]:
-    """Returns what to call when the script has ended."""
+    """Installs the patches that record a script, and returns the function to call when it has ended."""
     if "GLOO_SOCKET_IFNAME" in recorder.config.fixed_variables:  # otherwise ranks may be on several machines
         keep_stores_local()
     if recorder.plan.probe.unwatched:
@@ -37,9 +37,10 @@ def start_watching(
 
 
 def _stop_once_it_trains(recorder: Recorder) -> None:
+    """Ends an unrecorded run at its second backward pass, by which time it has shown that it trains."""
     passes = count()
 
-    def stop_at_the_second(*about: object, **more: object) -> None:
+    def stop_at_the_second(*args: object, **kwargs: object) -> None:
         if next(passes):
             recorder.folder.stop.touch()
             waits.for_the_end()
@@ -48,7 +49,10 @@ def _stop_once_it_trains(recorder: Recorder) -> None:
 
 
 def _sign_off_before_teardown(sign_off: Callable[[], None]) -> None:
-    """A teardown can hang, and scripts call os._exit to get past that. Another batch takes it back."""
+    """Reports the rank as finished when the script destroys its process group or calls `os._exit(0)`.
+
+    A teardown can hang, and scripts call `os._exit` to get past that. A further batch takes the report back.
+    """
 
     def sign_off_if(is_final: bool) -> None:
         if is_final and this_rank.is_own_process:
