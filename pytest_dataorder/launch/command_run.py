@@ -1,4 +1,7 @@
-"""A run of a command that runs as it is. We start its host, and it starts the ranks."""
+"""Follows a run of a command that is started as it is, such as a shell script.
+
+We start one process of ours, the host, which runs the command. The command then starts the ranks.
+"""
 
 from __future__ import annotations
 
@@ -13,49 +16,67 @@ from .run import Run
 
 
 class CommandRun(Run):
+    """A run whose ranks are not our children, so that we know of them only through the run's folder."""
+
     is_one_command = True
 
     def _pulses_now(self) -> dict[int, int | None]:
-        """A rank has none until it trains, and is heard through the host until then."""
+        """Returns the pulses of the ranks and of the host. Until a rank trains, its progress shows in the host's."""
         of_ranks = {rank: self._folder.pulse(rank) or 0 for rank in range(self._plan.ranks)}
         return {**of_ranks, HOST: self._folder.pulse(HOST)}
 
     def _stacks(self) -> dict[int, tuple[str, ...]]:
-        claims = {rank: pid for rank in range(self._plan.ranks) if (pid := self._folder.claimant(rank))}
+        """Returns the stacks of the ranks, or that of the host if no process has become a rank yet."""
+        claims = {}
+        for rank in range(self._plan.ranks):
+            if pid := self._folder.claimant(rank):
+                claims[rank] = pid
         if claims:
             return stack_traces.ask_for_stacks(self._folder, claims)
         pids = [process.pid for process in self.live.values() if process.pid]
-        return {0: stack_traces.ask_for_stacks(self._folder, {HOST: pids[0]})[HOST]} if pids else {}
+        if not pids:
+            return {}
+        stacks = stack_traces.ask_for_stacks(self._folder, {HOST: pids[0]})
+        return {0: stacks[HOST]}
 
     def _completed(self, history: History) -> History:
+        """Also adds what the host has recorded, and how many ranks the command started by itself."""
         if host := self._folder.ending(HOST):
-            facts, told = history.streams[0].facts.script, host.facts.script
-            facts.added, facts.unmatched, facts.needs = told.added, told.unmatched, told.needs
-            facts.warnings += told.warnings
+            facts = history.streams[0].facts.script
+            host_facts = host.facts.script
+            facts.added = host_facts.added
+            facts.unmatched = host_facts.unmatched
+            facts.needs = host_facts.needs
+            facts.warnings += host_facts.warnings
         return replace(super()._completed(history), own_ranks=self._folder.own_ranks())
 
     def _has_said_why(self, fault: Fault) -> bool:
         return False
 
     def _fault(self, endings: dict[int, Ending]) -> Fault | None:
-        folder, host = self._folder, self._folder.ending(HOST)
-        early = [replace(fault, rank=min(fault.rank, self._plan.ranks - 1)) for fault in folder.faults()]
+        folder = self._folder
+        host = folder.ending(HOST)
+        # These come from processes that had not become a rank.
+        early_faults = [replace(fault, rank=min(fault.rank, self._plan.ranks - 1)) for fault in folder.faults()]
         if folder.refused.exists():
             return Fault("misuse", 0, about_elsewhere(folder.refused.read_text()))
         if ranks := folder.own_ranks():
             return Fault(
                 "limit", 0, f"the command starts {count(ranks, 'rank')} whatever is asked, for want of {{ranks}}"
             )
-        if fault := self._hang or self._first_raised(endings) or next((f for f in early if f.kind == "misuse"), None):
+        if fault := self._hang or self._first_raised(endings):
             return fault
+        for early_fault in early_faults:
+            if early_fault.kind == "misuse":
+                return early_fault
         died = [rank for rank in range(self._plan.ranks) if rank not in endings and folder.claimant(rank)]
-        exited = host.fault if host else self._death(0, self._exits.get(0, 0))
+        exit_fault = host.fault if host else self._death(0, self._exits.get(0, 0))
         # What a process raised before it trained may have been expected, if the command went on to train.
-        if early and (exited or len(endings) < self._plan.ranks):
-            return early[0]
+        if early_faults and (exit_fault or len(endings) < self._plan.ranks):
+            return early_faults[0]
         if died and not self._was_called_off:
             rank = max(died, key=lambda rank: bool(stack_traces.written_stack(folder, rank)))
             return Fault("crash", rank, f"rank {rank} died", stack_traces.written_stack(folder, rank))
-        if exited and exited.ending:
-            return replace(exited, headline=f"the command {exited.ending}")
-        return exited
+        if exit_fault and exit_fault.ending:
+            return replace(exit_fault, headline=f"the command {exit_fault.ending}")
+        return exit_fault

@@ -1,4 +1,9 @@
-"""The `__main__` of every process that we start."""
+"""The `__main__` of every process that we start (`environment.entry_command`).
+
+The first argument is its role: "probe" tries out the sandbox, "template" is a fork server, and "rank" and "torchrun"
+are ranks. The imports come late on purpose: `prepare` has to run before any library is imported, and `enter_namespace`
+before one starts a thread.
+"""
 
 import sys
 from pathlib import Path

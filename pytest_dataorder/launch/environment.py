@@ -1,4 +1,4 @@
-"""The environment and command line of the processes that we start."""
+"""Builds the environment and the command line of the processes that the launcher starts."""
 
 import json
 import os
@@ -26,28 +26,36 @@ _BOOT = (
 )
 
 
-def shared_environment(*, local: bool, scheduled: bool, gpu: bool, of_the_line: Mapping[str, str]) -> dict[str, str]:
-    """What every rank gets. `local` ranks are ours to arrange; the others are torchrun's.
+def shared_environment(*, local: bool, scheduled: bool, gpu: bool, of_the_command: Mapping[str, str]) -> dict[str, str]:
+    """Returns the environment that every rank gets.
 
-    Only the user's own launch command, which may call on the scheduler, is `scheduled` and keeps its variables.
+    `local` is true if we start the ranks, and false if torchrun does. `scheduled` is true for the user's own torchrun
+    command, which may call the scheduler and so keeps its variables. `of_the_command` holds the variables that the
+    checked command sets.
     """
     is_dropped = RANK_VARIABLES.__contains__ if scheduled else tells_a_place
-    inherited = {name: value for name, value in {**os.environ, **of_the_line}.items() if not is_dropped(name)}
-    device = (
-        {SIMULATED_GPU_VARIABLE: "1"} if gpu else {"ACCELERATE_USE_CPU": "true"}
-    )  # or accelerate would not shard on CPUs
-    return {**inherited, "PYTHONUNBUFFERED": "1", **fixed_variables(local=local), **(device if local else {})}
+    inherited = {name: value for name, value in {**os.environ, **of_the_command}.items() if not is_dropped(name)}
+    environment = {**inherited, "PYTHONUNBUFFERED": "1", **fixed_variables(local=local)}
+    if local and gpu:
+        environment[SIMULATED_GPU_VARIABLE] = "1"
+    elif local:
+        environment["ACCELERATE_USE_CPU"] = "true"  # or accelerate would not shard on CPUs
+    return environment
 
 
 def fixed_variables(*, local: bool) -> dict[str, str]:
-    return {**_ONE_THREAD, **NO_TELEMETRY, **({**_NO_GPU, **LOOPBACK, **_LOCAL_MPI} if local else {})}
+    """Returns the variables that a rank has whatever the user's command or shell script sets them to."""
+    variables = {**_ONE_THREAD, **NO_TELEMETRY}
+    if local:
+        variables |= {**_NO_GPU, **LOOPBACK, **_LOCAL_MPI}
+    return variables
 
 
 def cell_environment(subject: Path, temporary: Path) -> dict[str, str]:
-    # Open MPI 5 would leave a file in /dev/shm for each rank that we end.
     return {
         SUBJECT_VARIABLE: str(subject),
         "TMPDIR": str(temporary),
+        # Open MPI 5 would leave a file in /dev/shm for each rank that we end.
         "OMPI_MCA_btl_sm_backing_directory": str(temporary),
     }
 
@@ -61,5 +69,5 @@ def search_path() -> list[str]:
 
 
 def entry_command(*arguments: object) -> list[str]:
-    """Starts `entry` on exactly this process's `sys.path`."""
+    """Returns the command that runs `entry.py` with exactly this process's `sys.path`."""
     return [sys.executable, "-c", _BOOT, json.dumps(search_path()), *map(str, arguments)]

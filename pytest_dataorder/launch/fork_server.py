@@ -1,4 +1,9 @@
-"""A template: a clean interpreter that forks ranks on request, and cleans up if pytest vanishes."""
+"""The fork server: a clean interpreter that preloads libraries, and forks ranks on request.
+
+pytest talks to it through a `ForkServerClient`. A request is a pair of a name and a detail (see `_handle`), and a reply
+is a triple that begins with "started", "ended" or "done". If pytest vanishes, the server ends every rank and removes
+the scratch folders.
+"""
 
 from __future__ import annotations
 
@@ -19,14 +24,17 @@ from ..sandbox.libc import adopt_orphans
 from . import reaping, termination, waits
 from .preload import Preloader
 
-_FORKS_BEFORE_COLLAPSE = 16  # it takes as long as it saves on some 40 forks, so a single cell does without
+# Collapsing the heap takes as long as it saves on some 40 forks, so a single cell does without.
+_FORKS_BEFORE_COLLAPSE = 16
+_MADV_COLLAPSE = 25
+_HUGE_PAGE = 2 << 20
 
 
 @dataclass(frozen=True)
 class Start:
-    """Asks for one process: a forked rank, or a command."""
+    """A request for one process: a forked rank, or a command."""
 
-    token: int
+    token: int  # names the process in later requests and replies
     folder: Path
     rank: int
     command: list[str] | None
@@ -36,44 +44,51 @@ class Start:
 
 
 def serve(descriptor: int) -> tuple[Path, int]:
+    """Serves requests on this socket. Returns only in a forked rank, with its run's folder and its rank."""
     return _ForkServer(Connection(descriptor)).serve()
 
 
 class _ForkServer:
     def __init__(self, client: Connection) -> None:
-        self._client, self._parent = client, os.getppid()
+        self._client = client
+        self._parent = os.getppid()
         self._environment = dict(os.environ)
         self._preloader = Preloader()
         self._tokens: dict[int, int] = {}  # by process id
         self._forks = 0  # since the last preload
-        self._guarded: list[str] = []
-        self._woken, self._waker = os.pipe()
+        self._guarded: list[str] = []  # the folders to remove if pytest vanishes
+        # SIGCHLD writes to this pipe, so that a child's exit ends the wait for a request.
+        self._wakeup_reader, self._wakeup_writer = os.pipe()
 
     def serve(self) -> tuple[Path, int]:
         adopt_orphans()
-        os.set_blocking(self._waker, False)
-        signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
+        os.set_blocking(self._wakeup_writer, False)
+        signal.set_wakeup_fd(self._wakeup_writer, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         with suppress(EOFError, ConnectionError):
-            # The connection is the lifeline, but a fork of pytest can hold it open.
+            # The connection closes when pytest dies, unless a fork of pytest holds it open. So we check the parent too.
             while os.getppid() == self._parent:
-                ready = wait([self._client, self._woken], timeout=waits.HEARTBEAT)
-                if self._woken in ready:
-                    os.read(self._woken, 4096)
+                ready = wait([self._client, self._wakeup_reader], timeout=waits.HEARTBEAT)
+                if self._wakeup_reader in ready:
+                    os.read(self._wakeup_reader, 4096)
                 self._reap()
-                if self._client in ready and (forked := self._obey(*self._client.recv())):
-                    return forked.folder, forked.rank
+                if self._client in ready:
+                    forked = self._handle(*self._client.recv())
+                    if forked:
+                        return forked.folder, forked.rank
         return self._quit(self._guarded)
 
-    def _obey(self, request: str, detail: object = None) -> Start | None:
+    def _handle(self, request: str, detail: object = None) -> Start | None:
+        """Carries out one request. Returns None in the server, and the `Start` in a rank that it has just forked."""
         match request, detail:
             case "start", Start() as start:
                 if not start.command:
                     self._forks += 1
                 if self._forks == _FORKS_BEFORE_COLLAPSE:
-                    collapse_heap()
-                if not (pid := os.fork()):
-                    self._become(start)
+                    _collapse_heap()
+                pid = os.fork()
+                if pid == 0:
+                    self._set_up_child(start)
                     return start
                 self._tokens[pid] = start.token
                 self._client.send(("started", start.token, pid))
@@ -84,7 +99,8 @@ class _ForkServer:
                     reaping.end_own_descendants()
                 self._client.send(("done", None, None))
             case "preload", dict() as modules:
-                unsafe, self._forks = self._preloader.load(modules), 0
+                unsafe = self._preloader.load(modules)
+                self._forks = 0
                 self._client.send(("done", unsafe, self._preloader.variables_read))
             case "guard", list() as folders:
                 self._guarded = folders
@@ -105,24 +121,16 @@ class _ForkServer:
             return True
         return False
 
-    def _become(self, start: Start) -> None:
+    def _set_up_child(self, start: Start) -> None:
+        """Turns a new fork into the process that was asked for. For a command, this does not return."""
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         self._client.close()
-        os.close(self._woken)
-        os.close(self._waker)
+        os.close(self._wakeup_reader)
+        os.close(self._wakeup_writer)
         os.setpgid(0, 0)
         termination.let_through()
-        if start.output:
-            # Not blocking: if pytest is gone, nobody would ever open the other end.
-            silence, output = os.open(os.devnull, os.O_RDONLY), os.open(start.output, os.O_WRONLY | os.O_NONBLOCK)
-            os.set_blocking(output, True)
-            for source, target in ((silence, 0), (output, 1), (output, 2)):
-                os.dup2(source, target)
-            os.close(silence)
-            os.close(output)
-        else:
-            os.dup2(1, 2)
+        _connect_streams(start.output)
         os.chdir(start.directory)
         if start.command:
             try:
@@ -144,14 +152,26 @@ class _ForkServer:
         os._exit(0)
 
 
-_MADV_COLLAPSE = 25
-_HUGE_PAGE = 2 << 20
+def _connect_streams(pipe: str | None) -> None:
+    """Sends a new process's output to this pipe, and gives it no input. Without a pipe it keeps the terminal."""
+    if not pipe:
+        os.dup2(1, 2)
+        return
+    silence = os.open(os.devnull, os.O_RDONLY)
+    # Not blocking: if pytest is gone, nobody would ever open the other end.
+    output = os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)
+    os.set_blocking(output, True)
+    for source, target in ((silence, 0), (output, 1), (output, 2)):
+        os.dup2(source, target)
+    os.close(silence)
+    os.close(output)
 
 
-def collapse_heap() -> None:
-    """A fork copies the page tables and an exit frees them, which is much of a short rank's time.
+def _collapse_heap() -> None:
+    """Moves the heap into huge pages, which makes forks cheaper. Before Linux 6.1 this does nothing.
 
-    Huge pages need few entries, and a write still copies only 4 kB. Before Linux 6.1 this does nothing.
+    A fork copies the page tables and an exit frees them, which is much of a short rank's time. Huge pages need few
+    entries, and a write still copies only 4 kB.
     """
     if sys.platform != "linux":
         return

@@ -1,4 +1,4 @@
-"""pytest's side of one template: starts it, talks to it, and ends it."""
+"""pytest's side of one fork server: starts it, talks to it, and ends it. A `Pool` owns the clients."""
 
 from __future__ import annotations
 
@@ -24,12 +24,19 @@ from .reaping import kill_trees
 
 
 class ForkServerClient:
+    """A running fork server. If it dies or stops answering, the methods raise LaunchError."""
+
     def __init__(
         self, environment: dict[str, str], log: Path, guarded: list[str], patience: float, *, terminal: bool
     ) -> None:
-        """`patience` is the seconds for which it may neither answer nor work."""
-        self._log, self._patience = log, patience
-        self.running: set[int] = set()  # process ids
+        """Starts the server.
+
+        `guarded` names the folders that it removes if pytest vanishes. `patience` is how many seconds it may go without
+        answering or using the CPU.
+        """
+        self._log = log
+        self._patience = patience
+        self.running: set[int] = set()  # the ids of the live processes that it has started
         ours, theirs = _socket.socketpair()  # pytest-socket's --disable-socket blocks that of `socket`
         ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", int(min(patience, 1e6)), 0))
         with closing(theirs), log.open("wb") as errors, termination.held_back():
@@ -64,21 +71,27 @@ class ForkServerClient:
             raise self._died() from None
 
     def answer(self, tick: Callable[[], None] = lambda: None) -> tuple[Any, Any]:
-        """Imports can take minutes, so using the CPU counts as progress."""
+        """Waits for a reply and returns its two values, calling `tick` meanwhile.
+
+        Imports can take minutes, so using the CPU counts as progress.
+        """
         asked_at = worked_at = time.monotonic()
-        worked = 0.0
+        cpu_seconds = 0.0
         while not self.connection.poll(waits.HEARTBEAT):
             now = time.monotonic()
-            if (total := sum(psutil.Process(self._process.pid).cpu_times()[:2])) != worked:
-                worked, worked_at = total, now
+            cpu_seconds_now = sum(psutil.Process(self._process.pid).cpu_times()[:2])
+            if cpu_seconds_now != cpu_seconds:
+                cpu_seconds, worked_at = cpu_seconds_now, now
             if now - worked_at > self._patience:
                 raise self.give_up()
-            if now - asked_at > (longest := max(waits.FOR_IMPORTS, self._patience)):
+            longest = max(waits.FOR_IMPORTS, self._patience)
+            if now - asked_at > longest:
                 raise self.give_up(longest)
             tick()
         return self.receive()[1:]
 
     def give_up(self, seconds: float | None = None) -> LaunchError:
+        """Kills a server that does not answer, and returns the error to raise."""
         self.kill()
         return LaunchError(
             f"the template process that starts the ranks did not answer within {seconds or self._patience:g} s "
@@ -103,7 +116,7 @@ class ForkServerClient:
                     os.killpg(pid, signal.SIGKILL)
 
     def _died(self) -> LaunchError:
-        said = self._log.read_text(errors="replace")[-2000:].strip()
+        end_of_log = self._log.read_text(errors="replace")[-2000:].strip()
         return LaunchError(
-            f"the template process that starts the ranks died (exit code {self._process.wait()})\n{said}"
+            f"the template process that starts the ranks died (exit code {self._process.wait()})\n{end_of_log}"
         )

@@ -13,7 +13,10 @@ from .environment import entry_command
 
 
 def best_confinement(folder: Path, *, is_one_machine: bool) -> Confinement:
-    """`folder` is where the runs will lie. Ranks on several machines cannot share an overlay mount."""
+    """Returns the strongest protection that works here. `folder` is where the runs will lie.
+
+    Ranks on several machines cannot share an overlay mount.
+    """
     if sys.platform == "linux" and is_one_machine and _overlay_works(folder):
         return "overlay"
     if landlock.version() >= landlock.VERSION_FOR_A_JOB:

@@ -1,4 +1,8 @@
-"""Starts runs and sees them to their end."""
+"""Starts the runs that the engine asks for, and sees them to their end.
+
+One loop does all of it. It starts as many runs as there is room for, has a fork server start their processes, collects
+their output and exits, and stops the runs that fail or hang. A `Run` keeps the state of each.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +37,7 @@ _LONGEST_TEMPORARY = 40  # sockets under TMPDIR fail near 100 characters
 
 
 class Launcher:
-    """Owns the templates and the scratch folders. `close` leaves nothing of either."""
+    """Owns a session's fork servers and scratch folders. `close` leaves nothing of either."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -49,7 +53,7 @@ class Launcher:
                 self.scratch.rmdir()
                 raise LaunchError(f"cannot use the shared folder {settings.shared_dir}: {error.strerror}") from None
         guarded = [str(self.scratch), str(self.shared)]
-        # Libraries look for a GPU as they are imported, so runs with the stand-in have templates of their own.
+        # Libraries look for a GPU as they are imported, so runs with simulated GPUs have their own fork servers.
         self._pools = {gpu: Pool(self.scratch, guarded, settings) for gpu in (False, True)}
         self._pool = self._pools[False]
 
@@ -60,7 +64,7 @@ class Launcher:
             remove_tree(folder)
 
     def sandbox(self, shared_data: Path) -> Sandbox:
-        """The best that this machine offers. The first call starts a process to find that out."""
+        """Returns the best sandbox that this machine offers. The first call starts a process to find that out."""
         if self._confinement is None:
             is_one_machine = not self._settings.torchrun_command
             self._confinement = kernel.best_confinement(self.shared, is_one_machine=is_one_machine)
@@ -68,11 +72,12 @@ class Launcher:
         return Sandbox(self._confinement, writable, os.path.realpath(shared_data), self._settings.unconfined)
 
     def learn(self, modules: dict[str, bool]) -> None:
-        """Modules that ranks import, each with whether that comes before any seeding."""
+        """Adds modules to preload. Each maps to whether the ranks import it before any seeding."""
         for pool in self._pools.values():
             pool.learn(modules)
 
     def has_room_for_two(self, plans: Sequence[Plan]) -> bool:
+        """Whether at least two of these plans can run side by side."""
         settings = self._settings
         # There is one terminal, and one set of GPUs.
         if settings.serial or settings.debug is not None or settings.launch == "torchrun":
@@ -83,20 +88,28 @@ class Launcher:
     def run(
         self, requests: Sequence[Request], set_up: Callable[[Request], None], tick: Callable[[], None]
     ) -> Iterator[tuple[Request, Outcome]]:
-        """Yields each run as it ends. `set_up` is called just before one starts. All have the stand-in, or none."""
-        gpu, of_the_line = requests[0].plan.gpu, dict(requests[0].launching.variables)
-        is_local, is_scheduled = self._settings.launch != "torchrun", bool(self._settings.torchrun_command)
-        environment = shared_environment(local=is_local, scheduled=is_scheduled, gpu=gpu, of_the_line=of_the_line)
+        """Carries out the requests, and yields each with its outcome as it ends.
+
+        `set_up` is called just before a run starts, and `tick` regularly. Either all the runs have simulated GPUs, or
+        none has.
+        """
+        gpu = requests[0].plan.gpu
+        of_the_command = dict(requests[0].launching.variables)
+        is_local = self._settings.launch != "torchrun"
+        is_scheduled = bool(self._settings.torchrun_command)
+        environment = shared_environment(local=is_local, scheduled=is_scheduled, gpu=gpu, of_the_command=of_the_command)
         self._pool = self._pools[gpu]
-        queue, running = deque(requests), list[Run]()
+        queue = deque(requests)
+        running: list[Run] = []
         try:
             self._pool.prepare(environment, tick)
             has_room = self.has_room_for_two([request.plan for request in requests])
             slots = capacity.slots(self._memory_per_rank) if has_room else 0
             watched_at = time.monotonic()
             while queue or running:
-                while queue and (not running or _load(running, queue[0]) <= slots):
-                    set_up(request := queue.popleft())
+                while queue and (not running or _slots_needed(running, queue[0]) <= slots):
+                    request = queue.popleft()
+                    set_up(request)
                     running.append(self._open(request))
                 for run in running:
                     run.crowded |= len(running) > 1
@@ -116,19 +129,18 @@ class Launcher:
                         self._pool.end_leftovers()
                     outcome = run.outcome()
                     if outcome.stalled:
-                        slots = 0
+                        slots = 0  # the remaining runs go one at a time
                     if outcome.stalled or (outcome.history.fault and outcome.history.fault.kind == "hang"):
                         queue = deque(request for request in queue if not request.is_moved)
                     self._memory_per_rank = outcome.memory or self._memory_per_rank
                     yield run.request, outcome
-        except BaseException:  # also Ctrl-C and pytest-timeout; the next test gets new templates
+        except BaseException:  # also Ctrl-C and pytest-timeout; the next test gets new fork servers
             self._pool.close()
-            for process in [process for run in running for process in run.live.values() if process.output]:
-                with suppress(OSError):
-                    process.output.close()  # type: ignore[union-attr]
+            _close_outputs(running)
             raise
 
     def _open(self, request: Request) -> Run:
+        """Writes the config that a run's ranks will read, and returns the kind of `Run` that the request needs."""
         settings = self._settings
         epoch_timeout = settings.epoch_timeout * capacity.slowdown(request.plan) if settings.debug is None else None
         config = RunConfig(
@@ -150,11 +162,13 @@ class Launcher:
         return TorchrunRun(request) if settings.launch == "torchrun" else Run(request)
 
     def _start_ranks(self, run: Run, environment: dict[str, str], running: list[Run]) -> None:
+        """Starts as many of a run's waiting ranks as may be alive at once."""
         request, plan = run.request, run.request.plan
         # Ranks that do not communicate need not be alive together.
-        wave = plan.ranks if plan.collectives else capacity.slots(self._memory_per_rank) // capacity.cost(plan, 1)
-        while run.waiting and len(run.live) < max(1, wave):
-            rank, token = run.waiting.popleft(), next(self._tokens)
+        at_once = plan.ranks if plan.collectives else capacity.slots(self._memory_per_rank) // capacity.cost(plan, 1)
+        while run.waiting and len(run.live) < max(1, at_once):
+            rank = run.waiting.popleft()
+            token = next(self._tokens)
             variables = cell_environment(request.subject, request.temporary)
             command: list[str] | None = None
             if isinstance(run, TorchrunRun):
@@ -165,50 +179,61 @@ class Launcher:
                 if self._settings.launch != "fork":
                     command = entry_command("rank", request.folder.path, rank)
             pipe = None if rank == self._settings.debug else str(self.scratch / f"output{token}")
-            template = self._pool.templates[0 if command else request.hash_seed(rank)]
-            run.live[token] = Process(run, rank, Output(pipe) if pipe else None, template)
+            server = self._pool.servers[0 if command else request.hash_seed(rank)]
+            run.live[token] = Process(run, rank, Output(pipe) if pipe else None, server)
             start = Start(
                 token, request.folder.path, rank, command, environment | variables | added, str(Path.cwd()), pipe
             )
-            template.send("start", start)
+            server.send("start", start)
             self._listen(running, 0)  # or, with many ranks, both sides could block on a full socket
 
     def _listen(self, running: list[Run], seconds: float) -> None:
+        """Waits up to `seconds` for output or for news from the fork servers, and takes in what has come."""
         processes = {token: process for run in running for token, process in run.live.items()}
         outputs = {process.output.descriptor: process.output for process in processes.values() if process.output}
-        connections = [template.connection for template in self._pool.templates]
+        connections = [server.connection for server in self._pool.servers]
         ready = wait([*connections, *outputs], seconds if processes else 0)
         for descriptor, output in outputs.items():
             if descriptor in ready:
                 output.drain()
-        for template in self._pool.templates:
-            if template.connection in ready:
-                _hear(template, processes)
+        for server in self._pool.servers:
+            if server.connection in ready:
+                _receive_events(server, processes)
 
     def _watch(self, run: Run) -> None:
+        """Stops a run if it has to be stopped, and gives up on a fork server that fails to stop it."""
         if run.must_stop(self._settings.timeout if self._settings.debug is None else None):
             run.stop()
-            for template in self._pool.templates:
-                template.send("stop", set(run.live))
+            for server in self._pool.servers:
+                server.send("stop", set(run.live))
         elif run.live and run.stopped_at and time.monotonic() - run.stopped_at > self._pool.patience:
-            silent = {process.template for process in run.live.values()}
-            for template in silent:
-                template.kill()
+            silent = {process.server for process in run.live.values()}
+            for server in silent:
+                server.kill()
             raise silent.pop().give_up()
 
 
-def _hear(template: ForkServerClient, processes: dict[int, Process]) -> None:
-    while template.connection.poll():
-        event, token, number = template.receive()
+def _receive_events(server: ForkServerClient, processes: dict[int, Process]) -> None:
+    """Takes in a fork server's reports. Their number is the id of a process that started, or its exit code."""
+    while server.connection.poll():
+        event, token, number = server.receive()
         process = processes[token]
         if event == "started":
             process.pid = number
-            template.running.add(number)
+            server.running.add(number)
         else:
-            template.running.discard(process.pid or 0)
+            server.running.discard(process.pid or 0)
             process.run.ended(token, number)
 
 
-def _load(running: list[Run], joining: Request) -> int:
+def _close_outputs(running: list[Run]) -> None:
+    for run in running:
+        for process in run.live.values():
+            if process.output:
+                with suppress(OSError):
+                    process.output.close()
+
+
+def _slots_needed(running: list[Run], joining: Request) -> int:
     plans = [joining.plan, *(run.request.plan for run in running)]
     return sum(capacity.cost(plan, plan.ranks) for plan in plans)

@@ -7,6 +7,8 @@ _KEPT = 16_384  # bytes at each end
 
 
 class Output:
+    """A named pipe that one process prints to. Only the start and the end of what it prints are kept."""
+
     def __init__(self, path: str) -> None:
         os.mkfifo(path)
         self._path = path
@@ -25,6 +27,7 @@ class Output:
                 self._dropped += len(tail) - len(self._tail)
 
     def close(self) -> str:
+        """Removes the pipe, and returns the text without gloo's connection messages."""
         self.drain()
         os.close(self.descriptor)
         with suppress(FileNotFoundError):

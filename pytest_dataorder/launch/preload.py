@@ -1,4 +1,8 @@
-"""Imports libraries into a template, such that a fork of it behaves like a fresh interpreter."""
+"""Imports libraries into a fork server, such that a fork of it still behaves like a fresh interpreter.
+
+A rank that finds a module imported does not repeat what the import did. So an import is unsafe to preload if it reads
+the rank, starts a thread, writes a file, or uses a global RNG after the user's code has seeded it.
+"""
 
 import gc
 import importlib
@@ -21,7 +25,7 @@ from ..records.launcher_variables import RANK_VARIABLES
 from ..sandbox.bounds import Bounds, known_caches
 from ..sandbox.children import confine_programs
 from ..sandbox.confinement import made_by_imports
-from ..sandbox.python_patches import divert
+from ..sandbox.python_patches import redirect_writes
 from .environment import SIMULATED_GPU_VARIABLE
 
 # These read the rank when they are imported. `refresh` corrects the ones that keep it.
@@ -30,38 +34,34 @@ _RANK_KEEPERS = ("lightning_utilities.core.rank_zero", "torchmetrics.utilities.p
 
 
 class Preloader:
+    """Imports modules in the fork server (`load`), and repairs their per-process state in each fork (`refresh`)."""
+
     def __init__(self) -> None:
         self.variables_read: set[str] = set()
         self._unseeded: list[random.Random] = []
         self._rank_was_read = self._warm = False
 
     def load(self, modules: dict[str, bool]) -> set[tuple[str, bool]]:
-        """Returns the packages that must not be preloaded. If there are any, this template is spoiled.
+        """Imports the modules, each of which maps to whether it is early: imported before the user's seeding.
 
-        A rank that finds an import done does not repeat what it did. Draws from the global generators are
-        missed only by an import that comes after the user's seeding; the others are marked as early.
+        Returns the packages that must not be preloaded, each with that flag. If there are any, this fork server has to
+        be replaced.
         """
         unsafe = set()
         gc.disable()  # imports make little garbage, and looking for it takes a fifth of their time
-        diverted = os.path.join(os.environ["TMPDIR"], f"imports-{os.getpid()}")
-        made_by_imports[:] = [diverted]
-        bounds = Bounds.around(diverted, os.environ["TMPDIR"], os.environ["TMPDIR"])
-        with divert(bounds), confine_programs(bounds), self._watching():
+        redirected = os.path.join(os.environ["TMPDIR"], f"imports-{os.getpid()}")
+        made_by_imports[:] = [redirected]
+        bounds = Bounds.around(redirected, os.environ["TMPDIR"], os.environ["TMPDIR"])
+        with redirect_writes(bounds), confine_programs(bounds), self._watching():
             if not self._warm:
                 from ..rank.main import warm_up  # only here, so that the watch sees what torch reads
 
                 warm_up(gpu=SIMULATED_GPU_VARIABLE in os.environ)
                 self._warm = True
             for name, early in modules.items():
-                if name not in sys.modules:
-                    threads, generators, self._rank_was_read = _threads(), None if early else _generators(), False
-                    written = _written(diverted)
-                    with suppress(Exception, SystemExit):  # a rank that needs it will show the error
-                        importlib.import_module(name)
-                    has_drawn = generators and _generators() != generators
-                    if self._rank_was_read or _threads() > threads or has_drawn or _written(diverted) != written:
-                        unsafe.add((name.partition(".")[0], early))
-        # These are the template's to run. torch's alone would double the length of a short run.
+                if name not in sys.modules and self._import_has_side_effects(name, redirected, is_early=early):
+                    unsafe.add((name.partition(".")[0], early))
+        # Exit handlers are the fork server's to run. torch's alone would double the length of a short run.
         for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
             finalizer.atexit = False
         logging._handlerList.clear()  # type: ignore[attr-defined]
@@ -78,13 +78,26 @@ class Preloader:
             if name in sys.modules:
                 sys.modules[name].rank_zero_only.rank = rank
 
+    def _import_has_side_effects(self, name: str, redirected: str, *, is_early: bool) -> bool:
+        """Imports a module, and returns whether that did something which a forked rank would miss."""
+        threads = _threads()
+        rng_states = None if is_early else _rng_states()
+        self._rank_was_read = False
+        written = _written(redirected)
+        with suppress(Exception, SystemExit):  # a rank that needs it will show the error
+            importlib.import_module(name)
+        has_used_rng = rng_states and _rng_states() != rng_states
+        return bool(self._rank_was_read or _threads() > threads or has_used_rng or _written(redirected) != written)
+
     @contextmanager
     def _watching(self) -> Iterator[None]:
+        """Records which environment variables are read in this block, and which `random.Random`s get no seed."""
         copying: deque[str] = deque()  # a copy of the whole environment says nothing about what matters
 
         def note_copy(iterate: Any, environment: Any) -> Iterator[str]:
             copying.clear()
-            copying.extend(names := list(iterate(environment)))
+            names = list(iterate(environment))
+            copying.extend(names)
             return iter(names)
 
         def note_read(environment: Any, name: str) -> None:
@@ -114,20 +127,26 @@ def _calling_package() -> str:
 
 
 def _written(folder: str) -> list[str]:
-    """But for caches, and for a library's own settings, which lie in a hidden folder."""
-    found = []
+    """Lists the files and empty folders that imports have written into the redirected tree.
+
+    Caches are left out, and so are hidden files and folders, where a library keeps its own settings.
+    """
+    paths = []
     caches = [folder + cache for cache in known_caches()]
     for parent, folders, files in os.walk(folder):
-        found += [f"{parent}/{name}" for name in files if name[0] != "."] if folders or files else [parent]
+        if folders or files:
+            paths += [f"{parent}/{name}" for name in files if name[0] != "."]
+        else:
+            paths.append(parent)
         folders[:] = [name for name in folders if name[0] != "." and f"{parent}/{name}" not in caches]
-    return found
+    return paths
 
 
 def _threads() -> int:
     return psutil.Process().num_threads()
 
 
-def _generators() -> bytes:
+def _rng_states() -> bytes:
     from ..rank.injection.noise import generator_states
 
     return pickle.dumps(generator_states())

@@ -18,6 +18,7 @@ def descendants(process: psutil.Process) -> list[psutil.Process]:
 
 
 def kill(processes: Iterable[psutil.Process]) -> None:
+    """Kills these processes, except for the helpers that still have to free shared memory."""
     for process in processes:
         with suppress(psutil.Error):
             if not any(janitor in " ".join(process.cmdline()) for janitor in _JANITORS):
@@ -29,8 +30,10 @@ def kill_trees(roots: Iterable[psutil.Process]) -> None:
 
 
 def end_own_descendants() -> None:
+    """Kills all descendants of this process. The shared-memory helpers get some seconds to exit by themselves."""
     while left := descendants(psutil.Process()):  # again, in case one forked meanwhile
         kill(left)
-        for process in psutil.wait_procs(left, timeout=waits.FOR_JANITORS)[1]:
+        _, still_alive = psutil.wait_procs(left, timeout=waits.FOR_JANITORS)
+        for process in still_alive:
             with suppress(psutil.Error):
                 process.kill()

@@ -25,18 +25,19 @@ _QUOTED = re.compile(r"""(?<!\w)['"`\u2018]([^'"`\u2018\u2019]+)['"`\u2019]""")
 
 
 class RefusalReader:
-    """For one run that has entered its sandbox."""
+    """Finds the sandbox's refusals in the errors and the output of one run that has entered its sandbox."""
 
     def __init__(self, sandbox: Sandbox, entered: EnteredSandbox, folder: RunFolder) -> None:
         self._sandbox, self._entered = sandbox, entered
         self._diverted_trees = folder.diverted, Path(sandbox.shared_data, DIVERTED)
 
     def refusals(self, lines: Iterable[str]) -> list[Refusal]:
-        found: dict[str, Refusal] = {}
+        """Returns the first refusal for each path that these lines name."""
+        by_path: dict[str, Refusal] = {}
         for line in lines:
             if refusal := self._refusal_in(line.strip()):
-                found.setdefault(refusal.path, refusal)
-        return list(found.values())
+                by_path.setdefault(refusal.path, refusal)
+        return list(by_path.values())
 
     def _refusal_in(self, line: str) -> Refusal | None:
         if not any(error.search(line) for error in (_DENIED, _OF_OUR_MOUNTS, _MISSING)):
@@ -54,14 +55,19 @@ class RefusalReader:
 
     @staticmethod
     def _paths_in(line: str) -> Iterator[str]:
-        """The likeliest first. A path is quoted, looks like one, or stands beside the error as in `tee: log: ...`."""
+        """Yields the paths that an error line may name, the likeliest first.
+
+        A path is quoted, looks like one, or stands beside the error as in `tee: log: ...`.
+        """
         if quoted := _QUOTED.findall(line):
             yield from reversed(quoted)  # of a source and a target, the target is the one that is written
             return
         parts = [part.strip() for part in line.split(": ")]
-        errors = [at for at, part in enumerate(parts) if _DENIED.search(part) or _OF_OUR_MOUNTS.search(part)]
-        for at in reversed(errors or [len(parts) - 1]):
-            for part in (*parts[at + 1 : at + 2], *parts[max(at - 1, 0) : at]):
+        errors = [index for index, part in enumerate(parts) if _DENIED.search(part) or _OF_OUR_MOUNTS.search(part)]
+        for index in reversed(errors or [len(parts) - 1]):
+            after = parts[index + 1 : index + 2]
+            before = parts[max(index - 1, 0) : index]
+            for part in (*after, *before):
                 if not any(error.search(part) for error in (_DENIED, _OF_OUR_MOUNTS, _MISSING)):
                     yield part.removeprefix("cannot create ")  # as dash says it
         yield from (word for word in re.split(r"[\s:,()]+", line) if "/" in word)

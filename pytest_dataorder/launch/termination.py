@@ -15,7 +15,10 @@ _SIGNALS = {signal.SIGTERM, signal.SIGHUP}
 
 @contextmanager
 def cleaning_up_first(clean_up: Callable[[], None]) -> Iterator[None]:
-    """A signal for which the user's code has a handler is left to that."""
+    """In this block, SIGTERM and SIGHUP call `clean_up` before they end the process.
+
+    A signal for which the user's code has a handler is left to that handler.
+    """
     pid = os.getpid()
 
     def clean_up_and_die(number: int, frame: object) -> None:

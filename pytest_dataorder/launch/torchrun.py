@@ -1,4 +1,8 @@
-"""Ranks that torchrun starts, perhaps on other machines. All they share with pytest is a folder."""
+"""Runs whose ranks torchrun starts, perhaps on other machines. All they share with pytest is the run's folder.
+
+In pytest, `prepare` builds the command and `TorchrunRun` follows the run. In each rank, `obey_stop` waits for the file
+by which pytest calls the run off.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +38,8 @@ def prepare(
     hash_seeds: list[int], folder: RunFolder, variables: dict[str, str], command: str | None
 ) -> tuple[list[str], dict[str, str]]:
     """Writes the script for a run. Returns the command that starts it, and what to add to its environment."""
-    script, ranks = folder.path / "rank.py", len(hash_seeds)
+    script = folder.path / "rank.py"
+    ranks = len(hash_seeds)
     script.write_text(
         _SCRIPT.format(
             hash_seeds=hash_seeds,
@@ -45,9 +50,8 @@ def prepare(
         encoding="utf-8",
     )
     if command and ranks > 1:
-        return [
-            word.replace("{ranks}", str(ranks)).replace("{script}", str(script)) for word in shlex.split(command)
-        ], {}
+        words = shlex.split(command)
+        return [word.replace("{ranks}", str(ranks)).replace("{script}", str(script)) for word in words], {}
     # A rendezvous through a file: torchrun's TCP store would listen on every interface.
     rendezvous = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={folder.path / 'rendezvous'}"]
     torchrun = [
@@ -60,25 +64,9 @@ def prepare(
     return [*torchrun, *rendezvous, str(script)], {**LOOPBACK, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
 
 
-def obey_stop(path: Path, rank: int) -> None:
-    """In a rank that no signal of ours can reach: shows the stack and exits when the run is called off."""
-    folder = RunFolder(path)
-
-    def watch() -> None:
-        while folder.config.exists() and not folder.stop.exists():
-            time.sleep(waits.BETWEEN_LOOKS)
-        try:
-            with open(folder.of_rank(rank, "stacks"), "a") as stacks:
-                faulthandler.dump_traceback(stacks)
-        finally:
-            if os.getpgrp() == os.getpid():  # torchrun gives each rank a group, which holds its workers
-                os.killpg(0, signal.SIGKILL)
-            os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
 class TorchrunRun(Run):
+    """A run in which our only process is the torchrun command."""
+
     is_one_command = True
 
     def outcome(self) -> Outcome:
@@ -96,12 +84,35 @@ class TorchrunRun(Run):
 
     def _fault(self, endings: dict[int, Ending]) -> Fault | None:
         silent = [rank for rank in range(self._plan.ranks) if rank not in endings]
-        fault, code, said = self._hang or self._first_raised(endings), self._exits.get(0, 0), self._printed.get(0, "")
+        fault = self._hang or self._first_raised(endings)
+        code = self._exits.get(0, 0)
+        output = self._printed.get(0, "")
         if fault or self._folder.stop.exists() or not (silent or code):
             return fault
         if any(self._folder.pulse(rank) is None for rank in silent):
             raise LaunchError(
-                f"the torchrun command ended (exit code {code}) without starting every rank:\n{said[-3000:]}"
+                f"the torchrun command ended (exit code {code}) without starting every rank:\n{output[-3000:]}"
             )
         rank = max(silent, key=lambda rank: bool(stack_traces.written_stack(self._folder, rank)), default=0)
-        return Fault("crash", rank, f"a rank died, and torchrun ended with exit code {code}", last_lines(said, 20))
+        return Fault("crash", rank, f"a rank died, and torchrun ended with exit code {code}", last_lines(output, 20))
+
+
+def obey_stop(path: Path, rank: int) -> None:
+    """Starts a thread that writes this rank's stacks and ends it once the run is called off.
+
+    The rank may be on another machine, where no signal of ours can reach it.
+    """
+    folder = RunFolder(path)
+
+    def watch() -> None:
+        while folder.config.exists() and not folder.stop.exists():
+            time.sleep(waits.BETWEEN_LOOKS)
+        try:
+            with open(folder.of_rank(rank, "stacks"), "a") as stacks:
+                faulthandler.dump_traceback(stacks)
+        finally:
+            if os.getpgrp() == os.getpid():  # torchrun gives each rank a group, which holds its workers
+                os.killpg(0, signal.SIGKILL)
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,4 +1,8 @@
-"""Refuses a write that nothing diverted, as Python is about to make it."""
+"""Refuses a write to the user's files that got past the wrappers, just before Python makes it.
+
+Python raises an audit event for each change to a file, however the function was reached (`io.FileIO`, for example, has
+no wrapper). `python_patches.py` installs this check beside the wrappers.
+"""
 
 import os
 from contextlib import ExitStack
@@ -10,7 +14,7 @@ from .bounds import Bounds
 from .paths import WRITE_FLAGS, entry_of
 from .redirector import Redirector
 
-# For each audit event, which of its details are the paths that it changes, each with that of its dir_fd.
+# For each audit event: the position of each changed path among its arguments, and the position of that path's dir_fd.
 _PATHS: dict[str, dict[int, int | None]] = {
     **{event: {0: None} for event in ("open", "os.truncate", "os.setxattr", "os.removexattr")},
     **{event: {0: 1} for event in ("os.remove", "os.rmdir")},
@@ -24,20 +28,22 @@ _FOLLOW_LINKS = ("open", "os.truncate", "sqlite3.connect")
 
 
 def refuse_other_writes(bounds: Bounds) -> ExitStack:
-    disk = Redirector(bounds._replace(diverted=f"{os.devnull}/nothing", shared=""))  # as it really is
+    """Makes a write that would reach the user's files raise UsageError, until the returned stack is closed."""
+    # An event names the path that the kernel will get, so we look at the disk without our own layers.
+    disk = Redirector(bounds._replace(diverted=f"{os.devnull}/nothing", shared=""))
 
     def check(event: str, details: tuple[Any, ...]) -> None:
         if event == "open" and (isinstance(details[0], int) or not details[2] & WRITE_FLAGS):
             return
         if event == "sqlite3.connect" and os.fsdecode(details[0]).startswith((":memory:", "file:")):
             return
-        for at, folder_at in _PATHS.get(event, {}).items():
-            dir_fd = None if folder_at is None or details[folder_at] < 0 else details[folder_at]
-            path = details[at]
-            if isinstance(path, int) and not os.path.lexists(
-                path := disk.absolute(path)
-            ):  # a descriptor without a name
-                continue
+        for path_index, dir_fd_index in _PATHS.get(event, {}).items():
+            dir_fd = None if dir_fd_index is None or details[dir_fd_index] < 0 else details[dir_fd_index]
+            path = details[path_index]
+            if isinstance(path, int):
+                path = disk.absolute(path)
+                if not os.path.lexists(path):  # a descriptor without a name
+                    continue
             entry = entry_of(disk, path, dir_fd, follow=event in _FOLLOW_LINKS)
             if entry and not disk.may_really_change(entry) and not (event == "open" and entry.is_special):
                 raise UsageError(

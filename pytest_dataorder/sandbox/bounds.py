@@ -1,4 +1,8 @@
-"""Where a sandboxed job may write, and where its other writes go. Its child processes get this through a variable."""
+"""Says where a sandboxed job may write, and where its other writes go.
+
+A rank builds its `Bounds` and hands them to the other modules of the sandbox. Child processes get them as JSON in an
+environment variable (`children.py`).
+"""
 
 import os
 from collections.abc import Sequence
@@ -8,6 +12,8 @@ from ..records.sandbox import OVERLAY, is_within
 
 
 class Bounds(NamedTuple):
+    """The folders of one run's sandbox, as absolute paths."""
+
     diverted: str  # takes the writes that we redirect in Python, and mirrors the file system from its root
     scratch: str  # the run's own folder
     temporary: str  # shared by the runs of a cell
@@ -20,7 +26,7 @@ class Bounds(NamedTuple):
 
     @classmethod
     def around(cls, diverted: os.PathLike[str] | str, scratch: os.PathLike[str] | str, temporary: str) -> "Bounds":
-        """The bounds of a process that the kernel does not confine."""
+        """Returns the bounds of a process that the kernel does not confine."""
         diverted, scratch, temporary = map(os.path.realpath, (diverted, scratch, temporary))
         free = [os.path.dirname(diverted), scratch, temporary, "/dev"]
         caches = [cache for cache in known_caches() if os.path.isdir(cache)]
@@ -37,7 +43,7 @@ class Bounds(NamedTuple):
         return [*self.free, *self.writable, *self.covered, *self.caches]
 
     def place_for(self, path: str | os.PathLike[str]) -> str:
-        """Where a path or a URL lies inside the run's folder."""
+        """Returns the place inside the run's folders to use instead of this path or URL."""
         path = os.fspath(path)
         if is_remote(path):
             return self.diverted + os.path.normpath(os.sep + path.replace("://", os.sep))
@@ -55,25 +61,25 @@ def known_caches() -> list[str]:
     Only these outlive a check. The rest of ~/.cache and of HF_HOME is the user's: trackio keeps its runs there.
     """
 
-    def named(variable: str, default: str) -> str:
+    def from_environment(variable: str, default: str) -> str:
         return os.environ.get(variable) or default
 
-    cache_home = named("XDG_CACHE_HOME", "~/.cache")
-    hugging_face = named("HF_HOME", f"{cache_home}/huggingface")
-    torch_home = named("TORCH_HOME", f"{cache_home}/torch")
+    cache_home = from_environment("XDG_CACHE_HOME", "~/.cache")
+    hugging_face = from_environment("HF_HOME", f"{cache_home}/huggingface")
+    torch_home = from_environment("TORCH_HOME", f"{cache_home}/torch")
     folders = [
-        named("HF_HUB_CACHE", named("HUGGINGFACE_HUB_CACHE", f"{hugging_face}/hub")),
-        named("HF_DATASETS_CACHE", f"{hugging_face}/datasets"),
-        named("HF_MODULES_CACHE", f"{hugging_face}/modules"),
-        named("HF_XET_CACHE", f"{hugging_face}/xet"),
+        from_environment("HF_HUB_CACHE", from_environment("HUGGINGFACE_HUB_CACHE", f"{hugging_face}/hub")),
+        from_environment("HF_DATASETS_CACHE", f"{hugging_face}/datasets"),
+        from_environment("HF_MODULES_CACHE", f"{hugging_face}/modules"),
+        from_environment("HF_XET_CACHE", f"{hugging_face}/xet"),
         f"{torch_home}/hub",
         f"{torch_home}/kernels",
-        named("TORCH_EXTENSIONS_DIR", f"{cache_home}/torch_extensions"),
-        named("TORCHINDUCTOR_CACHE_DIR", ""),  # by default it lies in TMPDIR
-        named("TRITON_CACHE_DIR", named("TRITON_HOME", "~") + "/.triton/cache"),
-        named("CUDA_CACHE_PATH", "~/.nv/ComputeCache"),
+        from_environment("TORCH_EXTENSIONS_DIR", f"{cache_home}/torch_extensions"),
+        from_environment("TORCHINDUCTOR_CACHE_DIR", ""),  # by default it lies in TMPDIR
+        from_environment("TRITON_CACHE_DIR", from_environment("TRITON_HOME", "~") + "/.triton/cache"),
+        from_environment("CUDA_CACHE_PATH", "~/.nv/ComputeCache"),
     ]
     caches = [os.path.realpath(os.path.expanduser(folder)) for folder in folders if folder]
     # A folder that holds the user's project or home is no cache, whatever a variable says.
-    own = [os.getcwd(), os.path.realpath(os.path.expanduser("~"))]
-    return [cache for cache in caches if not any(is_within(folder, [cache]) for folder in own)]
+    users_folders = [os.getcwd(), os.path.realpath(os.path.expanduser("~"))]
+    return [cache for cache in caches if not any(is_within(folder, [cache]) for folder in users_folders)]

@@ -26,7 +26,10 @@ made_by_imports: list[str] = []
 
 
 def enter_namespace(path: Path) -> None:
-    """Has to come first in a rank, while it has one thread. `path` is the run's folder."""
+    """Moves a rank into its run's mount namespace, if the run uses overlays. `path` is the run's folder.
+
+    This has to come first in a rank, while it still has one thread.
+    """
     config, folder = RunFolder.opened(path)
     if config.sandbox is None or config.sandbox.confinement != "overlay":
         return
@@ -39,7 +42,10 @@ def enter_namespace(path: Path) -> None:
 
 
 def confine(sandbox: Sandbox | None, folder: RunFolder, unconfined_bounds: Callable[[], Bounds]) -> Bounds:
-    """Returns the bounds for the patches in Python, which have to know what the kernel takes care of."""
+    """Has the kernel confine this process for good.
+
+    Returns the bounds for the patches in Python, which have to know what the kernel takes care of.
+    """
     if sandbox is None:
         raise SandboxError("the factory returned a script or a trainer, but in its first run it returned none")
     writable = [*sandbox.writable, *mounts.KERNEL_FOLDERS]
@@ -61,7 +67,10 @@ def confine(sandbox: Sandbox | None, folder: RunFolder, unconfined_bounds: Calla
 
 
 def _enter_overlay(sandbox: Sandbox, folder: RunFolder) -> list[str]:
-    """The first rank of a namespace to get here mounts for all. Returns the folders that have an overlay."""
+    """Moves this rank onto the overlay mounts, and returns the folders that have one.
+
+    The first rank of a namespace to get here mounts for all.
+    """
     work = folder.path / f"mounts-{namespaces.owner()}"
     mount = partial(mounts.mount_sandbox, str(folder.overlay), f"{sandbox.shared_data}/{OVERLAY}", work)
     with namespaces.privileged(), open(work.with_suffix(".json"), "a+") as record:

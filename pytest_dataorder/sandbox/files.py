@@ -1,4 +1,8 @@
-"""Wrappers for Python's own functions on files, which lead each path through the redirector."""
+"""Wrappers for Python's own file functions: `open`, and those of `os`.
+
+Each one asks the `Redirector` where a path really lies, and calls the real function on that. `pathlib`, `shutil` and
+`tempfile` are built on these functions, so they need no wrappers. `python_patches.py` installs them.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +20,7 @@ from ..patching.patches import Function, Patch, patch
 from .paths import CHANGE, CHANGE_LINK, CREATE, OVERWRITE, READ, READ_LINK, WRITE_FLAGS, Use, entry_of, located, naming
 from .redirector import Redirector
 
+# The functions of `os` that take one path, and what they do with it.
 _USES = {
     **dict.fromkeys(("stat", "chdir", "statvfs", "getxattr", "listxattr"), READ),
     **dict.fromkeys(("lstat", "readlink"), READ_LINK),
@@ -25,21 +30,32 @@ _USES = {
 }
 
 
-def stand_ins() -> dict[Patch, Function]:
-    """Each takes the redirector, the real function and its arguments."""
-    of_os: dict[str, Function] = {name: partial(_on_a_path, use) for name, use in _USES.items()}
-    of_os |= {name: partial(_remove, Redirector.unlink) for name in ("remove", "unlink")}
-    of_os |= {"rmdir": partial(_remove, Redirector.rmdir), "rename": _rename, "replace": _rename}
-    of_os |= {"link": _link, "symlink": _symlink, "open": _open_descriptor, "listdir": _listdir, "scandir": _scandir}
-    of_os |= {"getcwd": _getcwd, "getcwdb": _getcwd, "access": _access}
-    found = {patch(os, name): function for name, function in of_os.items() if hasattr(os, name)}
-    return found | {patch(builtins, "open"): _open, patch(io, "open"): _open}
+def wrappers() -> dict[Patch, Function]:
+    """Returns a wrapper for each file function. It takes the redirector, the real function and its arguments."""
+    by_os_name: dict[str, Function] = {name: partial(_on_a_path, use) for name, use in _USES.items()}
+    by_os_name |= {name: partial(_remove, Redirector.unlink) for name in ("remove", "unlink")}
+    by_os_name |= {"rmdir": partial(_remove, Redirector.rmdir), "rename": _rename, "replace": _rename}
+    by_os_name |= {
+        "link": _link,
+        "symlink": _symlink,
+        "open": _open_descriptor,
+        "listdir": _listdir,
+        "scandir": _scandir,
+    }
+    by_os_name |= {"getcwd": _getcwd, "getcwdb": _getcwd, "access": _access}
+    by_patch = {patch(os, name): function for name, function in by_os_name.items() if hasattr(os, name)}
+    return by_patch | {patch(builtins, "open"): _open, patch(io, "open"): _open}
 
 
 def use_of(mode: str) -> Use:
+    """Returns what `open` does to a file in this mode."""
     if "x" in mode:
         return CREATE
-    return OVERWRITE if "w" in mode else CHANGE if "a" in mode or "+" in mode else READ
+    if "w" in mode:
+        return OVERWRITE
+    if "a" in mode or "+" in mode:
+        return CHANGE
+    return READ
 
 
 def _on_a_path(use: Use, redirector: Redirector, call: Function, path: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -59,19 +75,28 @@ def _open(redirector: Redirector, call: Function, file: Any, mode: str = "r", *a
     if isinstance(file, int):
         return call(file, mode, *args, **kwargs)
     with naming(file):
-        if opener := kwargs.get("opener"):  # which decides what is opened, through os.open
-            location, kwargs["opener"] = os.devnull, lambda path, flags: opener(os.fspath(file), flags)
+        if opener := kwargs.get("opener"):
+            # The opener decides what is opened, and its own call of `os.open` is redirected.
+            location = os.devnull
+            kwargs["opener"] = lambda path, flags: opener(os.fspath(file), flags)
         else:
             location = located(redirector, use_of(mode), file)
         opened = call(location, mode, *args, **kwargs)
+    # The file object has to show the name that the job gave.
     buffer: Any = getattr(opened, "buffer", opened)
     getattr(buffer, "raw", buffer).name = os.fspath(file)
     return opened
 
 
 def _open_descriptor(redirector: Redirector, call: Function, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
-    use = OVERWRITE if flags & os.O_TRUNC else CHANGE if flags & WRITE_FLAGS else READ
-    use = CREATE if flags & os.O_EXCL and flags & os.O_CREAT else use
+    if flags & os.O_EXCL and flags & os.O_CREAT:
+        use = CREATE
+    elif flags & os.O_TRUNC:
+        use = OVERWRITE
+    elif flags & WRITE_FLAGS:
+        use = CHANGE
+    else:
+        use = READ
     with naming(path):
         location = located(redirector, use, path, kwargs.get("dir_fd"), follow=not flags & os.O_NOFOLLOW)
         return call(location, flags, *args, **kwargs)
@@ -80,22 +105,28 @@ def _open_descriptor(redirector: Redirector, call: Function, path: Any, flags: i
 def _remove(remove: Function, redirector: Redirector, call: Function, path: Any, *, dir_fd: int | None = None) -> None:
     with naming(path):
         entry = entry_of(redirector, path, dir_fd, follow=False)
-        remove(redirector, entry) if entry else call(path, dir_fd=dir_fd)
+        if entry:
+            remove(redirector, entry)
+        else:
+            call(path, dir_fd=dir_fd)
 
 
 def _rename(redirector: Redirector, call: Function, src: Any, dst: Any, **folders: int | None) -> None:
     with naming(src, dst):
         source = entry_of(redirector, src, folders.get("src_dir_fd"), follow=False)
         target = entry_of(redirector, dst, folders.get("dst_dir_fd"), follow=False)
-        redirector.rename(source, target) if source and target else call(src, dst, **folders)
+        if source and target:
+            redirector.rename(source, target)
+        else:
+            call(src, dst, **folders)
 
 
 def _link(redirector: Redirector, call: Function, src: Any, dst: Any, **kwargs: Any) -> None:
-    """To a copy, or a write through the link would reach the user's file."""
+    """Links to a copy of the source, since a write through the link would otherwise reach the user's file."""
     folder = kwargs.get("src_dir_fd")
     follow = kwargs.get("follow_symlinks", sys.version_info >= (3, 14) or folder is not None)
     with naming(src, dst):
-        os.stat(src, dir_fd=folder, follow_symlinks=follow)  # that error comes first
+        os.stat(src, dir_fd=folder, follow_symlinks=follow)  # a missing source is reported before any other error
 
         def link(through: Redirector) -> None:
             source = located(through, CHANGE, src, folder, follow=follow)
@@ -115,13 +146,14 @@ def _symlink(redirector: Redirector, call: Function, src: Any, dst: Any, *args: 
 
 
 def _getcwd(redirector: Redirector, call: Function) -> str | bytes:
-    shown = redirector.shown(os.fsdecode(real := call()))
+    real = call()
+    shown = redirector.shown(os.fsdecode(real))
     return os.fsencode(shown) if isinstance(real, bytes) else shown
 
 
 def _listdir(redirector: Redirector, call: Function, path: Any = None) -> Any:
     listing = _listing(redirector, path)
-    return call(path) if listing is None else [each.name for each in listing]
+    return call(path) if listing is None else [dir_entry.name for dir_entry in listing]
 
 
 def _scandir(redirector: Redirector, call: Function, path: Any = None) -> Any:
@@ -130,22 +162,24 @@ def _scandir(redirector: Redirector, call: Function, path: Any = None) -> Any:
 
 
 def _listing(redirector: Redirector, path: Any) -> list[_DirEntry] | None:
+    """Lists a folder as the job sees it. Returns None if the real function can answer."""
     if redirector.is_untouched:
         return None
     path = "." if path is None else path
     with naming(path):
         folder = entry_of(redirector, redirector.absolute(path) if isinstance(path, int) else path, follow=True)
         given = "" if isinstance(path, int) else os.fspath(path)
-        return folder and [_DirEntry(each, given, folder.path) for each in redirector.listing(folder)]
+        return folder and [_DirEntry(dir_entry, given, folder.path) for dir_entry in redirector.listing(folder)]
 
 
 class _DirEntry:
-    """A real one has the path of the copy, and follows links past the redirection."""
+    """Replaces `os.DirEntry`, which would show the redirected path and follow links past the redirection."""
 
     def __init__(self, real: os.DirEntry[str], given: Any, folder: str) -> None:
         self.name = os.fsencode(real.name) if isinstance(given, bytes) else real.name
         self.path = os.path.join(given, self.name)
-        self._real, self._absolute = real, f"{folder}/{real.name}"
+        self._real = real
+        self._absolute = f"{folder}/{real.name}"
 
     def __getattr__(self, name: str) -> Any:
         return getattr(super().__getattribute__("_real"), name)
@@ -173,6 +207,8 @@ class _DirEntry:
 
 
 class _Scan(Iterator[_DirEntry]):
+    """Replaces the iterator that `os.scandir` returns, which is also a context manager."""
+
     def __init__(self, entries: Iterator[_DirEntry]) -> None:
         self._entries = entries
 

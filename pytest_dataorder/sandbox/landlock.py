@@ -31,7 +31,7 @@ _CONNECT_TCP = 1 << 1
 
 
 def version() -> int:
-    """0 if the kernel has no Landlock, or a container's seccomp profile hides it."""
+    """Returns the kernel's Landlock version, or 0 if it has none or a container's seccomp profile hides it."""
     if sys.platform != "linux":
         return 0
     try:

@@ -5,6 +5,8 @@ import os
 import sys
 from functools import cache
 
+_PR_SET_CHILD_SUBREAPER = 36
+
 
 @cache
 def _library() -> ctypes.CDLL:
@@ -12,7 +14,7 @@ def _library() -> ctypes.CDLL:
 
 
 def call(function: str, *arguments: int | str | bytes | None) -> int:
-    """Raises OSError if the call fails."""
+    """Calls a function of the C library by name, and raises OSError if it fails."""
     converted: list[object] = []
     for argument in arguments:
         if isinstance(argument, int):
@@ -28,10 +30,7 @@ def call(function: str, *arguments: int | str | bytes | None) -> int:
     return result
 
 
-_PR_SET_CHILD_SUBREAPER = 36
-
-
 def adopt_orphans() -> None:
-    """Such descendants become our children, so they cannot get away."""
+    """Makes this process the parent of any descendant whose own parent exits, so that we can still end it."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

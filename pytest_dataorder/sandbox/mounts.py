@@ -19,7 +19,7 @@ import psutil
 
 from ..records.sandbox import is_within
 from . import libc
-from .view import may_be_anothers
+from .view import may_have_another_owner
 
 KERNEL_FOLDERS = "/dev", "/proc"  # CUDA fails to start unless /proc is writable
 _NEW_ROOT = "/.."  # a path reaches what is mounted on top of "/" only by stepping there
@@ -35,7 +35,7 @@ _READ_ONLY = struct.pack("4Q", 1, 0, 0, 0)
 
 
 def mount_sandbox(upper: str, shared: str, work: Path, writable: Sequence[str]) -> list[str]:
-    """Returns the folders that got an overlay.
+    """Mounts the sandbox's file system, and returns the folders that got an overlay.
 
     `upper` takes the job's changes, and `shared` holds files that it sees beside the user's. Both mirror the file
     system from its root. `work` is a new folder on the same disk as `upper`, which overlay mounts need.
@@ -78,7 +78,7 @@ def change_root() -> None:
 
 
 def _usual_places(writable: Sequence[str]) -> list[str]:
-    """Where jobs write most. These are covered wherever they lie."""
+    """Returns the folders where jobs write most. These get an overlay even inside a system folder."""
     named = [os.getcwd(), os.path.expanduser("~"), sysconfig.get_path("purelib"), sysconfig.get_path("scripts")]
     places = {os.path.realpath(place) for place in named if os.path.isdir(place)}
     return sorted(place for place in places if not is_within(place, writable))
@@ -127,11 +127,11 @@ def _subfolders(folder: str) -> list[str]:
 
 
 def _subfolders_of_others(places: Sequence[str], writable: Sequence[str]) -> list[str]:
-    """Those of the working folder that belong to another user or group, as in a project that a team shares."""
+    """Returns the working folder's subfolders that belong to another user or group, as in a team's project."""
     if os.getcwd() not in places:
         return []
     subfolders = _subfolders(os.getcwd())[:_MOST_SUBFOLDERS]
-    return [folder for folder in subfolders if may_be_anothers(folder) and not is_within(folder, writable)]
+    return [folder for folder in subfolders if may_have_another_owner(folder) and not is_within(folder, writable)]
 
 
 def _mirror(folder: str, upper: str) -> None:
@@ -146,12 +146,13 @@ def _mirror(folder: str, upper: str) -> None:
         os.mkdir(upper)
         return
     _mirror(os.path.dirname(folder), upper)
-    found = os.stat(folder)
+    status = os.stat(folder)
     os.mkdir(upper + folder)
-    os.chmod(upper + folder, stat.S_IMODE(found.st_mode) | stat.S_IRWXU)
+    os.chmod(upper + folder, stat.S_IMODE(status.st_mode) | stat.S_IRWXU)
 
 
 def _cover(folder: str, upper: str, shared: str, work: Path) -> None:
+    """Mounts an overlay on one folder of the new root."""
     work.mkdir()
     lower = [layer for layer in (shared + folder, folder) if os.path.isdir(layer)]
     # "volatile" spares a sync of the whole disk as the run ends.
@@ -159,7 +160,10 @@ def _cover(folder: str, upper: str, shared: str, work: Path) -> None:
 
 
 def _on_its_own_file_system(shared: str, work: Path) -> str:
-    """The kernel refuses a lower layer that lies within another, as our scratch folder lies within /tmp."""
+    """Mounts the shared data as a file system of its own, and returns that path.
+
+    The kernel refuses a lower layer that lies within another, as our scratch folder lies within /tmp.
+    """
     if not os.path.isdir(shared):
         return shared
     empty, mounted = work / "empty", work / "shared"
@@ -170,7 +174,7 @@ def _on_its_own_file_system(shared: str, work: Path) -> str:
 
 
 def _mount_overlay(target: str, options: str, **layers: Sequence[str | Path]) -> None:
-    """Folders are named by descriptors, since a comma or a colon in a path would end it."""
+    """Mounts an overlay. Its folders are named by descriptors, since a comma or a colon would end a path."""
     with ExitStack() as opened:
         for option, folders in layers.items():
             names = []
@@ -187,7 +191,7 @@ def _bind(source: str, target: str) -> None:
 
 
 def _unix_sockets() -> set[str]:
-    """The paths of those that are in use, such as a local database's."""
+    """Returns the paths of the Unix sockets that are in use, such as a local database's."""
     rows = os.fsdecode(Path("/proc/net/unix").read_bytes()).splitlines()
     paths = {row.split(maxsplit=7)[-1] for row in rows if row}
     return {os.path.realpath(path) for path in paths if path.startswith("/")}

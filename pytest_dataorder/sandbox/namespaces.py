@@ -22,13 +22,14 @@ _owner: int | None = None
 
 
 def owner() -> int:
-    """The process that made our namespace. Ranks have the same owner only if they see the same mounts."""
+    """Returns the id of the process that made our namespace. Ranks with the same owner see the same mounts."""
     if _owner is None:
         raise OSError("this process has no mount namespace of its own")
     return _owner
 
 
 def enter_a_new_one() -> None:
+    """Moves this process into a new mount namespace, and into a new user namespace if that is needed."""
     global _owner
     try:
         libc.call("unshare", _CLONE_NEWNS)  # root can do without a user namespace, and so keeps its rights
@@ -79,7 +80,10 @@ def _join(pid: int) -> None:
 
 
 def _set_capabilities(*, effective: int, permitted: int) -> None:
-    """In a user namespace an ordinary user has all capabilities, with which a job could write to read-only files."""
+    """Limits an ordinary user's capabilities.
+
+    A user namespace grants them all, so a job could write to read-only files.
+    """
     if os.geteuid() != 0:
         header = struct.pack("Ii", _CAPABILITY_VERSION, 0)
         libc.call("capset", header, struct.pack("6I", effective, permitted, 0, 0, 0, 0))

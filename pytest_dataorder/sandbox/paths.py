@@ -1,4 +1,7 @@
-"""Leads the paths in a call to where the redirector has put those files."""
+"""Turns the paths in a call into the places where the redirector keeps those files.
+
+These are the steps that the wrappers in `files.py` and `native.py` have in common.
+"""
 
 import os
 from collections.abc import Callable, Iterator
@@ -22,43 +25,60 @@ class Use(NamedTuple):
         return self.locate is not Redirector.location
 
 
-READ, READ_LINK = Use(Redirector.location), Use(Redirector.location, False)
-CHANGE, CHANGE_LINK = Use(Redirector.to_change), Use(Redirector.to_change, False)
-OVERWRITE, CREATE = Use(Redirector.to_overwrite), Use(Redirector.to_create, False)
+READ = Use(Redirector.location)
+READ_LINK = Use(Redirector.location, follows_links=False)
+CHANGE = Use(Redirector.to_change)
+CHANGE_LINK = Use(Redirector.to_change, follows_links=False)
+OVERWRITE = Use(Redirector.to_overwrite)
+CREATE = Use(Redirector.to_create, follows_links=False)
 
 
 def entry_of(redirector: Redirector, given: Any, dir_fd: int | None = None, *, follow: bool) -> Entry | None:
-    """None for what names no file, and for the links to open files, which only the kernel can follow."""
-    if not isinstance(given, str | bytes | os.PathLike) or not (path := os.fsdecode(given)):
+    """Looks up a path that the job gave.
+
+    Returns None for a value that is no path, and for the links to open files, which only the kernel can follow.
+    """
+    if not isinstance(given, str | bytes | os.PathLike):
+        return None
+    path = os.fsdecode(given)
+    if not path:
         return None
     path = redirector.absolute(path, dir_fd)
-    return None if path.startswith(("/proc/", "/dev/fd/", "/dev/std")) else redirector.find(path, follow=follow)
+    if path.startswith(("/proc/", "/dev/fd/", "/dev/std")):
+        return None
+    return redirector.find(path, follow=follow)
 
 
 def located(redirector: Redirector, use: Use, given: Any, dir_fd: int | None = None, *, follow: bool = True) -> Any:
+    """Returns the path to pass to the real function. For a write, this may copy the user's file first."""
     if not use.writes and redirector.is_untouched:
         return given
     if use is CREATE and isinstance(given, str):
         given = given.rstrip("/") or given
-    if (entry := entry_of(redirector, given, dir_fd, follow=follow and use.follows_links)) is None:
+    entry = entry_of(redirector, given, dir_fd, follow=follow and use.follows_links)
+    if entry is None:
         return given
     location = use.locate(redirector, entry)
     return os.fsencode(location) if isinstance(os.fspath(given), bytes) else location
 
 
-def argument(args: tuple[Any, ...], kwargs: dict[str, Any], at: int, name: str, default: Any = None) -> Any:
-    return args[at] if at < len(args) else kwargs.get(name, default)
+def argument(args: tuple[Any, ...], kwargs: dict[str, Any], position: int, name: str, default: Any = None) -> Any:
+    """Returns one argument of a call, whether it was passed by position or by name."""
+    return args[position] if position < len(args) else kwargs.get(name, default)
 
 
-def with_argument(args: tuple[Any, ...], kwargs: dict[str, Any], at: int, name: str, value: Any) -> Any:
-    if at < len(args):
-        return (*args[:at], value, *args[at + 1 :]), kwargs
-    return args, {**kwargs, name: value} if name in kwargs else kwargs
+def with_argument(args: tuple[Any, ...], kwargs: dict[str, Any], position: int, name: str, value: Any) -> Any:
+    """Returns a call's `args` and `kwargs` with one argument replaced. One that was not passed is not added."""
+    if position < len(args):
+        return (*args[:position], value, *args[position + 1 :]), kwargs
+    if name in kwargs:
+        return args, {**kwargs, name: value}
+    return args, kwargs
 
 
 @contextmanager
 def naming(*given: Any) -> Iterator[None]:
-    """An error names the paths that the job gave."""
+    """Makes an OSError from this block name the paths that the job gave, instead of the redirected ones."""
     try:
         yield
     except OSError as error:

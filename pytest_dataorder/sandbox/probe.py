@@ -11,7 +11,7 @@ from . import mounts, namespaces
 
 
 def try_the_overlay(folder: Path) -> None:
-    """`folder` is an empty one in our scratch folder."""
+    """Sets up a sandbox and changes files in it. `folder` is an empty one in our scratch folder."""
     project, own = folder / "project", folder / "own"
     (project / "logs/old").mkdir(parents=True)
     own.mkdir()

@@ -1,4 +1,8 @@
-"""Puts the part of the sandbox in force that consists of patches in Python."""
+"""Installs the Python part of the sandbox.
+
+Every process calls `prepare` as it starts. A driver then calls `patch_python` when the job begins, which redirects file
+writes, refuses uploads, turns trackers off and passes all that on to child processes.
+"""
 
 import json
 import os
@@ -14,33 +18,38 @@ from .bounds import Bounds, known_caches
 from .callers import is_data_code
 from .redirector import Redirector
 
-RUN_VARIABLE = "DATAORDER_RUN"  # its folder, if a Python below it may be one of its ranks
-_in_force: list[Bounds] = []
+RUN_VARIABLE = "DATAORDER_RUN"  # holds the run's folder, if a child Python may be one of the run's ranks
+_in_force: list[Bounds] = []  # holds the bounds while the patches are installed
 
 
 def prepare() -> None:
-    """Has to precede every import, since libraries keep their own references to these functions."""
-    reserve([*files.stand_ins(), *native.stand_ins(), *children.stand_ins()])
+    """Replaces the functions that we will wrap, without changing yet what they do.
+
+    This has to precede every import, since libraries keep their own references to these functions.
+    """
+    reserve([*files.wrappers(), *native.wrappers(), *children.wrappers()])
 
 
-def divert(bounds: Bounds) -> ExitStack:
-    redirector, stand_ins = Redirector(bounds), files.stand_ins() | native.stand_ins()
-    return _together(patch.around(partial(stand_in, redirector)) for patch, stand_in in stand_ins.items())
+def redirect_writes(bounds: Bounds) -> ExitStack:
+    """Installs only the wrappers for files, until the returned stack is closed."""
+    redirector = Redirector(bounds)
+    wrappers = files.wrappers() | native.wrappers()
+    return _together(patch.around(partial(wrapper, redirector)) for patch, wrapper in wrappers.items())
 
 
 def patch_python(bounds: Bounds) -> ExitStack:
-    """To the end of the process, or of a `with` block."""
+    """Sandboxes this process's Python code until the returned stack is closed. A nested call does nothing."""
     if _in_force:
         return ExitStack()
     undo = _together(
         [
-            divert(bounds),
+            redirect_writes(bounds),
             backstop.refuse_other_writes(bounds),
             children.confine_at_exec(bounds),
             locate.instead(partial(_where_it_is_stored, bounds, known_caches())),
-            *(patch.around(partial(stand_in, bounds)) for patch, stand_in in children.stand_ins().items()),
-            *(patch.before(services.look_at) for patch in services.senders()),
-            *trackers.overrule(bounds),
+            *(patch.around(partial(wrapper, bounds)) for patch, wrapper in children.wrappers().items()),
+            *(patch.before(services.check_outgoing) for patch in services.senders()),
+            *trackers.turn_off(bounds),
         ]
     )
     _in_force.append(bounds)
@@ -52,18 +61,24 @@ def patch_python(bounds: Bounds) -> ExitStack:
 
 
 def variables_for_children(bounds: Bounds) -> dict[str, str]:
-    return trackers.switches(bounds) | children.variables(bounds, os.environ)
+    return trackers.variables(bounds) | children.variables(bounds, os.environ)
 
 
 def sandbox_a_child() -> None:
+    """Sandboxes a Python that a job has started, with the bounds that its parent put into the environment."""
     prepare()
     patch_python(Bounds(*json.loads(os.environ[children.VARIABLE])))
 
 
 def _where_it_is_stored(bounds: Bounds, caches: list[str], path: str, is_write: bool) -> str | None:
-    """For the watch on a job's checkpoints. None for bytecode, downloads and what data code writes outside {dir}."""
+    """Tells the code that watches a job's checkpoints where a file really lies.
+
+    Returns None for what is no checkpoint: bytecode, downloads, what data code writes outside {dir}, and a read of a
+    file that the job has not written there.
+    """
     if is_within(path, [bounds.diverted]):
-        stored, path = path, path.removeprefix(bounds.diverted)
+        stored = path
+        path = path.removeprefix(bounds.diverted)
     elif is_within(path, bounds.covered) and not is_within(path, bounds.writable):
         stored = bounds.overlay + path
     else:

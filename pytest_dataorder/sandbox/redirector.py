@@ -1,7 +1,7 @@
 """Redirects the changes that a job's Python code makes to files, and leaves what the user has as it is.
 
 Where an overlay mount can redirect a change, it is left to the kernel, so that native code and other programs see it
-too. Every other change goes to the tree of diverted files, which only Python code sees (`view.py`).
+too. Every other change goes to the tree of redirected files, which only Python code sees (`view.py`).
 """
 
 from __future__ import annotations
@@ -18,16 +18,22 @@ from stat import S_ISDIR, S_ISLNK, S_ISREG
 from ..records.sandbox import DATA_FILES
 from .bounds import Bounds
 from .callers import is_data_code, is_writing_bytecode
-from .view import REMOVED, Entry, View, failure, may_be_anothers
+from .view import REMOVED, Entry, View, failure, may_have_another_owner
 
 
 class Redirector(View):
+    """Adds changes to the `View`. The `to_*` methods prepare a write, and return the path to write to.
+
+    A user's file is copied before it is changed, and is hidden by a marker instead of being removed. The methods raise
+    the errors that the kernel would raise.
+    """
+
     def __init__(self, bounds: Bounds) -> None:
         super().__init__(bounds)
         self._bounds = bounds
 
     def without_the_overlay(self) -> Redirector:
-        """One that leaves nothing to the kernel."""
+        """Returns a redirector that redirects every change itself, and leaves none to an overlay mount."""
         return Redirector(self._bounds._replace(covered=()))
 
     def may_really_change(self, entry: Entry) -> bool:
@@ -45,13 +51,15 @@ class Redirector(View):
         return not posix.access(self._bounds.overlay + entry.path, os.F_OK)
 
     def to_change(self, entry: Entry) -> str:
-        """Where to write it, with its contents there."""
+        """Returns the path at which to change this file, with its present contents there."""
         return self._to_write(entry, with_contents=True)
 
     def to_overwrite(self, entry: Entry) -> str:
+        """Returns the path at which to write this file anew. Its contents are not copied."""
         return self._to_write(entry, with_contents=False)
 
     def to_create(self, entry: Entry) -> str:
+        """Returns the path at which to create this file, which must not exist yet."""
         if entry.mode:
             raise failure(errno.EEXIST)
         return self.to_change(entry)
@@ -88,20 +96,20 @@ class Redirector(View):
             return
         if source.path == target.path:
             return
-        self._refuse_to_replace(source, target)
+        self._check_rename(source, target)
         self._note_if_data(target)
         if S_ISDIR(target.mode):
             self.rmdir(target)
             target = self.find(target.path, follow=False)
-        new = target.path if target.is_free else self._beside_its_siblings(target)
+        destination = target.path if target.is_free else self._make_place_for(target)
         if is_movable:
-            _move(source.path, new)
+            _move(source.path, destination)
         else:
-            copy = self._copy_whole(source)
+            copy = self._copy_tree(source)
             self._hide(source)
             if S_ISDIR(source.mode):
                 _forget_removals(copy)
-            posix.rename(copy, new)
+            posix.rename(copy, destination)
         self._hide(target)
 
     def _rename_through_the_kernel(self, source: Entry, target: Entry) -> None:
@@ -111,12 +119,13 @@ class Redirector(View):
             # An overlay refuses to rename a folder that the user has, and to rename anything across its edge.
             if error.errno != errno.EXDEV or not self._bounds.covered:
                 raise
-            self._refuse_to_replace(source, target)
+            self._check_rename(source, target)
             if S_ISDIR(target.mode) and self.listing(target):
                 raise failure(errno.ENOTEMPTY) from None
             _move_by_copying(source.path, target.path)
 
-    def _refuse_to_replace(self, source: Entry, target: Entry) -> None:
+    def _check_rename(self, source: Entry, target: Entry) -> None:
+        """Raises the kernel's error if one path lies within the other, or if only one of the two is a folder."""
         if target.path.startswith(f"{source.path}/"):
             raise failure(errno.EINVAL)
         if source.path.startswith(f"{target.path}/"):
@@ -131,11 +140,12 @@ class Redirector(View):
         if not self.may_really_change(entry):
             return self._copy(entry, with_contents=with_contents)
         if entry.is_cached and not entry.real:
-            os.makedirs(self._mark_of(entry), exist_ok=True)
+            os.makedirs(self._made_marker(entry), exist_ok=True)
         return entry.path
 
     def _copy(self, entry: Entry, *, with_contents: bool) -> str:
-        copy = self._beside_its_siblings(entry)
+        """Copies an entry into the redirected tree unless it is there already, and returns its path in that tree."""
+        copy = self._make_place_for(entry)
         if entry.copy or not entry.real:
             return copy
         original = self.original(entry)
@@ -145,6 +155,7 @@ class Redirector(View):
             elif S_ISLNK(entry.real):
                 posix.symlink(posix.readlink(original), copy)
             else:
+                # Linking a finished draft makes the copy appear whole, and never replaces another rank's.
                 draft = f"{self._bounds.scratch}/draft-{os.getpid()}-{threading.get_ident()}"
                 shutil.copyfile(original if with_contents and S_ISREG(entry.real) else os.devnull, draft)
                 shutil.copystat(original, draft)
@@ -154,16 +165,19 @@ class Redirector(View):
                     posix.unlink(draft)
         return copy
 
-    def _copy_whole(self, entry: Entry) -> str:
-        for each in self.listing(entry) if S_ISDIR(entry.real) else ():
-            self._copy_whole(self.child(entry, each.name))
+    def _copy_tree(self, entry: Entry) -> str:
+        if S_ISDIR(entry.real):
+            for dir_entry in self.listing(entry):
+                self._copy_tree(self.child(entry, dir_entry.name))
         return self._copy(entry, with_contents=True)
 
-    def _beside_its_siblings(self, entry: Entry) -> str:
+    def _make_place_for(self, entry: Entry) -> str:
+        """Returns an entry's path in the redirected tree, after making the folders above it."""
         os.makedirs(os.path.dirname(self.diverted(entry)), exist_ok=True)
         return self.diverted(entry)
 
     def _hide(self, entry: Entry) -> None:
+        """Leaves a marker that makes the user's file look removed."""
         if entry.real and not entry.is_free:
             folder, name = os.path.split(self.diverted(entry))
             os.makedirs(f"{folder}/{REMOVED}/{name}", exist_ok=True)
@@ -187,20 +201,25 @@ class Redirector(View):
                 file.write(os.fsencode(entry.path) + b"\0")
 
     def _is_new_in_a_cache(self, entry: Entry) -> bool:
+        """Whether this lies in a known cache and is no file that the user had, so that it may be written for real."""
         if not entry.is_cached or entry.parent is None or entry.parent.is_shared or not entry.parent.real:
             return False
-        return not entry.real or self._was_made(entry)
+        return not entry.real or self._was_made_by_a_run(entry)
 
-    def _was_made(self, entry: Entry | None) -> bool:
-        return entry is not None and (posix.access(self._mark_of(entry), os.F_OK) or self._was_made(entry.parent))
+    def _was_made_by_a_run(self, entry: Entry | None) -> bool:
+        """Whether a run of this cell created this entry of a cache, or a folder above it."""
+        return entry is not None and (
+            posix.access(self._made_marker(entry), os.F_OK) or self._was_made_by_a_run(entry.parent)
+        )
 
-    def _mark_of(self, entry: Entry) -> str:
+    def _made_marker(self, entry: Entry) -> str:
+        """Returns the path of the marker which says that a run created this entry of a cache."""
         return f"{self._bounds.temporary}/.dataorder-made/{sha256(os.fsencode(entry.path)).hexdigest()}"
 
 
 def _can_be_copied_up(path: str) -> bool:
-    """An overlay in a user namespace cannot change a file of another user or group."""
-    if not may_be_anothers(path):
+    """Whether an overlay can change this file. In a user namespace it cannot change one of another user or group."""
+    if not may_have_another_owner(path):
         return True
     from . import libc
 
@@ -221,7 +240,7 @@ def _move(source: str, target: str) -> None:
 
 
 def _move_by_copying(source: str, target: str) -> None:
-    """The target appears whole, as it would by a rename."""
+    """Moves a file or a folder across mounts. The target appears whole, as it would by a rename."""
     draft = f"{os.path.dirname(target)}/.dataorder-draft-{os.getpid()}-{threading.get_ident()}"
     is_a_folder = S_ISDIR(posix.lstat(source).st_mode)
     if is_a_folder:
@@ -236,11 +255,14 @@ def _move_by_copying(source: str, target: str) -> None:
 
 
 def _forget_removals(folder: str) -> None:
-    """Once the user's folder is hidden as a whole."""
-    for each in list(posix.scandir(folder)):
-        if each.name == REMOVED:
-            for name in posix.listdir(each.path):
-                posix.rmdir(f"{each.path}/{name}")
-            posix.rmdir(each.path)
-        elif each.is_dir(follow_symlinks=False):
-            _forget_removals(each.path)
+    """Deletes the removal markers in a redirected folder.
+
+    They are not needed once the user's whole folder is hidden.
+    """
+    for dir_entry in list(posix.scandir(folder)):
+        if dir_entry.name == REMOVED:
+            for name in posix.listdir(dir_entry.path):
+                posix.rmdir(f"{dir_entry.path}/{name}")
+            posix.rmdir(dir_entry.path)
+        elif dir_entry.is_dir(follow_symlinks=False):
+            _forget_removals(dir_entry.path)

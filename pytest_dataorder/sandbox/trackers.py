@@ -1,4 +1,8 @@
-"""Keeps experiment trackers from opening runs. Their calls still work."""
+"""Keeps experiment trackers, such as wandb and MLflow, from opening runs. Their calls still work.
+
+`python_patches.py` sets the `variables` and installs the patches. The drivers use `is_from_tracker` to drop a trainer's
+loggers and callbacks.
+"""
 
 import os
 import sys
@@ -24,7 +28,7 @@ _OFF = {
     "TRACKIO_WEBHOOK_URL": "",
 }
 _MODES = {("wandb", "init"): "disabled", ("swanlab", "init"): "disabled", ("neptune:Run", "__init__"): "debug"}
-# These are read on import, which may be in a template.
+# These are read on import, which may be in a fork server.
 NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "MLFLOW_DISABLE_TELEMETRY": "true"}
 
 
@@ -32,14 +36,18 @@ def is_from_tracker(kind: type) -> bool:
     return any(base.__module__.partition(".")[0] in _PACKAGES for base in kind.__mro__)
 
 
-def switches(bounds: Bounds) -> dict[str, str]:
+def variables(bounds: Bounds) -> dict[str, str]:
+    """Returns the environment variables that turn trackers off, and give MLflow a local store."""
     home = os.path.dirname(bounds.diverted)  # a restart shares that with its first run, whose id it may take up
     return {**_OFF, "MLFLOW_TRACKING_URI": f"sqlite:///{home}/mlflow.db"}
 
 
-def overrule(bounds: Bounds) -> list[ExitStack]:
-    """An argument beats a switch, and a tracker that is imported already has read its own."""
-    store = switches(bounds)["MLFLOW_TRACKING_URI"]
+def turn_off(bounds: Bounds) -> list[ExitStack]:
+    """Patches the trackers, since the variables are not enough.
+
+    An argument overrides a variable, and a tracker that is imported already has read its variables.
+    """
+    store = variables(bounds)["MLFLOW_TRACKING_URI"]
     return [
         *(patch(*start).around(partial(_in_mode, mode)) for start, mode in _MODES.items()),
         # trackio then logs to local files, which are redirected like any others.

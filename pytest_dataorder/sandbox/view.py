@@ -19,23 +19,23 @@ from typing import NamedTuple
 
 from .bounds import Bounds
 
-REMOVED = ".dataorder-removed"  # in a diverted folder, it holds an empty folder for each name that is gone
+REMOVED = ".dataorder-removed"  # in a redirected folder, it holds an empty folder for each name that is gone
 _NOBODY = 65534
 _MOST_LINKS = 40  # as in Linux
 
 
 class Entry(NamedTuple):
-    """A name in the view. A mode is 0 where there is nothing."""
+    """What the layers have at one path. A mode is an `st_mode`, or 0 where there is nothing."""
 
     path: str  # absolute and without links; the root's is empty
     parent: Entry | None
     real: int  # the mode of what the two lower layers have there, unless the job has removed that
     copy: int  # the mode of what the job has put there
-    is_free: bool = False
-    is_removed: bool = False  # it, or a folder above it
-    is_cached: bool = False
-    has_shared: bool = False  # the shared data has this name too
-    is_shared: bool = False  # and only the shared data has it
+    is_free: bool = False  # it lies in a folder that the job may really write to
+    is_removed: bool = False  # the job has removed it, or a folder above it
+    is_cached: bool = False  # it lies in a known cache
+    has_shared: bool = False  # the shared data has this path
+    is_shared: bool = False  # of the two lower layers, only the shared data has it
 
     @property
     def mode(self) -> int:
@@ -48,15 +48,21 @@ class Entry(NamedTuple):
 
 
 class View:
+    """Finds and lists files across the three layers. It changes nothing; its subclass `Redirector` does."""
+
     def __init__(self, bounds: Bounds) -> None:
-        self._root, self._free, self._caches = bounds.diverted, frozenset(bounds.free), frozenset(bounds.caches)
+        self._root = bounds.diverted
+        self._free = frozenset(bounds.free)
+        self._caches = frozenset(bounds.caches)
         self._shared = bounds.shared if posix.access(bounds.shared, os.F_OK) else ""
 
     @property
     def is_untouched(self) -> bool:
+        """Whether the two upper layers are missing, so that a read can go straight to the kernel."""
         return not self._shared and not posix.access(self._root, os.F_OK)
 
     def absolute(self, path: str | int, dir_fd: int | None = None) -> str:
+        """Returns the absolute path, as the job sees it, of a path or a file descriptor."""
         if isinstance(path, int):
             return self.shown(_path_of(path))
         if os.path.isabs(path):
@@ -64,7 +70,7 @@ class View:
         return f"{self.shown(posix.getcwd() if dir_fd is None else _path_of(dir_fd))}/{path}"
 
     def shown(self, location: str) -> str:
-        """The path by which the job knows a file of ours."""
+        """Returns the path by which the job knows a file that may lie in one of our layers."""
         for layer in (self._root, self._shared):
             if layer and location.startswith(f"{layer}/"):
                 return location.removeprefix(layer)
@@ -73,27 +79,36 @@ class View:
     def find(self, path: str, *, follow: bool = True) -> Entry:
         """Resolves an absolute path as the kernel would. Only its last name may be missing."""
         entry = root = Entry("", None, _mode("/"), _mode(self._root), has_shared=bool(self._shared))
-        names, links = path.split("/")[::-1], 0
+        names = path.split("/")[::-1]  # a stack, with the next name on top
+        links = 0
         while names:
             name = names.pop()
             if not S_ISDIR(entry.mode) and (entry.mode or name):
                 raise failure(errno.ENOTDIR if entry.mode else errno.ENOENT)
             if name in ("", ".", ".."):
-                entry = (entry.parent or root) if name == ".." else entry
-            elif S_ISLNK((child := self.child(entry, name)).mode) and (follow or names):
-                if (links := links + 1) > _MOST_LINKS:
+                if name == "..":
+                    entry = entry.parent or root
+                continue
+            child = self.child(entry, name)
+            if S_ISLNK(child.mode) and (follow or names):
+                links += 1
+                if links > _MOST_LINKS:
                     raise failure(errno.ELOOP)
                 target = posix.readlink(self.location(child))
-                entry, names = root if os.path.isabs(target) else entry, names + target.split("/")[::-1]
+                if os.path.isabs(target):
+                    entry = root
+                names += target.split("/")[::-1]
             else:
                 entry = child
         return entry
 
     def child(self, parent: Entry, name: str) -> Entry:
+        """Looks up one name in a folder, without following a link."""
         path = f"{parent.path}/{name}"
         if parent.is_free or path in self._free:
             return Entry(path, parent, _mode(path), 0, is_free=True)
-        copy, is_removed = 0, parent.is_removed
+        copy = 0
+        is_removed = parent.is_removed
         if parent.copy:
             copy = _mode(self._root + path)
             is_removed = is_removed or bool(_mode(f"{self.diverted(parent)}/{REMOVED}/{name}"))
@@ -108,38 +123,45 @@ class View:
         )
 
     def diverted(self, entry: Entry) -> str:
+        """Returns an entry's path in the top layer, whether or not anything is there."""
         return self._root + entry.path
 
     def original(self, entry: Entry) -> str:
-        """Where the lower layers have it."""
-        return self._shared + entry.path if entry.is_shared else entry.path or "/"
+        """Returns an entry's path in the two lower layers."""
+        if entry.is_shared:
+            return self._shared + entry.path
+        return entry.path or "/"
 
     def location(self, entry: Entry) -> str:
-        """Where to read it. A folder that the user has stays theirs, and only its listing is merged."""
+        """Returns the path at which to read an entry. A user's folder stays theirs, and only its listing is merged."""
         if entry.is_free or S_ISDIR(entry.real) or (entry.real and not entry.copy):
             return self.original(entry)
         return self.diverted(entry)
 
     def listing(self, folder: Entry) -> list[os.DirEntry[str]]:
-        found = {each.name: each for each in posix.scandir(self.location(folder))}
+        """Lists a folder across all layers, without the names that the job has removed."""
+        by_name = {file.name: file for file in posix.scandir(self.location(folder))}
         if S_ISDIR(folder.real) and folder.has_shared:
-            found = {each.name: each for each in posix.scandir(self._shared + folder.path)} | found
+            by_name = {file.name: file for file in posix.scandir(self._shared + folder.path)} | by_name
         if S_ISDIR(folder.real) and folder.copy:
             with suppress(FileNotFoundError):
                 for name in posix.listdir(f"{self.diverted(folder)}/{REMOVED}"):
-                    found.pop(name, None)
-            found |= {each.name: each for each in posix.scandir(self.diverted(folder))}
-        return [each for name, each in found.items() if name != REMOVED or folder.is_free]
+                    by_name.pop(name, None)
+            by_name |= {file.name: file for file in posix.scandir(self.diverted(folder))}
+        return [file for name, file in by_name.items() if name != REMOVED or folder.is_free]
 
 
 def failure(code: int) -> OSError:
     return OSError(code, os.strerror(code))
 
 
-def may_be_anothers(path: str) -> bool:
-    """In a user namespace, every other user and group shows as `nobody`. We might be that user ourselves."""
-    found = posix.lstat(path)
-    return _NOBODY in (found.st_uid, found.st_gid)
+def may_have_another_owner(path: str) -> bool:
+    """Whether this file may belong to another user or group.
+
+    In a user namespace, all of those show as `nobody`. We might be that user ourselves.
+    """
+    status = posix.lstat(path)
+    return _NOBODY in (status.st_uid, status.st_gid)
 
 
 def _mode(path: str) -> int:

@@ -1,10 +1,13 @@
-"""Python runs this as it starts below a contained job, whose PYTHONPATH begins with this folder."""
+"""The start-up hook, which sandboxes every Python process that a sandboxed job starts.
+
+Python imports this by itself, since `children.py` puts this folder first on PYTHONPATH.
+"""
 
 import os
 import sys
 
 
-def _contain() -> None:
+def _enter_sandbox() -> None:
     here = os.path.dirname(__file__)
     sys.path[:] = [folder for folder in sys.path if folder != here]
     if sys.version_info >= (3, 10):  # noqa: UP036 (a job may start any Python)
@@ -15,9 +18,9 @@ def _contain() -> None:
         start_up()
 
 
-_contain()
+_enter_sandbox()
 _ours = sys.modules.pop(__name__)
 try:
-    __import__(__name__)  # the one that this has hidden
+    __import__(__name__)  # the environment's own sitecustomize, which this file shadows
 except ImportError:
     sys.modules[__name__] = _ours
