@@ -1,4 +1,4 @@
-"""Tells a stream that never ends from a long epoch."""
+"""Tells a stream that never ends from a long epoch. The `Recorder` asks after each batch, and stops the run."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ _LONGEST_EPOCH = 1_000_000
 
 
 class EpochLimit:
+    """Gives each epoch `seconds` to end, unless `steps=` or the loader's length shows that it will."""
+
     def __init__(self, plan: Plan, seconds: float | None) -> None:
         self.seconds = seconds
         self.loader: Any = None  # its length, if it has one, promises an end
@@ -19,12 +21,15 @@ class EpochLimit:
         self._started_at = 0.0
 
     def enter(self, position: int) -> None:
+        """Notes that an epoch begins at `position`."""
         self._epochs += 1
         self._start = position
-        if self._epochs <= self._plan.epochs:  # endless epochs are as endless as one that never ends
+        # Extra epochs get no more time, so an endless series of them is caught too.
+        if self._epochs <= self._plan.epochs:
             self._started_at = time.monotonic()
 
     def complaint(self, position: int) -> str | None:
+        """Returns an error message if the stream looks endless, or else None."""
         steps = self._plan.steps
         if self.seconds is None or position <= (steps or 0):
             return None

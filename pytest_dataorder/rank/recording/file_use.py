@@ -1,4 +1,7 @@
-"""Which files of its checkpoint a job reads, and which thread writes them."""
+"""Notes which checkpoint files a job reads, and when and from which thread it writes them.
+
+`Recorder.watch_files` sets this up, for scripts and for restarts from a torn checkpoint.
+"""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -9,6 +12,12 @@ from ..identity import this_rank
 
 
 class FileUse:
+    """Listens to file events in the entries of `home` that `names` lists.
+
+    Reads count only before the first batch, and not while `is_us` says that the plugin is reading. A write from another
+    thread or process creates the file `background_flag`, which all ranks can see.
+    """
+
     def __init__(
         self,
         home: Path,
@@ -18,28 +27,35 @@ class FileUse:
         is_us: Callable[[], bool],
     ) -> None:
         self.read: set[str] = set()
-        self._home, self._names, self._background_flag = home, names, background_flag
-        self._position, self._is_us = position, is_us
+        self._home = home
+        self._names = names
+        self._background_flag = background_flag
+        self._position = position
+        self._is_us = is_us
         self.written: dict[str, int] = {}  # the position of each file's last write
-        self._loop = threading.get_ident()
+        self._loop_thread = threading.get_ident()
         self._loop_wrote = False
         on_file_events(self._note_read, self._note_change)
 
     @property
     def saves_in_step(self) -> bool:
+        """True if the training loop has written files itself, and nothing has been written in the background."""
         return self._loop_wrote and not self._background_flag.exists()
 
     def _note_read(self, path: object) -> None:
         if self._position() or self._is_us():
             return
-        if found := within(self._home, self._names, path, is_write=False):
-            self.read.add(found)
+        if relative_path := within(self._home, self._names, path, is_write=False):
+            self.read.add(relative_path)
 
     def _note_change(self, event: str, path: object) -> None:
-        if event not in ("create", "update", "os.rename") or not (found := within(self._home, self._names, path)):
+        if event not in ("create", "update", "os.rename"):
             return
-        self.written[found] = self._position()
-        if this_rank.is_own_process and threading.get_ident() == self._loop:
+        relative_path = within(self._home, self._names, path)
+        if not relative_path:
+            return
+        self.written[relative_path] = self._position()
+        if this_rank.is_own_process and threading.get_ident() == self._loop_thread:
             self._loop_wrote = True
         else:
             self._background_flag.touch()

@@ -1,4 +1,7 @@
-"""The generators that a dataset draws from while it is read."""
+"""Records which RNGs a dataset uses while it is read, in the rank and in its DataLoader workers.
+
+The records go to the run's folder. The `variety` check uses them to find random numbers that repeat.
+"""
 
 from __future__ import annotations
 
@@ -26,19 +29,23 @@ from ...records.plan import WATCHED_FETCHES, Plan
 from ..identity import this_rank
 from .digest import digest_of
 
-_MOST_PARTS = 300
-_MOST_ITEMS = 16
+_MOST_OBJECTS = 300  # that one search for RNGs visits
+_MOST_ITEMS = 16  # that it follows in each list, tuple or dict
 
 
 class DrawWatch:
-    """Writes down which generators move during the first fetches of each pass, in workers too."""
+    """Records which RNGs advance during the first fetches of each pass through a dataset."""
 
     def __init__(self, plan: Plan, folder: RunFolder) -> None:
         self._plan, self._folder = plan, folder
         around_each_fetch(self._fetch)
 
     def hand_down(self) -> None:
-        """A worker that is not forked unpickles its parent's configuration, and so starts a watch of its own."""
+        """Extends the watch to workers that are not forked.
+
+        Such a worker unpickles its parent's multiprocessing configuration, and unpickling this object starts a new
+        watch there.
+        """
         multiprocessing.current_process()._config["dataorder"] = self  # type: ignore[attr-defined]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -50,21 +57,23 @@ class DrawWatch:
         watched: _Pass = fetcher._dataorder
         if watched.fetches >= WATCHED_FETCHES:
             return fetch()
-        if watched.fetches < 2:  # again after the first, which often makes the generator
-            watched.generators |= dict(_held(fetcher_parts(fetcher)))
+        if watched.fetches < 2:  # search again after the first fetch, which often creates the RNG
+            watched.generators |= dict(_find_rngs(fetcher_parts(fetcher)))
         watched.fetches += 1
         if stirred := watched.generators.get(self._plan.probe.stirred or ""):
             KINDS[type(stirred)].draw(stirred)
-        before = {name: _state(rng) for name, rng in watched.generators.items()}
+        before = {name: _state_digest(rng) for name, rng in watched.generators.items()}
         batch = fetch()
-        if moved := {name: state for name, state in before.items() if _state(watched.generators[name]) != state}:
+        moved = {name: state for name, state in before.items() if _state_digest(watched.generators[name]) != state}
+        if moved:
             self._write(fetcher.dataset, watched.key, moved, batch)
         return batch
 
     def _write(self, dataset: Any, key: int, states: dict[str, int], batch: Any) -> None:
         with suppress(UsageError):  # such a batch is not the one that gets recorded
             fields = frozenset(field.digest for field in digest_of(batch, self._plan.ignore).fields.values())
-            worker = info.id if (info := get_worker_info()) else None
+            info = get_worker_info()
+            worker = info.id if info else None
             draw = Draw(worker, key, isinstance(dataset, IterableDataset), states, fields)
             self._folder.add_draw(this_rank.rank, draw)
 
@@ -75,21 +84,24 @@ def _in_a_worker(plan: Plan, folder: RunFolder, rank: int) -> DrawWatch:
 
 
 class _Pass:
-    """One process going through a dataset once."""
+    """Holds what is known about one process going through a dataset once."""
 
     def __init__(self) -> None:
-        self.key, self.fetches, self.generators = uuid4().int, 0, dict(GLOBAL)
+        self.key = uuid4().int
+        self.fetches = 0
+        self.generators = dict(GLOBAL)
 
 
-def _state(rng: Any) -> int:
+def _state_digest(rng: Any) -> int:
     state = KINDS[type(rng)].get_state(rng)
-    # torch's state begins with its 64-bit seed, of which only the low 32 bits shape the draws.
+    # torch's state begins with its 64-bit seed, of which only the low 32 bits affect the random numbers.
     return xxh3_64_intdigest(state.numpy().tobytes()[8:] if torch.is_tensor(state) else pickle.dumps(state))
 
 
-def _held(roots: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+def _find_rngs(roots: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Searches breadth first from `roots`, and yields each RNG other than the global ones with a name for messages."""
     queue, seen = deque(roots.items()), {id(rng) for rng in GLOBAL.values()}
-    while queue and len(seen) < _MOST_PARTS:
+    while queue and len(seen) < _MOST_OBJECTS:
         path, part = queue.popleft()
         if id(part) in seen or isinstance(part, int | float | str | bytes | range | torch.Tensor | ModuleType):
             continue
@@ -97,10 +109,11 @@ def _held(roots: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         if type(part) in KINDS:
             yield f"the generator `{path}`", part
         elif not type(part).__module__.startswith("pytest_dataorder."):
-            queue += [(f"{path}{step}", item) for step, item in _inside(part)]
+            queue += [(f"{path}{step}", item) for step, item in _references(part)]
 
 
-def _inside(part: Any) -> list[tuple[str, Any]]:
+def _references(part: Any) -> list[tuple[str, Any]]:
+    """Returns the objects that `part` refers to, each with the suffix that leads to it, such as `.rng` or `[0]`."""
     if isinstance(part, FunctionType):
         named = {name: part.__globals__[name] for name in part.__code__.co_names if name in part.__globals__}
         named = {name: value for name, value in named.items() if _is_own(value, part.__module__)}
@@ -117,7 +130,9 @@ def _inside(part: Any) -> list[tuple[str, Any]]:
         return []
     else:
         own_classes = [kind for kind in type(part).__mro__ if kind.__module__ == type(part).__module__ != "builtins"]
-        named = {name: value for kind in own_classes for name, value in vars(kind).items() if _is_read(name, value)}
+        named = {}
+        for kind in own_classes:
+            named |= {name: value for name, value in vars(kind).items() if _is_rng_or_data_method(name, value)}
         named |= getattr(part, "__dict__", {})
     inside = [(f".{name}", item) for name, item in named.items()]
     if type(part) in (list, tuple, dict):
@@ -127,9 +142,12 @@ def _inside(part: Any) -> list[tuple[str, Any]]:
 
 
 def _is_own(value: Any, module: str) -> bool:
-    """Of a function's globals: a generator, or code and objects from the same module."""
-    return type(value) in KINDS or (value if isinstance(value, FunctionType) else type(value)).__module__ == module
+    """True for a function's global that is worth searching: an RNG, or code and objects from the same module."""
+    if type(value) in KINDS:
+        return True
+    definition = value if isinstance(value, FunctionType) else type(value)
+    return definition.__module__ == module
 
 
-def _is_read(name: str, value: Any) -> bool:
+def _is_rng_or_data_method(name: str, value: Any) -> bool:
     return type(value) in KINDS or name in ("__getitem__", "__iter__", "__call__")

@@ -1,4 +1,7 @@
-"""Follows a DataLoader's batch, and the indices that its dataset was asked for, to the batch that gets recorded."""
+"""Traces a recorded batch back to the DataLoader batch that it came from, and so to the dataset's indices.
+
+The `Recorder` uses the indices to identify samples. For a script, the trace also shows where the epochs are.
+"""
 
 from __future__ import annotations
 
@@ -15,27 +18,34 @@ from torch.utils.data import Subset
 from ...patching.torch_internals import LoaderPass, after_each_batch, grad_fn_of
 from .weak_id_map import WeakIdMap
 
-_DEEPEST = 3
-_WIDEST = 8
+_DEEPEST = 3  # levels of nesting that are searched for tensors
+_WIDEST = 8  # items of a list or tuple that are searched
 _BUNDLES = frozenset({tuple, list, dict})
 
 
 class Provenance(NamedTuple):
+    """Says which DataLoader batch a tensor came from."""
+
     serial: int  # counts the batches of all loaders
     loader_pass: LoaderPass
     number: int  # within that pass
     dataset: Any
     indices: tuple[int, ...] | None
-    whole: bool = True  # and not a slice of that batch, or a mix of it and others
+    whole: bool = True  # False for a slice of that batch, or a mix of it and others
 
 
 class IndexTracker:
-    """Goes by the tensors themselves, since a loop may look ahead, skip batches or read other loaders."""
+    """Remembers the provenance of each tensor and array that a DataLoader returns.
+
+    It goes by the objects themselves and not by their order, since a loop may look ahead, skip batches or read other
+    loaders.
+    """
 
     def __init__(self) -> None:
         self.on_fetch: Callable[[Provenance, Any], None] | None = None
         provenances = WeakIdMap[Provenance]()
-        self._known, self._keep = provenances.by_id, provenances.note
+        self._known = provenances.by_id
+        self._keep = provenances.note
         self._serials = count()
         after_each_batch(self._note)
 
@@ -43,39 +53,53 @@ class IndexTracker:
         return joined([self._known[id(leaf)] for leaf in _arrays(batch) if id(leaf) in self._known])
 
     def derive(self, result: Any, sources: tuple[Any, ...]) -> None:
-        """What is computed from a batch comes from that batch too."""
-        known = [each for each in sources if id(each) in self._known]  # this runs for every torch call
+        """Passes the provenance of a call's arguments on to its result. This runs for every torch call of a script."""
+        known = [argument for argument in sources if id(argument) in self._known]
         known += [
-            leaf for each in sources if type(each) in _BUNDLES for leaf in _arrays(each) if id(leaf) in self._known
+            leaf
+            for argument in sources
+            if type(argument) in _BUNDLES
+            for leaf in _arrays(argument)
+            if id(leaf) in self._known
         ]
-        if not known or (found := self.provenance_of(known)) is None:
+        if not known:
+            return
+        provenance = self.provenance_of(known)
+        if provenance is None:
             return
         source = known[0]
         for leaf in _arrays(result):
             if leaf.ndim and not grad_fn_of(leaf) and not getattr(leaf, "is_nested", False):
                 is_slice = len(leaf) < len(source) and leaf.shape[1:] == source.shape[1:]
-                self._keep(leaf, found._replace(whole=False) if is_slice else found)
+                self._keep(leaf, provenance._replace(whole=False) if is_slice else provenance)
 
     def _note(self, loader_pass: LoaderPass, asked: Any, batch: Any) -> None:
-        dataset, indices = loader_pass.dataset, None
+        dataset = loader_pass.dataset
+        indices = None
         with suppress(TypeError, IndexError, NotImplementedError):  # no keys, keys that are no numbers, or no length
             numbers = list(map(operator.index, asked if isinstance(asked, Iterable) else [asked]))
             while isinstance(dataset, Subset):  # ranks may hold different subsets of one dataset
-                numbers, dataset = [int(dataset.indices[index]) for index in numbers], dataset.dataset
+                numbers = [int(dataset.indices[index]) for index in numbers]
+                dataset = dataset.dataset
             indices = tuple(numbers) if len(dataset) else None
-        found = Provenance(next(self._serials), loader_pass, loader_pass.handed_over - 1, dataset, indices)
+        provenance = Provenance(next(self._serials), loader_pass, loader_pass.handed_over - 1, dataset, indices)
         for leaf in _arrays(batch):
-            self._keep(leaf, found)
+            self._keep(leaf, provenance)
         if self.on_fetch:
-            self.on_fetch(found, batch)
+            self.on_fetch(provenance, batch)
 
 
 def joined(parts: list[Provenance]) -> Provenance | None:
-    """None for a mix of several datasets."""
-    newest = max(parts, key=lambda each: (each.serial, each.whole), default=None)
-    if newest is None or all(each.serial == newest.serial for each in parts):
+    """Returns the provenance of a mix: that of its newest batch.
+
+    It is None if there are no parts or several datasets.
+    """
+    newest = max(parts, key=lambda part: (part.serial, part.whole), default=None)
+    if newest is None or all(part.serial == newest.serial for part in parts):
         return newest
-    return newest._replace(whole=False) if all(each.dataset is newest.dataset for each in parts) else None
+    if all(part.dataset is newest.dataset for part in parts):
+        return newest._replace(whole=False)
+    return None
 
 
 def _arrays(value: Any, depth: int = 0) -> Iterator[Any]:

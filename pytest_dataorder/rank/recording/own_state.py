@@ -1,4 +1,7 @@
-"""Notices save and restore methods that a loader, its sampler or its dataset has, and that nothing calls."""
+"""Finds save and restore methods of a loader, its sampler or its dataset that the job never uses.
+
+The `Recorder` hands them on as `Facts.unused_methods`.
+"""
 
 from __future__ import annotations
 
@@ -12,10 +15,12 @@ _RESTORERS = (
     *("load_state_dict", "set_state", "load_state", "restore_state", "restore_state_rank"),
     *("load_checkpoint", "restore", "load"),
 )
-_called: set[tuple[str, str]] = set()
+_called: set[tuple[str, str]] = set()  # the class and the name of each save method that was called
 
 
 class OwnState:
+    """Watches the save methods of each part of a loader that has both a save and a restore method."""
+
     def __init__(self, loader: Any) -> None:
         batch_sampler = getattr(loader, "batch_sampler", None)
         parts = {
@@ -24,12 +29,14 @@ class OwnState:
             "loader.batch_sampler": batch_sampler,
             "loader.batch_sampler.sampler": getattr(batch_sampler, "sampler", None),
         }
-        if not (getattr(loader, "num_workers", 0) and hasattr(loader, "state_dict")):  # or its workers may call them
+        # A stateful loader may call the dataset's methods in its workers, where we would not see it.
+        if not (getattr(loader, "num_workers", 0) and hasattr(loader, "state_dict")):
             parts["loader.dataset"] = getattr(loader, "dataset", None)
         self._methods: dict[str, tuple[str, list[str], list[str]]] = {}  # by class: the part, and its methods
         for path, part in parts.items():
             kind = type(part)
-            savers, restorers = _methods(kind, _SAVERS), _methods(kind, _RESTORERS)
+            savers = _methods(kind, _SAVERS)
+            restorers = _methods(kind, _RESTORERS)
             # accelerate's loaders have these methods even where they do not work.
             if savers and restorers and not kind.__module__.startswith("accelerate."):
                 self._methods.setdefault(kind.__qualname__, (path, savers, restorers))
@@ -37,6 +44,7 @@ class OwnState:
                     _watch(kind, name)
 
     def unused(self) -> list[str]:
+        """Names each part's save and restore method, if none of its save methods was called."""
         return [
             f"{path}.{savers[0]} and {restorers[0]}"
             for kind, (path, savers, restorers) in self._methods.items()

@@ -1,4 +1,4 @@
-"""Notes what a restart puts back by itself, as evidence for a failure's message."""
+"""Notes what a restarted job restores by itself. The `Recorder` collects this as evidence for failure messages."""
 
 import random
 from itertools import product
@@ -21,6 +21,8 @@ _SETTERS = {
 
 
 class Restoring:
+    """Notes which global RNGs get their state set, and whether a stateful DataLoader's state is loaded."""
+
     def __init__(self, facts: Facts) -> None:
         self._facts = facts
         self._built: dict[int, tuple[str, bool]] = {}  # by a dataset's id: where its loader was, and if that has state
@@ -32,6 +34,7 @@ class Restoring:
                 patch(owner, name).before(lambda *_, which=generator, **__: facts.generators_set.add(which))
 
     def note_the_source(self, dataset: Any) -> None:
+        """Records where the first batch's loader was built, and whether it has state that was never loaded."""
         self._facts.loader_site, has_state = self._built.get(id(dataset), ("", False))
         self._facts.loader_was_not_loaded = has_state and not self._has_loaded
 

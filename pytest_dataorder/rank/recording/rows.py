@@ -1,4 +1,8 @@
-"""Splits a batch into rows and fingerprints each, so that samples can be told apart without `ids`."""
+"""Splits a batch into rows and fingerprints each, so that samples can be told apart without `ids=`.
+
+It is not known which field identifies a sample, so the `Recorder` stores several candidates with each batch. Each is a
+`View`: a field, and a way to read it.
+"""
 
 from __future__ import annotations
 
@@ -15,15 +19,15 @@ from ...records.history import Source, View
 _MOST_VALUES = 2_000_000  # per rank and run; later batches get no views
 _ROW_BYTES = 4096  # of a longer row only the start and the middle are read, which keeps recording fast
 _MOST_PADDED = 1 << 20  # elements in a field that may be padded sequences
-_PIECE = 4  # tokens
+_PIECE = 4  # consecutive tokens that are hashed together
 _MOST_PIECES = 256  # per batch
-_PIECE_BATCHES = 1000
+_PIECE_BATCHES = 1000  # later batches get no pieces
 _MIXERS = numpy.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0xD6E8FEB86659FD93], numpy.uint64)
 _ITEM = re.compile(r"\[\d\]")
 
 
 class RowReader:
-    """`see` gets each leaf of a batch, and `take` then gives the batch's views."""
+    """Builds the views of each batch. `digest_of` calls `see` for every leaf, and `take` then returns the views."""
 
     def __init__(self) -> None:
         self._views: defaultdict[View, list[int]] = defaultdict(list)
@@ -35,6 +39,7 @@ class RowReader:
 
     @property
     def has_room(self) -> bool:
+        """True until so many values have been recorded that further batches should get no views."""
         return self._values < _MOST_VALUES
 
     def see(self, field: str, value: Any, digest: int) -> None:
@@ -57,6 +62,7 @@ class RowReader:
             self._views[View(Source.ROWS, field)].append(digest)
 
     def take(self) -> dict[View, tuple[int, ...]]:
+        """Returns the views of the batch that was just seen, and gets ready for the next one."""
         # The fields of a record have one row per sample. Items of one kind and of several lengths are samples.
         ragged = {field for items in self._items.values() if _is_ragged(items.values()) for field in items}
         # Names among numbers make a record, however long it is.
@@ -85,8 +91,13 @@ class RowReader:
             self._views[View(Source.PIECES, field)] += self._pieces(field, array)
 
     def _unpadded(self, field: str, array: Any) -> list[Any]:
-        """Padding is the value and the side with the longest runs so far; until there are any, zeros on the right."""
-        steps, votes = array.reshape(*array.shape[:2], -1), self._padding[field]
+        """Returns the rows without their padding.
+
+        The padding is taken to be the value and the side with the longest runs so far. Until there are any runs, it is
+        zeros on the right.
+        """
+        steps = array.reshape(*array.shape[:2], -1)
+        votes = self._padding[field]
         votes.setdefault((False, 0), 0)
         for on_left in (False, True):
             inward = steps if on_left else steps[:, ::-1]
@@ -99,29 +110,33 @@ class RowReader:
         return [row[run:] if on_left else row[: len(row) - run] for row, run in zip(steps, runs, strict=True)]
 
     def _pieces(self, field: str, tokens: Any) -> list[int]:
-        """Packing moves a document from row to row. Short runs of tokens are the same wherever it lands."""
-        tokens, width = tokens.astype(numpy.uint64), tokens.shape[-1] - _PIECE + 1
+        """Hashes short runs of tokens. Packing moves a document between rows, but these runs stay the same."""
+        width = tokens.shape[-1] - _PIECE + 1
+        tokens = tokens.astype(numpy.uint64)
         mixed = numpy.zeros((*tokens.shape[:-1], width), numpy.uint64)
         for offset in range(_PIECE):
             mixed = (mixed ^ (mixed >> numpy.uint64(29)) ^ tokens[..., offset : offset + width]) * _MIXERS[offset]
-        # Thinned by their value, so that every run keeps the same ones.
+        # The hashes are thinned out by their value, so that every run keeps the same ones.
         stride = self._strides.setdefault(field, 1 << (mixed.size // _MOST_PIECES).bit_length())
-        return list(dict.fromkeys(mixed[(mixed >> numpy.uint64(40)) % numpy.uint64(stride) == 0].tolist()))
+        is_kept = (mixed >> numpy.uint64(40)) % numpy.uint64(stride) == 0
+        return list(dict.fromkeys(mixed[is_kept].tolist()))
 
 
 def _form(value: Any) -> tuple[object, int]:
-    """A leaf's kind and its length."""
+    """Returns a leaf's element type and its length, or `(None, 0)` if it is no array or list."""
     if isinstance(value, numpy.ndarray) and value.ndim:
         return (value.dtype, value.ndim), len(value)
     return (type(value[0]), len(value)) if isinstance(value, list) and value else (None, 0)
 
 
 def _is_ragged(forms: Iterable[tuple[object, int]]) -> bool:
+    """True if the leaves have one element type and several lengths."""
     kinds, lengths = zip(*forms, strict=True)
     return len(set(kinds)) == 1 < len(set(lengths))
 
 
 def _run_lengths(steps: Any, value: Any) -> list[int]:
+    """Returns, for each row, how many of its leading steps hold nothing but `value`."""
     differs = (steps != value).any(axis=2)
     return numpy.where(differs.any(axis=1), differs.argmax(axis=1), steps.shape[1]).tolist()  # type: ignore[no-any-return]
 
@@ -129,5 +144,6 @@ def _run_lengths(steps: Any, value: Any) -> list[int]:
 def _fingerprint(row: Any) -> int:
     if row.nbytes <= 2 * _ROW_BYTES:
         return xxh3_64_intdigest(row.tobytes())
-    flat, taken = row.reshape(-1), max(1, _ROW_BYTES // row.itemsize)
+    flat = row.reshape(-1)
+    taken = max(1, _ROW_BYTES // row.itemsize)
     return xxh3_64_intdigest(flat[:taken].tobytes() + flat[len(flat) // 2 :][:taken].tobytes())

@@ -1,4 +1,4 @@
-"""Where in the user's code something happens, and what that code calls an object."""
+"""Reads the stack to find the user's current line and variable names, so that messages can point to them."""
 
 import os
 import sys
@@ -11,12 +11,13 @@ _OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 
 
 def site() -> str:
-    """Such as "train.py:412". Empty if only libraries are at work."""
+    """Returns the user's innermost line, such as "train.py:412". It is empty if the stack has no user code."""
     frame = next(_users_frames(), None)
     return f"{os.path.basename(_file_of(frame))}:{frame.f_lineno}" if frame else ""
 
 
 def name_of(thing: object) -> str:
+    """Returns the name of a variable or `self` attribute in the user's code that holds `thing`, or its class name."""
     for frame in _users_frames():
         variables = dict(frame.f_locals)
         for name, value in (*variables.items(), *getattr(variables.get("self"), "__dict__", {}).items()):
@@ -26,6 +27,7 @@ def name_of(thing: object) -> str:
 
 
 def _users_frames() -> Iterator[FrameType]:
+    """Yields the frames that belong neither to the plugin nor to an installed library, innermost first."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
         file = _file_of(frame)
@@ -35,6 +37,8 @@ def _users_frames() -> Iterator[FrameType]:
 
 
 def _file_of(frame: FrameType) -> str:
-    """cloudpickle strips it from the code of a function that it sends by value."""
+    """Returns the frame's file name. cloudpickle strips that from the code of a function that it sends by value."""
     file = frame.f_code.co_filename
-    return frame.f_globals.get("__file__") or file if file == "<dynamic-code>" else file
+    if file == "<dynamic-code>":
+        return frame.f_globals.get("__file__") or file
+    return file

@@ -1,4 +1,7 @@
-"""A few numbers that stand for a tensor."""
+"""Reduces a tensor to a sketch: a digest and a few of its values.
+
+The training state is recorded as sketches, so that runs can be compared without keeping their tensors.
+"""
 
 import numbers
 from collections.abc import Iterable, Sequence
@@ -16,33 +19,41 @@ _MOST_PARAMETERS = 16
 
 
 def sketch(value: Any) -> Sketch | None:
+    """Sketches this rank's part of a tensor, or a plain number. Returns None for anything else."""
     with suppress(AttributeError, TypeError, ValueError, RuntimeError):  # no tensor, or one without plain memory
         if isinstance(value, numbers.Real):  # a step count is a number or a tensor, depending on how it was saved
             value = torch.tensor(float(value))
         flat = local(value).reshape(-1)
         digest = xxh3_64_intdigest(flat.view(torch.uint8).numpy(force=True)) if len(flat) else 0
-        return Sketch(digest, len(flat), tuple(flat[:: len(flat) // _VALUES | 1].tolist()))
+        stride = len(flat) // _VALUES | 1
+        return Sketch(digest, len(flat), tuple(flat[::stride].tolist()))
     return None
 
 
 def sketches(values: Iterable[tuple[Any, Any]]) -> dict[str, Sketch]:
-    return {str(name): found for name, value in values if (found := sketch(value))}
+    """Sketches named values, and leaves out those that cannot be sketched."""
+    return {str(name): value_sketch for name, value in values if (value_sketch := sketch(value))}
 
 
 def local(tensor: Any) -> Any:
-    """This rank's part, as plain real numbers."""
+    """Returns this rank's shard of a tensor as a detached, dense tensor of real numbers."""
     tensor = (tensor.to_local() if hasattr(tensor, "to_local") else tensor).detach()
     tensor = tensor.to_dense() if tensor.is_sparse else tensor
     return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
 
 def weights_of(parameters: Sequence[torch.Tensor]) -> Weights:
-    """Enough to know one step from another. A parameter's start stays rank 0's however it is sharded."""
-    found, half = {}, _VALUES // 2
-    for index in range(0, len(parameters), -(-len(parameters) // _MOST_PARAMETERS) or 1):
+    """Samples enough of the weights to tell one step from another: a sum and a few values of some parameters.
+
+    Half of the values come from the start of a parameter, which stays on rank 0 however it is sharded.
+    """
+    weights = {}
+    half = _VALUES // 2
+    stride = -(-len(parameters) // _MOST_PARAMETERS) or 1  # rounded up
+    for index in range(0, len(parameters), stride):
         parameter = parameters[index]
         if not (torch.nn.parameter.is_lazy(parameter) or parameter.is_meta) and parameter.is_floating_point():
             flat = local(parameter).reshape(-1)
             values = flat[:half].tolist() + flat[half :: len(flat) // half + 1].tolist()
-            found[f"{index}{list(parameter.shape)}"] = (flat.float().sum().item(), *values)
-    return found
+            weights[f"{index}{list(parameter.shape)}"] = (flat.float().sum().item(), *values)
+    return weights

@@ -1,4 +1,4 @@
-"""What is known about each tensor or array, for as long as it lives."""
+"""Attaches values to tensors and arrays without keeping them alive. `IndexTracker` and `Values` use this."""
 
 import weakref
 from functools import partial
@@ -12,6 +12,8 @@ Value = TypeVar("Value")
 
 
 class WeakIdMap(Generic[Value]):
+    """Maps an object's `id` to a value until the object dies. Hot code reads `by_id` directly, to save a call."""
+
     def __init__(self) -> None:
         self.by_id: dict[int, Value] = {}
         self._references: dict[int, object] = {}

@@ -1,4 +1,7 @@
-"""Fingerprints of batches. Contents, shape and dtype count; key order and memory layout do not.
+"""Hashes a batch, as a whole and field by field. Contents, shape and dtype count; key order and memory layout do not.
+
+`digest_of` is the way in. This module handles containers, `tensors` and `objects` handle the other types, and `walk`
+holds the hash state.
 
 Order locks store these digests, so what is fed to the hashes is part of the lock format.
 """
@@ -26,13 +29,19 @@ DEEPEST = 100
 
 
 class Digest(NamedTuple):
+    """Holds the hashes of one batch. Runs are compared by `whole`, and locks store `locked`."""
+
     whole: int
     fields: dict[str, Field]
     ignored: set[str]  # the names to ignore that the batch had
-    locked: int  # without the finer points that lock format 1 does not cover
+    locked: int  # without the details that lock format 1 does not cover: see `Walk.finer_point`
 
 
 def digest_of(batch: Any, ignore: Sequence[str] = (), watch: Watcher | None = None) -> Digest:
+    """Hashes a batch without the fields in `ignore`, and calls `watch` for each leaf.
+
+    Raises `UsageError` for a value that cannot be compared.
+    """
     walk = _Walk(ignore, watch)
     walk.visit(batch, "")
     locked = walk.whole.intdigest() >> 1  # 63 bits fit a signed column
@@ -40,10 +49,13 @@ def digest_of(batch: Any, ignore: Sequence[str] = (), watch: Watcher | None = No
 
 
 def mixed(digest: int, more: Sequence[int]) -> int:
+    """Folds further digests into `digest`. It stays the same if there are none."""
     return xxh3_64_intdigest(ascii(more).encode(), seed=digest) >> 1 if more else digest
 
 
 class _Walk(Walk):
+    """Visits each value in the way that suits its type."""
+
     def visit(self, value: Any, path: str) -> None:
         if self.ignore and path and self.ignores(path):
             return
@@ -81,23 +93,25 @@ class _Walk(Walk):
             visit_object(self, value, path)
 
     def _mapping(self, mapping: Mapping[Any, Any], path: str) -> None:
-        entries = sorted(((self.apart(key, path), key, value) for key, value in mapping.items()), key=itemgetter(0))
+        # Sorted by the digest of the key, so that the order of the keys does not count.
+        entries = [(self.apart(key, path), key, value) for key, value in mapping.items()]
+        entries.sort(key=itemgetter(0))
         self.tag("mapping", [digest for digest, _, _ in entries])
         for _, key, value in entries:
             if isinstance(key, str) and key.isidentifier():
                 self.visit(value, f"{path}.{key}")
             else:
-                self.visit(value, f"{path}[{clipped(repr(key), 40) if type(key) in SCALARS else '*'}]")
+                label = clipped(repr(key), 40) if type(key) in SCALARS else "*"
+                self.visit(value, f"{path}[{label}]")
 
     def _sequence(self, items: Sequence[Any], path: str) -> None:
         self.tag("sequence", len(items))
         if are_scalars(items):
             # A record of plain values is one field, so its items are left out by their index.
-            values = (
-                [item for index, item in enumerate(items) if not self.ignores(f"{path}[{index}]")]
-                if self.ignore
-                else list(items)
-            )
+            if self.ignore:
+                values = [item for index, item in enumerate(items) if not self.ignores(f"{path}[{index}]")]
+            else:
+                values = list(items)
             self.leaf(path, values, f"list[{len(values)}]", ascii(values).encode(), values[:HEAD])
             return
         # A short tuple is a record; anything else is a list of samples, whose fields belong together.
@@ -107,6 +121,7 @@ class _Walk(Walk):
 
 
 def _as_builtin(value: Any) -> object:
+    """Converts a scalar of another type, such as a `Path`, to bytes, str, int or float. A non-scalar gives None."""
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
     if isinstance(value, str | PurePath | torch.dtype | torch.device) or type(value).__name__ == "UserString":

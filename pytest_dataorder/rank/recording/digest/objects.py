@@ -1,4 +1,7 @@
-"""Images, tables, and any object whose state pickle can read."""
+"""Hashes what is neither a tensor nor a plain container: images, tables, and objects whose state pickle can read.
+
+The walk in `digest/__init__.py` calls `visit_object` last. What is hashed here is part of the lock format.
+"""
 
 from __future__ import annotations
 
@@ -19,20 +22,20 @@ def visit_object(walk: Walk, value: Any, path: str) -> None:
         pixels = value.tobytes()
         walk.leaf(path, pixels, f"image {value.mode}{list(value.size)}", pixels, list(pixels[:HEAD]))
     elif library == "pyarrow" and hasattr(value, "to_pylist"):  # a slice would pickle its whole buffer
-        _arrow(walk, value, path)
+        _visit_arrow(walk, value, path)
     elif library == "pandas" and hasattr(value, "iloc"):  # its pickle depends on how it was put together
-        _pandas(walk, value, path)
+        _visit_pandas(walk, value, path)
     elif isinstance(value, type | types.FunctionType | types.BuiltinFunctionType) and _is_named(value):
         walk.scalar(value.__qualname__, path)
     else:
         walk.tag("object", type(value).__name__)
-        for part in _state_of(value, path):
-            _part_of(walk, value, part, path)
+        for part in _pickled_state(value, path):
+            _visit_pickled_part(walk, value, part, path)
 
 
-def _arrow(walk: Walk, value: Any, path: str) -> None:
+def _visit_arrow(walk: Walk, value: Any, path: str) -> None:
     walk.tag("arrow", str(value.schema.types if hasattr(value, "schema") else value.type))
-    with suppress(ValueError):  # nanoseconds, which the finer points cover
+    with suppress(ValueError):  # pyarrow may refuse to convert nanoseconds; `finer_point` covers them below
         walk.visit(value.to_pylist(), path)
     names = value.schema.names if hasattr(value, "schema") else [""]
     for index, (name, column) in enumerate(zip(names, getattr(value, "columns", [value]), strict=True)):
@@ -44,16 +47,20 @@ def _arrow(walk: Walk, value: Any, path: str) -> None:
             walk.finer_point(column, f"{path}[{index}]")
 
 
-def _pandas(walk: Walk, value: Any, path: str) -> None:
+def _visit_pandas(walk: Walk, value: Any, path: str) -> None:
     columns = list(value.items()) if value.ndim == 2 else [(value.name, value)]
     walk.visit([value.index.to_numpy(), [{name: column.to_numpy()} for name, column in columns]], path)
     for name, column in columns:
-        if column.dtype.kind in "iu" and column.hasnans:  # they were rounded to floats
+        if column.dtype.kind in "iu" and column.hasnans:  # `to_numpy` rounded these integers to floats
             walk.finer_point({name: column.dropna().tolist()}, f"{path}[1][*]")
 
 
-def _part_of(walk: Walk, owner: Any, part: Any, path: str) -> None:
-    """Pickle keeps slots in a sequence. That is hashed as any other, and its fields are named as users do."""
+def _visit_pickled_part(walk: Walk, owner: Any, part: Any, path: str) -> None:
+    """Visits one part of an object's pickled state.
+
+    Pickle keeps slots in a sequence. That is hashed like any other sequence, but its fields are named after the
+    attributes, as users know them.
+    """
     if type(part) is tuple and len(part) == 2 and isinstance(part[1], dict) and hasattr(owner, "__slots__"):
         walk.tag("sequence", 2)
         known = dict(walk.fields)
@@ -69,11 +76,12 @@ def _part_of(walk: Walk, owner: Any, part: Any, path: str) -> None:
 
 
 def _is_named(value: Any) -> bool:
+    """True for a class or function that its name identifies, unlike a lambda, a local function or a closure."""
     return isinstance(value, type) or ("<" not in value.__qualname__ and not getattr(value, "__closure__", None))
 
 
-def _state_of(value: Any, path: str) -> list[Any]:
-    """What pickle would store: that covers slots and native state, and refuses what is opaque."""
+def _pickled_state(value: Any, path: str) -> list[Any]:
+    """Returns what pickle would store. That covers slots and native state. An opaque object raises `UsageError`."""
     try:
         if type(value) is object or isinstance(value, Iterator):
             raise TypeError

@@ -1,4 +1,8 @@
-"""Finds a script's backward passes, with the outermost module calls and the other data that each one reaches."""
+"""Finds a script's backward passes, with the outermost module calls and the other data that each one reaches.
+
+`ScriptWatch` starts the `BatchWatch` and gets each `Pass` from it. The wrappers here run for every module call and
+torch call, so this is hot code.
+"""
 
 from __future__ import annotations
 
@@ -42,12 +46,16 @@ _GRADIENT = torch.Tensor.grad.__get__  # type: ignore[union-attr]
 
 
 class Listeners(NamedTuple):
+    """Holds the functions through which `BatchWatch` reports to `ScriptWatch`."""
+
     on_call: Callable[[], None]  # of any module
     before_backward: Callable[[Pass], None]
     after_backward: Callable[[], None]
 
 
 class _Nesting(threading.local):
+    """Says what the current thread is in the middle of."""
+
     has_entered = False  # a module call or a backward pass
     in_forward = False
     is_fetching = False
@@ -61,52 +69,65 @@ class _Nesting(threading.local):
 
 
 class BatchWatch:
-    """The autograd graph holds each call, so one whose output is dropped, as in an evaluation, is forgotten."""
+    """Wraps module calls, torch calls and backward passes to find the data that a script trains on.
+
+    Each outermost module call is stored in the autograd node of its output, where a backward pass finds it. So a call
+    whose output is dropped, as in an evaluation, is forgotten. With `as_locked`, only the modules' inputs count, as in
+    a lock.
+    """
 
     def __init__(self, tracker: IndexTracker, partners: Partners, listeners: Listeners, *, as_locked: bool) -> None:
-        self._tracker, self._listeners, self._as_locked = tracker, listeners, as_locked
-        self._pending = weakref.WeakSet[Call]()
-        self._nesting, self._calls, self._passes = _Nesting(), 0, 0
+        self._tracker = tracker
+        self._listeners = listeners
+        self._as_locked = as_locked
+        self._pending = weakref.WeakSet[Call]()  # calls that no backward pass has reached yet
+        self._nesting = _Nesting()
+        self._calls = 0
+        self._passes = 0
         self._values = Values(tracker, lambda: self._nesting.inside or self._nesting.is_fetching)
         self.partners = PartnerWatch(partners, lambda: self._nesting.in_forward and not self._passes)
         patch(nn.Module, "__call__").around(self._call)
         around_each_backward(self._backward)
         torch_calls().around(self._follow)
         around_each_fetch(self._fetch)
-        after_each_batch(self._hand_over)
-        before_each_collective(self._communicate)
+        after_each_batch(self._note_loader_batch)
+        before_each_collective(self._note_collective)
         register_optimizer_step_pre_hook(self._before_step)
         register_optimizer_step_post_hook(self._after_step)
 
     def _follow(self, call: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
+        """Wraps every torch call, and follows it unless it is inside a model, a backward pass or an update."""
         nesting = self._nesting
         if nesting.is_updating or nesting.inside:
             return call(function, args, kwargs)
         if args and type(args[0]) is nn.Parameter and function == _GRADIENT:  # most calls of a step
             return self._values.as_computed(call(function, args, kwargs))
-        result = (
-            call(function, args, kwargs) if nesting.is_fetching else self._values.follow(call, function, args, kwargs)
-        )
+        if nesting.is_fetching:
+            result = call(function, args, kwargs)
+        else:
+            result = self._values.follow(call, function, args, kwargs)
         self._tracker.derive(result, args)
         return result
 
     def _fetch(self, fetcher: object, indices: object, fetch: Callable[[], Any]) -> Any:
-        """Whatever a dataset does, the result is data."""
+        """Wraps a fetch from a dataset. Whatever the dataset does, its result counts as data."""
         was_fetching, self._nesting.is_fetching = self._nesting.is_fetching, True
         try:
             return fetch()
         finally:
             self._nesting.is_fetching = was_fetching
 
-    def _hand_over(self, loader_pass: object, indices: object, batch: Any) -> None:
+    def _note_loader_batch(self, loader_pass: object, indices: object, batch: Any) -> None:
         with without_modes():
             for tensor in _tensors(batch):
                 self._values.note(tensor)
 
-    def _communicate(self, name: str, *args: Any, **kwargs: Any) -> None:
-        """What other ranks send may be what their models computed."""
+    def _note_collective(self, name: str, *args: Any, **kwargs: Any) -> None:
+        """Marks the float tensors of a collective as of unknown origin, since other ranks' models may compute them."""
         with without_modes():
-            for tensor in () if self._nesting.inside else _tensors([each for each in args[1:3] if name != "send"]):
+            if self._nesting.inside or name == "send":
+                return
+            for tensor in _tensors(args[1:3]):
                 if tensor.is_floating_point() and not self._tracker.provenance_of(tensor):
                     self._values.note_a_draw(tensor)
 
@@ -118,6 +139,7 @@ class BatchWatch:
         self._nesting.is_stepping = self._nesting.is_updating = False
 
     def _call(self, call: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        """Wraps `nn.Module.__call__`. It records the outermost call of a model, and attaches that to the outputs."""
         nesting = self._nesting
         if this_rank.is_own_process:
             self._listeners.on_call()
@@ -127,38 +149,49 @@ class BatchWatch:
             return call(module, *args, **kwargs)
         nesting.is_updating = False
         with without_modes():
-            given = [(name, each) for name, it in named_inputs(module, args, kwargs).items() for each in _tensors(it)]
-            is_a_model = next(module.parameters(), None) is not None or any(each.requires_grad for _, each in given)
-            noted = self._noted(module, args, kwargs) if is_a_model else None
+            given = [
+                (name, tensor)
+                for name, value in named_inputs(module, args, kwargs).items()
+                for tensor in _tensors(value)
+            ]
+            is_a_model = next(module.parameters(), None) is not None or any(
+                argument.requires_grad for _, argument in given
+            )
+            recorded = self._record_call(module, args, kwargs) if is_a_model else None
             origin = self._values.enter_a_model(given) if is_a_model and not nesting.is_fetching else None
-        nesting.has_entered = nesting.in_forward = is_a_model or self._as_locked  # any other is like a function
+        nesting.has_entered = nesting.in_forward = is_a_model or self._as_locked  # other modules count as functions
         try:
             output = call(module, *args, **kwargs)
         finally:
             nesting.has_entered = nesting.in_forward = False
         with without_modes():
             self._tracker.derive(output, (*args, *kwargs.values()))
-            for tensor in _tensors(output) if origin else ():
-                if origin and not any(tensor is each for _, each in given):
-                    self._values.note(tensor, origin)
-                if noted and (node := grad_fn_of(tensor)):
-                    node.metadata.setdefault(_KEY, []).append(noted)
-                    self._pending.add(noted)
+            if origin:
+                for tensor in _tensors(output):
+                    if not any(tensor is argument for _, argument in given):
+                        self._values.note(tensor, origin)
+                    if recorded and (node := grad_fn_of(tensor)):
+                        node.metadata.setdefault(_KEY, []).append(recorded)
+                        self._pending.add(recorded)
         return output
 
     def _is_a_wrapper(self, module: nn.Module) -> bool:
-        """A batch has to look the same on one rank as on several. Under DDP, Lightning's step is a module call."""
+        """True for DDP, and for the LightningModule inside it, whose training step DDP runs as a module call.
+
+        These calls are skipped, because a batch has to look the same on one rank as on several.
+        """
         wrapped, self._nesting.wrapped = self._nesting.wrapped, None
         if isinstance(module, DistributedDataParallel):
             self._nesting.wrapped = module.module
             return True
         return module is wrapped and hasattr(module, "training_step") and "forward" in vars(module)
 
-    def _noted(self, module: nn.Module, args: Any, kwargs: Any) -> Call | None:
-        """Copies the inputs, since the call may change them."""
+    def _record_call(self, module: nn.Module, args: Any, kwargs: Any) -> Call | None:
+        """Returns the call with copies of its inputs, which the module may change. It is None without gradients."""
         if not torch.is_grad_enabled():
             return None
-        if not any(tensor.requires_grad for each in (_tensors((args, kwargs)), module.parameters()) for tensor in each):
+        groups = (_tensors((args, kwargs)), module.parameters())
+        if not any(tensor.requires_grad for group in groups for tensor in group):
             return None
         tensors: list[Input] = []
 
@@ -173,7 +206,10 @@ class BatchWatch:
         return Call(self._calls, module, inputs, tensors, self._tracker.provenance_of((*args, *kwargs.values())))
 
     def _backward(self, roots: Sequence[Any], inputs: Sequence[Any] | None, run: Callable[[], Any]) -> Any:
-        nesting, was_inside, had_entered = self._nesting, self._nesting.inside, self._nesting.has_entered
+        """Wraps a backward pass, and tells the listeners if it is an outermost one that trains parameters on data."""
+        nesting = self._nesting
+        was_inside = nesting.inside
+        had_entered = nesting.has_entered
         with without_modes():
             trains = inputs is None or any(map(self._is_a_parameter, inputs))
         if not trains:
@@ -181,12 +217,15 @@ class BatchWatch:
         nesting.has_entered = True  # so that modules which are called again, to recompute, do not count
         try:
             with without_modes(), without_transforms():
-                if found := None if was_inside or not this_rank.is_own_process else self._pass_of(roots):
+                backward_pass = None
+                if not was_inside and this_rank.is_own_process:
+                    backward_pass = self._build_pass(roots)
+                if backward_pass:
                     self._passes += 1
-                    self._listeners.before_backward(found)
+                    self._listeners.before_backward(backward_pass)
                     self._values.end_the_step()
             gradients = run()
-            if found:
+            if backward_pass:
                 with without_transforms():
                     self._listeners.after_backward()
             return gradients
@@ -194,26 +233,34 @@ class BatchWatch:
             nesting.has_entered, nesting.is_updating = had_entered, nesting.is_stepping
 
     def _is_a_parameter(self, tensor: Any) -> bool:
+        """True for a parameter, or for a computed leaf tensor that a `torch.func` transform has wrapped."""
         if self._as_locked or not isinstance(tensor, torch.Tensor) or (plain := unwrapped(tensor)) is tensor:
             return isinstance(tensor, nn.Parameter)
         return not grad_fn_of(plain) and self._values.origin_of(plain).is_computed
 
-    def _pass_of(self, roots: Sequence[Any]) -> Pass | None:
-        calls = self._reached(roots)
-        inputs = [each for call in calls for each in call.tensors]
+    def _build_pass(self, roots: Sequence[Any]) -> Pass | None:
+        """Collects the data that the losses in `roots` depend on, and uses it up. Returns None if there is none."""
+        calls = self._calls_reached_from(roots)
+        inputs = [module_input for call in calls for module_input in call.tensors]
         origins = [self._values.origin_of(root) for root in roots if isinstance(root, torch.Tensor)]
-        reached = {each: None for origin in (*origins, *(it.origin for it in inputs)) for each in origin.operands}
-        given = {id(each.tensor) for each in inputs} | {id(None)}
-        operands = {} if self._as_locked else {it: it.value for it in reached if id(it.tensor) not in given}
-        for each in reached:
-            each.tensor = each.value = None
+        origins += [module_input.origin for module_input in inputs]
+        reached = {operand: None for origin in origins for operand in origin.operands}  # an ordered set
+        # Skip an operand that is an input already, or that an earlier pass took, which left its tensor None.
+        skipped = {id(module_input.tensor) for module_input in inputs} | {id(None)}
+        operands = {}
+        if not self._as_locked:
+            operands = {operand: operand.value for operand in reached if id(operand.tensor) not in skipped}
+        for operand in reached:
+            operand.tensor = operand.value = None
         calls = [call for call in calls if call.inputs or not self._as_locked]
         values = [value for value in operands.values() if value is not None]
         return Pass(calls, list(operands), values, site()) if inputs or operands else None
 
-    def _reached(self, roots: Sequence[Any]) -> list[Call]:
+    def _calls_reached_from(self, roots: Sequence[Any]) -> list[Call]:
+        """Walks the autograd graph, and takes out the pending calls that it finds. Returns them in call order."""
         queue = deque(filter(None, map(grad_fn_of, roots)))
-        seen, reached = set(queue), []
+        seen = set(queue)
+        reached = []
         while queue and self._pending:
             node = queue.popleft()
             for call in node.metadata.pop(_KEY, ()):
@@ -227,8 +274,9 @@ class BatchWatch:
 
 
 def named_inputs(module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Returns a call's arguments by the names of the parameters of `forward`, or else as `input0`, `input1`, ..."""
     names = _parameter_names(type(getattr(module, "_orig_mod", module)))  # type: ignore[arg-type]
-    return {names[at] if at < len(names) else f"input{at}": value for at, value in enumerate(args)} | kwargs
+    return {names[index] if index < len(names) else f"input{index}": value for index, value in enumerate(args)} | kwargs
 
 
 @cache
@@ -237,15 +285,28 @@ def _parameter_names(kind: type[nn.Module]) -> list[str]:
         parameters = list(inspect.signature(kind.forward).parameters.values())[1:]
     except (TypeError, ValueError, AttributeError):  # TorchScript
         return []
-    return [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    return [
+        parameter.name
+        for parameter in parameters
+        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+    ]
 
 
 def data_in(value: Any, copied: Callable[[torch.Tensor], torch.Tensor] = copy_of, depth: int = 0) -> Any:
-    """The same structure with only its tensors that have values and no gradient. None if there are none."""
+    """Copies the data tensors in `value` into nested lists and dicts, or returns None if it has none.
+
+    Parameters, meta tensors and tensors with a `grad_fn` are not data.
+    """
     if isinstance(value, torch.Tensor):
         return None if grad_fn_of(value) or value.is_meta or isinstance(value, nn.Parameter) else copied(value)
-    parts = {key: data for key, part in _parts(value, depth) if (data := data_in(part, copied, depth + 1)) is not None}
-    return (list(parts.values()) if isinstance(value, tuple | list) else parts) or None
+    parts = {}
+    for key, part in _parts(value, depth):
+        data = data_in(part, copied, depth + 1)
+        if data is not None:
+            parts[key] = data
+    if not parts:
+        return None
+    return list(parts.values()) if isinstance(value, tuple | list) else parts
 
 
 def _tensors(value: Any, depth: int = 0) -> Iterator[torch.Tensor]:
@@ -257,6 +318,7 @@ def _tensors(value: Any, depth: int = 0) -> Iterator[torch.Tensor]:
 
 
 def _parts(value: Any, depth: int) -> list[tuple[Any, Any]]:
+    """Returns the items of a container, or the attributes of an object, each with its key."""
     if depth > _DEEPEST or callable(value):
         return []
     if isinstance(value, Mapping):

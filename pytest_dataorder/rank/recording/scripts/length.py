@@ -1,4 +1,4 @@
-"""Where a script's run ends, if not at the script's own end."""
+"""Decides when `ScriptWatch` ends a script's run before the script ends by itself."""
 
 from __future__ import annotations
 
@@ -12,17 +12,22 @@ from ....records.training import Write
 from ....records.words import count
 from ..recorder import Recorder, Stop
 
-_MOST_LIMITS = 50  # for any run, which may be slowed down by its neighbours
+_MOST_TIME_LIMITS = 50  # applies to every run, and is generous because runs side by side slow each other down
 
 
 class Length:
-    """Time decides only whether a script is too long. Where it is then cut follows from its checkpoints."""
+    """Tracks a script's run against its number of steps and its time limit.
+
+    Time decides only whether a script is too long. Where its runs are then ended follows from its checkpoints.
+    """
 
     def __init__(self, recorder: Recorder, writes: Sequence[Write]) -> None:
-        self._recorder, self._writes = recorder, writes
-        self._may_be_cut = not recorder.folder.read_flag("steps").exists()  # or else the script takes care of that
+        self._recorder = recorder
+        self._writes = writes
+        # A script that is given `steps` stops there by itself.
+        self._may_be_cut = not recorder.folder.read_flag("steps").exists()
         self._is_cut = self._may_be_cut and recorder.plan.steps is not None
-        self._is_on_trial = recorder.config.is_first and not self._is_cut
+        self._may_be_too_long = recorder.config.is_first and not self._is_cut
         self._started_at: float | None = None
 
     @property
@@ -41,15 +46,31 @@ class Length:
 
     @property
     def is_too_long(self) -> bool:
-        """And it has shown where to cut it."""
-        if not self._is_on_trial or (limits := self._limits_used()) < 1 or not (saves := self._saves()):
+        """True once the first run is over its time limit and has saved enough checkpoints to be ended early.
+
+        One checkpoint is enough if the run is several times over the limit.
+        """
+        if not self._may_be_too_long:
+            return False
+        limits = self._time_limits_used()
+        if limits < 1:
+            return False
+        saves = self._saves()
+        if not saves:
             return False
         return max(saves, limits) > CHECKPOINTS_OF_A_LONG_SCRIPT
 
     def refuse_endless(self) -> None:
-        recorder, self._started_at = self._recorder, self._started_at or time.monotonic()
-        limits = self._limits_used()
-        if limits > _MOST_LIMITS or (limits > 1 and self._is_on_trial and recorder.rank == 0 and not self._saves()):
+        """Raises `Stop` if the first run is over its time limit without a checkpoint, or any run is far over it.
+
+        The first call starts the clock.
+        """
+        recorder = self._recorder
+        self._started_at = self._started_at or time.monotonic()
+        limits = self._time_limits_used()
+        if limits > _MOST_TIME_LIMITS or (
+            limits > 1 and self._may_be_too_long and recorder.rank == 0 and not self._saves()
+        ):
             advice = "have it save more often, or shrink it" if self._may_be_cut else "lower steps=, or shrink it"
             recorder.misuse = UsageError(
                 f"the script is too long to run many times over: no {'checkpoint' if self._may_be_cut else 'end'} "
@@ -58,7 +79,8 @@ class Length:
             )
             raise Stop
 
-    def _limits_used(self) -> float:
+    def _time_limits_used(self) -> float:
+        """Returns the time since the clock started, as a multiple of the time limit."""
         limit = self._recorder.config.script_timeout
         return (time.monotonic() - self._started_at) / limit if limit and self._started_at else 0
 

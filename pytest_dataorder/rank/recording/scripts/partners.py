@@ -1,4 +1,8 @@
-"""Notes which ranks run one model together, and which average their gradients."""
+"""Notes which ranks run one model together, and which average their gradients.
+
+`BatchWatch` feeds it. The groups go into `Partners`, which shows the ranks that take one share of the data between
+them.
+"""
 
 from __future__ import annotations
 
@@ -18,9 +22,13 @@ _AVERAGE = ("DistributedDataParallel", "FullyShardedDataParallel")
 
 
 class PartnerWatch:
+    """Infers the groups of a parallel job from its module wrappers, device meshes and collectives."""
+
     def __init__(self, partners: Partners, is_in_forward: Callable[[], bool]) -> None:
-        self._partners, self._is_in_forward = partners, is_in_forward
-        self._sender_of: dict[int, tuple[Any, frozenset[int]]] = {}  # by where a living tensor's values lie
+        self._partners = partners
+        self._is_in_forward = is_in_forward
+        # By the data_ptr of a received tensor: a weak reference to it, and the ranks that sent and received it.
+        self._sender_of: dict[int, tuple[Any, frozenset[int]]] = {}
         self.is_a_later_stage = False
         before_each_collective(self._note_a_collective)
         patch("torch.distributed.tensor.experimental", "context_parallel").before(
@@ -28,7 +36,11 @@ class PartnerWatch:
         )
 
     def see_a_call(self, module: nn.Module) -> None:
-        """FSDP gathers a parameter before it is used, so one that is still spread out is so for the model's sake."""
+        """Notes the groups that a called module shows.
+
+        FSDP gathers a parameter before it is used, so a parameter that is still sharded means that ranks compute the
+        layer together.
+        """
         kinds = [kind.__name__ for kind in type(module).__mro__]
         if any(kind in _AVERAGE for kind in kinds):
             self._partners.averaging.add(_ranks_of(module.process_group))
@@ -39,25 +51,26 @@ class PartnerWatch:
         self._partners.sharded.update(_meshes_of(parameters))
 
     def is_from_a_stage(self, tensor: torch.Tensor) -> bool:
-        """Another rank has sent it, and is to get its gradient."""
+        """True if an earlier pipeline stage sent this tensor and awaits its gradient. That also marks this rank."""
         if not (self._sender_of and tensor.requires_grad and type(tensor) is torch.Tensor and tensor.is_leaf):
             return False
-        if found := self._sender_of.get(tensor.data_ptr()):
-            self._partners.stages.add(found[1])
+        if received := self._sender_of.get(tensor.data_ptr()):
+            self._partners.stages.add(received[1])
             self.is_a_later_stage = True
-        return bool(found)
+        return bool(received)
 
     def _note_a_collective(self, name: str, group: Any = None, *args: Any, **kwargs: Any) -> None:
         if name == "recv" and len(args) > 1:
             pair = frozenset([dist.get_rank(), dist.get_global_rank(group, args[1])])
-            self._sender_of = {key: each for key, each in self._sender_of.items() if each[0]() is not None}
-            self._sender_of |= {each.data_ptr(): (weakref.ref(each), pair) for each in args[0]}
-        elif name == "allreduce" and self._is_in_forward():  # as a layer does that is split by hand
+            self._sender_of = {address: entry for address, entry in self._sender_of.items() if entry[0]() is not None}
+            self._sender_of |= {tensor.data_ptr(): (weakref.ref(tensor), pair) for tensor in args[0]}
+        elif name == "allreduce" and self._is_in_forward():  # as in a hand-written tensor-parallel layer
             self._partners.sharing.add(_ranks_of(group))
 
 
 def _meshes_of(parameters: Iterable[torch.Tensor]) -> Iterator[frozenset[int]]:
-    for mesh in {getattr(each, "device_mesh", None) for each in parameters} - {None}:
+    """Yields the ranks of each process group in the device meshes of these parameters."""
+    for mesh in {getattr(parameter, "device_mesh", None) for parameter in parameters} - {None}:
         yield from _groups_of(mesh)
 
 

@@ -1,4 +1,8 @@
-"""The data of a backward pass, and the batch that one or more of them make."""
+"""Describes the data of a backward pass, and joins one or more passes into a batch.
+
+`BatchWatch` builds each `Pass`, and `ScriptWatch` records an `Example` of them. `values.py` explains "operand" and
+"computed".
+"""
 
 from __future__ import annotations
 
@@ -19,6 +23,8 @@ from .values import Operand, Origin
 
 
 class Input(NamedTuple):
+    """Holds one tensor that a module was called with."""
+
     tensor: torch.Tensor
     value: torch.Tensor  # its copy in the call's `inputs`
     origin: Origin
@@ -26,7 +32,7 @@ class Input(NamedTuple):
 
 @dataclass(eq=False)
 class Call:
-    """Of an outermost module."""
+    """Holds one call of an outermost module, with copies of its inputs."""
 
     serial: int
     module: nn.Module
@@ -37,28 +43,31 @@ class Call:
 
 @dataclass(frozen=True)
 class Pass:
+    """Holds one backward pass: the module calls and the operands that its loss depends on."""
+
     calls: Sequence[Call]
     operands: Sequence[Operand]  # all that reached the loss, and those from which an input was computed
-    values: Sequence[torch.Tensor]  # theirs
+    values: Sequence[torch.Tensor]  # the copies of the operands' tensors
     line: str
 
     @cached_property
     def inputs(self) -> list[Input]:
-        return [each for call in self.calls for each in call.tensors]
+        return [module_input for call in self.calls for module_input in call.tensors]
 
     @cached_property
     def provenance(self) -> Provenance | None:
         of_calls = [call.provenance for call in self.calls if call.inputs and call.provenance]
-        return joined(of_calls or [each.provenance for each in self.operands if each.provenance])
+        return joined(of_calls or [operand.provenance for operand in self.operands if operand.provenance])
 
     @cached_property
     def data(self) -> frozenset[int]:
-        """Digests of what it takes that is neither computed nor mere noise."""
+        """The digests of the inputs that are not computed, or without any, of the operands. Pure noise is left out."""
         given = [(value, origin) for value, origin in self._input_values if not origin.is_computed]
         return frozenset(_digest(value) for value, origin in given or self._operand_values if not origin.is_noise)
 
     @property
     def noise(self) -> frozenset[int]:
+        """The digests of the inputs and operands that are nothing but random numbers."""
         taken = self._input_values + self._operand_values
         return frozenset(_digest(value) for value, origin in taken if origin.is_noise)
 
@@ -68,27 +77,35 @@ class Pass:
 
     @property
     def _input_values(self) -> list[tuple[torch.Tensor, Origin]]:
-        return [(each.value, each.origin) for each in self.inputs]
+        return [(module_input.value, module_input.origin) for module_input in self.inputs]
 
     @property
     def _operand_values(self) -> list[tuple[torch.Tensor, Origin]]:
-        return [(value, each.origin) for value, each in zip(self.values, self.operands, strict=True)]
+        return [(value, operand.origin) for value, operand in zip(self.values, self.operands, strict=True)]
 
 
 class BatchReuseDetector:
     """Tells whether each pass has other data than the one before it."""
 
     def __init__(self) -> None:
-        self._fetched: Pass | None = None
-        self._own: Pass | None = None
-        self._noise = frozenset[int]()  # the latest; a GAN may draw once for both of its models
+        self._fetched: Pass | None = None  # the last pass with data from a DataLoader
+        self._own: Pass | None = None  # the last pass with data from elsewhere
+        self._noise = frozenset[int]()  # the latest; a GAN may use the same noise for both of its models
 
     def of(self, new: Pass) -> Freshness:
-        if found := new.provenance:
+        """Classifies the next pass.
+
+        Data from a DataLoader is "fetched" or, if reused, "fetched before". Other data is "own" or, if reused, "had
+        before".
+        """
+        if provenance := new.provenance:
             old, self._fetched = self._fetched, new
-            is_the_same = old and old.provenance and old.provenance.serial == found.serial
-            return "fetched before" if old and is_the_same and (found.whole or old.data == new.data) else "fetched"
-        data, self._noise = new.data - self._noise, new.noise or self._noise
+            is_the_same = old and old.provenance and old.provenance.serial == provenance.serial
+            if old and is_the_same and (provenance.whole or old.data == new.data):
+                return "fetched before"
+            return "fetched"
+        data = new.data - self._noise
+        self._noise = new.noise or self._noise
         if not data:
             return "no data"
         old, self._own = self._own, new
@@ -96,49 +113,81 @@ class BatchReuseDetector:
 
 
 class Example:
-    """A batch. Its fields have the names of the arguments: `x`, and in a second call `x_2`."""
+    """Holds one batch of a script, made from one or more backward passes.
+
+    Its fields have the names of the arguments: `x`, and in a second call `x_2`. `lead` is the pass that takes the
+    batch's data, and `inputs` are its inputs. `later_inputs` are those of the other passes. `operands` is the other
+    data that reached the loss.
+    """
 
     def __init__(self, passes: Sequence[Pass]) -> None:
-        self.lead = passes[0] if len(passes) == 1 else min(passes, key=lambda it: (not it.provenance, not it.data))
-        self._passes = [self.lead, *(each for each in passes if each is not self.lead)]
-        inputs = _numbered(item for each in self._passes for call in each.calls for item in call.inputs.items())
-        own = sum(len(call.inputs) for call in self.lead.calls)
-        self.inputs, self.later_inputs = dict(list(inputs.items())[:own]), dict(list(inputs.items())[own:])
-        pairs = [pair for each in self._passes for pair in zip(each.operands, each.values, strict=True)]
+        if len(passes) == 1:
+            self.lead = passes[0]
+        else:  # prefer a pass with a loader's batch, and then one with any data
+            self.lead = min(passes, key=lambda backward: (not backward.provenance, not backward.data))
+        self._passes = [self.lead, *(backward for backward in passes if backward is not self.lead)]
+
+        calls = (call for backward in self._passes for call in backward.calls)
+        inputs = _numbered(item for call in calls for item in call.inputs.items())
+        lead_count = sum(len(call.inputs) for call in self.lead.calls)
+        self.inputs = dict(list(inputs.items())[:lead_count])
+        self.later_inputs = dict(list(inputs.items())[lead_count:])
+
+        pairs: list[tuple[Operand, torch.Tensor]] = []
+        for backward in self._passes:
+            pairs += zip(backward.operands, backward.values, strict=True)
         self._operands = _numbered((operand.name, operand) for operand, _ in pairs)
         self.operands = {name: value for name, (_, value) in zip(self._operands, pairs, strict=True)}
 
     @cached_property
     def in_place_of_inputs(self) -> list[str]:
-        """The operands that show which samples the batch holds."""
-        sources = {each for given in self.lead.inputs if given.origin.is_computed for each in given.origin.operands}
+        """The names of the operands that show which samples the batch holds, where computed inputs cannot.
+
+        These are the operands that the leading pass's inputs were computed from. If there are none, and no input is
+        data, they are all operands.
+        """
+        sources: set[Operand] = set()
+        for given in self.lead.inputs:
+            if given.origin.is_computed:
+                sources.update(given.origin.operands)
         has_none = not sources and all(given.origin.is_computed for given in self.lead.inputs)
-        return [name for name, each in self._operands.items() if each in sources or has_none]
+        return [name for name, operand in self._operands.items() if operand in sources or has_none]
 
     def lineage(self, fields: Mapping[str, Any]) -> Lineage:
-        inputs = [each for one in self._passes for each in one.inputs]
-        # A draw that has shaped an input, such as that of the batch's indices, is part of the data.
-        shaping = [each.origin for each in inputs]
-        shaping += [each.origin for name, each in self._operands.items() if name in self.in_place_of_inputs]
-        granted = {draw for at, one in enumerate(shaping) if at < len(inputs) or not one.is_noise for draw in one.draws}
-        drawn = frozenset(name for name, each in self._operands.items() if not each.origin.draws <= granted)
-        computed = {
-            _digest(each.value): frozenset(n for n, it in self._operands.items() if it in each.origin.operands) - drawn
-            for each in inputs
-            if each.origin.is_computed
-        }
-        return Lineage({name: computed[it.digest] for name, it in fields.items() if it.digest in computed}, drawn)
+        """Says which of the recorded `fields` were computed and from which operands, and which operands are random."""
+        inputs = [given for backward in self._passes for given in backward.inputs]
+        drawn = self._random_operands(inputs)
+        computed = {}
+        for given in inputs:
+            if given.origin.is_computed:
+                names = frozenset(name for name, operand in self._operands.items() if operand in given.origin.operands)
+                computed[_digest(given.value)] = names - drawn
+        sources = {name: computed[field.digest] for name, field in fields.items() if field.digest in computed}
+        return Lineage(sources, drawn)
+
+    def _random_operands(self, inputs: Sequence[Input]) -> frozenset[str]:
+        """Names the operands that depend on random numbers which are not part of the data.
+
+        Random numbers that shaped an input, such as those that chose the batch's indices, are part of the data.
+        """
+        data_draws = {draw for given in inputs for draw in given.origin.draws}
+        for name, operand in self._operands.items():
+            if name in self.in_place_of_inputs and not operand.origin.is_noise:
+                data_draws |= operand.origin.draws
+        return frozenset(name for name, operand in self._operands.items() if not operand.origin.draws <= data_draws)
 
 
 def _numbered(items: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Builds a dict in which repeated names get a number: `x`, `x_2`, `x_3`."""
     numbered: dict[str, Any] = {}
     for name, value in items:
         names = (name if times == 1 else f"{name}_{times}" for times in range(1, len(numbered) + 2))
-        numbered[next(each for each in names if each not in numbered)] = value
+        numbered[next(candidate for candidate in names if candidate not in numbered)] = value
     return numbered
 
 
 def _digest(tensor: torch.Tensor) -> int:
+    """Returns the digest of the tensor's first field, or 0 if it cannot be hashed."""
     with suppress(UsageError, StopIteration):
         return next(iter(digest_of(tensor).fields.values())).digest
     return 0

@@ -1,7 +1,11 @@
-"""Follows values from the data to the loss, outside the model's modules.
+"""Follows values from the data to the loss, outside the model's modules, to find labels, masks and the like.
 
-A tensor is computed, if it comes from parameters, or else it is data. Data that meets something computed is an operand,
-and every result carries its operands on, so those of the loss are the data that reached it.
+A tensor is "computed" if it comes from parameters, and is "data" otherwise. Data that meets something computed is an
+"operand". Every result carries its operands on, so those of the loss are the data that reached it.
+
+Each use of an RNG gets a serial number, and a tensor's `draws` are the numbers of those that it depends on.
+
+`BatchWatch` sends torch calls through `Values.follow`, so this is hot code.
 """
 
 from __future__ import annotations
@@ -31,6 +35,8 @@ _TO_NUMBERS = ("numpy", "tolist", "__array__")
 
 @dataclass(eq=False)
 class Operand:
+    """Holds a data tensor that met a computed one, as labels do in a loss function."""
+
     name: str  # such as "target@train.py:80"
     tensor: torch.Tensor | None  # None once a backward pass has taken it
     value: torch.Tensor | None  # a copy, since the script may change it
@@ -39,9 +45,11 @@ class Operand:
 
 
 class Origin(NamedTuple):
+    """Says what a tensor's values depend on."""
+
     is_computed: bool = False
-    draws: frozenset[int] = frozenset()  # in it; a value from where we cannot see counts as one
-    is_noise: bool = False  # it is nothing but draws
+    draws: frozenset[int] = frozenset()  # a value from a source that we cannot see counts as a use of an RNG
+    is_noise: bool = False  # it is nothing but random numbers
     operands: tuple[Operand, ...] = ()
 
 
@@ -49,22 +57,29 @@ _DATA, _COMPUTED = Origin(), Origin(is_computed=True)
 
 
 class Values:
+    """Keeps the `Origin` of each tensor. While `is_off` returns True, RNG use outside torch is not noted."""
+
     def __init__(self, tracker: IndexTracker, is_off: Callable[[], bool]) -> None:
-        self._tracker, self._is_off = tracker, is_off
+        self._tracker = tracker
+        self._is_off = is_off
         self._known = WeakIdMap[tuple[Origin, int]]()  # with the tensor's version at that time
         self._draws = count(1)
-        self._step_began = 0  # earlier draws are data by now, as those that made a table at the start are
-        self._numbers: frozenset[int] = frozenset()  # this step's last draw outside torch, or reading of a result
-        self._unseen: frozenset[int] = frozenset()  # a tensor that is new to us may hold that, or come from a module
+        # Random numbers from before this serial count as data, like a random table that was made at the start.
+        self._step_began = 0
+        # This step's last use of an RNG outside torch, or its last conversion of a result to Python or numpy.
+        self._python_draws: frozenset[int] = frozenset()
+        # Given to a tensor that is new to us, which may hold those numbers or come from inside a module.
+        self._unseen_draws: frozenset[int] = frozenset()
         around_each_draw_of_numbers(self._draw_numbers)
         patch(torch, "from_numpy").around(self._from_numpy)
 
     def origin_of(self, tensor: torch.Tensor) -> Origin:
+        """Returns a tensor's origin. A tensor that was changed in place without our seeing it counts as random."""
         origin, version = self._known.by_id.get(id(tensor), (None, None))
         if grad_fn_of(tensor) or isinstance(tensor, torch.nn.Parameter):
             return origin._replace(is_computed=True) if origin else _COMPUTED
         if origin is None:
-            return self.note(tensor, Origin(draws=self._unseen))
+            return self.note(tensor, Origin(draws=self._unseen_draws))
         if version != version_of(tensor):
             return self.note(tensor, origin._replace(draws=self._fresh_draw()))
         if origin.draws and min(origin.draws) < self._step_began:
@@ -83,22 +98,28 @@ class Values:
         return tensor
 
     def note_a_draw(self, tensor: torch.Tensor) -> None:
+        """Marks a tensor as holding values from a source that we cannot see."""
         self.note(tensor, self.origin_of(tensor)._replace(draws=self._fresh_draw()))
 
     def _fresh_draw(self) -> frozenset[int]:
         return frozenset([next(self._draws)])
 
     def end_the_step(self) -> None:
-        self._step_began, self._numbers, self._unseen = next(self._draws), frozenset(), frozenset()
+        """Makes all random numbers so far count as plain data from now on."""
+        self._step_began = next(self._draws)
+        self._python_draws = frozenset()
+        self._unseen_draws = frozenset()
 
     def enter_a_model(self, inputs: Iterable[tuple[str, torch.Tensor]]) -> Origin:
-        """The origin of what it will return."""
-        met = self._meeting([(name, tensor, self.origin_of(tensor)) for name, tensor in inputs], is_computed=True)
-        self._unseen = self._fresh_draw()
-        return met
+        """Notes that a model is called with these inputs, and returns the origin of its outputs."""
+        output_origin = self._combine(
+            [(name, tensor, self.origin_of(tensor)) for name, tensor in inputs], is_computed=True
+        )
+        self._unseen_draws = self._fresh_draw()
+        return output_origin
 
     def follow(self, call: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
-        """Stands in for one call into torch."""
+        """Carries out one torch call, and notes the origin of its result."""
         given = [*enumerate(args), *kwargs.items()]
         with without_modes():  # a subclass may refuse our questions
             inputs = [(key, tensor, self.origin_of(tensor)) for key, value in given for tensor in _tensors(value)]
@@ -111,8 +132,9 @@ class Values:
         self, function: Any, args: tuple[Any, ...], inputs: list[tuple[Any, torch.Tensor, Origin]], result: Any
     ) -> None:
         name = getattr(function, "__name__", "")
-        changes_the_first = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
-        if outputs := _tensors(args[0] if changes_the_first and args else result):
+        is_in_place = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
+        outputs = _tensors(args[0] if is_in_place and args else result)
+        if outputs:
             if inputs and all(origin is _COMPUTED for _, _, origin in inputs):
                 origin = _COMPUTED
             else:
@@ -121,25 +143,36 @@ class Values:
             for tensor in outputs:
                 self.note(tensor, origin)
         elif name in _TO_NUMBERS and inputs[0][1].numel() > 1 and (inputs[0][2].is_computed or inputs[0][2].draws):
-            self._numbers = self._unseen = self._fresh_draw()  # a lone number is for the log
+            self._python_draws = self._unseen_draws = self._fresh_draw()  # a lone number is for the log
 
     def _result_of(self, name: str, inputs: Sequence[tuple[str, torch.Tensor, Origin]], output: torch.Tensor) -> Origin:
+        """Returns the origin of the output of the torch function called `name`."""
         origins = [origin for _, _, origin in inputs]
         is_gradient = name == "__get__" and any(tensor.requires_grad for _, tensor, _ in inputs)
         if is_gradient or grad_fn_of(output) or any(origin.is_computed for origin in origins):
-            return self._meeting(inputs, is_computed=True)
-        draws = self._fresh_draw() if name in _DRAWS else self._numbers if name in _FROM_NUMBERS else frozenset()
+            return self._combine(inputs, is_computed=True)
+        if name in _DRAWS:
+            draws = self._fresh_draw()
+        elif name in _FROM_NUMBERS:
+            draws = self._python_draws
+        else:
+            draws = frozenset()
         if not draws and all(origin is _DATA for origin in origins):
             return _DATA
         draws = draws.union(*(origin.draws for origin in origins))
-        # A few rows of a table that was drawn are a batch.
+        # A few rows of a random table are a batch, so noise stays noise only at its full size.
         stays_noise = all(origin.is_noise and _has_as_many(tensor, output) for _, tensor, origin in inputs)
         is_noise = name in _NOISE or bool(draws and stays_noise)
-        return Origin(False, draws, is_noise, self._meeting(inputs, is_computed=False).operands if draws else ())
+        operands = self._combine(inputs, is_computed=False).operands if draws else ()
+        return Origin(False, draws, is_noise, operands)
 
-    def _meeting(self, inputs: Sequence[tuple[str, torch.Tensor, Origin]], *, is_computed: bool) -> Origin:
-        """A loader's data also counts where it meets a draw. Other data may be a whole table there."""
-        operands = [each for _, _, origin in inputs for each in origin.operands if each.tensor is not None]
+    def _combine(self, inputs: Sequence[tuple[str, torch.Tensor, Origin]], *, is_computed: bool) -> Origin:
+        """Returns an origin with the operands of all inputs, and makes operands of the inputs that are data.
+
+        If the result is random and not computed, only a loader's data becomes an operand. Other data may be a whole
+        table there.
+        """
+        operands = [operand for _, _, origin in inputs for operand in origin.operands if operand.tensor is not None]
         for name, tensor, origin in inputs:
             if origin.is_computed or not tensor.ndim or tensor.is_meta:
                 continue
@@ -150,15 +183,15 @@ class Values:
 
     def _draw_numbers(self, generator: object, draw: Callable[[], Any]) -> Any:
         if not self._is_off():
-            self._numbers = self._unseen = self._fresh_draw()
+            self._python_draws = self._unseen_draws = self._fresh_draw()
         return draw()
 
     def _from_numpy(self, make: Callable[..., Any], array: Any) -> Any:
-        """No mode hears of it."""
+        """Wraps `torch.from_numpy`, which torch does not report to any mode."""
         tensor = make(array)
         if not self._is_off():
             with without_modes():
-                self.note(tensor, Origin(draws=self._numbers))
+                self.note(tensor, Origin(draws=self._python_draws))
         return tensor
 
 
@@ -170,7 +203,7 @@ def copy_of(tensor: torch.Tensor) -> torch.Tensor:
 def _tensors(value: Any) -> list[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         return [value]
-    return [each for each in value if isinstance(each, torch.Tensor)] if isinstance(value, list | tuple) else []
+    return [item for item in value if isinstance(item, torch.Tensor)] if isinstance(value, list | tuple) else []
 
 
 def _has_as_many(tensor: torch.Tensor, other: torch.Tensor) -> bool:
@@ -179,15 +212,18 @@ def _has_as_many(tensor: torch.Tensor, other: torch.Tensor) -> bool:
 
 @cache
 def _name(function: Any, key: int | str) -> str:
-    """Of the parameter, or else of the function."""
+    """Names an argument by its keyword or its parameter in `torch.nn.functional`, or else by the function."""
     if isinstance(key, str):
         return key
     is_functional = inspect.isfunction(function) and function.__module__ == "torch.nn.functional"
     names = list(inspect.signature(function).parameters) if is_functional else []
-    return names[key] if key < len(names) else str(getattr(function, "__name__", "")).strip("_")
+    if key < len(names):
+        return names[key]
+    return str(getattr(function, "__name__", "")).strip("_")
 
 
 def _line() -> str:
+    """Returns the innermost line outside torch and the plugin, such as "train.py:80"."""
     frame = caller()
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith(("torch.", "pytest_dataorder.")):
         frame = frame.f_back

@@ -1,4 +1,8 @@
-"""Records a script's batches, and with each the weights and the files as they stand."""
+"""Records a script's batches, and with each batch the weights and the output files at that moment.
+
+`drivers/watching.py` starts the `ScriptWatch`. It gets backward passes from `BatchWatch`, and writes batches to the
+`Recorder` and everything else to `ScriptFacts`.
+"""
 
 from __future__ import annotations
 
@@ -36,12 +40,22 @@ _SAVE_SHOWS_WITHIN = 10  # batches. A copy of the folder may hold an older step,
 
 
 class ScriptWatch:
+    """Turns a script's backward passes into batches, and acts on the plan as each batch begins.
+
+    It may copy the output folder as a checkpoint, tear a save, send a signal or end the run. `sign_off` writes the
+    rank's results to disk. `claim_rank` is called when a process that is no rank yet begins to train, and returns
+    whether it became one.
+    """
+
     def __init__(self, recorder: Recorder, sign_off: Callable[[], None], claim_rank: Callable[[], bool]) -> None:
         plan, folder = recorder.plan, recorder.folder
-        self._recorder, self._facts, self._optimizers = recorder, recorder.facts.script, recorder.optimizers
-        self._sign_off, self._claim_rank = sign_off, claim_rank
+        self._recorder = recorder
+        self._facts = recorder.facts.script
+        self._optimizers = recorder.optimizers
+        self._sign_off = sign_off
+        self._claim_rank = claim_rank
         self._files = recorder.watch_files(folder.home, WATCHED)
-        self._looks = plan.origin is None or bool(plan.saves)
+        self._watches_folder = plan.origin is None or bool(plan.saves)
         recorder.cuts += sorted(position - _SAVE_SHOWS_WITHIN for position in plan.saves | plan.interruption.tears)
         self._lockstep = Lockstep(folder, plan.ranks)
         self._folder_watch = FolderWatch(
@@ -51,22 +65,23 @@ class ScriptWatch:
             skips_data_sets=recorder.config.is_first and not plan.saves,
         )
         self._writers = OtherWriters(folder, self._folder_watch)
-        self._holding = (
+        self._save_delayer = (
             AsyncSaveDelayer(folder.home, lambda: recorder.position) if plan.interruption.holds_saves else None
         )
-        self._read: dict[str, int] = {}
-        self._numbers = defaultdict[Any, int](count().__next__)  # for passes and datasets
+        self._saves_read: dict[str, int] = {}
+        self._numbers = defaultdict[Any, int](count().__next__)  # numbers the loader passes and the datasets
         self._fetched: dict[tuple[LoaderPass, int], frozenset[int]] = {}
-        self._last: Provenance | None = None
+        self._last_provenance: Provenance | None = None
         self._parameters: list[Any] = []
         self._length = Length(recorder, self._folder_watch.writes)
         self._beaten_at = 0.0
         self._in_backward = False
-        self._undoing, self._freshening = WarmupDetector(self._optimizers), BatchReuseDetector()
-        self._batch: list[Pass] = []
+        self._warmup_detector = WarmupDetector(self._optimizers)
+        self._reuse_detector = BatchReuseDetector()
+        self._passes: list[Pass] = []  # the backward passes of the current batch
         self._begun = 0  # batches, with those of a warm-up
         self._steps = self._stepped_at = 0  # all optimizers that step after one batch make one step
-        self._is_idle = False
+        self._is_idle = False  # the current backward pass does not count as training
         register_optimizer_step_pre_hook(self._before_step)
         register_optimizer_step_post_hook(self._after_step)
         tracker = recorder.follow_batches(self._note_fetch)
@@ -76,22 +91,26 @@ class ScriptWatch:
         ).partners
 
     def sign_off(self) -> None:
+        """Writes the results so far to disk, in case the process never gets to exit normally."""
         self.finish()
         self._sign_off()
 
     def finish(self) -> None:
-        facts, last, recorder = self._facts, self._last, self._recorder
+        """Brings the facts up to date for the end of the run. It may be called more than once."""
+        facts = self._facts
+        last = self._last_provenance
+        recorder = self._recorder
         facts.saves_in_step = self._files.saves_in_step
         if last:  # a loop may stop at the loader's length, and never exhaust it
-            whole = last.loader_pass.handed_over if last.loader_pass.exhausted else last.loader_pass.length
-            facts.ended_a_pass = last.number + 1 == whole
-        is_calm = recorder.plan.interruption == Interruption()
-        if is_calm and recorder.facts.state.steps and self._read != self._files.written:
-            self._read = dict(self._files.written)
-            recorder.read_saves(recorder.folder.home, self._read)
+            pass_length = last.loader_pass.handed_over if last.loader_pass.exhausted else last.loader_pass.length
+            facts.ended_a_pass = last.number + 1 == pass_length
+        is_uninterrupted = recorder.plan.interruption == Interruption()
+        if is_uninterrupted and recorder.facts.state.steps and self._saves_read != self._files.written:
+            self._saves_read = dict(self._files.written)
+            recorder.read_saves(recorder.folder.home, self._saves_read)
         if recorder.rank or not facts.moments:
             return
-        if self._looks:
+        if self._watches_folder:
             self._folder_watch.look(recorder.position)
         facts.writes = self._folder_watch.writes
         if self._facts.got_a_signal:
@@ -99,32 +118,35 @@ class ScriptWatch:
                 facts.after_the_signal = None if self._in_backward else StepRecord(self._weights(), self._steps, None)
             facts.folder_watch = self._folder_watch
 
-    def _before_backward(self, new: Pass) -> None:
+    def _before_backward(self, new_pass: Pass) -> None:
+        """Skips a backward pass, begins a batch with it or adds it to the last batch, as the plan's `counting` says."""
         recorder, counting = self._recorder, self._recorder.plan.counting
-        moment = StepRecord({}, 0, None, line=new.line, modules=new.modules)
-        self._is_idle = moment.place in counting.idle or self._facts.was_cut
+        step_record = StepRecord({}, 0, None, line=new_pass.line, modules=new_pass.modules)
+        self._is_idle = step_record.place in counting.idle or self._facts.was_cut
         if self._is_idle or not (this_rank.is_claimed or self._claim_rank()):
             return
         if not self._facts.got_a_signal:
             recorder.journal.go_on()
-        moment = moment._replace(
-            freshness=self._freshening.of(new), undid_the_last=self._undoing.before_backward(new.calls)
+        step_record = step_record._replace(
+            freshness=self._reuse_detector.of(new_pass),
+            undid_the_last=self._warmup_detector.before_backward(new_pass.calls),
         )
-        if not (self._batch and moment.kind in counting.joining):
-            self._batch = [new]
+        if not (self._passes and step_record.kind in counting.joining):
+            self._passes = [new_pass]
             if self._length.is_reached:
-                self._cut()
+                self._end_early()
             elif not self._is_warming_up():
-                self._begin(moment)
+                self._begin_batch(step_record)
         elif recorder.position:
-            self._batch.append(new)
+            self._passes.append(new_pass)
             recorder.take_the_last_back()
             self._record(self._facts.moments.pop())
 
-    def _begin(self, moment: StepRecord) -> None:
+    def _begin_batch(self, step_record: StepRecord) -> None:
+        """Looks at the folder, records the new batch, and starts any interruption that is planned for it."""
         recorder, interruption = self._recorder, self._recorder.plan.interruption
-        if self._looks:
-            self._look(recorder.position)
+        if self._watches_folder:
+            self._look_at_folder(recorder.position)
         if self._length.is_too_long:
             self._facts.is_too_long = True
             self.sign_off()
@@ -132,7 +154,7 @@ class ScriptWatch:
             waits.for_the_end()
         if not recorder.position:
             self._partners.see_the_parameters(self._optimizers.parameters())
-        self._record(moment._replace(weights=self._weights(), optimizer_steps=self._steps))
+        self._record(step_record._replace(weights=self._weights(), optimizer_steps=self._steps))
         recorder.go_on()
         self._in_backward = True
         if recorder.tearing and recorder.position in interruption.tears:
@@ -141,8 +163,10 @@ class ScriptWatch:
             self._preempt(interruption.signal, interruption.reach, recorder.position - 1 - interruption.signal_at)
 
     def _preempt(self, signal: int, reach: Reach, batches_late: int) -> None:
+        """Sends the signal when it is due. `batches_late` counts from the planned batch, and is negative before it."""
         if batches_late == 0:
-            self._facts.got_a_signal, self._facts.has_handler = True, has_handler(signal)
+            self._facts.has_handler = has_handler(signal)
+            self._facts.got_a_signal = True
             self.sign_off()
             with self._together():
                 pass
@@ -150,30 +174,42 @@ class ScriptWatch:
         if batches_late == int(is_behind):
             signal_the_rank(signal, with_workers=reach == "all")
 
-    def _cut(self) -> None:
-        """As the first batch too many begins, so that a save after the last one is complete."""
-        recorder, self._facts.was_cut, self._is_idle = self._recorder, True, True
+    def _end_early(self) -> None:
+        """Ends the run. This is called as the first batch too many begins, so a save after the last one is complete."""
+        recorder = self._recorder
+        self._facts.was_cut = True
+        self._is_idle = True
         self._facts.was_stopped_early = self._length.is_reached_early
         self._let_saves_finish(is_needed=not self._facts.was_stopped_early)
         with self._together():
             self.sign_off()
         if recorder.folder.mark("cut") == recorder.plan.ranks:
             recorder.folder.stop.touch()
-        if not self._partners.is_a_later_stage:  # the others get here only if such a one goes on
+        if not self._partners.is_a_later_stage:  # earlier pipeline stages get here only if the later ones go on
             waits.for_the_end()
 
-    def _record(self, moment: StepRecord) -> None:
-        recorder, example = self._recorder, Example(self._batch)
-        if found := example.lead.provenance:
-            self._last = found
-            recorder.facts.workers, recorder.facts.drops_last = found.loader_pass.workers, found.loader_pass.drops_last
-        fields = recorder.write(example.inputs, 0, found, example)
-        self._facts.moments.append(moment._replace(fetch=found and self._fetch(found), lineage=example.lineage(fields)))
+    def _record(self, step_record: StepRecord) -> None:
+        recorder = self._recorder
+        example = Example(self._passes)
+        provenance = example.lead.provenance
+        if provenance:
+            self._last_provenance = provenance
+            recorder.facts.workers = provenance.loader_pass.workers
+            recorder.facts.drops_last = provenance.loader_pass.drops_last
+        fields = recorder.write(example.inputs, 0, provenance, example)
+        fetch = provenance and self._describe_fetch(provenance)
+        self._facts.moments.append(step_record._replace(fetch=fetch, lineage=example.lineage(fields)))
 
     def _is_warming_up(self) -> bool:
-        """Counts a batch, and forgets what a warm-up did. It begins after its forward call and before its step."""
-        state, warm_up = self._recorder.facts.state, self._recorder.plan.counting.warm_up
-        left, self._begun = warm_up - self._begun, self._begun + 1
+        """Counts a batch and returns whether it belongs to the warm-up.
+
+        This also discards the state that the warm-up recorded. A batch begins after its forward call and before its
+        step, so its forward call is discarded now, and its step once the first real batch begins.
+        """
+        state = self._recorder.facts.state
+        warm_up = self._recorder.plan.counting.warm_up
+        left = warm_up - self._begun
+        self._begun += 1
         if left > 0:
             state.forwards.clear()
         elif left == 0 and warm_up:
@@ -183,11 +219,11 @@ class ScriptWatch:
     def _after_backward(self) -> None:
         if not self._is_idle:
             self._in_backward = False
-            self._undoing.after_backward()
-            self._keep_word()
+            self._warmup_detector.after_backward()
+            self._sign_off_if_signalled()
 
     def _together(self) -> AbstractContextManager[None]:
-        """A later stage of a pipeline has its backward pass first."""
+        """Holds the ranks together. A later pipeline stage does not wait, because its backward pass comes first."""
         return self._lockstep.together(goes_first=self._partners.is_a_later_stage)
 
     def _before_step(self, *about: object) -> None:
@@ -199,55 +235,64 @@ class ScriptWatch:
     def _after_step(self, *about: object) -> None:
         self._steps += self._stepped_at != self._recorder.position
         self._stepped_at = self._recorder.position
-        self._undoing.after_step()
-        self._keep_word()
+        self._warmup_detector.after_step()
+        self._sign_off_if_signalled()
 
-    def _keep_word(self) -> None:
-        """After a signal the rank may die at any moment."""
+    def _sign_off_if_signalled(self) -> None:
+        """Keeps the results on disk up to date after a signal, since the rank may then die at any moment."""
         if self._facts.got_a_signal:
             self.sign_off()
 
-    def _look(self, position: int) -> None:
-        recorder, copies = self._recorder, position in self._recorder.plan.saves
-        self._let_saves_finish(is_needed=copies or position in recorder.plan.interruption.tears)
+    def _look_at_folder(self, position: int) -> None:
+        """Has rank 0 note which files changed, and copy the folder if the plan wants a checkpoint at `position`."""
+        recorder = self._recorder
+        takes_a_copy = position in recorder.plan.saves
+        self._let_saves_finish(is_needed=takes_a_copy or position in recorder.plan.interruption.tears)
         with self._together():
             if recorder.rank == 0:
                 self._folder_watch.look(position)
                 snapshot = recorder.folder.checkpoint(position)
-                if copies and self._folder_watch.copy(position, snapshot, self._writers.were_idle):
+                if takes_a_copy and self._folder_watch.copy(position, snapshot, self._writers.were_idle):
                     recorder.facts.saved.add(position)
 
     def _let_saves_finish(self, *, is_needed: bool) -> None:
+        """Releases any delayed save, waits for background saves if `is_needed`, and stops tearing."""
         self._recorder.is_looking = True
-        if self._holding:
-            self._holding.release()
+        if self._save_delayer:
+            self._save_delayer.release()
         if is_needed:
             self._writers.wait()
         self._recorder.stop_tearing()
 
     def _weights(self) -> Weights:
+        """Samples the trained weights on rank 0. Other ranks record none."""
         if self._recorder.rank:
             return {}
         if not self._parameters:  # for a script that updates them without an optimizer
-            calls = self._batch[0].calls
-            self._parameters = [each for call in calls for each in call.module.parameters() if each.requires_grad]
+            calls = self._passes[0].calls
+            self._parameters = [param for call in calls for param in call.module.parameters() if param.requires_grad]
         return weights_of(self._optimizers.parameters() or self._parameters)
 
-    def _fetch(self, found: Provenance) -> Fetch:
-        dataset, epoch = self._numbers[id(found.dataset)], self._numbers[found.loader_pass]
-        fields = self._fetched.get((found.loader_pass, found.number), frozenset())
-        return Fetch(dataset, epoch, found.number, found.whole, fields)
+    def _describe_fetch(self, provenance: Provenance) -> Fetch:
+        dataset = self._numbers[id(provenance.dataset)]
+        epoch = self._numbers[provenance.loader_pass]
+        fields = self._fetched.get((provenance.loader_pass, provenance.number), frozenset())
+        return Fetch(dataset, epoch, provenance.number, provenance.whole, fields)
 
-    def _note_fetch(self, found: Provenance, batch: Any) -> None:
+    def _note_fetch(self, provenance: Provenance, batch: Any) -> None:
+        """Keeps the digests of a loader's first batches, which link them to the RNG use that `DrawWatch` records."""
         self._note_progress()
-        if self._recorder.plan.watch_draws and found.number < WATCHED_FETCHES * max(1, found.loader_pass.workers):
+        if self._recorder.plan.watch_draws and provenance.number < WATCHED_FETCHES * max(
+            1, provenance.loader_pass.workers
+        ):
             with suppress(UsageError), without_modes():
                 fields = digest_of(batch, self._recorder.plan.ignore).fields.values()
-                self._fetched[found.loader_pass, found.number] = frozenset(field.digest for field in fields)
+                self._fetched[provenance.loader_pass, provenance.number] = frozenset(field.digest for field in fields)
 
     def _note_progress(self) -> None:
-        """An evaluation, or skipping to the saved place, is progress too."""
-        now, recorder = time.monotonic(), self._recorder
+        """Sends a heartbeat and checks the time limit. Evaluating, or skipping to the saved place, is progress too."""
+        now = time.monotonic()
+        recorder = self._recorder
         if now - self._beaten_at < waits.BEAT:
             return
         self._beaten_at = now

@@ -1,4 +1,4 @@
-"""Waits for a save in the background: one that is cut short is no checkpoint."""
+"""Waits for a save in the background before `ScriptWatch` copies the folder, since half a save is no checkpoint."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from ....disk.folder_watch import FolderWatch
 from ....disk.journal import RunFolder
 from ... import waits
 
+# A thread whose innermost frame is in one of these modules is idle.
 _WAITS_IN = ("threading", "queue", "selectors", "concurrent.futures.thread", "multiprocessing.connection")
 # While training stands still, a save starts a file over once or twice. A thread that keeps doing so reports a status.
 _MOST_REWRITES = 2
@@ -25,20 +26,29 @@ class _Stamp(NamedTuple):
 
 
 class OtherWriters:
+    """Watches for writes by anything other than the training loop's thread."""
+
     def __init__(self, folder: RunFolder, watch: FolderWatch) -> None:
-        self._folder, self._watch = folder, watch
+        self._folder = folder
+        self._watch = watch
         self._never_idle: set[int] = {threading.get_ident()}
 
     def were_idle(self) -> bool:
-        """If they were not, they are by the time that this returns."""
-        if busy := self._folder.background_flag.exists() and bool(self._busy_threads()):
+        """True if no other thread may have been writing. Otherwise it waits for them, and returns False."""
+        busy = self._folder.background_flag.exists() and bool(self._busy_threads())
+        if busy:
             self.wait()
         return not busy
 
     def wait(self) -> None:
+        """Returns once the files have stopped changing and the other threads are idle.
+
+        A thread that stays busy without writing is given up on, and so is a file that is rewritten over and over.
+        """
         if not self._folder.background_flag.exists():
             return
-        stamps, changed_at = self._stamps(), time.monotonic()
+        stamps = self._stamps()
+        changed_at = time.monotonic()
         rewrites = Counter[str]()
         while (quiet := time.monotonic() - changed_at) < waits.WRITER_QUIET or self._busy_threads():
             if quiet > waits.FOR_A_WRITER:
@@ -54,16 +64,15 @@ class OtherWriters:
                     self._watch.restless.add(path)
 
     def _stamps(self) -> dict[str, _Stamp]:
-        """Of the files that a save may be writing."""
+        """Returns the size and the modification time of each file that a save may be writing."""
         logs = {write.path for write in self._watch.writes if write.appended and not write.binary}
         stamps = {}
-        for path, found in snapshots.walk(self._folder.home).items():
-            if not S_ISDIR(found.st_mode) and path not in logs and path not in self._watch.restless:
-                stamps[path] = _Stamp(found.st_size, found.st_mtime_ns)
+        for path, status in snapshots.walk(self._folder.home).items():
+            if not S_ISDIR(status.st_mode) and path not in logs and path not in self._watch.restless:
+                stamps[path] = _Stamp(status.st_size, status.st_mtime_ns)
         return stamps
 
     def _busy_threads(self) -> set[int]:
         frames = sys._current_frames().items()
-        return {
-            thread for thread, frame in frames if frame.f_globals.get("__name__") not in _WAITS_IN
-        } - self._never_idle
+        busy = {thread for thread, frame in frames if frame.f_globals.get("__name__") not in _WAITS_IN}
+        return busy - self._never_idle
