@@ -1,4 +1,7 @@
-"""What the plugin raises when it cannot give a verdict."""
+"""The exceptions that the plugin raises when it cannot give a verdict.
+
+A check that fails is not one of them: that is `ResumeFailure`, in `records/report.py`.
+"""
 
 
 class UsageError(ValueError):
@@ -6,7 +9,7 @@ class UsageError(ValueError):
 
 
 class LaunchError(RuntimeError):
-    """The machine let a run down. This says nothing about the loader."""
+    """A run could not be set up or launched on this machine. This says nothing about the job under test."""
 
 
 class Skip(Exception):

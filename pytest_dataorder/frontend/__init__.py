@@ -1,1 +1,4 @@
-"""The ways in: the pytest plugin, the `dataorder` command, and `dataorder.run`."""
+"""The three entry points: the pytest plugin (`plugin/`), the `dataorder` command (`cli/`) and `dataorder.run`.
+
+Each parses the user's options, has `engine/` verify the job, and uses `report/` to present the results.
+"""

@@ -1,4 +1,7 @@
-"""`dataorder.run`, and what it shares with the plugin."""
+"""`dataorder.run`, which checks a job without pytest, and the helpers that the plugin and the command share with it.
+
+A factory is the user's function that builds the job. A cell is one layout of ranks and workers to check it on.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +30,8 @@ from ..report.terminal import explain
 from ..subject.caller import Caller
 from ..subject.packed import Subject
 
-_locked: dict[object, list[object]] = {}  # by lock entry: the factories that have asked for it
+# For each (file, name, cell id), the identities of the factories that have asked for that lock entry, in order.
+_factories_by_lock_entry: dict[object, list[object]] = {}
 
 
 def run(factory: Callable[[Job], Any] | Script, *, check: bool = True, **options: Any) -> Report:
@@ -35,16 +39,15 @@ def run(factory: Callable[[Job], Any] | Script, *, check: bool = True, **options
     __tracebackhide__ = True
     if current_job():
         raise UsageError('dataorder.run was called inside a rank: put the call under `if __name__ == "__main__":`')
-    settings = Settings(**{name: options.pop(name) for name in Settings._fields if name in options}).validated()
-    parsed, subject = (
-        parse_options(with_own_ranks(factory, options)),
-        replace(subject_of(factory), caller=Caller.find()),
-    )
+    given_settings = {name: options.pop(name) for name in Settings._fields if name in options}
+    settings = Settings(**given_settings).validated()
+    parsed = parse_options(with_own_ranks(factory, options))
+    subject = replace(subject_of(factory), caller=Caller.find())
     cells: list[CellReport] = []
     skips: list[str] = []
     with closing(Session(settings)) as session:
         steps = [
-            partial(verify_cell, _numbered(subject, cell), cell, session, f"{subject.name}[{cell.id}]")
+            partial(verify_cell, _with_lock_number(subject, cell), cell, session, f"{subject.name}[{cell.id}]")
             for cell in parsed.cells()
         ]
         if parsed.search and not parsed.cuts:
@@ -58,30 +61,36 @@ def run(factory: Callable[[Job], Any] | Script, *, check: bool = True, **options
     if skips and report.ok:
         raise unittest.SkipTest(skips[0])
     if check and not report.ok:
-        raise ResumeFailure("\n\n".join(f"{cell.nodeid}\n{explain(cell)}" for cell in cells if not cell.ok), report)
+        failures = [f"{cell.nodeid}\n{explain(cell)}" for cell in cells if not cell.ok]
+        raise ResumeFailure("\n\n".join(failures), report)
     if check and not any(cell.checked for cell in cells):
         raise ResumeFailure(f"nothing was checked: {why_skipped(cells[0])}", report)
     return report
 
 
 def search(subject: Subject, options: Options, session: Session, nodeid: str) -> CellReport:
+    """Has Hypothesis search for a failing restart scenario, and returns the outcome as one cell's report."""
     if find_spec("hypothesis") is None:
         raise UsageError("search needs Hypothesis: pip install hypothesis")
     from ..engine.search.hunt import hunt
 
-    options.cells()  # refuses an empty matrix
-    screen, verify = (partial(each, subject, session=session, nodeid=nodeid) for each in (screen_cell, verify_cell))
+    options.cells()  # This raises if the matrix is empty.
+    screen = partial(screen_cell, subject, session=session, nodeid=nodeid)
+    verify = partial(verify_cell, subject, session=session, nodeid=nodeid)
     return hunt(options, nodeid, screen, verify)
 
 
 def with_own_ranks(factory: object, keywords: dict[str, Any]) -> dict[str, Any]:
-    """A launch line that says how many processes it has needs no `ranks`."""
-    return {"ranks": factory.ranks, **keywords} if isinstance(factory, Script) and factory.ranks else keywords
+    """Returns `keywords`, with `ranks` defaulting to the number of processes that a script's command names."""
+    if isinstance(factory, Script) and factory.ranks:
+        return {"ranks": factory.ranks, **keywords}
+    return keywords
 
 
 def subject_of(factory: Callable[..., Any] | Script) -> Subject:
+    """Describes a factory or a script for the engine: what to call, its name, and where it is defined."""
     if isinstance(factory, Script):
-        # The first optimizer imports this, which takes as long as torch itself.
+        # Creating the first optimizer imports torch._dynamo, which takes as long as importing torch itself.
         likely = ("torch._dynamo",) if factory.namesake().suffix == ".py" else ()
         name = shlex.join(factory.command)
         return Subject(factory.as_factory, None, factory.namesake(), name, is_a_script=True, likely_imports=likely)
@@ -96,26 +105,36 @@ def subject_of(factory: Callable[..., Any] | Script) -> Subject:
     return Subject(factory, module.__name__ if module else None, Path(file) if file else None, name)
 
 
-def _numbered(subject: Subject, cell: Cell) -> Subject:
-    """Lambdas share a name, and so do the calls of one factory with other options. Each needs its own lock entry."""
+def _with_lock_number(subject: Subject, cell: Cell) -> Subject:
+    """Numbers the subject among those of the same name, so that each gets a lock entry of its own.
+
+    All lambdas share a name, and so do the calls of one factory with different options.
+    """
     if "lock" not in cell.options.wanted:
         return subject
     given = {name: value for name, value in cell.options.given.items() if name not in ("ranks", "workers", "checks")}
-    earlier = _locked.setdefault((subject.path, subject.name, cell.id), [])
-    if (identity := (_identity(subject.factory), _identity(given))) not in earlier:
+    earlier = _factories_by_lock_entry.setdefault((subject.path, subject.name, cell.id), [])
+    identity = (_identity(subject.factory), _identity(given))
+    if identity not in earlier:
         earlier.append(identity)
     return replace(subject, namesakes=earlier.index(identity))
 
 
 def _identity(value: Any) -> object:
-    """Equal for two functions that are written alike and close over the same plain values."""
+    """Returns a key that is equal for two functions with the same code that close over the same plain values."""
     if isinstance(value, partial):
         return _identity(value.func), _identity(value.keywords), [*map(_identity, value.args)]
     if isinstance(value, FunctionType):
-        code, held = value.__code__, (*(value.__defaults__ or ()), *inspect.getclosurevars(value).nonlocals.values())
-        return code.co_code, code.co_consts, code.co_names, [repr(each) for each in held]
-    return {name: _identity(each) for name, each in value.items()} if isinstance(value, dict) else repr(value)
+        code = value.__code__
+        defaults = value.__defaults__ or ()
+        closed_over = inspect.getclosurevars(value).nonlocals.values()
+        captured_reprs = [repr(captured) for captured in (*defaults, *closed_over)]
+        return code.co_code, code.co_consts, code.co_names, captured_reprs
+    if isinstance(value, dict):
+        return {name: _identity(item) for name, item in value.items()}
+    return repr(value)
 
 
 def why_skipped(cell: CellReport) -> str:
+    """Joins the reasons for which the checks of a cell were skipped into one line."""
     return "; ".join(f"{name}: {result.headline}" for name, result in cell.results.items())

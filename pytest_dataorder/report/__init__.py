@@ -1,1 +1,1 @@
-"""Results as text: the terminal, JSON and HTML."""
+"""Turns finished results into text for `frontend/`: terminal output, JSON, HTML and Markdown. It runs no job."""

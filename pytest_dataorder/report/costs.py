@@ -1,4 +1,7 @@
-"""What a restart costs, in four lines: data, draws, state and progress."""
+"""Sums up what a restart costs the job in four lines: data, random numbers ("draws"), state and progress.
+
+The terminal summary and the HTML and Markdown reports all show these lines.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,65 +12,85 @@ from ..records.warnings import CheckWarning, InexactResume, ProgressLost, StateL
 from ..records.words import listed
 from .grid import CellDict, names
 
-_OF_STATE = ("weights", "schedule", "optimizer", "gradients", "saved")
+_STATE_SYMPTOMS = ("weights", "schedule", "optimizer", "gradients", "saved")
 
 
 def costs(cell: CellDict) -> dict[str, str]:
+    """Returns the text for each of the four topics."""
     results = {name: result for name, result in cell["results"].items() if result["status"] != "skipped"}
-    of_state = {name: each for name, each in results.items() if name == "state" or each["symptom"] in _OF_STATE}
-    of_progress = {name: each for name, each in results.items() if name == "progress"}
-    of_data = {name: each for name, each in results.items() if name not in of_state | of_progress}
-    restarts = [each for name, each in of_data.items() if name == SEARCH or CHECKS[name].judges_restarts]
+    state_results = {
+        name: result for name, result in results.items() if name == "state" or result["symptom"] in _STATE_SYMPTOMS
+    }
+    progress_results = {name: result for name, result in results.items() if name == "progress"}
+    data_results = {name: result for name, result in results.items() if name not in state_results | progress_results}
+    restarts = [result for name, result in data_results.items() if name == SEARCH or CHECKS[name].judges_restarts]
     return {
-        "data": _data(of_data, has_restarts=bool(restarts), is_script=cell["driver"] == "script"),
-        "draws": _draws(restarts, cell),
-        "state": _on_request("state", StateLost, of_state, cell),
-        "progress": _on_request("progress", ProgressLost, of_progress, cell),
+        "data": _data_cost(data_results, has_restarts=bool(restarts), is_script=cell["driver"] == "script"),
+        "draws": _rng_cost(restarts, cell),
+        "state": _opt_in_cost("state", StateLost, state_results, cell),
+        "progress": _opt_in_cost("progress", ProgressLost, progress_results, cell),
     }
 
 
 def lines(cell: CellDict) -> list[str]:
+    """Returns the four topics of a cell as aligned lines."""
     return [f"{topic:<9} {text}" for topic, text in costs(cell).items()]
 
 
 def summary(cells: Sequence[CellDict]) -> list[str]:
-    """For the cells that fail or have a note. Those that cost the same share their lines."""
-    holders: dict[tuple[str, ...], list[str]] = {}
+    """Returns the cost lines of the cells that failed or have a warning. Cells with equal lines are listed together."""
+    names_by_lines: dict[tuple[str, ...], list[str]] = {}
     for cell, name in zip(cells, names(cells), strict=True):
         has_failed = any(result["status"] in ("failed", "inconclusive") for result in cell["results"].values())
         if cell["notes"] or (has_failed and not cell.get("xfailed")):
-            holders.setdefault(tuple(lines(cell)), []).append(name)
-    return [line for block, those in holders.items() for line in ("", listed(those, 2), *block)]
+            names_by_lines.setdefault(tuple(lines(cell)), []).append(name)
+    output: list[str] = []
+    for cost_lines, cell_names in names_by_lines.items():
+        output += ["", listed(cell_names, 2), *cost_lines]
+    return output
 
 
-def _data(results: Mapping[str, Any], *, has_restarts: bool, is_script: bool) -> str:
-    if told := _not_passed({name: each for name, each in results.items() if not each["harmless"]}, "WRONG"):
-        return told
+def _data_cost(results: Mapping[str, Any], *, has_restarts: bool, is_script: bool) -> str:
+    """Says whether a restart loses or repeats samples."""
+    harmful = {name: result for name, result in results.items() if not result["harmless"]}
+    if outcome := _worst_outcome(harmful, "WRONG"):
+        return outcome
     if not has_restarts:
-        return f"not checked after a restart: that is the {'sweep' if is_script else 'mid-epoch-0'} check"
+        check = "sweep" if is_script else "mid-epoch-0"
+        return f"not checked after a restart: that is the {check} check"
     inexact = [warning for result in results.values() for warning in _warnings(result, InexactResume)]
     is_inexact = any(warning["lost"] or warning["repeated"] for warning in inexact)
     return "some samples are lost or repeated, within allow" if is_inexact else "a restart loses and repeats no sample"
 
 
-def _draws(restarts: list[Any], cell: CellDict) -> str:
-    if harmless := [each for each in restarts if each["harmless"]]:
-        keys = sorted({name for each in harmless for name in each["accepted_by"]})
-        allow = f"allow={dict.fromkeys(keys, True)}".replace("'", '"')
-        what = listed({"order": "another order", "values": "other random draws"}[name] for name in keys)
-        again = ", and an earlier epoch's order comes again" * any(
-            each["symptom"] == "wrong-epoch" for each in harmless
-        )
-        return f"{what} after a restart{again}; harmless: accept it with {allow}"
-    if not restarts or any(each["status"] != "passed" for each in restarts):
+def _rng_cost(restarts: list[Any], cell: CellDict) -> str:
+    """Says whether the random numbers differ after a restart, given the results of the checks that judge restarts."""
+    if harmless := [result for result in restarts if result["harmless"]]:
+        return _describe_harmless(harmless)
+    if not restarts or any(result["status"] != "passed" for result in restarts):
         return "not compared, for want of a restart with the right data"
     is_inexact = _warnings(cell, InexactResume)
     return "they differ after a restart, within allow" if is_inexact else "the same after a restart as without one"
 
 
-def _on_request(check: str, loss: type[CheckWarning], results: Mapping[str, Any], cell: CellDict) -> str:
-    if told := _not_passed(results, "LOST"):
-        return told
+def _describe_harmless(results: list[Any]) -> str:
+    """Says what differs in failures that only come from the RNG, and which `allow` option accepts them."""
+    allow_keys = sorted({key for result in results for key in result["accepted_by"]})
+    allow = f"allow={dict.fromkeys(allow_keys, True)}".replace("'", '"')
+    descriptions = {"order": "another order", "values": "other random draws"}
+    differences = listed(descriptions[key] for key in allow_keys)
+    repeats_an_epoch = any(result["symptom"] == "wrong-epoch" for result in results)
+    again = ", and an earlier epoch's order comes again" if repeats_an_epoch else ""
+    return f"{differences} after a restart{again}; harmless: accept it with {allow}"
+
+
+def _opt_in_cost(check: str, loss: type[CheckWarning], results: Mapping[str, Any], cell: CellDict) -> str:
+    """Describes the outcome of `state` or `progress`, which are not default checks.
+
+    If the user did not ask for the check, a loss can still show up as a warning of the class `loss`.
+    """
+    if outcome := _worst_outcome(results, "LOST"):
+        return outcome
     if warnings := _warnings(cell, loss):
         return f"LOST, as a note: {warnings[0]['finding']}"
     if check in results:
@@ -77,11 +100,16 @@ def _on_request(check: str, loss: type[CheckWarning], results: Mapping[str, Any]
     return f'not checked: add checks=["default", "{check}"]'
 
 
-def _not_passed(results: Mapping[str, Any], word: str) -> str | None:
+def _worst_outcome(results: Mapping[str, Any], word: str) -> str | None:
+    """Describes the first failed result, or else the first known failure, or else the first inconclusive result.
+
+    `word` labels a failure. It returns None if there is no such result.
+    """
     for status, label in (("failed", word), ("known", f"{word}, as known"), ("inconclusive", "could not tell")):
         for name, result in results.items():
             if result["status"] == status:
-                label = "could not tell" if result["symptom"] in ("crash", "hang") and not result["cut"] else label
+                if result["symptom"] in ("crash", "hang") and not result["cut"]:
+                    label = "could not tell"  # The failure is not tied to a checkpoint.
                 return f"{label}: {result['message'].splitlines()[0]} ({name})"
     return None
 

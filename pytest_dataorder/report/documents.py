@@ -1,4 +1,4 @@
-"""The report files."""
+"""Writes the JSON, HTML and Markdown files that `--report` and `--dataorder-report` ask for."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -12,13 +12,18 @@ from .costs import costs
 from .markdown import as_markdown
 from .spelling import as_it_is
 
-FORMAT = 1
+FORMAT = 1  # The version of the JSON report's layout.
 
 
 def write_report(path: Path, cells: Sequence[grid.CellDict], spelt: Callable[[str], str] = as_it_is) -> None:
-    """Only what people read is `spelt`."""
-    kind, versions = path.suffix.lower(), libraries.versions()
-    text = as_json(cells, versions) if kind == ".json" else _PAGES[kind](cells, versions, spelt)
+    """Writes a report in the format that the suffix of `path` names.
+
+    `spelt` rewrites the option names in messages (see `spelling.py`). It applies to HTML and Markdown, which people
+    read, and not to JSON.
+    """
+    suffix = path.suffix.lower()
+    versions = libraries.versions()
+    text = as_json(cells, versions) if suffix == ".json" else _PAGES[suffix](cells, versions, spelt)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, text)
 
@@ -28,10 +33,12 @@ def as_json(cells: Sequence[grid.CellDict], versions: Mapping[str, str]) -> str:
 
 
 def as_html(cells: Sequence[grid.CellDict], versions: Mapping[str, str], spelt: Callable[[str], str] = as_it_is) -> str:
+    """Renders the template `report.html` into a self-contained page."""
     import jinja2
 
     source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
-    page = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string(source)
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    page = environment.from_string(source)
     return page.render(
         cells=cells,
         versions=versions,

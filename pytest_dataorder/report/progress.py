@@ -1,33 +1,43 @@
-"""Shows that a long cell is still at work."""
+"""Shows that a slow cell is still running. The plugin and the command give `Progress.show` to the engine to call."""
 
 import time
 from collections.abc import Callable
 
-_QUIET_SECONDS = 8
-_LOG_SECONDS = 30
+_QUIET_SECONDS = 8  # A cell that is faster than this shows no progress.
+_LOG_SECONDS = 30  # The time between two lines when the output is not a terminal.
+_ERASE_LINE = "\r\x1b[K"
 
 
 class Progress:
-    """One line that rewrites itself on a terminal, and an occasional one in a log."""
+    """Writes one line that rewrites itself on a terminal, or an occasional new line in a log.
+
+    `terminal_width` returns None when the output is not a terminal.
+    """
 
     def __init__(self, name: str, write: Callable[[str], None], terminal_width: Callable[[], int | None]) -> None:
-        self._name, self._write, self._terminal_width = name, write, terminal_width
+        self._name = name
+        self._write = write
+        self._terminal_width = terminal_width
         self._started = time.monotonic()
         self._due = self._started + _QUIET_SECONDS
-        self._live = False
+        self._is_on_screen = False
 
     def show(self, text: str) -> None:
+        """Shows the text and the elapsed time, unless it is too soon for another update."""
         now = time.monotonic()
         if now < self._due:
             return
         line = f"dataorder: {self._name}: {text}, {now - self._started:.0f} s"
         if width := self._terminal_width():
-            self._write(("\r\x1b[K" if self._live else "\n") + line[1 - width :])
-            self._live, self._due = True, now + 1
+            prefix = _ERASE_LINE if self._is_on_screen else "\n"
+            self._write(prefix + line[1 - width :])  # Keep only the end, so that the line does not wrap.
+            self._is_on_screen = True
+            self._due = now + 1
         else:
             self._write(f"\n{line} ")
             self._due = now + _LOG_SECONDS
 
     def clear(self) -> None:
-        if self._live:
-            self._write("\r\x1b[K")
+        """Erases the progress line from the terminal, if one was shown."""
+        if self._is_on_screen:
+            self._write(_ERASE_LINE)

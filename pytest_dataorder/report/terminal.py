@@ -1,4 +1,4 @@
-"""A failing cell, as the terminal tells it."""
+"""Formats the failures of a cell for the terminal. All three entry points in `frontend/` show this text."""
 
 import textwrap
 from collections.abc import Callable
@@ -12,12 +12,16 @@ _WIDTH = 160
 
 
 def explain(cell: CellReport, rerun: Callable[[str], str] | None = None) -> str:
-    """`rerun` gives the command that runs one check again."""
+    """Returns one block of text for each distinct failure. Checks that fail the same way share a block.
+
+    `rerun` takes the name of a check, and returns the command that runs it again.
+    """
     blocks = []
     for name, *others in alike(cell.results):
         lines = _failure(name, cell.results[name])
         if others:
-            lines.append(f"  also   {listed(others, 12)} {'fails' if len(others) == 1 else 'fail'} the same way")
+            verb = "fails" if len(others) == 1 else "fail"
+            lines.append(f"  also   {listed(others, 12)} {verb} the same way")
         if rerun:
             lines.append(f"  rerun  {rerun(name)}")
         blocks.append("\n".join(lines))
@@ -27,13 +31,16 @@ def explain(cell: CellReport, rerun: Callable[[str], str] | None = None) -> str:
 
 
 def printable(text: str) -> str:
+    """Escapes all control characters except newlines and tabs."""
     return text.translate(_CONTROL)
 
 
 def _failure(name: str, result: Result) -> list[str]:
+    """Returns the lines for one failed check: its headline, timeline, details, causes and usual fix."""
     lines = [f"{name}: {result.headline}  [{result.symptom or result.status}]", ""]
     if result.traces:
-        lines += [*(f"  {line}" for line in timeline(result.traces, result.epoch or 0)), ""]
+        lines += [f"  {line}" for line in timeline(result.traces, result.epoch or 0)]
+        lines.append("")
     lines += [f"  {line}" for line in result.details]
     for cause in result.causes:
         lines += textwrap.wrap(
@@ -53,6 +60,7 @@ def _failure(name: str, result: Result) -> list[str]:
 _CONTROL = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
 
 
+# The usual fix, for the symptoms that have one.
 FIXES: dict[Symptom, str] = {
     "hash-seed": "sort the set, or use a stable hash such as zlib.crc32",
     "save-disturbs": "make saving read-only: no draws, no reseeding and no new iterator",

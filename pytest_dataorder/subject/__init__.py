@@ -1,1 +1,1 @@
-"""The user's code, and how it reaches the ranks."""
+"""The subject is the user's code under test. This package carries it from the calling process to the ranks."""

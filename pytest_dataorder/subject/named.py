@@ -1,4 +1,4 @@
-"""A function that the command line names as `module:function`."""
+"""A function that is named as `module:function` on the command line, as with `--ids`."""
 
 from __future__ import annotations
 
@@ -16,26 +16,33 @@ from ..errors import UsageError
 
 @dataclass(frozen=True)
 class NamedFunction:
-    """Its module is imported only in a rank, where what that writes is diverted."""
+    """A callable that imports the named function on its first call.
+
+    The module is therefore imported only in a rank, where any files that the import writes are redirected.
+    """
 
     module: str
     function: str
-    folder: str
+    folder: str  # The working directory of the `dataorder` command.
 
     @classmethod
     def parse(cls, text: str) -> NamedFunction:
+        """Parses `module:function`, and checks that its top-level module exists without importing it."""
         module, _, function = text.partition(":")
-        if not all(part.isidentifier() for name in (module, function) for part in name.split(".")):
+        parts = [*module.split("."), *function.split(".")]
+        if not all(part.isidentifier() for part in parts):
             raise ValueError(text)
         if PathFinder.find_spec(module.partition(".")[0], [os.getcwd(), *sys.path]) is None:
             raise UsageError(f"there is no module {module}")
         return cls(module, function, os.getcwd())
 
     def __call__(self, *arguments: Any) -> Any:
-        return self._found(*arguments)
+        return self._resolved(*arguments)
 
     @cached_property
-    def _found(self) -> Any:
+    def _resolved(self) -> Any:
+        """The function itself. If it is in the running script, it comes from `__main__`, or the script would rerun."""
         is_the_script = Path(sys.argv[0]).resolve() == Path(self.folder, f"{self.module}.py").resolve()
         sys.path.append(self.folder)
-        return resolve_name(f"{'__main__' if is_the_script else self.module}:{self.function}")
+        module = "__main__" if is_the_script else self.module
+        return resolve_name(f"{module}:{self.function}")

@@ -1,4 +1,7 @@
-"""Reads the command line: our own flags, and then the launch line."""
+"""Parses the arguments of `dataorder` into an `Invocation` for `main.py`.
+
+Our own flags come first. Everything after them is the command that launches the job.
+"""
 
 from __future__ import annotations
 
@@ -30,12 +33,14 @@ It exits with 0 if all checks hold, 1 if one fails or cannot tell, and 2 for mis
 
 
 class Invocation(NamedTuple):
+    """Everything that one `dataorder` command asks for, parsed and validated."""
+
     script: Script
     options: Options
     settings: Settings
     reports: list[Path]
     verbose: bool
-    flags: list[str]  # our own, as they were given
+    flags: list[str]  # Our own flags, from which the rerun command is built.
 
 
 def _numbers(text: str) -> list[int]:
@@ -46,27 +51,32 @@ def _names(text: str) -> list[str]:
     return text.replace(",", " ").split() or [""]
 
 
-def _truth(text: str) -> bool:
+def _boolean(text: str) -> bool:
     if text.lower() not in ("true", "false"):
         raise ValueError(text)
     return text.lower() == "true"
 
 
-def _amount(text: str) -> int:
-    return int(text) if text.isdigit() else _truth(text)
+def _count_or_boolean(text: str) -> int:
+    return int(text) if text.isdigit() else _boolean(text)
 
 
 def _allowances(text: str) -> list[tuple[str, Any]]:
-    pairs = (word.partition("=") for word in _names(text))
-    return [(name, _truth(value or "true") if not value.isdigit() else int(value)) for name, _, value in pairs]
+    """Parses a value of `--allow`: "values,lost=2" gives [("values", True), ("lost", 2)]."""
+    allowances: list[tuple[str, Any]] = []
+    for word in _names(text):
+        name, _, value = word.partition("=")
+        allowances.append((name, _count_or_boolean(value or "true")))
+    return allowances
 
 
-def _excuses(text: str) -> list[tuple[str, str]]:
+def _known_failures(text: str) -> list[tuple[str, str]]:
+    """Parses a value of `--known` into a list of one (key, reason) pair, so that the flag can be repeated."""
     key, _, reason = text.partition("=")
     return [(key, reason or "named in --known")]
 
 
-# Those whose conversion gives a list may be given several times.
+# Each option maps to its (metavar, converter, help). One whose converter returns a list may be given several times.
 _OPTIONS: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "ranks": ("N,...", _numbers, "numbers of ranks; one is a plain process (default: as the line says, or 1)"),
     "workers": ("N,...", _numbers, "values of {workers} (default: 0)"),
@@ -76,16 +86,20 @@ _OPTIONS: dict[str, tuple[str, Callable[[str], Any], str]] = {
         "default (sweep, twice, repeat, partition, variety), state, torn, preempt, progress, all, lock",
     ),
     "skip": ("NAME,...", _names, "checks to leave out"),
-    "known": ("CHECK[:SYMPTOM]=REASON", _excuses, "a failure that is expected"),
+    "known": ("CHECK[:SYMPTOM]=REASON", _known_failures, "a failure that is expected"),
     "allow": ("values,order,lost=N,repeated=N", _allowances, "what may differ after a restart"),
     "ignore": ("FIELD,...", _names, "arguments of the model to leave out of every comparison"),
     "seed": ("N", int, "the value of {seed} (default: 0)"),
     "epochs": ("N", int, "the value of {epochs} (default: 3)"),
     "steps": ("N", int, "the value of {steps}; a line without that is ended after so many batches"),
     "ids": ("MODULE:FUNCTION", NamedFunction.parse, "gives the sample ids for a dict of the model's arguments"),
-    "reseed": ("true|false", _truth, "false gives each restart another {seed}"),
-    "noise": ("false|N", _amount, "extra draws from the global generators in each step, as a multiple (default: 1)"),
-    "shuffled": ("true|false", _truth, "whether the order has to follow both seed and epoch, or neither"),
+    "reseed": ("true|false", _boolean, "false gives each restart another {seed}"),
+    "noise": (
+        "false|N",
+        _count_or_boolean,
+        "extra draws from the global generators in each step, as a multiple (default: 1)",
+    ),
+    "shuffled": ("true|false", _boolean, "whether the order has to follow both seed and epoch, or neither"),
     "samples": ("N", int, "the number of samples that an epoch has to cover"),
     "replicas": ("N", int, "this many consecutive ranks must see one stream"),
     "max_cuts": ("N", int, "the most checkpoints to restart from (default: 24)"),
@@ -93,25 +107,27 @@ _OPTIONS: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "signal": ("NAME", str, "what preempt sends (default: SIGTERM)"),
     "resume_ranks": ("N,...", _numbers, "also restart on these numbers of ranks"),
     "resume_workers": ("N,...", _numbers, "also restart with these values of {workers}"),
-    "resume_order": ("true|false", _truth, "whether such a restart has to keep the global order"),
+    "resume_order": ("true|false", _boolean, "whether such a restart has to keep the global order"),
 }
 _ALIASES = {"ranks": ("--nproc-per-node", "--nproc_per_node")}
-_LISTS = (_numbers, _names, _allowances, _excuses)
+_LIST_CONVERTERS = (_numbers, _names, _allowances, _known_failures)
 
 
 def parse(words: Sequence[str]) -> Invocation:
-    parser, takes_a_value = _parser()
-    flags, command = _split(words, takes_a_value)
+    """Parses and validates the arguments. Bad ones raise `UsageError`, or make argparse exit with status 2."""
+    parser, flags_with_values = _parser()
+    flags, command = _split_off_command(words, flags_with_values)
     given = vars(parser.parse_args(flags))
     if not command:
         parser.error("give a launch line, or a script, after the flags")
     script = Script(command, resume=given.get("resume", ()), restart=given.get("restart", ()), cwd=given.get("cwd"))
     if "{" not in "".join(script.lines[0].program[:1]):
+        # Fail early if the program is missing. A name with a placeholder cannot be looked up yet.
         programs.find(script.lines[0], [Path.cwd(), Path(script.cwd or ".")])
-    keywords = {"ranks": script.ranks or 1} | {name: given[name] for name in (*_OPTIONS, "gpu") if name in given}
-    keywords |= {name: dict(given[name]) for name in ("allow", "known") if name in given}
+    keywords = _option_keywords(given, script)
     settings = Settings(**{name: given[name] for name in Settings._fields if name in given}).validated()
-    options, reports = parse_options(keywords), [path.absolute() for path in given.get("report", ())]
+    options = parse_options(keywords)
+    reports = [path.absolute() for path in given.get("report", ())]
     for path in reports:
         refuse_unwritable(path)
     if settings.update_lock and "lock" not in options.wanted:
@@ -119,7 +135,16 @@ def parse(words: Sequence[str]) -> Invocation:
     return Invocation(script, options, settings, reports, "verbose" in given, flags)
 
 
+def _option_keywords(given: dict[str, Any], script: Script) -> dict[str, Any]:
+    """Turns the parsed flags into the keywords that a test would pass to `resume_matrix`."""
+    keywords: dict[str, Any] = {"ranks": script.ranks or 1}
+    keywords |= {name: given[name] for name in (*_OPTIONS, "gpu") if name in given}
+    keywords |= {name: dict(given[name]) for name in ("allow", "known") if name in given}
+    return keywords
+
+
 def _parser() -> tuple[argparse.ArgumentParser, set[str]]:
+    """Returns the parser for our own flags, and the set of those flags that take a value."""
     parser = argparse.ArgumentParser(
         "dataorder",
         usage="%(prog)s [flags] LAUNCH LINE",
@@ -138,9 +163,10 @@ def _parser() -> tuple[argparse.ArgumentParser, set[str]]:
     ]
     for name, (metavar, convert, text) in _OPTIONS.items():
         names = [_flag(name), *_ALIASES.get(name, ())]
-        action = "extend" if convert in _LISTS else "store"
-        actions.append(add(*names, metavar=metavar, type=_told(convert, metavar), action=action, help=text))
-    # Messages name these by their pytest flags, so those work too.
+        action = "extend" if convert in _LIST_CONVERTERS else "store"
+        converter = _with_argparse_errors(convert, metavar)
+        actions.append(add(*names, metavar=metavar, type=converter, action=action, help=text))
+    # Messages name the settings by their pytest flags, so the `--dataorder-*` spellings are accepted too.
     for name, (metavar, convert, text) in VALUES.items():
         actions.append(add(_flag(name), _flag(f"dataorder_{name}"), metavar=metavar, type=convert, help=text))
     for name, text in SWITCHES.items():
@@ -154,7 +180,9 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _told(convert: Callable[[str], Any], metavar: str) -> Callable[[str], Any]:
+def _with_argparse_errors(convert: Callable[[str], Any], metavar: str) -> Callable[[str], Any]:
+    """Wraps a converter so that argparse prints our message for a bad value, and not its generic one."""
+
     def converted(text: str) -> Any:
         try:
             return convert(text)
@@ -166,11 +194,18 @@ def _told(convert: Callable[[str], Any], metavar: str) -> Callable[[str], Any]:
     return converted
 
 
-def _split(words: Sequence[str], takes_a_value: set[str]) -> tuple[list[str], list[str]]:
-    """argparse would take the script's flags for ours, and would refuse a value such as `--resume --resume`."""
-    flags, rest = [], list(words)
-    while rest and rest[0].startswith("-") and rest[0] != "-m":
-        if (word := rest.pop(0)) == "--":
+def _split_off_command(words: Sequence[str], flags_with_values: set[str]) -> tuple[list[str], list[str]]:
+    """Splits the arguments into our own flags and the job's command, and joins each flag to its value with `=`.
+
+    argparse would take the script's flags for ours, and would refuse a value such as that in `--resume --resume`.
+    """
+    flags = []
+    rest = list(words)
+    while rest and rest[0].startswith("-") and rest[0] != "-m":  # `-m module` starts the job's command.
+        word = rest.pop(0)
+        if word == "--":
             break
-        flags.append(f"{word}={rest.pop(0)}" if word in takes_a_value and rest else word)
+        if word in flags_with_values and rest:
+            word = f"{word}={rest.pop(0)}"
+        flags.append(word)
     return flags, rest

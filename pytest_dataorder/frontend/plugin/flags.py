@@ -1,4 +1,4 @@
-"""The `--dataorder-*` flags and their ini twins."""
+"""Declares and reads pytest's `--dataorder-*` flags, and the `dataorder_*` ini options that match them."""
 
 from __future__ import annotations
 
@@ -15,14 +15,17 @@ from .pytest_internals import ini_value
 
 
 class Flags(NamedTuple):
+    """What the flags and the ini file ask for. It is kept in `config.stash[FLAGS]` for the whole session."""
+
     settings: Settings
     reports: tuple[Path, ...]
-    checks: tuple[str, ...] | None
-    search: int | None
+    checks: tuple[str, ...] | None  # None leaves the choice to each test.
+    search: int | None  # The number of scenarios to try. None leaves it to each test.
 
 
 FLAGS = pytest.StashKey[Flags]()
 
+# Each flag that takes a value maps to its (metavar, converter, help).
 _VALUES: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "checks": ("NAME,...", str, "run these checks in place of each test's own"),
     "search": ("N", int, "draw N scenarios for each test; 0 turns every search off"),
@@ -32,6 +35,7 @@ _REPORT_HELP = "write a .json or .html report; may be given twice"
 
 
 def add(parser: pytest.Parser) -> None:
+    """Registers every flag, and an ini option for each."""
     group = parser.getgroup("dataorder", "data order after a resume")
     for name, (metavar, _, text) in _VALUES.items():
         group.addoption(flag(name), metavar=metavar, help=text)
@@ -45,10 +49,12 @@ def add(parser: pytest.Parser) -> None:
 
 
 def flag(name: str) -> str:
+    """Returns the flag for a setting: "noise_seed" gives "--dataorder-noise-seed"."""
     return "--dataorder-" + name.replace("_", "-")
 
 
 def read(config: pytest.Config) -> Flags:
+    """Reads and validates the flags and ini options. A bad value raises `pytest.UsageError`."""
     try:
         return _read(config)
     except (ValueError, TypeError) as error:
@@ -56,9 +62,14 @@ def read(config: pytest.Config) -> Flags:
 
 
 def _read(config: pytest.Config) -> Flags:
-    values = {name: value for name in _VALUES if (value := _value(config, name)) is not None}
+    values = {}
+    for name in _VALUES:
+        value = _value(config, name)
+        if value is not None:
+            values[name] = value
     switches = {name: config.getoption(flag(name)) or config.getini(f"dataorder_{name}") for name in SWITCHES}
-    checks, search = values.pop("checks", None), values.pop("search", None)
+    checks = values.pop("checks", None)
+    search = values.pop("search", None)
     if checks is not None:
         from ...engine.parsing import parse_checks
 
@@ -66,25 +77,39 @@ def _read(config: pytest.Config) -> Flags:
     settings = Settings(**values, **switches).validated()
     if settings.debug is not None and (config.getoption("capture") != "no" or config.getoption("numprocesses", None)):
         raise UsageError(f"{flag('debug')} needs the terminal: add -s, and do without xdist")
-    named = ini_value(config, "dataorder_report")
-    given = [config.invocation_params.dir / path for path in config.getoption(flag("report")) or ()]
-    reports = tuple(given or (config.rootpath / path for path in ([named] if isinstance(named, str) else named)))
+    reports = _report_paths(config)
     for path in reports:
         refuse_unwritable(path)
     return Flags(settings, reports, checks, search)
 
 
+def _report_paths(config: pytest.Config) -> tuple[Path, ...]:
+    """Returns the report paths from the flags, relative to where pytest was started, or else from the ini file.
+
+    Paths in the ini file are relative to pytest's rootdir.
+    """
+    from_ini = ini_value(config, "dataorder_report")
+    from_flags = config.getoption(flag("report"))
+    if from_flags:
+        return tuple(config.invocation_params.dir / path for path in from_flags)
+    if isinstance(from_ini, str):
+        from_ini = [from_ini]
+    return tuple(config.rootpath / path for path in from_ini)
+
+
 def _value(config: pytest.Config, name: str) -> Any:
+    """Returns the converted value of a flag, or else of its ini option. It is None if neither is set."""
     text = config.getoption(flag(name))
     if text is None:
-        written = ini_value(config, f"dataorder_{name}")
-        if not (text := ",".join(map(str, written)) if isinstance(written, list) else str(written)):
+        from_ini = ini_value(config, f"dataorder_{name}")
+        text = ",".join(map(str, from_ini)) if isinstance(from_ini, list) else str(from_ini)
+        if not text:
             return None
     metavar, convert, _ = _VALUES[name]
     try:
         value = convert(text)
     except ValueError:
-        value = -1
+        value = -1  # Text that is no number gets the same message as a negative number.
     if convert is not str and value < 0:
         raise UsageError(f"{flag(name)}={metavar} takes a number from 0 up, not {text!r}")
     return value

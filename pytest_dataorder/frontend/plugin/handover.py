@@ -1,4 +1,7 @@
-"""Hands a test's factory to the engine, and the verdict back to pytest."""
+"""Hands a test's factory to the engine, and turns the verdict into a pytest pass, failure or skip.
+
+A test that asks for `job` comes in through `check_body`, and one that calls `check_resume` through `CheckResume`.
+"""
 
 from __future__ import annotations
 
@@ -31,22 +34,25 @@ from .session import session_for
 
 
 def check_body(item: pytest.Function) -> None:
-    """The test's own body is the factory."""
+    """Checks a test that asks for `job`. Its body is the factory, and its other fixtures are sent to the ranks."""
     arguments = {name: item.funcargs[name] for name in parameters_of(item) if name != "job"}
-    subject = replace(
-        _located(api.subject_of(item.obj), item), module=item.module.__name__, arguments=arguments, job_by_name=True
-    )
+    subject = _with_test_location(api.subject_of(item.obj), item)
+    subject = replace(subject, module=item.module.__name__, arguments=arguments, job_by_name=True)
     try:
         _check(item, subject, {}, {})
         return
     except (ResumeFailure, UsageError, LaunchError) as error:
         message = str(error)
+    # This is outside the `except` block, so that pytest does not show a chained exception.
     pytest.fail(message, pytrace=False)
 
 
 class CheckResume:
+    """The value of the `check_resume` fixture. Calling it checks a factory or a script, and returns the `Report`."""
+
     def __init__(self, item: pytest.Function) -> None:
-        self._item, self._calls = item, 0
+        self._item = item
+        self._calls = 0
         if hasattr(item.obj, "is_hypothesis_test"):
             from ...engine.search.hypothesis_internals import relax
 
@@ -56,8 +62,9 @@ class CheckResume:
         __tracebackhide__ = True
         self._calls += 1
         try:
-            subject = _located(api.subject_of(factory), self._item)
-            subject = replace(subject, name=subject.name + f" #{self._calls}" * (self._calls > 1))
+            subject = _with_test_location(api.subject_of(factory), self._item)
+            if self._calls > 1:
+                subject = replace(subject, name=f"{subject.name} #{self._calls}")
             return _check(self._item, subject, options, api.with_own_ranks(factory, {}))
         except (ResumeFailure, UsageError, LaunchError) as error:
             raise error.with_traceback(None) from None
@@ -66,29 +73,38 @@ class CheckResume:
         return "check_resume"
 
 
-def _located(subject: Subject, item: pytest.Function) -> Subject:
-    conftest = next((path for folder in item.path.parents if (path := folder / "conftest.py").is_file()), None)
+def _with_test_location(subject: Subject, item: pytest.Function) -> Subject:
+    """Gives the subject the test's file and name, and the nearest conftest.py if `import conftest` can mean that."""
+    candidates = (folder / "conftest.py" for folder in item.path.parents)
+    conftest = next((path for path in candidates if path.is_file()), None)
     is_top_level = conftest and "conftest" in sys.modules and not (conftest.parent / "__init__.py").exists()
     return replace(subject, path=item.path, name=item.getmodpath(), conftest=conftest if is_top_level else None)
 
 
 def _check(item: pytest.Function, subject: Subject, keywords: dict[str, Any], defaults: dict[str, Any]) -> Report:
+    """Verifies the cells and the search of one test item. It returns the report, or else raises or skips the test.
+
+    The `keywords` of the call override those of the mark, which override `defaults`.
+    """
     __tracebackhide__ = True
-    flags, selection = item.config.stash[FLAGS], selection_of(item)
+    flags = item.config.stash[FLAGS]
+    selection = selection_of(item)
     searching = selection.search if selection else 0
-    options = parse_options({**defaults, **(selection.keywords if selection else {}), **keywords})
+    mark_keywords = selection.keywords if selection else {}
+    options = parse_options({**defaults, **mark_keywords, **keywords})
     in_example = _in_hypothesis_example()
     if searching or in_example or options.cuts or options.scenario or (selection and "search" not in keywords):
+        # A mark's search is an item of its own. A Hypothesis example or a pinned scenario starts no search.
         options = replace(options, search=searching)
     elif flags.search is not None and (selection is None or options.search):
         options = replace(options, search=flags.search)
-    patches.warn_of_the_users(item)
+    patches.warn_about_user_patches(item)
 
     matrix = [] if searching else narrowed(options, flags.checks).cells()
     cells: list[CellReport] = []
     skips: list[str] = []
     recorded = item.stash.setdefault(CELLS, [])
-    if in_example:  # of the many examples of a @given test, the report holds the latest
+    if in_example:  # A @given test runs many examples, and the report holds only the latest.
         recorded.clear()
     with session_for(item) as session:
         steps = [partial(verify_cell, subject, cell) for cell in matrix if cell.options.wanted]
@@ -104,25 +120,34 @@ def _check(item: pytest.Function, subject: Subject, keywords: dict[str, Any], de
 
     report = Report(tuple(cells))
     if not report.ok:
-        texts = {label(cell.to_dict()): explain(cell, partial(_rerun, item)) for cell in cells if not cell.ok}
-        raise ResumeFailure(
-            "\n\n".join(f"{name}\n{text}" if len(cells) > 1 else text for name, text in texts.items()), report
-        )
+        raise ResumeFailure(_failure_message(item, cells), report)
     if skips:
         pytest.skip(skips[0])
     if not any(cell.checked for cell in cells):
         if in_example:
             sys.modules["hypothesis"].reject()
-        pytest.skip(f"nothing was checked: {api.why_skipped(cells[0]) if cells else 'no selected check applies'}")
+        reason = api.why_skipped(cells[0]) if cells else "no selected check applies"
+        pytest.skip(f"nothing was checked: {reason}")
     return report
+
+
+def _failure_message(item: pytest.Function, cells: list[CellReport]) -> str:
+    """Explains each cell that failed, under its label if the call checked several cells."""
+    rerun = partial(_rerun_command, item)
+    texts = {label(cell.to_dict()): explain(cell, rerun) for cell in cells if not cell.ok}
+    if len(cells) > 1:
+        return "\n\n".join(f"{name}\n{text}" for name, text in texts.items())
+    return "\n\n".join(texts.values())
 
 
 def _in_hypothesis_example() -> bool:
     return "hypothesis" in sys.modules and bool(sys.modules["hypothesis"].currently_in_test_context())
 
 
-def _rerun(item: pytest.Function, check: str) -> str:
-    flags, usual = item.config.stash[FLAGS], Settings()
+def _rerun_command(item: pytest.Function, check: str) -> str:
+    """Returns the pytest command that runs just this check again, with the settings that are needed to replay it."""
+    flags = item.config.stash[FLAGS]
+    default_settings = Settings()
     file = os.path.relpath(item.path, item.config.invocation_params.dir)
     words = ["pytest", f"{file}::{item.nodeid.partition('::')[2]}"]
     if check != SEARCH:
@@ -130,6 +155,7 @@ def _rerun(item: pytest.Function, check: str) -> str:
     elif flags.search:
         words.append(f"{flag('search')}={flags.search}")
     for name in ("launch", "noise_seed", "torchrun_command", "shared_dir"):
-        if (value := getattr(flags.settings, name)) != getattr(usual, name):
+        value = getattr(flags.settings, name)
+        if value != getattr(default_settings, name):
             words.append(f"{flag(name)}={value}")
     return shlex.join(words)

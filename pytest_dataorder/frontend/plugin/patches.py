@@ -1,7 +1,8 @@
-"""Warns of patches that a test or its fixtures made in the pytest process, since the ranks do not see them.
+"""Warns about patches that a test or its fixtures made in the pytest process, since the ranks do not see them.
 
-Other plugins patch things for their own ends, as pytest-mock does `assert_called`. A patch does not tell who made it,
-so we go by when it appeared: before the first test, or while an installed plugin's fixture was set up.
+Other plugins patch things for their own purposes, as pytest-mock does with `assert_called`. A patch does not tell who
+made it, so we go by when it appeared. It is ignored if that was before the first test, or while an installed plugin's
+fixture was being set up.
 """
 
 from __future__ import annotations
@@ -21,40 +22,46 @@ from .pytest_internals import parameters_of, setattr_records
 
 
 class _Patch(NamedTuple):
-    record: object  # its library's own object, by which we know it again
-    name: str
+    record: object  # pytest's or mock's own object for the patch. Its id() identifies the patch.
+    name: str  # The name of the patched attribute.
 
 
-def note_those_so_far(config: pytest.Config) -> None:
-    config.stash[FOREIGN_PATCHES] = {id(patch.record): patch.record for patch in _patches_in_force()}
+def ignore_existing_patches(config: pytest.Config) -> None:
+    """Marks every patch that is active now as not the user's. It is called once, before the first test."""
+    config.stash[FOREIGN_PATCHES] = {id(patch.record): patch.record for patch in _active_patches()}
 
 
 @contextmanager
-def noting_those_of_a_plugin(fixture: pytest.FixtureDef[Any], request: pytest.FixtureRequest) -> Iterator[None]:
-    """Goes around the set-up of any fixture."""
-    if not _is_a_plugins_own(fixture, request.node):
+def ignoring_plugin_patches(fixture: pytest.FixtureDef[Any], request: pytest.FixtureRequest) -> Iterator[None]:
+    """Wraps the set-up of any fixture. If that is a plugin's fixture, its new patches are marked as not the user's."""
+    if not _patches_for_a_plugin(fixture, request.node):
         yield
         return
-    before = {id(patch.record): patch.record for patch in _patches_in_force()}
+    before = {id(patch.record): patch.record for patch in _active_patches()}
     yield
-    for patch in _patches_in_force():
+    for patch in _active_patches():
         if id(patch.record) not in before:
             request.config.stash[FOREIGN_PATCHES][id(patch.record)] = patch.record
 
 
-def warn_of_the_users(item: pytest.Function) -> None:
+def warn_about_user_patches(item: pytest.Function) -> None:
+    """Issues one pytest warning, at the test's line, that names the active patches which the user made."""
     foreign = item.config.stash.get(FOREIGN_PATCHES, {})
-    names = [f"`{patch.name}`" for patch in _patches_in_force() if id(patch.record) not in foreign]
+    names = [f"`{patch.name}`" for patch in _active_patches() if id(patch.record) not in foreign]
     if names:
         message = (
             f"{', '.join(dict.fromkeys(names))}: patched in the pytest process only; "
             "the ranks are new processes and see the original, so patch inside the factory"
         )
-        warnings.warn_explicit(message, pytest.PytestWarning, str(item.path), (item.location[1] or 0) + 1)
+        line_number = (item.location[1] or 0) + 1
+        warnings.warn_explicit(message, pytest.PytestWarning, str(item.path), line_number)
 
 
-def _is_a_plugins_own(fixture: pytest.FixtureDef[Any], node: object) -> bool:
-    """A plugin's fixture that a test asks for by name patches on that test's behalf."""
+def _patches_for_a_plugin(fixture: pytest.FixtureDef[Any], node: object) -> bool:
+    """True if the fixture comes from another installed plugin, and patches for that plugin's own purposes.
+
+    A fixture that the test asks for by name patches on the test's behalf, so it does not count.
+    """
     if isinstance(node, pytest.Function) and (not checks_a_job(node) or fixture.argname in parameters_of(node)):
         return False
     module = sys.modules.get(fixture.func.__module__)
@@ -62,15 +69,18 @@ def _is_a_plugins_own(fixture: pytest.FixtureDef[Any], node: object) -> bool:
     return is_installed and not fixture.func.__module__.startswith(("_pytest.", "pytest_dataorder."))
 
 
-def _patches_in_force() -> Iterator[_Patch]:
-    """No registry lists those of a `with` block, so we ask the garbage collector."""
+def _active_patches() -> Iterator[_Patch]:
+    """Yields the active patches of `monkeypatch` and `unittest.mock.patch`.
+
+    No registry lists the patches of a `with` block, so we ask the garbage collector for the patch objects.
+    """
     mock_patch = getattr(sys.modules.get("unittest.mock"), "_patch", pytest.MonkeyPatch)
     for patch in gc.get_referrers(pytest.MonkeyPatch, mock_patch):
         if type(patch) is pytest.MonkeyPatch:
             for record in setattr_records(patch):
                 target, name, _ = record
-                home = target.__name__ if inspect.ismodule(target) else getattr(target, "__module__", "")
-                if not str(home).startswith(("_pytest", "pytest", "sys")):
+                module_name = target.__name__ if inspect.ismodule(target) else getattr(target, "__module__", "")
+                if not str(module_name).startswith(("_pytest", "pytest", "sys")):
                     yield _Patch(record, name)
-        elif type(patch) is mock_patch and hasattr(patch, "temp_original"):
+        elif type(patch) is mock_patch and hasattr(patch, "temp_original"):  # mock sets this while it is active.
             yield _Patch(patch, vars(patch)["attribute"])

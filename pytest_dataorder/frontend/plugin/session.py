@@ -1,4 +1,4 @@
-"""The engine's session within a pytest session: made for the first cell, closed with pytest."""
+"""Keeps one engine `Session` for a whole pytest session. It is created for the first cell and closed with pytest."""
 
 from __future__ import annotations
 
@@ -15,11 +15,13 @@ from ...report.progress import Progress
 from .flags import FLAGS
 
 _SESSION = pytest.StashKey[Session]()
+# Ranks import the test module, which imports these, so the fork servers preload them.
 _IN_EVERY_TEST_MODULE = ("pytest", f"{__package__}.mark")
 
 
 @contextmanager
 def session_for(item: pytest.Item) -> Iterator[Session]:
+    """Yields the shared session, set up to show this item's progress and warnings on pytest's terminal."""
     config = item.config
     if _SESSION not in config.stash:
         config.stash[_SESSION] = Session(config.stash[FLAGS].settings, preload=_IN_EVERY_TEST_MODULE)
@@ -31,7 +33,7 @@ def session_for(item: pytest.Item) -> Iterator[Session]:
         session.progress = progress.show
     if has_terminal:
         session.warn_at_once = lambda text: _write(config, f"\ndataorder: {text}\n")
-    session.coverage = _coverage(config)
+    session.coverage = _coverage_options(config)
     try:
         yield session
     finally:
@@ -49,14 +51,19 @@ def _terminal_width(config: pytest.Config) -> int | None:
 
 
 def _uncaptured(config: pytest.Config) -> Any:
+    """Returns a context manager that suspends pytest's output capture."""
     capture = config.pluginmanager.get_plugin("capturemanager")
     return capture.global_and_fixture_disabled() if capture else nullcontext()
 
 
-def _coverage(config: pytest.Config) -> dict[str, Any] | None:
-    """How ranks are to measure themselves, so that pytest-cov finds their data when it combines."""
+def _coverage_options(config: pytest.Config) -> dict[str, Any] | None:
+    """Returns the coverage.py options for the ranks, so that pytest-cov finds their data when it combines.
+
+    It returns None unless pytest-cov is measuring.
+    """
     controller = getattr(config.pluginmanager.get_plugin("_cov"), "cov_controller", None)
     if not getattr(controller, "started", False):
         return None
-    options = {name: controller.cov.get_option(f"run:{name}") for name in ("data_file", "source", "branch")}  # type: ignore[union-attr]
-    return {**options, "config_file": controller.cov.config.config_file or False}  # type: ignore[union-attr]
+    coverage = controller.cov  # type: ignore[union-attr]
+    options = {name: coverage.get_option(f"run:{name}") for name in ("data_file", "source", "branch")}
+    return {**options, "config_file": coverage.config.config_file or False}
