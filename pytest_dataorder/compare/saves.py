@@ -1,4 +1,8 @@
-"""What is no object, such as a list of shadow weights or the best score so far, shows in what a restart saves later."""
+"""Compares the files that a restart saves with those that the uninterrupted run (the reference) saved.
+
+This finds lost state in plain variables, such as a list of EMA tensors or the best score so far. No object with that
+state can be watched, but the next checkpoint differs. `state.compare` calls this once the training itself has matched.
+"""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -11,12 +15,14 @@ from .differences import Difference, relative_error
 
 
 class Finding(NamedTuple):
+    """A saved file that differs from the reference's."""
+
     difference: Difference
-    is_weights: bool  # other tensors may be a log
+    is_weights: bool  # only then does the check fail, since other tensors may be a log
 
 
 class Slack(NamedTuple):
-    """The relative error that rounding explains."""
+    """The relative error in saved tensors that rounding explains. If `general` is 0, they must match bit for bit."""
 
     general: float
     by_size: Mapping[int, float]  # the size is all that ties a saved tensor to a parameter
@@ -26,50 +32,70 @@ class Slack(NamedTuple):
 
 
 def compare(reference: History, start: int, restarted: History, ignore: Sequence[str], slack: Slack) -> list[Finding]:
-    """For a restart that trained as the reference did, but for rounding."""
-    expected, read = _saves(reference), {path for stream in restarted.streams for path in stream.facts.files_read}
-    is_timely = all(each.streams[0].facts.script.saves_in_step for each in (reference, restarted))
-    found = []
+    """Returns the saved files that differ, for a restart that trained like the reference apart from rounding.
+
+    `start` is the position in the reference from which the restart resumed.
+    """
+    expected = _saves(reference)
+    files_read = {path for stream in restarted.streams for path in stream.facts.files_read}
+    saves_in_step = all(run.streams[0].facts.script.saves_in_step for run in (reference, restarted))
+    findings = []
     for got in _saves(restarted):
-        at, alike = start + got.position, [each for each in expected if each.tensors.keys() == got.tensors.keys()]
-        if is_timely or not reference.is_script:
-            twins = [each for each in alike if each.position == at]
-        else:  # in the background, only a number in its name tells the step
-            twins = [each for each in alike if each.path == got.path and re.search(r"\d", got.path)]
-        left_alone = [each for each in alike if each.path == got.path and 0 < each.position <= start < at]
-        keys = min((list(_differing(each, got, ignore, slack)) for each in twins), key=len, default=[])
+        position = start + got.position
+        same_keys = [file for file in expected if file.tensors.keys() == got.tensors.keys()]
+        if saves_in_step or not reference.is_script:
+            counterparts = [file for file in same_keys if file.position == position]
+        else:
+            # For a file written in the background, only a number in its name tells the step.
+            counterparts = [file for file in same_keys if file.path == got.path and re.search(r"\d", got.path)]
+        saved_earlier = [file for file in same_keys if file.path == got.path and 0 < file.position <= start < position]
+        keys = min((list(_differing(file, got, ignore, slack)) for file in counterparts), key=len, default=[])
         if keys:
-            keys = [key for key in keys if got.tensors[key].is_like_a_parameter] or keys
-            where = f" in {listed((f'`{key}`' for key in keys), 2)}" * all(keys)
-            text = f"the model trains alike, but {_shown(got)} has other values{where}"
-            found.append(Finding(Difference("saved", at, text), _are_weights(got, keys)))
-        elif left_alone and not twins and got.path not in read:
-            kept = left_alone[0]
+            findings.append(_other_values(got, keys, position))
+        elif saved_earlier and not counterparts and got.path not in files_read:
+            kept = saved_earlier[0]
             if _are_weights(got, list(_differing(kept, got, ignore, slack))):
                 text = f"{_shown(got)} is overwritten, which the reference left alone since batch {kept.position:,}"
-                found.append(Finding(Difference("saved", at, text), is_weights=True))
-    return found
+                findings.append(Finding(Difference("saved", position, text), is_weights=True))
+    return findings
+
+
+def _other_values(file: SavedFile, keys: list[str], position: int) -> Finding:
+    """Describes a file whose tensors differ under `keys`. If some look like parameters, only those are named."""
+    keys = [key for key in keys if file.tensors[key].is_like_a_parameter] or keys
+    where = ""
+    if all(keys):
+        where = f" in {listed((f'`{key}`' for key in keys), 2)}"
+    text = f"the model trains alike, but {_shown(file)} has other values{where}"
+    return Finding(Difference("saved", position, text), _are_weights(file, keys))
 
 
 def has_the_name(history: History, name: str) -> bool:
-    """Whether `ignore` can mean a saved file by it, or a key in one."""
+    """True if `name`, an entry of `ignore=`, matches a saved file or a key in one."""
     return any(_is_named(file, key, name) for file in _saves(history) for key in file.tensors)
 
 
 def _is_named(file: SavedFile, key: str, name: str) -> bool:
+    """True if `name` is the file's path or base name, the key, or a parent of the key."""
     return name in (_shown(file), _shown(file).rpartition("/")[2], key) or key.startswith((f"{name}.", f"{name}["))
 
 
 def _differing(old: SavedFile, new: SavedFile, ignore: Collection[str], slack: Slack) -> Iterator[str]:
+    """Yields the keys of the tensors that have the same shape but other values, unless they are ignored."""
     for key, tensor in new.tensors.items():
         before, now = old.tensors[key].sketch, tensor.sketch
         differs = relative_error([(before, now)]) > slack.of(now) if slack.general else before.digest != now.digest
-        if differs and old.tensors[key].shape == tensor.shape and not any(_is_named(new, key, n) for n in ignore):
+        if not differs or old.tensors[key].shape != tensor.shape:
+            continue
+        if not any(_is_named(new, key, name) for name in ignore):
             yield key
 
 
 def _are_weights(file: SavedFile, keys: Sequence[str]) -> bool:
-    """One row of numbers may have the length of a bias by chance."""
+    """True if the tensors under `keys` look like model weights.
+
+    A single vector is not enough, since it may have the length of a bias by chance.
+    """
     shapes = [file.tensors[key].shape for key in keys if file.tensors[key].is_like_a_parameter]
     return sum(map(len, shapes)) > 1
 
@@ -79,4 +105,5 @@ def _saves(history: History) -> list[SavedFile]:
 
 
 def _shown(file: SavedFile) -> str:
+    """Returns the path as the job knows it, without the top folder that the plugin adds."""
     return file.path.partition("/")[2]

@@ -1,4 +1,8 @@
-"""The ranks must share out each epoch: nothing twice, nothing left out."""
+"""Checks that the ranks share out each epoch, with no sample repeated and none left out.
+
+The `partition` check calls `shares` first, and `covers_declared` if the user gave `samples=`. The comparison with a
+one-rank run is in `coverage.py`, which uses the helpers here.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +19,7 @@ from . import samples
 from .repeat import same
 from .symptoms import first_difference
 
+# The ranks of a group take one share of the data between them. The first rank of each group is its leader.
 Groups = Sequence[Sequence[int]]
 _ONE_PROCESS = (
     "give each rank its own share, as DistributedSampler does; "
@@ -23,24 +28,33 @@ _ONE_PROCESS = (
 
 
 def shares(history: History, groups: Groups, allow: Allow, *, are_alike: bool = True) -> Result | None:
-    """What can be told without ids. None if nothing is wrong. The stages of a pipeline are not alike."""
-    streams = history.streams
-    if result := uneven(streams if are_alike else leaders(history, groups)):
+    """Applies the rules that need no sample ids. Returns the first failure, or None.
+
+    `are_alike` says that the ranks of a group should get the same batches. The stages of a pipeline do not.
+    """
+    if result := uneven(history.streams if are_alike else leaders(history, groups)):
         return result
-    for leader, *others in groups if are_alike else ():
+    if are_alike and (result := _diverged_replicas(history.streams, groups, allow)):
+        return result
+    return twins(history, groups)
+
+
+def _diverged_replicas(streams: Sequence[Stream], groups: Groups, allow: Allow) -> Result | None:
+    """Returns a failure if a rank gets other batches than the leader of its group."""
+    for leader, *others in groups:
         for rank in others:
             if not same(History([streams[leader]]), History([streams[rank]]), allow):
-                epoch, step = streams[leader].locate(
-                    first_difference(streams[leader].digests, streams[rank].digests) or 0
-                )
+                position = first_difference(streams[leader].digests, streams[rank].digests) or 0
+                epoch, step = streams[leader].locate(position)
                 headline = (
                     f"ranks {leader} and {rank} are replicas, yet their batches differ from epoch {epoch}, step {step}"
                 )
                 return failed("diverged", headline, rank=rank, epoch=epoch, step=step)
-    return twins(history, groups)
+    return None
 
 
 def twins(history: History, groups: Groups) -> Result | None:
+    """Returns a failure if two groups get exactly the same batches."""
     holders: dict[tuple[int, ...], list[int]] = {}
     for leader, *_ in groups:
         holders.setdefault(tuple(history.streams[leader].keys), []).append(leader)
@@ -52,6 +66,7 @@ def twins(history: History, groups: Groups) -> Result | None:
 
 
 def uneven(streams: Sequence[Stream]) -> Result | None:
+    """Returns a failure if the ranks get unequal numbers of batches in some epoch."""
     for epoch, spans in enumerate(zip_longest(*(stream.epochs for stream in streams), fillvalue=range(0))):
         by_size: dict[int, list[int]] = {}
         for rank, span in enumerate(spans):
@@ -70,8 +85,12 @@ def uneven(streams: Sequence[Stream]) -> Result | None:
 
 
 def covers_declared(history: History, groups: Groups, declared: int | Sequence[Hashable]) -> Result:
-    """Strict: only less than one global batch may be padded or dropped, and nothing if the data divides evenly."""
-    if not (identified := samples.identified(history, history)):
+    """Compares each whole epoch with `samples=`, which is either a number of samples or their ids.
+
+    The rule is strict. Less than one global batch may be padded or dropped, and nothing if the data divides evenly.
+    """
+    identified = samples.identified(history, history)
+    if not identified:
         return inconclusive(f"samples= cannot be applied, since {samples.NOT_TOLD_APART}")
     history = identified[0]
     streams = leaders(history, groups)
@@ -83,10 +102,10 @@ def covers_declared(history: History, groups: Groups, declared: int | Sequence[H
         got = epoch_ids(streams, epoch)
         compared += got.total()
         gap = Gap.from_number(got, declared) if isinstance(declared, int) else Gap.between(Counter(declared), got)
-        # Beside a loss, only the padding that evens out the ranks can be a repeat.
-        mixed = gap.missing and len(gap.repeated_ids) > -size % len(streams)
-        if mixed or max(gap.missing, gap.surplus) > slack:
-            overlap = mixed or (gap.surplus > slack and (gap.repeated_ids or gap.missing <= slack))
+        # If samples are missing, the only legitimate repeats are the padding that evens out the ranks.
+        loses_and_repeats = gap.missing and len(gap.repeated_ids) > -size % len(streams)
+        if loses_and_repeats or max(gap.missing, gap.surplus) > slack:
+            overlap = loses_and_repeats or (gap.surplus > slack and (gap.repeated_ids or gap.missing <= slack))
             return gap.failure("overlap" if overlap else "missing", epoch, history, groups, "samples=")
     return passed(evidence=Evidence(samples=compared))
 
@@ -103,16 +122,23 @@ class Gap:
 
     @classmethod
     def between(cls, expected: Counter[Hashable], got: Counter[Hashable]) -> Gap:
-        missing, surplus = expected - got, got - expected
+        """Builds the gap when the expected ids are known."""
+        missing = expected - got
+        surplus = got - expected
         repeated = [sample for sample in surplus if got[sample] > 1]
-        return cls(missing.total(), surplus.total(), list(missing), repeated, [s for s in surplus if got[s] == 1])
+        foreign = [sample for sample in surplus if got[sample] == 1]
+        return cls(missing.total(), surplus.total(), list(missing), repeated, foreign)
 
     @classmethod
     def from_number(cls, got: Counter[Hashable], expected: int) -> Gap:
+        """Builds the gap when only the number of distinct samples to expect is known."""
         repeated = [sample for sample, times in got.items() if times > 1]
-        return cls(max(0, expected - len(got)), got.total() - min(expected, len(got)), (), repeated, ())
+        missing = max(0, expected - len(got))
+        surplus = got.total() - min(expected, len(got))
+        return cls(missing, surplus, (), repeated, ())
 
     def failure(self, symptom: SharingSymptom, epoch: int, history: History, groups: Groups, standard: str) -> Result:
+        """Returns the failure that reports this gap. `standard` names what the epoch was compared with."""
         examples = (("missing", self.missing_ids), ("unexpected", self.foreign_ids))
         details = [f"{what}: {some(ids)}" for what, ids in examples if ids and not isinstance(ids[0], samples.Row)]
         repeats, rank, step = about_repeats(history, groups, epoch, self.repeated_ids)
@@ -129,7 +155,7 @@ class Gap:
 def about_repeats(
     history: History, groups: Groups, epoch: int, repeated: Sequence[Hashable]
 ) -> tuple[list[str], int | None, int | None]:
-    """Lines that show samples which came again, and the rank and step at which the first did."""
+    """Returns message lines about the repeated samples, and the rank and step at which the first of them recurs."""
     sightings = _sightings(history, groups, epoch, repeated[0]) if repeated else []
     if len(sightings) < 2:
         return [], None, None
@@ -140,39 +166,48 @@ def about_repeats(
 
 
 def leaders(history: History, groups: Groups) -> list[Stream]:
+    """Returns the stream of the first rank of each group."""
     return [history.streams[group[0]] for group in groups]
 
 
 def epoch_ids(streams: Sequence[Stream], epoch: int) -> Counter[Hashable]:
+    """Counts how often each sample comes in an epoch, over all the streams."""
     spans = [(stream, stream.epochs[epoch]) for stream in streams if epoch < len(stream.epochs)]
     return Counter(sample for stream, span in spans for sample in stream.ids(span.start, span.stop))
 
 
 def global_batch(streams: Sequence[Stream]) -> int:
+    """Returns the global batch size: the sum of each rank's largest batch in the first epoch."""
     return max(1, sum(max(_batch_sizes(stream), default=0) for stream in streams))
 
 
 def _batch_sizes(stream: Stream) -> list[int]:
-    return list(map(len, stream.samples(0, stream.epochs[0].stop if stream.epochs else 0)))
+    """Returns the size of each batch of the first epoch."""
+    stop = stream.epochs[0].stop if stream.epochs else 0
+    return list(map(len, stream.samples(0, stop)))
 
 
 def _is_regular(streams: Sequence[Stream]) -> bool:
-    """With batches of varying size, a total that divides evenly is a coincidence."""
+    """True if on each rank the first epoch's batches have one size, apart from the last.
+
+    With batches of varying size, a total that divides evenly is a coincidence.
+    """
     return all(len(set(_batch_sizes(stream)[:-1])) <= 1 for stream in streams)
 
 
 def whole_epochs(stream: Stream, step_bound: bool) -> int:
+    """Returns the number of complete epochs. If a step limit ends the run (`step_bound`), the last may be partial."""
     epochs = stream.epochs
     cut_short = step_bound and (len(epochs) == 1 or len(epochs[-1]) < len(epochs[0]))
     return len(epochs) - cut_short
 
 
 def _sightings(history: History, groups: Groups, epoch: int, sample: Hashable) -> list[tuple[int, int]]:
-    return [
-        (rank, step)
-        for rank, *_ in groups
-        for span in history.streams[rank].epochs[epoch : epoch + 1]
-        for step, batch in enumerate(history.streams[rank].samples(span.start, span.stop))
-        for found in batch
-        if found == sample
-    ]
+    """Returns the rank and step of each occurrence of a sample in an epoch, on the leaders of the groups."""
+    sightings: list[tuple[int, int]] = []
+    for rank, *_ in groups:
+        stream = history.streams[rank]
+        for span in stream.epochs[epoch : epoch + 1]:  # empty if the rank never reached that epoch
+            for step, batch in enumerate(stream.samples(span.start, span.stop)):
+                sightings.extend((rank, step) for member in batch if member == sample)
+    return sightings

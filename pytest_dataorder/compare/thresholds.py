@@ -1,36 +1,73 @@
-"""The shares and tolerances on which verdicts rest, each with its reason."""
+"""The fractions and tolerances on which the rules in `compare/` base their verdicts, each with its reason."""
 
 # Telling samples apart
-DISTINCT_ROWS = 0.5  # of a rank's rows in an epoch, for a view to tell samples apart; draws with replacement have 0.63
-DISTINCT_IN_AN_ORDER = 0.8  # the same for a field to show an order, which draws with replacement have not
-AS_FINE = 0.95  # of the finest view's samples, since a few rows may be equal by chance
-SHARED_SAMPLES = 0.7  # of two epochs, for them to count as the same; padding and dropping change a few
-RECOGNISED = 0.5  # of another run's rows; with fewer, most are augmented
-WELL_RECOGNISED = 0.9  # so that hardly any is augmented
-MOVING = 0.25  # of the samples that come again, in another slot of their batch; in batches of two, half do
-FEWEST_SAMPLES = 8  # since fewer look alike by chance
-EVIDENCE_BATCHES = 8  # that have to match for a stream to count as being somewhere
 
-# Sharing them out
-CHANCE = 1e-4  # that draws with replacement, or a few labels, give what is called a fault
-GROSS_REPEATS = 0.4  # of the samples compared; two ranks with one share repeat half
-FOREIGN = 0.1  # of an epoch's samples; with more that one rank never has, the two do not cover the same data
-NEARLY_HALF = 0.45  # of an epoch, which is what sharding twice loses on two ranks, less a padded tail
-WHOLE_DATASET = 0.75  # of its indices on one rank, where two that share it have half each
-PADDED = 1.25  # times the samples of one rank, at most, in the counters of ranks that share them
+# A view tells samples apart if this fraction of a rank's rows in an epoch is distinct. Sampling with replacement
+# gives 0.63, and passes.
+DISTINCT_ROWS = 0.5
+# A field shows an order if this fraction of its rows is distinct. Sampling with replacement does not pass.
+DISTINCT_IN_AN_ORDER = 0.8
+# A view is as good as the finest if it has this fraction of its distinct samples. A few rows may be equal by chance.
+AS_FINE = 0.95
+# Two epochs hold the same samples if they share this fraction. Padding and dropping change a few.
+SHARED_SAMPLES = 0.7
+# A view is reliable if it recognises this fraction of another run's rows. With fewer, most rows are augmented.
+RECOGNISED = 0.5
+# If a view recognises this fraction, hardly any row is augmented.
+WELL_RECOGNISED = 0.9
+# Of the samples that come again, this fraction must change their slot in the batch. In batches of two, half do.
+MOVING = 0.25
+# Fewer samples than this can look alike by chance.
+FEWEST_SAMPLES = 8
+# This many batches in a row have to match before we say where in the uninterrupted run a stream is.
+EVIDENCE_BATCHES = 8
+
+# Sharing samples out between ranks
+
+# A pattern counts as a bug if sampling with replacement, or a few labels, would give it with less than this chance.
+CHANCE = 1e-4
+# Repeats are gross at this fraction of the samples compared. Two ranks that get the same share repeat half.
+GROSS_REPEATS = 0.4
+# If the one-rank run lacks more than this fraction of an epoch's samples, the two runs do not cover the same data.
+FOREIGN = 0.1
+# Sharding twice on two ranks loses this fraction of an epoch: one half, less a padded tail.
+NEARLY_HALF = 0.45
+# A rank with this fraction of the indices reads the whole dataset. Two ranks that share it have half each.
+WHOLE_DATASET = 0.75
+# Ranks that share the data count at most this many times the samples of the one-rank run, padding included.
+PADDED = 1.25
 
 # A script's epochs and weights
-DISTINCT_IN_AN_EPOCH = 0.95  # of a rank's samples, since padding repeats a few
-SHARED_BY_EPOCHS = 0.55  # of their samples; ranks that each shuffle on their own have 0.63 or more
-FITTING_VALUES = 0.1  # of those that have left their start, to tell a step; the others may not be restored
-NEAR_BY_PATH, NEAR_BY_SIZE = 1.1, 0.05  # an average of weights lies within the path from their start, with this slack
 
-CHECKPOINTS_OF_A_LONG_SCRIPT = 6  # before it is cut: enough for an old one to be deleted, and for a second restart
+# This fraction of a rank's samples in an epoch must be distinct. Padding repeats a few.
+DISTINCT_IN_AN_EPOCH = 0.95
+# Epochs must share this fraction of their samples. Ranks that each shuffle on their own give 0.63 or more.
+SHARED_BY_EPOCHS = 0.55
+# To identify a step, this fraction of the weights that have left their initial values must fit it. The others may
+# not have been restored.
+FITTING_VALUES = 0.1
+# Averaged weights are no further from the current ones than the initial ones are. The slack is a factor on that
+# distance, plus a fraction of the norm of the current weights.
+NEAR_BY_PATH = 1.1
+NEAR_BY_SIZE = 0.05
 
-# The training state
-ROUNDING = 1e-4  # of gradients in 32 bits
-ROUNDING_IN_A_RING = 2e-2  # from three ranks on, gradients are summed in another order, perhaps in 16 bits
-GROSS_ERROR, JUMP = 0.3, 1000  # rounding grows from step to step, and then only an error this large and sudden counts
-OWN_DRIFT = 10  # times the error of a live tensor, for a saved one of its size, which may be a step further on
-SETTING = 1e-6  # it may have been saved in 32 bits
-SETTING_AFTER_ROUNDING = 1e-3  # it may follow the loss
+# A long script is ended early only after this many checkpoints. That is enough for it to delete an old one, and for
+# a second restart.
+CHECKPOINTS_OF_A_LONG_SCRIPT = 6
+
+# The training state (errors are relative)
+
+# Rounding explains this error in 32-bit gradients.
+ROUNDING = 1e-4
+# From three ranks on, gradients are summed in another order, perhaps in 16 bits, which explains this error.
+ROUNDING_IN_A_RING = 2e-2
+# Rounding error grows from step to step. Once there is any, an error counts only if it is both large (over
+# GROSS_ERROR) and sudden (over JUMP times the largest so far).
+GROSS_ERROR = 0.3
+JUMP = 1000
+# A saved tensor may have this many times the error of a live tensor of its size, since it may be a step further on.
+OWN_DRIFT = 10
+# A setting such as the learning rate may have this error, since it may have been saved in 32 bits.
+SETTING = 1e-6
+# Once rounding has made the runs differ, a setting may have this error, since it may depend on the loss.
+SETTING_AFTER_ROUNDING = 1e-3

@@ -1,4 +1,7 @@
-"""Finds each batch of a stream in its reference, for the timeline and the plot."""
+"""Finds where each batch of a run lies in the uninterrupted run (the reference).
+
+The resulting `Trace` goes with a failure, and the reports draw it as a timeline and a plot. No verdict depends on it.
+"""
 
 from __future__ import annotations
 
@@ -14,12 +17,17 @@ _MOST_SPANS = 400
 
 
 def trace(rank: int, reference: Stream, cut: int | None, other: Stream) -> Trace:
+    """Returns one rank's batches in `other` as spans, each with one relation to the reference.
+
+    `cut` is the position from which `other` resumed, or None if it ran from the start.
+    """
     keys, got = _keys(reference, other)
     places: dict[int | None, list[int]] = {}
     for position, key in enumerate(keys):
         places.setdefault(key, []).append(position)
     spans: list[Span] = []
-    start, source = cut or 0, None
+    start = cut or 0
+    source = None  # where the reference has the current batch
     relation: Relation = "same"
     for position, (key, digest) in enumerate(zip(got, other.digests, strict=True), start):
         last = spans[-1] if spans else None
@@ -30,21 +38,27 @@ def trace(rank: int, reference: Stream, cut: int | None, other: Stream) -> Trace
         else:
             source = _nearest(places.get(key), position)
         relation = _relation(reference, position, source, digest)
-        if (
-            last
-            and last.relation == relation
-            and source == (None if last.source is None else last.source + last.length)
-        ):
+        if last and last.relation == relation and source == _next_source(last):
             spans[-1] = last._replace(length=last.length + 1)
         else:
             spans.append(Span(position, 1, relation, source))
-    if (end := start + len(other)) < len(reference):
+    end = start + len(other)
+    if end < len(reference):
         spans.append(Span(end, len(reference) - end, "missing", None))
     return Trace(rank, tuple(map(len, reference.epochs)), cut, tuple(_thinned(spans)))
 
 
+def _next_source(span: Span) -> int | None:
+    """Returns the source that a batch must have to extend the span."""
+    return None if span.source is None else span.source + span.length
+
+
 def _keys(reference: Stream, other: Stream) -> tuple[Sequence[int | None], Sequence[int | None]]:
-    """Ids if there are any; else whole batches, or the field by which most of them can be found."""
+    """Returns the keys by which to match the batches of the two streams.
+
+    These are the ids if there are any. Otherwise they are digests of whole batches, or of the field that leaves the
+    fewest batches unmatched.
+    """
     choices: list[tuple[Sequence[Any], Sequence[Any]]] = [(reference.keys, other.keys)]
     if not reference.has_ids and not set(other.keys) <= set(reference.keys):
         names = [name for name in identifying_fields(reference) if name in other.columns]
@@ -53,6 +67,7 @@ def _keys(reference: Stream, other: Stream) -> tuple[Sequence[int | None], Seque
 
 
 def _nearest(places: list[int] | None, position: int) -> int | None:
+    """Returns the entry of the sorted `places` that is closest to `position`."""
     if not places:
         return None
     index = bisect_left(places, position)
@@ -60,6 +75,7 @@ def _nearest(places: list[int] | None, position: int) -> int | None:
 
 
 def _relation(reference: Stream, position: int, source: int | None, digest: int) -> Relation:
+    """Classifies the batch at `position`, given that the reference has it at `source`."""
     if source is None:
         return "foreign"
     if source == position:
@@ -70,12 +86,16 @@ def _relation(reference: Stream, position: int, source: int | None, digest: int)
 
 
 def _thinned(spans: list[Span]) -> list[Span]:
-    """A scattered stream has a span per batch. Each group of them is drawn as its longest wrong one."""
-    size = -(-len(spans) // _MOST_SPANS)
+    """Merges spans until about `_MOST_SPANS` are left, since a scattered stream has one for each batch.
+
+    Each merged group is drawn like its longest wrong span.
+    """
+    size = -(-len(spans) // _MOST_SPANS)  # rounded up
     if size <= 1:
         return spans
     thinned = []
-    for group in (spans[index : index + size] for index in range(1, len(spans), size)):
+    for index in range(1, len(spans), size):
+        group = spans[index : index + size]
         typical = max(group, key=lambda span: (span.relation != "same", span.length))
         thinned.append(typical._replace(start=group[0].start, length=sum(span.length for span in group)))
     return [spans[0], *thinned]

@@ -1,4 +1,8 @@
-"""A script does not say what its epochs are, nor which of its backward passes take new data."""
+"""Infers a script's epochs, and which of its backward passes take new data. A script declares neither.
+
+`engine/execute.py` passes each run of a script through `named`, so that the checks find epochs in it as in any other
+job.
+"""
 
 from __future__ import annotations
 
@@ -16,47 +20,59 @@ T = TypeVar("T")
 
 
 def named(history: History, *, resumed: bool) -> History:
-    """An epoch is a pass through the training loader, or else the stretch after which the samples come again."""
+    """Returns the history with an epoch label on each batch.
+
+    An epoch is a pass through the training loader, or else the stretch after which the samples come again.
+    """
     streams = history.streams
     if not is_complete(history):
         return history
-    labels = [_by_loader(stream) for stream in streams]
-    first = labels[0] or _by_samples(streams, resumed)
-    is_whole = streams[0].facts.script.ended_a_pass if labels[0] else len(set(first)) > 1
-    # Where rank 0 reads for all, the others have no loader of their own.
-    filled = [own or (first + first[-1:] * len(s))[: len(s)] for own, s in zip(labels, streams, strict=True)]
-    return replace(history, streams=[_labelled(*each, is_whole) for each in zip(streams, filled, strict=True)])
+    loader_labels = [_by_loader(stream) for stream in streams]
+    rank0_labels = loader_labels[0] or _by_samples(streams, resumed)
+    is_whole = streams[0].facts.script.ended_a_pass if loader_labels[0] else len(set(rank0_labels)) > 1
+    labelled = []
+    for stream, labels in zip(streams, loader_labels, strict=True):
+        if not labels:
+            # Where rank 0 reads for all, the others have no loader. They get its labels, padded or cut to length.
+            padded = rank0_labels + rank0_labels[-1:] * len(stream)
+            labels = padded[: len(stream)]
+        labelled.append(_labelled(stream, labels, is_whole))
+    return replace(history, streams=labelled)
 
 
 def unnamed(history: History) -> History:
-    """Without the epochs that were only inferred."""
+    """Returns a script's history as one epoch, without the inferred labels. Other histories are unchanged."""
     if not history.is_script:
         return history
     return replace(history, streams=[replace(stream, labels=[0] * len(stream)) for stream in history.streams])
 
 
 def ending_like(resumed: History, reference: History) -> History:
-    """A restart's epochs under the reference's numbers, given that both end with the same one."""
-    if not resumed.is_script:  # it names its epochs itself
+    """Renumbers a restart's epochs so that its last has the same number as the last of the uninterrupted run."""
+    if not resumed.is_script:  # other jobs number their epochs themselves
         return resumed
     last = reference.streams[0].labels[-1]
-    streams = [replace(s, labels=[label + last - s.labels[-1] for label in s.labels]) for s in resumed.streams]
+    streams = []
+    for stream in resumed.streams:
+        labels = [label + last - stream.labels[-1] for label in stream.labels]
+        streams.append(replace(stream, labels=labels))
     return replace(resumed, streams=streams)
 
 
 def with_new_data(history: History) -> History:
-    """Without the backward passes that go over a batch again, or have only noise, as a GAN's generator does."""
+    """Drops the backward passes that go over a batch again, or that take only noise, as a GAN's generator does."""
     if not is_complete(history):
         return history
     return replace(history, streams=[_only(stream, _positions_of_data(stream)) for stream in history.streams])
 
 
 def is_complete(history: History) -> bool:
-    """A rank that died leaves its batches, and not what else it knew of them."""
+    """True if every rank has batches, and a `StepRecord` for each. A rank that died leaves only its batches."""
     return all(len(stream.facts.script.moments) == len(stream) > 0 for stream in history.streams)
 
 
 def _labelled(stream: Stream, labels: list[int], is_whole: bool) -> Stream:
+    """Sets the stream's epoch labels, and marks it as `step_bound` if its last epoch may be incomplete."""
     step_bound = not is_whole or (stream.facts.script.was_cut and not stream.facts.script.ended_a_pass)
     return replace(stream, labels=labels, facts=replace(stream.facts, step_bound=step_bound))
 
@@ -66,61 +82,99 @@ def _fetches(stream: Stream) -> list[Fetch | None]:
 
 
 def _by_loader(stream: Stream) -> list[int] | None:
+    """Labels each batch with its pass through the DataLoader. Returns None if those passes are not epochs."""
     fetches = _fetches(stream)
     known = [fetch for fetch in fetches if fetch]
-    if len({fetch.dataset for fetch in known}) != 1:  # a loader for each shard makes no epochs
+    if len({fetch.dataset for fetch in known}) != 1:  # with a loader for each shard, a pass is not an epoch
         return None
-    sizes = [len({fetch.number for fetch in same}) for _, same in groupby(known, lambda fetch: fetch.epoch)]
-    is_cycled = any(b.number < a.number for a, b in pairwise(known) if a.epoch == b.epoch)  # by itertools.cycle
-    if is_cycled or 1 in sizes[1:-1] or len(sizes) > len({fetch.epoch for fetch in known}):
+    sizes = []
+    for _, loader_pass in groupby(known, lambda fetch: fetch.epoch):
+        sizes.append(len({fetch.number for fetch in loader_pass}))
+    # itertools.cycle replays the batches of one pass, so their numbers go back.
+    is_cycled = any(after.number < before.number for before, after in pairwise(known) if before.epoch == after.epoch)
+    is_interleaved = len(sizes) > len({fetch.epoch for fetch in known})
+    if is_cycled or 1 in sizes[1:-1] or is_interleaved:
         return None
-    labels, epoch, current = [], 0, known[0].epoch
+    labels = []
+    epoch = 0
+    current_pass = known[0].epoch
     for fetch in fetches:
-        if fetch and fetch.epoch != current:
-            epoch, current = epoch + 1, fetch.epoch
+        if fetch and fetch.epoch != current_pass:
+            epoch += 1
+            current_pass = fetch.epoch
         labels.append(epoch)
     return labels
 
 
 def _by_samples(streams: Sequence[Stream], resumed: bool) -> list[int]:
-    """A restart begins inside an epoch, so its epochs are counted from its end."""
+    """Labels rank 0's batches by the period after which the samples come again. Without one, all are epoch 0.
+
+    A restart begins inside an epoch, so its epochs are counted from its end.
+    """
     data = with_new_data(History(streams)).streams
     views = [view for view in data[0].views if view.source not in (Source.PIECES, Source.INDICES)]
-    step = -1 if resumed else 1
-    choices = [[list(stream.samples()) for stream in data]] if all(stream.has_ids for stream in data) else []
-    choices += [[list(column(stream, view)) for stream in data if view in stream.views] for view in views]
-    period = max((_period([rank[::step] for rank in ranks]) for ranks in choices), default=0)
+    direction = -1 if resumed else 1
+    choices = []  # the batches of each rank, for each way to identify samples
+    if all(stream.has_ids for stream in data):
+        choices.append([list(stream.samples()) for stream in data])
+    for view in views:
+        choices.append([list(column(stream, view)) for stream in data if view in stream.views])
+    period = 0
+    for ranks in choices:
+        period = max(period, _period([batches[::direction] for batches in ranks]))
     if not period:
         return [0] * len(streams[0])
     positions = _positions_of_data(streams[0])
-    later = set(positions[len(data[0]) % period :: period]) - {0} if resumed else set(positions[period::period])
-    return list(accumulate(int(position in later) for position in range(len(streams[0]))))
+    first_start = len(data[0]) % period if resumed else period
+    epoch_starts = set(positions[first_start::period]) - {0}
+    return list(accumulate(int(position in epoch_starts) for position in range(len(streams[0]))))
 
 
 def _period(ranks: list[list[Samples]]) -> int:
-    """The longest stretch in which no rank ever repeats itself, if each such stretch holds much the same samples."""
-    steps, longest = min(map(len, ranks)), min(map(_fresh_steps, ranks))
+    """Returns the length of an epoch in batches, or 0 if none shows.
+
+    That is the longest stretch in which no rank repeats itself, if all such stretches hold much the same samples.
+    """
+    steps = min(map(len, ranks))
+    longest = min(map(_batches_before_a_repeat, ranks))
     for period in range(min(longest, steps - 1), max(1, longest // 2), -1):
-        epochs = [[rank[start : start + period] for rank in ranks] for start in range(0, steps, period)]
-        if all(_fresh_steps(share) == len(share) for epoch in epochs for share in epoch):
-            first, *later = ({sample for share in epoch for batch in share for sample in batch} for epoch in epochs)
-            if (
-                len(first) >= FEWEST_SAMPLES
-                and _hardly_repeat(epochs)
-                and all(len(first & each) >= SHARED_BY_EPOCHS * len(each) for each in later)
-            ):
-                return period
+        epochs = []
+        for start in range(0, steps, period):
+            epochs.append([batches[start : start + period] for batches in ranks])
+        if _look_like_epochs(epochs):
+            return period
     return 0
 
 
+def _look_like_epochs(epochs: list[list[list[Samples]]]) -> bool:
+    """True if no rank repeats itself within a stretch, and the later stretches have much the samples of the first."""
+    if not all(_batches_before_a_repeat(share) == len(share) for epoch in epochs for share in epoch):
+        return False
+    first, *later = map(_distinct_samples, epochs)
+    return (
+        len(first) >= FEWEST_SAMPLES
+        and _hardly_repeat(epochs)
+        and all(len(first & samples) >= SHARED_BY_EPOCHS * len(samples) for samples in later)
+    )
+
+
+def _distinct_samples(epoch: list[list[Samples]]) -> set[Hashable]:
+    return {sample for share in epoch for batch in share for sample in batch}
+
+
 def _hardly_repeat(epochs: list[list[list[Samples]]]) -> bool:
-    """Unlike draws with replacement."""
-    shares = [[sample for batch in share for sample in batch] for epoch in epochs for share in epoch]
-    return sum(len(set(share)) for share in shares) >= DISTINCT_IN_AN_EPOCH * sum(map(len, shares))
+    """True if nearly all of a rank's samples in an epoch are distinct, unlike in sampling with replacement."""
+    distinct = total = 0
+    for epoch in epochs:
+        for share in epoch:
+            samples = [sample for batch in share for sample in batch]
+            distinct += len(set(samples))
+            total += len(samples)
+    return distinct >= DISTINCT_IN_AN_EPOCH * total
 
 
-def _fresh_steps(batches: list[Samples]) -> int:
-    """A batch may have a repeat or two for padding, but is mostly new."""
+def _batches_before_a_repeat(batches: list[Samples]) -> int:
+    """Counts the leading batches whose samples are mostly new. A batch may repeat a few samples as padding."""
     seen: set[Hashable] = set()
     for step, batch in enumerate(batches):
         size = len(seen)
@@ -131,6 +185,10 @@ def _fresh_steps(batches: list[Samples]) -> int:
 
 
 def _positions_of_data(stream: Stream) -> list[int]:
+    """Returns the positions of the backward passes that take new data.
+
+    Without a DataLoader, those are the passes that have the fullest set of fields and differ from the pass before.
+    """
     fetches = _fetches(stream)
     if not any(fetches):
         kinds = [frozenset(batch.fields) for batch in stream.batches]
@@ -144,7 +202,7 @@ def _positions_of_data(stream: Stream) -> list[int]:
 
 
 def _is_new(fetches: Sequence[Fetch | None], digests: Sequence[int], at: int) -> bool:
-    """The slices of one loader's batch each count, once."""
+    """True unless an earlier backward pass took the same data from this loader batch. Each slice counts once."""
     fetch = fetches[at]
     assert fetch is not None
     for before in range(at - 1, -1, -1):
@@ -157,6 +215,7 @@ def _is_new(fetches: Sequence[Fetch | None], digests: Sequence[int], at: int) ->
 
 
 def _only(stream: Stream, positions: list[int]) -> Stream:
+    """Returns the stream with only the batches at these positions."""
     if len(positions) == len(stream):
         return stream
 

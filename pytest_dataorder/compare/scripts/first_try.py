@@ -1,4 +1,8 @@
-"""What to change when a script's runs cannot support a verdict."""
+"""Tells the user what to change when a script crashes, trains nothing, saves nothing or does not resume.
+
+These are the usual problems on a first try with a new script. The planning code and the judge detect them, and take the
+results and their advice from here.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +17,7 @@ _REJECTED = "the script rejected its arguments: change the command"
 _NO_LAUNCHER = (
     "one rank is a plain process without torchrun's variables: put torchrun in front of a script that needs them"
 )
+# The advice to give if a text occurs in the script's error.
 _ADVICE = {
     "the following arguments are required": _REJECTED,
     "unrecognized arguments": _REJECTED,
@@ -24,6 +29,7 @@ _ADVICE = {
 
 
 def advised(result: Result, fault: Fault) -> Result:
+    """Adds advice to the result of a run that did not finish, if it hung or its error is a known one."""
     if fault.kind == "hang":
         return result.with_details("if the script is only slow, shrink its data and its model")
     text = "\n".join([fault.headline, *fault.lines])
@@ -36,6 +42,7 @@ def rejected_its_arguments(fault: Fault) -> bool:
 
 
 def nothing_trained(history: History) -> Result | None:
+    """Returns an inconclusive result if rank 0 recorded no batch, and otherwise None."""
     if len(history.streams[0]):
         return None
     return inconclusive(
@@ -46,7 +53,7 @@ def nothing_trained(history: History) -> Result | None:
 
 
 def no_checkpoint(stream: Stream) -> Result:
-    """For a run in which nothing under {dir} looks like a checkpoint with a batch after it."""
+    """Explains why nothing under {dir} looks like a checkpoint with a batch after it."""
     files = Files(stream.facts.script.writes)
     last = files.at(len(stream)).values()
     if likely_checkpoints(last, "output"):
@@ -54,7 +61,8 @@ def no_checkpoint(stream: Stream) -> Result:
             f"no checkpoint was written before the last of the script's {count(len(stream), 'batch')}: "
             "shorten its save interval, or let it train longer"
         )
-    if elsewhere := [f"/{path}" for layer in LAYERS for path in likely_checkpoints(last, layer)]:
+    elsewhere = [f"/{path}" for layer in LAYERS for path in likely_checkpoints(last, layer)]
+    if elsewhere:
         return inconclusive(
             f"the script saved outside {{dir}}, to {listed(elsewhere, 2)}: "
             "pass {dir} as its checkpoint folder, or as cwd if that is a relative path",
@@ -67,21 +75,24 @@ def no_checkpoint(stream: Stream) -> Result:
 
 
 def no_match(stream: Stream, placeholder: str) -> Result:
-    there = {
-        path.split("/")[1]: None
-        for path in Files(stream.facts.script.writes).at(len(stream))
-        if path.startswith("output/")
-    }
-    return inconclusive(f"{placeholder} never matches: {{dir}} holds {listed(there, 4)}; change the pattern")
+    """Reports that a placeholder such as `{latest:checkpoint-*}` matches nothing, and lists what {dir} holds."""
+    paths = Files(stream.facts.script.writes).at(len(stream))
+    entries = dict.fromkeys(path.split("/")[1] for path in paths if path.startswith("output/"))
+    return inconclusive(f"{placeholder} never matches: {{dir}} holds {listed(entries, 4)}; change the pattern")
 
 
 def not_resumed(when: str, cut: Cut, newest: list[str], read: list[str]) -> Result:
-    there, loaded = (listed((path.partition("/")[2] for path in paths), 3) for paths in (newest, read))
+    """Returns the failure for a restart that has the weights of a fresh start.
+
+    `newest` are the files that the script had saved last, and `read` those that the restart read.
+    """
+    saved = listed((path.partition("/")[2] for path in newest), 3)
+    loaded = listed((path.partition("/")[2] for path in read), 3)
     advice = "pass what makes the script resume in resume=, such as '--resume {latest:checkpoint-*}'"
     return failed(
         "not-resumed",
         f"{when}, the script did not load its checkpoint: it has the weights of a fresh start",
-        f"the newest files that it had saved: {there}",
+        f"the newest files that it had saved: {saved}",
         f"it read {loaded}, but not into the model" if read else advice,
         rank=0,
         epoch=cut.epoch,

@@ -1,4 +1,8 @@
-"""Which of a script's backward passes are no training, and which make one batch together."""
+"""Finds which of a script's backward passes do not train, and which make one batch together.
+
+The discovery run counts every backward pass as a batch. `engine/discover.py` applies `idle` and `joining` to it, and
+later runs count their batches by the answers.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ from ...records.training import StepRecord
 
 
 def idle(history: History) -> frozenset[str]:
-    """The places whose gradients are always thrown away, as those of a saliency map or an attack are."""
+    """Returns the places whose gradients are always thrown away, as for a saliency map or an adversarial attack."""
     applied, undone = set[str](), set[str]()
     for stream in history.streams:
         waiting: list[str] = []
@@ -23,22 +27,29 @@ def idle(history: History) -> frozenset[str]:
                 applied.update(waiting)
                 waiting.clear()
             elif after.undid_the_last:
-                undone.update(waiting if has_updated else ())  # before any update, it may be a warm-up
+                if has_updated:  # before any update, it may be a warm-up
+                    undone.update(waiting)
                 waiting.clear()
     return frozenset(undone - applied)
 
 
 def joining(history: History) -> frozenset[str]:
-    """The kinds of pass that belong to the batch before them, as a GAN's passes over its fakes do."""
+    """Returns the kinds of pass that belong to the batch before them, as a GAN's passes over its fakes do."""
     kinds = frozenset[str]().union(*map(_joining, history.streams))
     starts = [list(_starts(stream, kinds)) for stream in history.streams]
-    saves = {write.position for write in history.streams[0].facts.script.writes if write.binary and not write.appended}
-    # A checkpoint in the middle of a batch could not be placed.
-    is_cut = not saves <= {*starts[0], len(history.streams[0])} and history.streams[0].facts.script.saves_in_step
-    return frozenset() if is_cut or len(set(map(len, starts))) > 1 else kinds
+    script = history.streams[0].facts.script
+    saves = {write.position for write in script.writes if write.binary and not write.appended}
+    boundaries = {*starts[0], len(history.streams[0])}
+    # We could not tell where a restart resumes if its checkpoint was saved in the middle of a batch.
+    saves_inside_a_batch = not saves <= boundaries and script.saves_in_step
+    ranks_disagree = len(set(map(len, starts))) > 1
+    if saves_inside_a_batch or ranks_disagree:
+        return frozenset()
+    return kinds
 
 
 def _joining(stream: Stream) -> frozenset[str]:
+    """Returns one rank's joining kinds, provided that each resulting batch has exactly one pass with new data."""
     moments = stream.facts.script.moments
     new = _with_new_data(stream)
     if len(new) < 2:
@@ -53,7 +64,7 @@ def _joining(stream: Stream) -> frozenset[str]:
 
 
 def _with_new_data(stream: Stream) -> list[int]:
-    """Where there is a loader, only its batches are data."""
+    """Returns the positions of the passes that take new data. If there is a loader, only its batches are data."""
     moments: list[StepRecord] = stream.facts.script.moments
     if fetched := [at for at, moment in enumerate(moments) if moment.freshness == "fetched"]:
         return fetched
@@ -64,4 +75,5 @@ def _with_new_data(stream: Stream) -> list[int]:
 
 
 def _starts(stream: Stream, joining: frozenset[str]) -> Iterator[int]:
+    """Yields the positions of the passes that begin a batch."""
     return (at for at, moment in enumerate(stream.facts.script.moments) if not at or moment.kind not in joining)
