@@ -1,1 +1,1 @@
-"""Files and folders: what a run leaves, copies of a job's output, and what users keep."""
+"""Reads and writes files: the journal of a run, snapshots of a job's output, and the locks and reports of users."""

@@ -1,16 +1,20 @@
-"""A checkpoint has to stand on its own, although it may hold links."""
+"""Makes a saved checkpoint self-contained, so that it can be copied although it holds symbolic links."""
 
 import os
 import shutil
 from pathlib import Path
 
-OUR_FILES = ".dataorder-"  # how the names of the standard loop's own files begin
+OUR_FILES = ".dataorder-"  # the prefix of the files that our drivers add to a checkpoint
 
 
 def settle_links(checkpoint: Path) -> None:
-    """A link within the checkpoint becomes relative. One that leads out becomes a copy of what is there now."""
+    """Makes links within the checkpoint relative, and replaces those that lead out with a copy of their target.
+
+    A link stays a link if its target is missing, or is a folder that contains the checkpoint.
+    """
     checkpoint = checkpoint.resolve()
-    for link in [path for path in _entries(checkpoint) if path.is_symlink()]:
+    links = [path for path in _entries(checkpoint) if path.is_symlink()]
+    for link in links:
         target = Path(os.path.realpath(link))
         link.unlink()
         if target.is_relative_to(checkpoint):
@@ -24,4 +28,7 @@ def settle_links(checkpoint: Path) -> None:
 
 
 def _entries(root: Path) -> list[Path]:
-    return [Path(folder, name) for folder, folders, files in os.walk(root) for name in (*folders, *files)]
+    entries = []
+    for folder, subfolders, files in os.walk(root):
+        entries += [Path(folder, name) for name in (*subfolders, *files)]
+    return entries

@@ -1,4 +1,4 @@
-"""Writes the files that users keep, and removes our own."""
+"""Writes the files that users keep, such as reports and locks, and removes our own scratch folders."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ from ..errors import UsageError
 
 
 def write_atomically(path: Path, text: str) -> None:
-    """A reader sees the old file or the new one, and a failed write loses nothing."""
+    """Replaces a file in one step. A reader sees the old file or the new one, and a failed write loses nothing."""
     path = path.resolve()
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
@@ -21,7 +21,7 @@ def write_atomically(path: Path, text: str) -> None:
 
 
 def refuse_unwritable(path: Path) -> None:
-    """Now, and not after an hour of tests."""
+    """Raises `UsageError` if a report cannot be written to this path, so that users learn it before the tests run."""
     if path.suffix.lower() not in (".json", ".html", ".md"):
         raise UsageError(f"the report {path} has to end in .json, .html or .md")
     folder = next(parent for parent in path.parents if parent.exists())

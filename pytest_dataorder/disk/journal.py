@@ -1,7 +1,10 @@
-"""The files through which a rank hands its history over.
+"""The files through which the engine and the ranks of a run talk to each other.
 
-Writes are unbuffered: a rank that dies leaves all it saw, growth shows progress, and a
-forked loader worker has no buffer to flush a second time.
+The launcher writes a `RunConfig` into the run's folder. Each rank records its batches with a `Journal`, and finishes
+with an `Ending`. `RunFolder` knows where all these files lie, and reads them back.
+
+Writes are unbuffered, for three reasons. A rank that dies leaves all that it saw. A growing file shows progress. And a
+forked DataLoader worker has no buffer to flush a second time.
 """
 
 from __future__ import annotations
@@ -22,12 +25,14 @@ from ..records.plan import Plan
 from ..records.sandbox import DATA_FILES, DIVERTED, OVERLAY, EnteredSandbox, Sandbox
 from ..records.training import Launching
 
-_ROW = struct.Struct("qqqq")  # label, digest, key, offset of the batch's description
-_OFFER = struct.Struct("q")
-DISK_FULL_EXIT = 74
+_ROW = struct.Struct("qqqq")  # one batch: its label, digest and key, and its offset in the "batches" file
+_OFFER = struct.Struct("q")  # the position of one offer
+DISK_FULL_EXIT = 74  # the exit code of a rank that ran out of disk space
 _CONFIG = "config"
-HOST = -1  # in place of a rank: the process of ours below which a command runs as it is
-TORCH_BELOW, TRAINS_ALONE = "torch-below", "trains-alone"  # marks that tell how a script has to be started
+HOST = -1  # used in place of a rank number, for our process that starts a command which runs as it is
+# Events for `RunFolder.mark`, which tell the engine how a script has to be started.
+TORCH_BELOW = "torch-below"  # the script seems to start its own ranks, as when a child of it uses torch
+TRAINS_ALONE = "trains-alone"  # a script that was suspected of starting ranks trains in a single process
 
 
 @dataclass(frozen=True)
@@ -36,49 +41,55 @@ class RunConfig:
 
     plan: Plan
     noise_seed: int
-    epoch_timeout: float | None
-    debug: int | None
-    script_timeout: float | None
-    home: Path
-    on_cpu: bool
+    epoch_timeout: float | None  # seconds for an epoch of unknown length; None while a rank is being debugged
+    debug: int | None  # the rank that gets the terminal
+    script_timeout: float | None  # seconds after which a script counts as too long
+    home: Path  # see `RunFolder.home`
+    on_cpu: bool  # redirect the job's requests for a GPU to the CPU
     is_first: bool  # no run of its cell has got to its end yet
     launching: Launching
-    fixed_variables: Mapping[str, str]  # whatever a launch line or a shell script sets them to
+    fixed_variables: Mapping[str, str]  # environment variables that override what a command or a shell script sets
     sandbox: Sandbox | None  # None until a run has shown that the job is a script or a trainer
 
 
 @dataclass(frozen=True)
 class Ending:
-    """A rank's last words. A rank without them died."""
+    """What a rank writes when it ends. A rank that left no `Ending` has died."""
 
     facts: Facts
     fault: Fault | None
-    time: float
+    time: float  # by the real clock, to tell which rank raised first
+    # For each library module: whether it was imported before the user's code seeded a global RNG.
     imports: dict[str, bool]
-    memory: int
+    memory: int  # the rank's resident memory, in bytes
 
 
 class RunFolder:
-    """Where everything of one run lies."""
+    """The files of one run. Both the engine and the ranks use this class.
+
+    Our own records lie in `path`. What the job writes lies in `home`, which is the same folder unless the run is a
+    script's restart.
+    """
 
     def __init__(self, path: Path, home: Path | None = None) -> None:
         self.path = path
         self.home = home or path  # a script restarts in the folders of the run that it goes back to
         self.config = path / _CONFIG
         self.output = self.home / "output"
-        self.resume_from = path / "resume-from"
+        self.resume_from = path / "resume-from"  # the checkpoint that the job is given
         self.diverted = self.home / DIVERTED  # these two hold what a trainer or a script meant to write elsewhere
         self.overlay = self.home / OVERLAY
         self._first_batch_flag = path / "first-batch"
-        self.captured = path / "captured"
+        self.captured = path / "captured"  # the batch that `Probe.capture` asks for
         self.coverage = path / "coverage"  # coverage.py adds a suffix for each process
-        self.stop = path / "stop"
+        self.stop = path / "stop"  # any process can create this to have the run ended
         self.refused = path / "refused"  # names a program that would have started work elsewhere
         self.script_flag = path / "is-script"
-        self.background_flag = path / "writes-in-background"
+        self.background_flag = path / "writes-in-background"  # exists once the job has written in the background
 
     @classmethod
     def opened(cls, path: Path) -> tuple[RunConfig, RunFolder]:
+        """Reads the configuration of the run in `path`, and returns it with the run's folder."""
         config: RunConfig = pickle.loads((path / _CONFIG).read_bytes())
         return config, cls(path, config.home)
 
@@ -86,13 +97,15 @@ class RunFolder:
         return self.path / f"checkpoint-{offer}"
 
     def read_flag(self, attribute: str) -> Path:
+        """The file that exists once the user's code has read this attribute of `job`."""
         return self.path / f"read-{attribute}"
 
     def of_rank(self, rank: int, kind: str) -> str:
+        """The path of one of a rank's files, such as "rows" or "ending"."""
         return f"{self.path}/rank{rank}.{kind}"
 
     def pulse(self, rank: int) -> int | None:
-        """Changes whenever the rank makes progress. None until it has started."""
+        """A time stamp that changes whenever the rank makes progress. It is None until the rank has started."""
         try:
             return os.stat(self.of_rank(rank, "rows")).st_mtime_ns
         except FileNotFoundError:
@@ -102,13 +115,14 @@ class RunFolder:
         return bool(self._read(rank, "rows"))
 
     def claim(self, rank: int) -> bool:
-        """For a process below a command. Only the first to ask becomes that rank."""
+        """Lets a process that a command started become this rank. Only the first process to ask gets True."""
         with suppress(FileExistsError):
             os.symlink(str(os.getpid()), self.of_rank(rank, "pid"))
             return True
         return False
 
     def claimant(self, rank: int) -> int | None:
+        """The id of the process that has claimed this rank, if any has."""
         with suppress(FileNotFoundError):
             return int(os.readlink(self.of_rank(rank, "pid")))
         return None
@@ -121,9 +135,12 @@ class RunFolder:
         return pickle.loads(data) if data else None
 
     def stream(self, rank: int, facts: Facts) -> Stream:
-        rows, offers = self._numbers(rank, "rows", _ROW), self._numbers(rank, "offers", _OFFER)
+        """Reads back the batches and the offers that a rank recorded."""
+        rows = self._numbers(rank, "rows", _ROW)
+        offers = self._numbers(rank, "offers", _OFFER)
+        batches = _Batches(self.of_rank(rank, "batches"), offsets=rows[3::4])
         return Stream(
-            rows[0::4], rows[1::4], rows[2::4], _Batches(self.of_rank(rank, "batches"), rows[3::4]), offers, facts
+            labels=rows[0::4], digests=rows[1::4], keys=rows[2::4], batches=batches, offers=offers, facts=facts
         )
 
     def add_draw(self, rank: int, draw: Draw) -> None:
@@ -133,19 +150,21 @@ class RunFolder:
         return self._added(rank, "draws")
 
     def add_fault(self, fault: Fault) -> None:
-        """Of a process below a command that is no rank."""
+        """Records an error for a process that a command started, and that is not a rank."""
         self._add(HOST, "faults", fault)
 
     def faults(self) -> list[Fault]:
         return self._added(HOST, "faults")
 
     def tell_own_ranks(self, ranks: int) -> None:
+        """Records how many ranks the command starts by itself."""
         self._add(HOST, "ranks", ranks)
 
     def own_ranks(self) -> int | None:
         return max(self._added(HOST, "ranks"), default=None)
 
     def add_drawing_line(self, line: str) -> None:
+        """Records a source line that uses random numbers."""
         with open(self.path / "drawing-lines", "ab", buffering=0) as file:
             file.write(os.fsencode(line) + b"\0")
 
@@ -156,7 +175,7 @@ class RunFolder:
         self._add(HOST, "sandbox", entered)
 
     def entered_sandbox(self) -> EnteredSandbox | None:
-        """As the first rank to enter it saw it."""
+        """The sandbox as the first rank to enter it saw it, or None if no rank did."""
         return next(iter(self._added(HOST, "sandbox")), None)
 
     def caches(self) -> tuple[str, ...]:
@@ -172,18 +191,19 @@ class RunFolder:
             self._first_batch_flag.touch(exist_ok=False)
 
     def first_batch_at(self) -> int | None:
-        """In nanoseconds, by the clock that gives files their times."""
+        """The time of the run's first batch in nanoseconds, by the clock that gives files their times."""
         with suppress(FileNotFoundError):
             return self._first_batch_flag.stat().st_ctime_ns
         return None
 
     def mark(self, event: str) -> int:
-        """Tells the other ranks that this has happened once more, and returns how often it has."""
+        """Counts one more occurrence of an event, for all processes to see. Returns the new count."""
         with open(self.path / event, "ab", buffering=0) as file:
             file.write(b".")
             return file.tell()
 
     def marks(self, event: str) -> int:
+        """How often `mark` has been called for this event, by any process."""
         with suppress(FileNotFoundError):
             return os.path.getsize(self.path / event)
         return 0
@@ -195,18 +215,21 @@ class RunFolder:
         return []
 
     def _add(self, rank: int, kind: str, value: object) -> None:
-        """Any process may call this."""
+        """Appends a pickled value to one of a rank's files. Any process may call this."""
         with open(self.of_rank(rank, kind), "ab", buffering=0) as file:
             file.write(pickle.dumps(value))
 
     def _added(self, rank: int, kind: str) -> list[Any]:
-        file, values = io.BytesIO(self._read(rank, kind)), []
+        """Reads the values that `_add` appended. A last value that is only half written is left out."""
+        file = io.BytesIO(self._read(rank, kind))
+        values = []
         with suppress(EOFError, pickle.UnpicklingError):
             while True:
                 values.append(pickle.load(file))
         return values
 
     def _numbers(self, rank: int, kind: str, row: struct.Struct) -> array[int]:
+        """Reads a file of rows as one flat array. A last row that is only half written is left out."""
         data = self._read(rank, kind)
         return array("q", data[: len(data) - len(data) % row.size])
 
@@ -219,7 +242,7 @@ class RunFolder:
 
 
 class Journal:
-    """The writing side."""
+    """Writes one rank's batches, offers and ending, which `RunFolder` reads back."""
 
     def __init__(self, folder: RunFolder, rank: int) -> None:
         self._batches, self._offers, self._rows = (
@@ -230,22 +253,24 @@ class Journal:
         self._offset = 0
 
     def beat(self) -> None:
+        """Shows that the rank is making progress, by changing its `RunFolder.pulse`."""
         os.utime(self._rows.fileno())
 
     def batch(self, label: int, digest: int, key: int, batch: Batch) -> None:
-        # As plain tuples, which pickle much faster than named ones.
+        # The batch is stored as plain tuples, which pickle much faster than named ones.
         fields = [(name, *field) for name, field in batch.fields.items()]
         views = [(view.source.value, view.field, samples) for view, samples in batch.views.items()]
         description = pickle.dumps((batch.ids, fields, views))
-        _put(self._batches, description)
-        _put(self._rows, _ROW.pack(label, digest, key, self._offset))
+        _write_and_flush(self._batches, description)
+        _write_and_flush(self._rows, _ROW.pack(label, digest, key, self._offset))
         self._offset += len(description)
 
     def take_the_last_back(self) -> None:
+        """Makes the next batch overwrite the last one, as when a further backward pass joins that batch."""
         self._rows.seek(-_ROW.size, os.SEEK_CUR)
 
     def offer(self, position: int) -> None:
-        _put(self._offers, _OFFER.pack(position))
+        _write_and_flush(self._offers, _OFFER.pack(position))
 
     def end(self, ending: Ending) -> None:
         draft = self._ending.with_suffix(".draft")
@@ -253,18 +278,21 @@ class Journal:
         draft.replace(self._ending)
 
     def go_on(self) -> None:
-        """Takes back an ending that came too soon."""
+        """Removes the rank's ending, because the job turned out to go on after it."""
         self._ending.unlink(missing_ok=True)
 
 
 class HeartbeatOnlyJournal(Journal):
-    """Of a process below a command that is no rank, or not yet. It only shows that the command makes progress."""
+    """The journal of a process that a command started, and that is not a rank, or not yet.
+
+    It only shows that the command makes progress.
+    """
 
     def __init__(self, folder: RunFolder) -> None:
-        self._of_the_host = folder.of_rank(HOST, "rows")
+        self._host_rows = folder.of_rank(HOST, "rows")
 
     def beat(self) -> None:
-        os.utime(self._of_the_host)
+        os.utime(self._host_rows)
 
     def end(self, ending: Ending) -> None:
         pass
@@ -273,13 +301,13 @@ class HeartbeatOnlyJournal(Journal):
         pass
 
 
-def _put(file: Any, data: bytes) -> None:
+def _write_and_flush(file: Any, data: bytes) -> None:
     file.write(data)
     file.flush()
 
 
 class _Batches(Sequence[Batch]):
-    """Descriptions of batches stay on disk until a check asks for them."""
+    """A rank's batches, which stay on disk until a check asks for them."""
 
     def __init__(self, path: str, offsets: Sequence[int]) -> None:
         self._path, self._offsets = path, offsets

@@ -1,1 +1,4 @@
-"""Where a rank takes hold of other libraries. Nothing here knows what its listeners are for."""
+"""Hooks into Python, torch and other libraries.
+
+rank/, sandbox/ and fake_cuda/ register listeners here. Nothing in this folder knows what its listeners are for.
+"""

@@ -1,4 +1,8 @@
-"""Random generators of any kind, and the calls that draw values from them. A shuffle is no such call."""
+"""Handles the RNGs of torch, numpy and Python alike, and wraps the calls that take random numbers from them.
+
+A *draw* is one such call, such as `torch.randn` or `random.choice`. Shuffles do not count as draws;
+rank/injection/permutations.py deals with them.
+"""
 
 from __future__ import annotations
 
@@ -16,10 +20,12 @@ from .torch_calls import torch_calls
 
 
 class Kind(NamedTuple):
+    """The operations on one class of RNG. Each takes the RNG as its first argument."""
+
     get_state: Callable[[Any], Any]
     set_state: Callable[[Any, Any], object]
     seed: Callable[[Any, int], object]
-    draw: Callable[[Any], object]
+    draw: Callable[[Any], object]  # advances the RNG by taking a few numbers
 
 
 KINDS: dict[type, Kind] = {
@@ -43,15 +49,18 @@ KINDS: dict[type, Kind] = {
         lambda rng: rng.random(3),
     ),
 }
+# The global RNGs behind the functions of `numpy.random` and of `random`.
 NUMPYS = numpy.random.get_state.__self__  # type: ignore[attr-defined]
 PYTHONS = random.getstate.__self__  # type: ignore[attr-defined]
+# The global RNGs, by the names that messages use for them.
 GLOBAL = {
     "torch's global generator": torch.default_generator,
     "numpy's global generator": NUMPYS,
     "the global generator of Python's `random`": PYTHONS,
 }
 
-# `Tensor.random_` is left out, since that is how torch draws the seeds of samplers and workers.
+# The names of the functions that are draws, for each library.
+# `Tensor.random_` is left out, since that is how torch makes the seeds of samplers and workers.
 OF_TORCH = frozenset(
     {
         *("rand", "randn", "randint", "rand_like", "randn_like", "randint_like", "normal", "bernoulli", "poisson"),
@@ -64,20 +73,20 @@ _OF_NUMPY = (
     *("choice", "beta", "binomial", "poisson", "exponential", "lognormal", "gamma", "dirichlet"),
 )
 
-Wrapper = Callable[[Any, Callable[[], Any]], Any]
+Wrapper = Callable[[Any, Callable[[], Any]], Any]  # gets the RNG, and a function that performs the draw
 
 
 def of_gpus() -> tuple[Any, ...]:
-    """Their global generators: none until CUDA, or its stand-in, is in use."""
+    """The global RNGs of the GPUs. There are none until CUDA, or the simulated GPU, is in use."""
     return torch.cuda.default_generators
 
 
 class _Nesting(threading.local):
-    inside = False  # a draw, which may be made of others
+    inside = False  # this thread is inside a draw, which may call other draws
 
 
 def around_each_draw(wrapper: Wrapper) -> None:
-    """`wrapper(generator, draw)` stands in for each."""
+    """Calls `wrapper(generator, draw)` in place of each draw of torch, numpy and Python."""
 
     def in_torch(call: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
         if getattr(function, "__name__", None) not in OF_TORCH:
@@ -89,24 +98,26 @@ def around_each_draw(wrapper: Wrapper) -> None:
 
 
 def around_each_draw_of_numbers(wrapper: Wrapper) -> None:
-    """Those of numpy and of Python alone."""
+    """Like `around_each_draw`, but only for numpy and Python. A draw inside another draw is not wrapped."""
     nesting = _Nesting()
 
-    def outermost(shared: object, draw: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def outermost(global_rng: object, draw: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if nesting.inside:
             return draw(*args, **kwargs)
         nesting.inside = True
         try:
-            return wrapper(shared or args[0], partial(draw, *args, **kwargs))
+            return wrapper(global_rng or args[0], partial(draw, *args, **kwargs))
         finally:
             nesting.inside = False
 
-    for owner, shared, names in (
+    # A module's functions use its global RNG. A method uses its `self`, which is the first argument.
+    for owner, global_rng, names in (
         (random, PYTHONS, _OF_PYTHON),
         (random.Random, None, _OF_PYTHON),
         (numpy.random, NUMPYS, _OF_NUMPY),
         (numpy.random.RandomState, None, _OF_NUMPY),
         (numpy.random.Generator, None, _OF_NUMPY),
     ):
-        for name in filter(partial(hasattr, owner), names):
-            patch(owner, name).around(partial(outermost, shared))
+        for name in names:
+            if hasattr(owner, name):
+                patch(owner, name).around(partial(outermost, global_rng))

@@ -1,4 +1,8 @@
-"""Tells of each file that is opened or changed."""
+"""Reports each file that the job opens or changes, for the code that watches and tears checkpoints.
+
+Most events come from Python's audit hook. torch.save and safetensors open their files in native code, so they are
+patched as well.
+"""
 
 from __future__ import annotations
 
@@ -11,33 +15,38 @@ from .audit import audit_events, locate
 from .patches import patch
 from .torch_internals import before_each_save
 
-# Each audit event, and which of its details is the path.
+# For each audit event that changes a path: the index of that path among the event's details.
 _CHANGES = {"os.rename": 1, "os.link": 1, "os.symlink": 1, "os.mkdir": 0, "os.remove": 0, "os.rmdir": 0}
 
 
 def on_file_events(read: Callable[[Any], None], change: Callable[[str, Any], None]) -> None:
-    """`change(event, path)` runs before it. Opening a file to write it is "create", "update" or "append"."""
+    """Calls `read(path)` before a file is opened for reading, and `change(event, path)` before a path is changed.
 
-    def overhear(event: str, details: tuple[Any, ...]) -> None:
+    The event is "create", "update" or "append" if a file is opened for writing, and otherwise a key of `_CHANGES`.
+    """
+
+    def on_event(event: str, details: tuple[Any, ...]) -> None:
         if event in _CHANGES:
             change(event, details[_CHANGES[event]])
         elif event == "open":
-            if details[2] & os.O_APPEND:
-                change("append", details[0])
-            elif details[2] & (os.O_WRONLY | os.O_RDWR):
-                change("create" if details[2] & (os.O_TRUNC | os.O_EXCL) else "update", details[0])
+            path = details[0]
+            flags = details[2]
+            if flags & os.O_APPEND:
+                change("append", path)
+            elif flags & (os.O_WRONLY | os.O_RDWR):
+                change("create" if flags & (os.O_TRUNC | os.O_EXCL) else "update", path)
             else:
-                read(details[0])
+                read(path)
 
-    audit_events().before(overhear)
+    audit_events().before(on_event)
     before_each_save(lambda path: change("create", path))
     patch("safetensors", "safe_open").before(lambda filename, *_, **__: read(filename))
-    # Not "create", since newer releases rename the whole file into place.
+    # This is not a "create", since newer releases of safetensors rename the whole file into place.
     patch("safetensors", "serialize_file").before(lambda data, filename, *_, **__: change("update", filename))
 
 
 def within(home: Path, names: Sequence[str], path: object, *, is_write: bool = True) -> str | None:
-    """The path from `home` at which the file is stored, if it lies under one of these names there."""
+    """Returns where a file is really stored, relative to `home`, or None if it is not under one of `names` there."""
     if not isinstance(path, str | bytes | os.PathLike):
         return None
     stored = locate.call(os.path.realpath(os.fsdecode(path)), is_write)

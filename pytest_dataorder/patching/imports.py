@@ -1,4 +1,4 @@
-"""Acts on a library as it is imported, so that a job pays only for those that it uses."""
+"""Runs code when a library is imported, so that we can patch it without importing it for jobs that do not use it."""
 
 import sys
 from collections import defaultdict
@@ -7,11 +7,12 @@ from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import ModuleType
 
+# The actions that have not run yet, by the name of their module.
 _waiting: defaultdict[str, list[Callable[[ModuleType], object]]] = defaultdict(list)
 
 
 def after_import(name: str, action: Callable[[ModuleType], object]) -> None:
-    """Now if the module is imported already, and otherwise as soon as it is."""
+    """Calls `action(module)` now if the module is already imported, and otherwise as soon as it is."""
     if name in sys.modules:
         action(sys.modules[name])
         return
@@ -21,7 +22,9 @@ def after_import(name: str, action: Callable[[ModuleType], object]) -> None:
 
 
 class _Finder:
-    _asking = ""
+    """An import hook that lets the other finders find a module, and runs the waiting actions once it has loaded."""
+
+    _asking = ""  # the module that we are looking up, since `find_spec` calls this finder again
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if not _waiting.get(name) or name == self._asking:

@@ -1,4 +1,9 @@
-"""The one place that changes other libraries. Any number of listeners can share a function."""
+"""The one place that changes other libraries.
+
+`patch(owner, name)` returns the `Patch` of a function or a class. Any number of listeners can be added to it, with
+`before`, `after`, `around` and `instead`. While it has any, the library's attribute is replaced by a wrapper that calls
+them. `put` replaces things that are not called.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +12,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
-from functools import partial, reduce, update_wrapper
+from functools import partial, update_wrapper
 from inspect import getattr_static
 from operator import attrgetter
 from pkgutil import resolve_name
@@ -18,56 +23,74 @@ from .imports import after_import
 
 Function = Callable[..., Any]
 
-_IMMUTABLE, _CAN_BE_A_BASE = 1 << 8, 1 << 10  # flags of a class
+# Bits of a class's `__flags__`.
+_IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
+_CAN_BE_A_BASE = 1 << 10  # Py_TPFLAGS_BASETYPE
 
 _patches: dict[tuple[object, str], Patch] = {}
-_values: dict[str, None] = {}
+_replaced_names: dict[str, None] = {}  # what `put` has replaced, as an ordered set
 
 
 def patch(owner: object, name: str) -> Patch:
-    """An owner such as "package.module:Class" is patched once that is imported, if that release has the name."""
-    key = owner if isinstance(owner, str) else id(owner), name
+    """Returns the one `Patch` of `owner.name`.
+
+    The owner may be a string such as "package.module:Class". It is then patched once that module is imported, and not
+    at all if the installed release lacks the name.
+    """
+    owner_key = owner if isinstance(owner, str) else id(owner)
+    key = owner_key, name
     if key not in _patches:
         _patches[key] = Patch(owner, name)
     return _patches[key]
 
 
 def put(owner: Any, name: str, value: object) -> None:
-    """Replaces for good what has no calls to listen to: a value, a property or a whole class."""
+    """Permanently replaces something that has no calls to listen to: a value, a property or a whole class."""
     _assign(owner, name, value)
-    _values[f"{owner.__name__}.{name}"] = None
+    _replaced_names[f"{owner.__name__}.{name}"] = None
 
 
 def patched() -> list[str]:
-    return [*(str(each) for each in _patches.values() if each.is_installed), *_values]
+    """The names of everything that is replaced at this moment."""
+    installed = [str(known_patch) for known_patch in _patches.values() if known_patch.is_installed]
+    return [*installed, *_replaced_names]
 
 
 def reserve(patches: Iterable[Patch]) -> None:
-    """Puts their stand-ins in place for good, so that a listener also reaches whoever has taken a reference by then."""
-    stand_ins = {}
-    for each in patches:
-        each.is_reserved = True
-        each.link()
-        if each.stand_in is not None:
-            stand_ins[id(each.original)] = each.stand_in
-    for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids):
-        able |= {stand_ins[id(function)] for function in able if id(function) in stand_ins}
-    for name, module in list(sys.modules.items()):  # those that Python imported as it started
+    """Installs the wrappers of these patches permanently, even while they have no listeners.
+
+    Libraries keep their own references to functions. If those are to our wrappers, a listener that is added later sees
+    their calls too.
+    """
+    replacements = {}  # by the id of the original
+    for reserved in patches:
+        reserved.is_reserved = True
+        reserved.link()
+        if reserved.replacement is not None:
+            replacements[id(reserved.original)] = reserved.replacement
+    # Code such as shutil looks a function up in these sets, to learn which arguments it supports.
+    for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids):
+        supported |= {replacements[id(function)] for function in supported if id(function) in replacements}
+    # The modules that Python imported as it started already hold references to the originals.
+    for name, module in list(sys.modules.items()):
         if isinstance(module, ModuleType) and name not in sys.builtin_module_names:
-            for owner in (module, *(each for each in vars(module).values() if isinstance(each, type))):
-                _exchange(owner, stand_ins)
+            classes = [value for value in vars(module).values() if isinstance(value, type)]
+            for owner in (module, *classes):
+                _replace_references(owner, replacements)
 
 
-def _exchange(owner: object, stand_ins: dict[int, Any]) -> None:
+def _replace_references(owner: object, replacements: dict[int, Any]) -> None:
+    """Points a module's or a class's attributes, and its functions' default arguments, at our wrappers."""
     for name, value in list(vars(owner).items()):
-        if stand_in := stand_ins.get(id(value.__func__ if type(value) is staticmethod else value)):
-            setattr(owner, name, stand_in)
+        function = value.__func__ if type(value) is staticmethod else value
+        if replacement := replacements.get(id(function)):
+            setattr(owner, name, replacement)
         elif isinstance(value, FunctionType) and value.__defaults__:  # as `unlink=os.unlink` in tempfile
-            value.__defaults__ = tuple(stand_ins.get(id(each), each) for each in value.__defaults__)
+            value.__defaults__ = tuple(replacements.get(id(default), default) for default in value.__defaults__)
 
 
 def caller() -> FrameType:
-    """In a listener: the code that made the call."""
+    """Returns the nearest stack frame outside this package. In a listener, that is the code that made the call."""
     frame = sys._getframe(1)
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith("pytest_dataorder."):
         frame = frame.f_back
@@ -75,21 +98,31 @@ def caller() -> FrameType:
 
 
 class Listeners:
-    """Each method adds one, and returns a context manager that takes it away again."""
+    """A function with a chain of wrappers around it. `call` runs the whole chain.
+
+    `around`, `instead`, `before` and `after` each add one wrapper, and return a context manager that removes it again.
+    """
 
     def __init__(self, original: Any) -> None:
         self.original = self.call = original
         self._wrappers: list[Function] = []  # the innermost first
 
     def around(self, wrapper: Function) -> ExitStack:
-        """`wrapper(call, *arguments)` may change the arguments and the result."""
+        """Adds `wrapper(call, *arguments)` outside all others. It may change the arguments and the result."""
         return self._add(wrapper, len(self._wrappers))
 
     def instead(self, function: Function) -> ExitStack:
+        """Calls `function(*arguments)` in place of the original.
+
+        The other wrappers still run, except for those that `before`, `after` or `instead` add later.
+        """
         return self._add(lambda call, /, *args, **kwargs: function(*args, **kwargs), 0)
 
     def before(self, listener: Function) -> ExitStack:
-        """`listener(*arguments)` gets them as the wrappers have left them, whichever was added first."""
+        """Calls `listener(*arguments)` just before the original.
+
+        It gets the arguments as the `around` wrappers have left them, whichever was added first.
+        """
 
         def tell_and_call(call: Function, /, *args: Any, **kwargs: Any) -> Any:
             listener(*args, **kwargs)
@@ -98,6 +131,8 @@ class Listeners:
         return self._add(tell_and_call, 0)
 
     def after(self, listener: Function) -> ExitStack:
+        """Calls `listener(*arguments)` once the original has returned. The listener does not get the result."""
+
         def call_and_tell(call: Function, /, *args: Any, **kwargs: Any) -> Any:
             result = call(*args, **kwargs)
             listener(*args, **kwargs)
@@ -114,68 +149,96 @@ class Listeners:
         return undo
 
     def link(self) -> None:
-        self.call = reduce(lambda inner, wrapper: partial(wrapper, inner), self._wrappers, self.original)
+        """Rebuilds `call` from the original and the current wrappers."""
+        call = self.original
+        for wrapper in self._wrappers:
+            call = partial(wrapper, call)
+        self.call = call
 
 
 class Patch(Listeners):
+    """The listeners of one attribute of a library. Get one with `patch`.
+
+    The attribute holds `replacement` while the patch has listeners or is reserved, and the original otherwise.
+    """
+
     def __init__(self, owner: object, name: str) -> None:
         super().__init__(None)
         self._owner, self._name = owner, name
-        self.stand_in: Any = None
+        self.replacement: Any = None  # None until the attribute has been found
         self.is_reserved = False
         if isinstance(owner, str):
-            after_import(owner.partition(":")[0], partial(self._find, owner.partition(":")[2]))
+            module_name, _, path_in_module = owner.partition(":")
+            after_import(module_name, partial(self._find, path_in_module))
         else:
-            self._take_hold(owner)
+            self._attach(owner)
 
     def __str__(self) -> str:
         return f"{getattr(self._owner, '__name__', type(self._owner).__name__)}.{self._name}"
 
     @property
     def is_installed(self) -> bool:
-        return self.stand_in is not None and (self.is_reserved or bool(self._wrappers))
+        return self.replacement is not None and (self.is_reserved or bool(self._wrappers))
 
-    def _find(self, inner: str, module: object) -> None:
+    def _find(self, path_in_module: str, module: object) -> None:
+        """Attaches to an owner in a module that is now imported, unless this release lacks the owner or the name."""
         with suppress(AttributeError):
-            self._take_hold(attrgetter(inner)(module) if inner else module)
+            self._attach(attrgetter(path_in_module)(module) if path_in_module else module)
 
-    def _take_hold(self, owner: object) -> None:
-        self._owner, self.original = owner, getattr(owner, self._name)
+    def _attach(self, owner: object) -> None:
+        self.original = getattr(owner, self._name)
+        self._owner = owner
         stored = getattr_static(owner, self._name) if isinstance(owner, type) else self.original
-        self.stand_in = _like(stored, lambda *args, **kwargs: self.call(*args, **kwargs), str(self))
+        self.replacement = _like(stored, lambda *args, **kwargs: self.call(*args, **kwargs), str(self))
         self.link()
 
     def link(self) -> None:
+        """Rebuilds `call`, and installs or removes the replacement as needed."""
         super().link()
-        if self.stand_in is not None:
-            _assign(self._owner, self._name, self.stand_in if self.is_installed else self.original)
+        if self.replacement is not None:
+            _assign(self._owner, self._name, self.replacement if self.is_installed else self.original)
 
 
 def _like(real: Any, call: Function, path: str) -> Any:
-    """A class has to stay one, for `isinstance` and annotations. Only what became a method in a class does so."""
+    """Makes an object that runs `call` when it is called, and otherwise behaves like `real`.
+
+    A class has to stay a class, for `isinstance` and annotations. And the result may bind `self` as a class attribute
+    only if `real` does: a Python function does, and a builtin does not.
+    """
     if isinstance(real, type):
-        methods = {
-            "__call__": lambda kind, *args, **kwargs: (call if kind is stand_in else super(meta, kind).__call__)(
-                *args, **kwargs
-            ),
-            "__instancecheck__": lambda kind, value: type.__instancecheck__(real if kind is stand_in else kind, value),
-        }
-        meta: Any = type("StandIn", (type(real),), methods)
-        bases = (real,) if real.__flags__ & _CAN_BE_A_BASE else ()
-        stand_in: type = meta(real.__name__, bases, {"__module__": real.__module__})
-        return stand_in
+        return _class_like(real, call)
     if hasattr(type(real), "__get__") and not isinstance(real, MethodType | staticmethod | classmethod):
         return update_wrapper(call, real)
+    # This object does not bind `self`. It is pickled by its name, as a builtin is.
     builtin = {"__call__": staticmethod(call), "__reduce__": lambda _: (resolve_name, (path,))}
     return update_wrapper(type("Builtin", (), builtin)(), real)
 
 
+def _class_like(real: type, call: Function) -> type:
+    """Makes a class that runs `call` when it is instantiated. Subclasses of it behave as usual."""
+
+    def instantiate(kind: Any, *args: Any, **kwargs: Any) -> Any:
+        if kind is replacement:
+            return call(*args, **kwargs)
+        return super(meta, kind).__call__(*args, **kwargs)
+
+    def is_instance(kind: Any, value: object) -> bool:
+        return type.__instancecheck__(real if kind is replacement else kind, value)
+
+    meta: Any = type("StandIn", (type(real),), {"__call__": instantiate, "__instancecheck__": is_instance})
+    bases = (real,) if real.__flags__ & _CAN_BE_A_BASE else ()
+    replacement: type = meta(real.__name__, bases, {"__module__": real.__module__})
+    return replacement
+
+
 def _assign(owner: object, name: str, value: object) -> None:
+    """Like `setattr`, but it also works on immutable classes."""
     if isinstance(owner, type) and name in vars(owner) and vars(owner)[name] is value:
-        return  # a change to a class visits all its subclasses
+        return  # setting it again would be slow, since a change to a class visits all its subclasses
     if isinstance(owner, type) and owner.__flags__ & _IMMUTABLE:  # as Cython's classes are
         import ctypes
 
+        # Write to the dict behind the class's read-only view, and then invalidate Python's attribute cache.
         gc.get_referents(vars(owner))[0][name] = value
         ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
     else:

@@ -1,4 +1,7 @@
-"""Every use of torch's private names."""
+"""Every use of torch's private names, so that a change in a new torch release has to be handled only here.
+
+A *mode* is a `TorchFunctionMode`, by which torch_calls.py intercepts calls.
+"""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -21,17 +24,18 @@ __all__ = ["FileStore", "HashStore"]
 LoaderIterator = _BaseDataLoaderIter
 FILE_WRITER = torch.serialization._open_zipfile_writer_file  # torch.save opens its file in C++, from this class
 MODULE_TO = torch._C._nn._parse_to  # reads the arguments of Module.to
-without_modes = torch._C.DisableTorchFunction
-without_transforms = torch._C._DisableFuncTorch  # those of torch.func
+without_modes = torch._C.DisableTorchFunction  # a context manager within which no mode sees torch calls
+without_transforms = torch._C._DisableFuncTorch  # a context manager that turns off the transforms of torch.func
+# The methods of a ProcessGroup that communicate. Not every torch release has all of them.
 COLLECTIVES = (
     *("allreduce", "allreduce_coalesced", "reduce", "broadcast", "barrier", "monitored_barrier", "gather", "scatter"),
     *("allgather", "allgather_coalesced", "_allgather_base", "allgather_into_tensor_coalesced", "all_gather_single"),
     *("reduce_scatter", "_reduce_scatter_base", "reduce_scatter_tensor_coalesced", "reduce_scatter_single"),
     *("alltoall", "alltoall_base", "all_to_all_single", "send", "recv", "recv_anysource"),
 )
-# Methods of a group that reduce, with the place of their inputs among the arguments.
+# The collectives that reduce, each with the index of its inputs among the arguments.
 REDUCTIONS = {name: int("scatter" in name) for name in COLLECTIVES if "reduce" in name}
-# They make tensors, and no mode hears of it.
+# These functions make tensors without any mode seeing the call.
 PAST_THE_MODES = (
     (torch.Tensor, "_make_wrapper_subclass"),
     (torch._C.ScriptMethod, "__call__"),
@@ -45,14 +49,16 @@ def before_each_iterator(action: Callable[[Any], None]) -> None:
 
 
 class LoaderPass:
-    """One iterator going through its loader once."""
+    """The progress of one DataLoader iterator through one epoch."""
 
     def __init__(self, iterator: Any) -> None:
-        self.dataset, self.workers = iterator._dataset, iterator._num_workers
+        self.dataset = iterator._dataset
+        self.workers = iterator._num_workers
         self.drops_last = iterator._drop_last if iterator._auto_collation else None
+        # Batches can be matched to indices only for a map-style dataset, and only if they come in order.
         self.has_indices = not isinstance(self.dataset, IterableDataset) and getattr(iterator, "_in_order", True)
-        self.pending: deque[Any] = deque()  # indices that were asked for
-        self.handed_over = 0
+        self.pending: deque[Any] = deque()  # the indices of the batches that were requested, but not yet returned
+        self.handed_over = 0  # the number of batches returned so far
         self.exhausted = False
         self.length: int | None = None
         with suppress(Exception):  # loaders have many ways to say that they do not know
@@ -60,16 +66,18 @@ class LoaderPass:
 
 
 def after_each_hand_over(action: Callable[[], None]) -> None:
+    """`action()` runs each time that any DataLoader returns a batch."""
     patch(LoaderIterator, "__next__").after(lambda iterator: action())
 
 
 def after_each_batch(action: Callable[[LoaderPass, Any, Any], None]) -> None:
-    """`action(loader_pass, indices, batch)` runs as a DataLoader hands over a batch. A stream has no indices."""
+    """`action(loader_pass, indices, batch)` runs as a DataLoader returns a batch. Unknown indices are None."""
     _follow_passes().append(action)
 
 
 @cache
 def _follow_passes() -> list[Callable[[LoaderPass, Any, Any], None]]:
+    """Patches DataLoader iterators, once, to keep a `LoaderPass`. Returns the list of actions to run for each batch."""
     actions: list[Callable[[LoaderPass, Any, Any], None]] = []
 
     def pass_of(iterator: Any) -> LoaderPass:
@@ -79,7 +87,8 @@ def _follow_passes() -> list[Callable[[LoaderPass, Any, Any], None]]:
 
     def note_indices(next_index: Any, iterator: Any) -> Any:
         indices = next_index(iterator)
-        if (current := pass_of(iterator)).has_indices:
+        current = pass_of(iterator)
+        if current.has_indices:
             current.pending.append(indices)
         return indices
 
@@ -99,28 +108,34 @@ def _follow_passes() -> list[Callable[[LoaderPass, Any, Any], None]]:
 
     patch(LoaderIterator, "_next_index").around(note_indices)
     patch(LoaderIterator, "__next__").around(hand_over)
+    # With persistent workers, torch resets the same iterator for each epoch.
     patch(LoaderIterator, "_reset").before(lambda iterator, *_, **__: vars(iterator).pop("_dataorder_pass", None))
     return actions
 
 
 def around_each_backward(wrapper: Callable[[Sequence[Any], Sequence[Any] | None, Callable[[], Any]], Any]) -> None:
-    """`wrapper(roots, inputs, run)` stands in for each backward pass. Without inputs, it fills in `.grad`."""
+    """Calls `wrapper(roots, inputs, run)` in place of each backward pass.
+
+    `inputs` is None for a pass that fills in `.grad`. For `torch.autograd.grad`, it holds the tensors whose gradients
+    are asked for.
+    """
 
     def wrapped(run: Any, roots: Any, *args: Any, **kwargs: Any) -> Any:
-        return wrapper(roots, None if kwargs["accumulate_grad"] else args[3], lambda: run(roots, *args, **kwargs))
+        inputs = None if kwargs["accumulate_grad"] else args[3]
+        return wrapper(roots, inputs, lambda: run(roots, *args, **kwargs))
 
     patch(torch.autograd, "_engine_run_backward").around(wrapped)
 
 
 def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
-    """What a transform of torch.func was given."""
+    """Returns the plain tensor inside the wrappers that transforms of torch.func, such as vmap, put around it."""
     while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
         tensor = torch._C._functorch.get_unwrapped(tensor)
     return tensor
 
 
 def is_inside_backward() -> bool:
-    """In whichever thread the engine has chosen. A GPU has one of its own."""
+    """True during a backward pass, in whichever thread autograd runs it. A GPU has a thread of its own."""
     return torch._C._current_graph_task_id() != -1
 
 
@@ -141,7 +156,10 @@ def around_each_default_device(call: Callable[[Any, tuple[Any, ...], dict[str, A
 
 
 def storage_of(holder: Any) -> Any:
-    """One object for all that share this memory. None if a tensor shows none."""
+    """Returns the storage of a tensor or a typed storage, which is one object for all that share the memory.
+
+    Returns None for a tensor that exposes no storage.
+    """
     if not isinstance(holder, torch.Tensor):
         return getattr(holder, "_untyped_storage", holder)
     tensor = getattr(holder, "_local_tensor", holder)
@@ -153,14 +171,14 @@ def storage_of(holder: Any) -> Any:
 
 
 def draws_at_random(name: str) -> bool:
-    """By the tags of the operator of that name."""
+    """True if torch tags the ATen operator of this name as one that uses random numbers."""
     operator: Any = None if name.startswith("__") else getattr(torch.ops.aten, name, None)
     overloads = operator.overloads() if hasattr(operator, "overloads") else ()
-    return any(torch.Tag.nondeterministic_seeded in getattr(operator, each).tags for each in overloads)
+    return any(torch.Tag.nondeterministic_seeded in getattr(operator, overload).tags for overload in overloads)
 
 
 def active_autocast_dtype() -> torch.dtype | None:
-    """That of CUDA or of the CPU, whichever is on."""
+    """The dtype of CUDA's autocast if that is on, else that of the CPU's if that is on, else None."""
     if hasattr(torch, "get_autocast_dtype"):
         on_cpu = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
     else:
@@ -169,20 +187,24 @@ def active_autocast_dtype() -> torch.dtype | None:
 
 
 def autocast_dtype() -> torch.dtype | None:
-    """That of CUDA, if it is on. `torch.get_autocast_dtype` came with 2.4."""
+    """The dtype of CUDA's autocast, or None if it is off. `torch.get_autocast_dtype` came with torch 2.4."""
     if not torch.is_autocast_enabled():
         return None
     return torch.get_autocast_dtype("cuda") if hasattr(torch, "get_autocast_dtype") else torch.get_autocast_gpu_dtype()
 
 
 def keep_dtensors_draws_on_the_cpu() -> None:
-    """DTensor moves the generator's state to the GPU, from within a call, where no mode hears of it."""
+    """Stops DTensor from moving the RNG's state to the GPU. It does that inside a torch call, where no mode sees it."""
     tracker = "torch.distributed.tensor._random:OffsetBasedRNGTracker"
     patch(tracker, "_get_device_state").instead(lambda self: torch.cuda.get_rng_state())
 
 
 def check_recomputing_without_modes() -> None:
-    """torch reads the device of a saved tensor inside a call, and that of its recomputed twin outside."""
+    """Makes activation checkpointing see the same device for a saved tensor and its recomputed version.
+
+    torch reads the first device inside a torch call, and the second outside. With a simulated GPU they would differ, so
+    both are read with the modes off.
+    """
     from torch.utils.checkpoint import _allowed_determinism_checks_to_fns as checks
 
     def describe(tensor: torch.Tensor, plain: Callable[..., Any] = checks["default"]) -> Any:
@@ -193,6 +215,7 @@ def check_recomputing_without_modes() -> None:
 
 
 def moved(args: Any, kwargs: Any, device: torch.device) -> Any:
+    """Moves the arguments of a forward call to a device, as DistributedDataParallel does."""
     return torch.distributed.utils._to_kwargs(args, kwargs, device, False)
 
 
@@ -201,14 +224,20 @@ def import_the_compiler() -> None:
 
 
 def turn_compiling_off() -> None:
-    """Compiled code hides its calls. `torch.compile` still wraps a model, so its state has the same keys."""
+    """Makes `torch.compile` run code eagerly, since compiled code hides its calls from us.
+
+    `torch.compile` still wraps a model, so its state_dict has the same keys.
+    """
     patch("torch._dynamo", "optimize").instead(lambda *args, **options: torch.compiler.disable)
-    if hasattr(torch.compiler, "set_stance"):  # for what a library wrapped as a template imported it
+    if hasattr(torch.compiler, "set_stance"):  # for code that a library compiled as the fork server imported it
         after_import("torch._dynamo", lambda dynamo: torch.compiler.set_stance("force_eager"))
 
 
 def grad_fn_of(tensor: Any) -> Any:
-    """None for an array, and for a view that was made and changed under `no_grad`, of which torch refuses to tell."""
+    """Returns `tensor.grad_fn`, or None where there is none to get.
+
+    An array has no such attribute. And torch raises for a view that was made and changed under `no_grad`.
+    """
     try:
         return tensor.grad_fn
     except (AttributeError, RuntimeError):
@@ -216,24 +245,24 @@ def grad_fn_of(tensor: Any) -> Any:
 
 
 def version_of(tensor: torch.Tensor) -> int:
-    """Counts the changes in place."""
+    """The number of in-place changes to the tensor. An inference tensor has no such counter, and gives 0."""
     return 0 if tensor.is_inference() else tensor._version
 
 
 def before_each_save(action: Callable[[str], None]) -> None:
-    """`action(path)` runs as torch.save opens a file, which no audit event tells of."""
+    """`action(path)` runs as torch.save opens a file. That happens in C++, so there is no audit event for it."""
     patch(FILE_WRITER, "__init__").before(lambda writer, name, *_, **__: action(str(name)))
 
 
 def before_each_collective(action: Callable[..., None]) -> None:
-    """`action(name, group, *arguments)`"""
+    """`action(name, group, *arguments)` runs before each collective, such as "allreduce"."""
     methods = [(ProcessGroup, name) for name in COLLECTIVES if hasattr(ProcessGroup, name)]
     for owner, name in (*methods, (torch.distributed, "_broadcast_coalesced")):
         patch(owner, name).before(partial(action, name))
 
 
 def around_each_fetch(wrapper: Callable[[Any, Any, Callable[[], Any]], Any]) -> None:
-    """`wrapper(fetcher, indices, fetch)` stands in for reading and collating one batch, in forked workers too."""
+    """Calls `wrapper(fetcher, indices, fetch)` in place of reading and collating a batch, in forked workers too."""
     for kind in (_MapDatasetFetcher, _IterableDatasetFetcher):
         patch(kind, "fetch").around(
             lambda fetch, fetcher, indices: wrapper(fetcher, indices, lambda: fetch(fetcher, indices))
@@ -241,18 +270,19 @@ def around_each_fetch(wrapper: Callable[[Any, Any, Callable[[], Any]], Any]) -> 
 
 
 def fetcher_parts(fetcher: Any) -> dict[str, Any]:
+    """The user's objects that a DataLoader's fetcher holds, by the names that messages use for them."""
     iterator = getattr(fetcher, "dataset_iter", None)
     return {"dataset": fetcher.dataset, "iter(dataset)": iterator, "collate_fn": fetcher.collate_fn}
 
 
 def unsync_batch_norm() -> None:
-    """SyncBatchNorm and DDP both refuse to do it on CPUs."""
+    """Makes SyncBatchNorm act as a plain batch norm, since both it and DDP refuse to synchronize on CPUs."""
     patch(torch.nn.SyncBatchNorm, "forward").instead(torch.nn.BatchNorm1d.forward)
     patch(DistributedDataParallel, "_passing_sync_batchnorm_handle").instead(lambda *args: None)
 
 
 def saved_buffers(model: torch.nn.Module) -> list[tuple[str, torch.Tensor]]:
-    """Those that a state_dict holds. The others are caches."""
+    """The model's buffers that a state_dict holds, with their names. The others are only caches."""
     return [
         (f"{prefix}.{name}".lstrip("."), buffer)
         for prefix, module in model.named_modules()
@@ -262,7 +292,7 @@ def saved_buffers(model: torch.nn.Module) -> list[tuple[str, torch.Tensor]]:
 
 
 def is_wrapper(tensor: torch.Tensor) -> bool:
-    """A subclass whose data lies in other tensors, or nowhere."""
+    """True for a tensor subclass, such as DTensor, whose data lies in other tensors or nowhere."""
     kind = type(tensor)
     return (
         kind is not torch.Tensor

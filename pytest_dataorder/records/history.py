@@ -1,4 +1,11 @@
-"""What a run did: the only thing that the checks look at."""
+"""What one run of the job did. The checks base their verdicts on these records alone.
+
+Each rank writes its batches and its `Facts` to a journal (disk/journal.py). `launch/` reads them back as one `Stream`
+for each rank, and the streams together make the run's `History`.
+
+Three words recur. A *position* is the number of batches that a rank had seen in this run by some moment. An *offer* is
+a point at which the job could save a checkpoint. A *digest* is a hash of some content.
+"""
 
 from __future__ import annotations
 
@@ -15,13 +22,17 @@ from ..errors import UsageError
 from .state import TrainingState
 from .training import ScriptFacts
 
+# Values of `Facts.driver` that other code tests for.
 OWN_LOOP = "own loop"
 SCRIPT = "script"
 RESUMABLE = "Resumable"
 
 
 class Cut(NamedTuple):
-    """After `step` batches of `epoch`. Step 0 of a later epoch is the end of the one before it."""
+    """The step at which a checkpoint is saved: after `step` batches of `epoch`.
+
+    Step 0 of a later epoch is the end of the epoch before it.
+    """
 
     epoch: int
     step: int
@@ -33,16 +44,18 @@ class Cut(NamedTuple):
 
 
 class Field(NamedTuple):
+    """A summary of one part of a batch, such as the tensor under one key of a dict."""
+
     digest: int
-    kind: str  # such as "int64[4]"
+    kind: str  # its type and shape, such as "int64[4]"
     head: tuple[Any, ...]  # its first few values
 
 
-Samples = tuple[Hashable, ...]
+Samples = tuple[Hashable, ...]  # one id for each sample of a batch
 
 
 class Source(IntEnum):
-    """Where a view takes a batch's samples from."""
+    """What a `View` uses to identify the samples of a batch."""
 
     INDICES = 0  # what a map-style dataset was asked for
     NUMBERS = 1  # a field with one whole number per sample
@@ -52,73 +65,88 @@ class Source(IntEnum):
 
 
 class View(NamedTuple):
-    """One way to tell a batch's samples apart without `ids`."""
+    """One way to identify the samples of a batch when the user gives no `ids` function."""
 
     source: Source
-    field: str
+    field: str  # the name of the field that is used; empty for the dataset's indices
 
 
 INDICES = View(Source.INDICES, "")
 
 
 class Batch(NamedTuple):
-    ids: Samples | None
-    fields: Mapping[str, Field]
-    views: Mapping[View, Samples] = {}
+    """What is recorded of one batch."""
+
+    ids: Samples | None  # what the user's `ids` function returned; None if there is no such function
+    fields: Mapping[str, Field]  # by the field's name
+    views: Mapping[View, Samples] = {}  # the samples, as each view identifies them
 
 
 class Draw(NamedTuple):
-    """A fetch from a dataset during which generators moved."""
+    """A fetch of one batch from a dataset that used random numbers, as an augmentation does."""
 
-    worker: int | None
-    fetcher: int  # one process going through the dataset once
-    iterable: bool
-    states: Mapping[str, int]  # by generator: a digest of its state before the fetch
-    fields: frozenset[int]  # digests of what was fetched, by which it is found among the batches
+    worker: int | None  # the id of the DataLoader worker; None in the rank's own process
+    fetcher: int  # is the same for all fetches of one process in one pass through the dataset
+    iterable: bool  # the dataset is an IterableDataset
+    states: Mapping[str, int]  # by the name of each RNG that advanced: a digest of its state before the fetch
+    fields: frozenset[int]  # digests of the fetched fields, by which the fetch is matched to a recorded batch
 
 
 class ProbedPart(NamedTuple):
-    """A part of a loader that a diagnosis reached."""
+    """A part of a loader, such as a sampler, that an experiment gave the epoch to or whose RNG it restored."""
 
-    path: str
+    path: str  # the attributes that lead from the loader to this part
     wrappers: tuple[str, ...] = ()  # the classes on the way to it that have no set_epoch
-    knew_epoch: bool = False
-    told: str | None = None  # the epoch that it had last been given
-    told_late: bool = False  # it was given the right one after its iterator had started
+    knew_epoch: bool = False  # the job had already given it the right epoch
+    told: str | None = None  # the epoch that the job had last given it, if any
+    told_late: bool = False  # the job gave it the right epoch, but only after its iterator had started
 
 
 class Shuffle(NamedTuple):
-    """A permutation that an experiment saw."""
+    """A random permutation that the job made during an experiment."""
 
-    place: str
-    size: int
-    is_global: bool  # it came from a global generator
+    place: str  # where in the code it was made
+    size: int  # the number of items that were shuffled
+    is_global: bool  # it came from a global RNG
 
 
 class TornSave(NamedTuple):
-    """What a kill at one moment of a save would leave."""
+    """The files that would be left if the job were killed at one moment in the middle of a save."""
 
-    offer: int
-    snapshot: str
-    files: Mapping[str, tuple[object, int]]  # by path: a digest, and the size
-    cut_short: str | None = None
-    home: str = ""  # from which those paths start
+    offer: int  # the offer at which the job was saving
+    snapshot: str  # the name of the folder that holds a copy of these files
+    files: Mapping[str, tuple[object, int]]  # by path: a digest, and the size. A folder's path ends in "/"
+    cut_short: str | None = None  # the path of the file that we truncated, to simulate an unfinished write
+    home: str = ""  # the folder to which these paths are relative
 
 
 @dataclass(frozen=True)
 class Fault:
-    """Why a run did not finish."""
+    """Why a run did not finish. Its `kind` is one of these:
+
+    - "crash": a rank raised an exception, or its process died.
+    - "hang": the run stopped making progress.
+    - "unsaveable": saving a checkpoint raised an exception.
+    - "overran": the job went on for more batches than its plan allows.
+    - "misuse": the plugin was used wrongly.
+    - "disk-full": there was no room left for the run's files.
+    - "skip": the user's code skipped the test.
+    - "limit": the job needs something that the plugin cannot provide, such as a real GPU.
+    - "sandbox": the sandbox is what stopped the job.
+    """
 
     kind: Literal["crash", "hang", "unsaveable", "overran", "misuse", "disk-full", "skip", "limit", "sandbox"]
     rank: int
     headline: str
-    lines: tuple[str, ...] = ()
-    offer: int | None = None
+    lines: tuple[str, ...] = ()  # details to print below the headline, such as a traceback
+    offer: int | None = None  # the offer at which a save failed
     raised: str = ""  # the class of the exception, if the rank raised one
     ending: str = ""  # otherwise how its process ended, such as "was killed by SIGTERM"
 
 
 class ModelFacts(NamedTuple):
+    """How the job trains its model, for the summary in the report."""
+
     strategy: str  # such as "DDP"
     precision: str  # such as "bfloat16"
     is_on_a_gpu: bool
@@ -128,64 +156,78 @@ class Refusal(NamedTuple):
     """An error in a job's output that the sandbox caused."""
 
     path: str  # as the error names it
-    line: str
-    is_hidden: bool  # it was no refused write: the path exists, but only for Python code
+    line: str  # the line of output that holds the error
+    is_hidden: bool  # the cause is not a refused write, but a path that exists only for Python code
 
 
 @dataclass
 class Facts:
-    """What a rank learned about the job beside its batches."""
+    """Everything that a rank learned about the job, apart from its batches.
 
-    driver: str = OWN_LOOP
+    The rank fills this in as it runs, and hands it over when it ends. Many fields are filled in only if the run's
+    `Plan` asks for them. The *standard loop* is the training loop that we run when the user gives us only a loader.
+    """
+
+    driver: str = OWN_LOOP  # the name of the driver that ran the job (see rank/drivers/)
+    # The epoch in which a checkpoint from an epoch's last batch resumes: the "same" one or the "next" one.
     after_last_batch: str = "same"
-    epochs_entered: int = 0  # by the standard loop, which alone can see an empty epoch
-    workers: int | None = None  # None: some, but the loader does not say how many
-    drops_last: bool | None = None  # None: the loader does not say
+    epochs_entered: int = 0  # counted only by the standard loop, which alone can see an empty epoch
+    workers: int | None = None  # the loader's workers; None if it has some, but does not say how many
+    drops_last: bool | None = None  # the loader's `drop_last`; None if it does not say
     dataset_size: int | None = None
-    replays: bool = False  # the driver has no state to restore
-    step_bound: bool = False  # a step count ends the run, perhaps inside an epoch
-    offered_at_start: bool = False
-    saved: set[int] = field(default_factory=set)
-    unused_methods: list[str] = field(default_factory=list)  # for saving and restoring
+    replays: bool = False  # the loader has no state to restore, so it resumes by replaying the epoch
+    step_bound: bool = False  # a step count ends the run, so its last epoch may be incomplete
+    offered_at_start: bool = False  # the job could save before its first batch, which is offer 0
+    saved: set[int] = field(default_factory=set)  # the offers at which a checkpoint was saved
+    unused_methods: list[str] = field(default_factory=list)  # the loader's save and load methods that went unused
     ignored: set[str] = field(default_factory=set)  # the names in `ignore=` that some batch had
-    draws: list[Draw] = field(default_factory=list)
-    drawing_lines: frozenset[str] = frozenset()  # in the course of training, on any rank; only in an experiment
-    probed: list[ProbedPart] = field(default_factory=list)
-    shuffles: Counter[Shuffle] = field(default_factory=Counter)
-    files_read: set[str] = field(default_factory=set)  # of its checkpoint, before its first batch
-    state: TrainingState = field(default_factory=TrainingState)
-    torn: list[TornSave] = field(default_factory=list)
-    heard: set[str] = field(default_factory=set)  # while saves are torn: what was opened to write, or put in place
-    runs_alone: bool = False  # two runs of it on one machine get in each other's way
-    usual_offers: set[int] = field(default_factory=set)  # where the job itself is set up to save
-    written: dict[int, dict[str, int]] = field(default_factory=dict)  # by offer: files that ranks may race for
-    unshared_states: list[int] = field(default_factory=list)  # digests of states that a real job keeps one of
-    on_cpu: bool = False  # it asked for a GPU, and got the CPU
-    reads_the_gpus_generator: bool = False  # and got the CPU's
-    has_simulated_gpu: bool = False  # for GPUs
-    loader_site: str = ""  # these three are known only of a restart
-    loader_was_not_loaded: bool = False  # though it has a load_state_dict
-    generators_set: set[str] = field(default_factory=set)
+    draws: list[Draw] = field(default_factory=list)  # recorded only with `Plan.watch_draws`
+    # The source lines that used random numbers during training, on any rank. Only experiments record them.
+    drawing_lines: frozenset[str] = frozenset()
+    probed: list[ProbedPart] = field(default_factory=list)  # the parts of the loader that the plan's `Probe` reached
+    shuffles: Counter[Shuffle] = field(default_factory=Counter)  # how often each permutation was made
+    files_read: set[str] = field(default_factory=set)  # the checkpoint's files that it read before its first batch
+    state: TrainingState = field(default_factory=TrainingState)  # recorded only with `Plan.watch_state`
+    torn: list[TornSave] = field(default_factory=list)  # recorded for the offers in `Interruption.tears`
+    # The absolute paths that we saw being opened for writing, renamed into place or linked while saves were being torn.
+    heard: set[str] = field(default_factory=set)
+    runs_alone: bool = False  # two runs of this job on one machine would get in each other's way
+    usual_offers: set[int] = field(default_factory=set)  # the offers at which the job itself is set up to save
+    # By offer, and then by file name: a digest of what this rank wrote. Ranks may race to write the same file.
+    written: dict[int, dict[str, int]] = field(default_factory=dict)
+    # Digests of this rank's loader state at each save, where a real job would keep the state of only one rank.
+    unshared_states: list[int] = field(default_factory=list)
+    on_cpu: bool = False  # the job asked for a GPU, and was redirected to the CPU
+    reads_the_gpus_generator: bool = False  # it asked for the state of the GPU's RNG, and got that of the CPU's
+    has_simulated_gpu: bool = False  # it ran with the simulated GPU of fake_cuda/
+    # The next three fields are filled in only for a restart.
+    loader_site: str = ""  # where in the code the loader is built
+    loader_was_not_loaded: bool = False  # the loader has a load_state_dict, which was never called
+    generators_set: set[str] = field(default_factory=set)  # the global RNGs whose state the job set
     script: ScriptFacts = field(default_factory=ScriptFacts)
     model: ModelFacts | None = None  # known once a model with an optimizer has been called, if the state is watched
 
     @property
     def in_standard_loop(self) -> bool:
+        """True if our own training loop drove the job's loader."""
         return self.epochs_entered > 0
 
 
 @dataclass(frozen=True)
 class Stream:
-    """One rank's batches, as columns. A position counts the batches before it."""
+    """The batches that one rank saw in one run.
 
-    labels: Sequence[int]  # the epoch given to `record`
-    digests: Sequence[int]
-    keys: Sequence[int]  # a digest of the ids; without ids, of the batch
-    batches: Sequence[Batch]
+    `labels`, `digests`, `keys` and `batches` are parallel: each has one item for each batch, indexed by position.
+    """
+
+    labels: Sequence[int]  # the epoch number under which the batch was recorded
+    digests: Sequence[int]  # a digest of the whole batch
+    keys: Sequence[int]  # a digest of the batch's sample ids; without ids, of the whole batch
+    batches: Sequence[Batch]  # these are read from disk on demand
     offers: Sequence[int]  # the position of offer 1, 2, ...
     facts: Facts = field(default_factory=Facts)
-    inferred: Sequence[Samples] | None = None  # stands in for ids
-    inferred_from: View | None = None
+    inferred: Sequence[Samples] | None = None  # the sample ids of each batch, if we inferred them
+    inferred_from: View | None = None  # the view that gave those ids
 
     def __len__(self) -> int:
         return len(self.digests)
@@ -193,8 +235,10 @@ class Stream:
     @cached_property
     def epochs(self) -> list[range]:
         """The positions of each epoch. Epochs count from 0 in the order they came, whatever their labels."""
-        changes = [at for at, (before, label) in enumerate(pairwise(self.labels), 1) if before != label]
-        return [range(*ends) for ends in pairwise([0, *changes, len(self)])] if len(self) else []
+        starts = [position for position, (before, label) in enumerate(pairwise(self.labels), 1) if before != label]
+        if not len(self):
+            return []
+        return [range(start, stop) for start, stop in pairwise([0, *starts, len(self)])]
 
     @property
     def epoch_starts(self) -> tuple[tuple[int, int], ...]:
@@ -203,6 +247,7 @@ class Stream:
 
     @cached_property
     def has_ids(self) -> bool:
+        """True if the samples have ids, either from the user or inferred."""
         return self.inferred is not None or (len(self) > 0 and self.batches[0].ids is not None)
 
     def locate(self, position: int) -> tuple[int, int]:
@@ -213,24 +258,27 @@ class Stream:
         return epoch, position - self.epochs[epoch].start
 
     def position_of(self, offer: int) -> int:
+        """The number of batches before this offer."""
         return self.offers[offer - 1] if offer else 0
 
     def between(self, start: int = 0, stop: int | None = None) -> Iterable[Batch]:
         return self.batches[start:stop]
 
     def samples(self, start: int = 0, stop: int | None = None) -> Iterable[Samples]:
-        """Batch by batch."""
+        """The sample ids between two positions, as one tuple for each batch."""
         if self.inferred is not None:
             return self.inferred[start:stop]
         return (batch.ids or () for batch in self.between(start, stop))
 
     def ids(self, start: int = 0, stop: int | None = None) -> Iterator[Hashable]:
+        """The sample ids between two positions, as one flat sequence."""
         return (sample for batch in self.samples(start, stop) for sample in batch)
 
     @cached_property
     def views(self) -> dict[View, list[Samples]]:
-        """Each view in the leading batches that have it."""
-        views: dict[View, list[Samples]] = {view: [] for view in (self.batches[0].views if len(self) else ())}
+        """For each view of the first batch: the samples of every batch, up to the first batch that lacks the view."""
+        first_views = self.batches[0].views if len(self) else ()
+        views: dict[View, list[Samples]] = {view: [] for view in first_views}
         for position, batch in enumerate(takewhile(lambda batch: batch.views, self.batches)):
             for view, column in views.items():
                 if len(column) == position and view in batch.views:
@@ -239,8 +287,9 @@ class Stream:
 
     @cached_property
     def columns(self) -> dict[str, list[int | None]]:
-        """Each field's digest in every batch."""
-        columns: dict[str, list[int | None]] = {name: [] for name in (self.batches[0].fields if len(self) else ())}
+        """For each field of the first batch: its digest in every batch, or None where a batch lacks it."""
+        names = self.batches[0].fields if len(self) else ()
+        columns: dict[str, list[int | None]] = {name: [] for name in names}
         for batch in self.batches:
             for name, column in columns.items():
                 column.append(batch.fields[name].digest if name in batch.fields else None)
@@ -249,22 +298,24 @@ class Stream:
 
 @dataclass(frozen=True)
 class History:
-    streams: Sequence[Stream]
-    fault: Fault | None = None
-    read: frozenset[str] = frozenset()  # the attributes of `job` that the user's code looked at
+    """The record of one run, on all its ranks."""
+
+    streams: Sequence[Stream]  # one for each rank
+    fault: Fault | None = None  # None if the run finished
+    read: frozenset[str] = frozenset()  # which of `job.seed`, `job.epochs` and `job.steps` the user's code read
     is_script: bool = False
     last_words: tuple[str, ...] = ()  # the end of what a script's rank 0 printed
-    own_ranks: int | None = None  # a command started so many, against the plan, and was ended
-    sandbox_may_matter: bool = False  # it may have refused a write or a connection without our hearing of it
+    own_ranks: int | None = None  # the command started this many ranks, against the plan, so we ended it
+    sandbox_may_matter: bool = False  # the sandbox may have refused a write or a connection without our noticing
 
     @property
     def batch_count(self) -> int:
-        """Over all ranks."""
+        """The number of batches, summed over all ranks."""
         return sum(map(len, self.streams))
 
 
 def plain_ids(ids: Any) -> Samples:
-    """Sample ids as plain values, whatever container they came in."""
+    """Converts what the user's `ids` function returned, such as a tensor or a set, to a tuple of plain values."""
     plain = _plain(sorted(ids) if isinstance(ids, set | frozenset) else ids)
     return plain if isinstance(plain, tuple) else (plain,)
 
@@ -275,7 +326,7 @@ def _plain(value: Any) -> Hashable:
     if type(value) in (int, str, bytes, bool):
         return value  # type: ignore[no-any-return]
     if isinstance(value, float):
-        return float(value) if value == value else "nan"
+        return float(value) if value == value else "nan"  # a NaN would not equal itself in a comparison
     if isinstance(value, Iterable) and not isinstance(value, Mapping | str | bytes):
         return tuple(map(_plain, value))
     if isinstance(value, str) or type(value).__module__.partition(".")[0] in ("pathlib", "uuid"):

@@ -1,4 +1,8 @@
-"""Reads a launch line. Whatever cannot be read for sure runs as it is."""
+"""Parses the user's launch command, such as `torchrun --nproc-per-node 2 train.py`.
+
+If the command is fully understood, we can run its Python program in ranks that we start ourselves. Any other command
+runs as it is.
+"""
 
 from __future__ import annotations
 
@@ -8,21 +12,25 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+# These programs start work on another machine or in a container, where we cannot watch it.
 ELSEWHERE = ("sbatch", "srun", "salloc", "qsub", "bsub", "ssh", "docker", "podman", "kubectl")
 
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _PYTHON = re.compile(r"python[\d.]*")
-_GPUS = 2  # for a line that takes as many as there are
+_ASSUMED_GPUS = 2  # the number of ranks for a command that starts one for each GPU
 
 
 class _Launcher(NamedTuple):
-    """Its flags, spelt with hyphens. The line keeps its meaning without any that is not named for a purpose."""
+    """The flags of a launcher that we understand, spelt with hyphens.
 
-    processes: str
-    machines: str
-    switches: str
-    with_a_value: str
-    variables: Mapping[str, str] = {}  # by which it hands a flag's value on
+    The flags in `switches` and `with_a_value` can be dropped without changing what the command means.
+    """
+
+    processes: str  # the flag for the number of ranks
+    machines: str  # the flag for the number of machines
+    switches: str  # flags without a value, separated by spaces
+    with_a_value: str  # flags with a value, separated by spaces
+    variables: Mapping[str, str] = {}  # by flag: the environment variable in which the launcher passes its value on
 
 
 _TORCHRUN = _Launcher(
@@ -46,79 +54,109 @@ _ACCELERATE = _Launcher(
 
 
 class LaunchCommand(NamedTuple):
-    words: tuple[str, ...]  # without the variables in front
-    variables: Mapping[str, str]
-    program: tuple[str, ...] = ()  # a file or `-m module`, and its arguments; none if the line runs as it is
-    is_bare: bool = False  # nothing stands before the program, so only its file can tell whether it is Python
-    ranks: int | None = None
+    """A parsed launch command."""
+
+    words: tuple[str, ...]  # the command, without the variable assignments in front of it
+    variables: Mapping[str, str]  # the environment variables that the command or its launcher sets
+    program: tuple[str, ...] = ()  # a file or `-m module`, and its arguments; empty if the command runs as it is
+    # No known interpreter or launcher comes first, so only the file can tell whether it is Python.
+    is_bare: bool = False
+    ranks: int | None = None  # the number of ranks that the command asks for; None if it leaves that open
     under_torchrun: bool = False
     is_for_several_machines: bool = False
 
     @property
     def module(self) -> str | None:
+        """The name after `-m`, if the program is a module."""
         return self.program[1] if self.program[:1] == ("-m",) else None
 
 
 def read(command: Sequence[str]) -> LaunchCommand:
-    words, variables = list(command), dict[str, str]()
-    while words and (_ASSIGNMENT.match(words[0]) or (words[0] == "env" and not "".join(words[1:2]).startswith("-"))):
+    """Parses a command that has already been split into words."""
+    words = list(command)
+    variables: dict[str, str] = {}
+    while words and _starts_with_environment(words):
         name, is_assigned, value = words.pop(0).partition("=")
-        variables |= {name: value} if is_assigned else {}
-    line = LaunchCommand(tuple(words), variables, ranks=1)
+        if is_assigned:
+            variables[name] = value
+    parsed = LaunchCommand(tuple(words), variables, ranks=1)
     match words:
         case [python, *rest] if _is_our_python(python):
-            return _after_python(line, rest)
+            return _after_python(parsed, rest)
         case ["torchrun", *rest]:
-            return _after_a_launcher(line._replace(under_torchrun=True), _TORCHRUN, rest)
+            return _after_a_launcher(parsed._replace(under_torchrun=True), _TORCHRUN, rest)
         case ["accelerate", "launch", *rest]:
-            return _after_a_launcher(line, _ACCELERATE, rest)
-    return line._replace(program=line.words, is_bare=True, ranks=None)
+            return _after_a_launcher(parsed, _ACCELERATE, rest)
+    return parsed._replace(program=parsed.words, is_bare=True, ranks=None)
 
 
 def about_elsewhere(program: str) -> str:
+    """The error message for a command that uses one of the programs in `ELSEWHERE`."""
     return (
         f"`{program}` would start work elsewhere, out of the plugin's reach: "
         "give the command that it runs, and run the check where that command can run"
     )
 
 
+def _starts_with_environment(words: list[str]) -> bool:
+    """True if the first word is `NAME=value`, or an `env` that has no flags."""
+    if _ASSIGNMENT.match(words[0]):
+        return True
+    has_flag = len(words) > 1 and words[1].startswith("-")
+    return words[0] == "env" and not has_flag
+
+
 def _is_our_python(word: str) -> bool:
+    """True for a name such as `python3`, if it has no folder or lies in the folder of the running interpreter."""
     is_beside_ours = os.path.dirname(os.path.abspath(word)) == os.path.dirname(sys.executable)
     return bool(_PYTHON.fullmatch(os.path.basename(word))) and ("/" not in word or is_beside_ours)
 
 
-def _after_python(line: LaunchCommand, words: list[str]) -> LaunchCommand:
+def _after_python(parsed: LaunchCommand, words: list[str]) -> LaunchCommand:
+    """Parses the words after `python`. Returns `parsed` unchanged if they are not understood."""
     match words:
         case ["-u" | "-B", *rest] | ["-W", _, *rest]:
-            return _after_python(line, rest)
+            return _after_python(parsed, rest)
         case ["-m", "torch.distributed.run" | "torch.distributed.launch" as launcher, *rest]:
-            passes_a_flag = launcher.endswith("launch") and {"--use-env", "--use_env"}.isdisjoint(rest)
-            return line if passes_a_flag else _after_a_launcher(line._replace(under_torchrun=True), _TORCHRUN, rest)
+            if launcher.endswith("launch") and {"--use-env", "--use_env"}.isdisjoint(rest):
+                return parsed  # torch.distributed.launch then adds --local-rank to the program's arguments
+            return _after_a_launcher(parsed._replace(under_torchrun=True), _TORCHRUN, rest)
         case ["-m", "accelerate.commands.launch", *rest]:
-            return _after_a_launcher(line, _ACCELERATE, rest)
+            return _after_a_launcher(parsed, _ACCELERATE, rest)
         case [first, *_] if first == "-m" or not first.startswith("-"):
-            return line._replace(program=tuple(words))
-    return line
+            return parsed._replace(program=tuple(words))
+    return parsed
 
 
-def _after_a_launcher(line: LaunchCommand, launcher: _Launcher, words: list[str]) -> LaunchCommand:
-    valued = [launcher.processes, launcher.machines, *launcher.variables, *launcher.with_a_value.split()]
+def _after_a_launcher(parsed: LaunchCommand, launcher: _Launcher, words: list[str]) -> LaunchCommand:
+    """Parses the words after a launcher's name. Returns `parsed` unchanged if they are not understood."""
+    flags_with_a_value = [launcher.processes, launcher.machines, *launcher.variables, *launcher.with_a_value.split()]
     given: dict[str, str] = {}
     while words and words[0].startswith("-"):
         flag, has_value, value = words.pop(0).partition("=")
-        if (flag := flag.replace("_", "-")) in valued and words:
+        flag = flag.replace("_", "-")
+        if flag in flags_with_a_value and words:
             given[flag] = value if has_value else words.pop(0)
         elif flag in ("-m", "--module", *launcher.switches.split()):
             given[flag.replace("--module", "-m")] = ""
         else:
-            return line
+            return parsed
     if not words:
-        return line
+        return parsed
     processes = given.get(launcher.processes, "gpu" if "--multi-gpu" in given else "1")
     variables = {name: given[flag] for flag, name in launcher.variables.items() if flag in given}
-    return line._replace(
-        variables={**line.variables, **variables},
-        program=(*["-m"] * ("-m" in given), *words),
-        ranks=int(processes) if processes.isdigit() else None if processes == "{ranks}" else _GPUS,
+    return parsed._replace(
+        variables={**parsed.variables, **variables},
+        program=("-m", *words) if "-m" in given else tuple(words),
+        ranks=_rank_count(processes),
         is_for_several_machines=given.get(launcher.machines, "1") not in ("1", "1:1"),
     )
+
+
+def _rank_count(processes: str) -> int | None:
+    """Reads the value of a flag such as --nproc-per-node: a number, our placeholder, or a word such as "gpu"."""
+    if processes.isdigit():
+        return int(processes)
+    if processes == "{ranks}":
+        return None
+    return _ASSUMED_GPUS

@@ -1,4 +1,7 @@
-"""An order as a lock holds it."""
+"""The data order that the `lock` check stores, so that later sessions can be compared with it.
+
+compare/fingerprints.py makes these records, and disk/lockfile.py reads and writes them.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,14 +9,18 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class LockedEpoch:
+    """The order of one epoch, as a list of short hashes that are called marks."""
+
     batches: int
     steps_per_mark: int
-    marks: tuple[str, ...]
+    marks: tuple[str, ...]  # each is 8 hex digits: a hash of what all ranks got in `steps_per_mark` steps
 
 
 @dataclass(frozen=True)
 class LockedOrder:
-    by: str  # "ids" or "batches"
+    """The order of all epochs of one cell."""
+
+    by: str  # what was hashed: "ids" or "batches"
     epochs: tuple[LockedEpoch, ...]
-    versions: Mapping[str, str]
-    gpu: bool = False  # the stand-in draws other numbers than the CPU
+    versions: Mapping[str, str]  # the versions of the libraries with which it was written
+    gpu: bool = False  # it was written with the simulated GPU, whose random numbers differ from the CPU's

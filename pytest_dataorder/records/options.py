@@ -1,4 +1,8 @@
-"""What a test asks for: its options, and the cells that they make. docs/reference.md describes each."""
+"""What a test asks for. docs/reference.md describes each option.
+
+engine/parsing.py builds `Options` from the user's keywords. Each combination of a rank count and a worker count is a
+`Cell`, which is checked separately.
+"""
 
 from __future__ import annotations
 
@@ -23,28 +27,32 @@ from .parsers import (
     several,
 )
 
-DEFAULT, ALL = GROUPS = "default", "all"  # each stays among the checks that it stands for, since a script has others
-PLAIN = 0  # among the numbers of ranks: one process that no launcher started
+# Names for groups of checks. Such a name stays in `Options.checks` beside the checks that it expands to, because it
+# stands for other checks if the job turns out to be a script.
+DEFAULT = "default"
+ALL = "all"
+GROUPS = DEFAULT, ALL
+PLAIN = 0  # in `Options.ranks`, this stands for "plain": one process that no launcher started
 MOST_CELLS = 256
-MOST_RANKS = 256
-MOST_LONE_RANKS = 16_384
+MOST_RANKS = 256  # in a real process group
+MOST_LONE_RANKS = 16_384  # with collectives=False, where ranks do not communicate
 MOST_WORKERS = 64
 MOST_STEPS = 10_000_000
 
 
 @dataclass(frozen=True)
 class Allow:
-    """How inexact a loader is by design."""
+    """The differences that the user accepts, for a loader that is inexact by design."""
 
-    lost: int = option(0, number(0, 2**63))
-    repeated: int = option(0, number(0, 2**63))
-    order: bool = option(False, flag)
-    values: bool = option(False, flag)
+    lost: int = option(0, number(0, 2**63))  # how many samples a resume may skip, summed over all ranks
+    repeated: int = option(0, number(0, 2**63))  # how many samples a resume may repeat, summed over all ranks
+    order: bool = option(False, flag)  # the samples may come in another order
+    values: bool = option(False, flag)  # the same samples may have other values
 
 
 @dataclass(frozen=True)
 class Scenario:
-    """One draw of the search. Its cuts wrap around, so they fit a stream of any size."""
+    """One random example that the search tries. Its cuts wrap around, so they fit a run of any length."""
 
     ranks: int
     workers: int
@@ -54,8 +62,9 @@ class Scenario:
 
 
 def _ranks(name: str, value: Any) -> tuple[int, ...]:
-    count = number(1, MOST_LONE_RANKS)
-    return tuple(dict.fromkeys(PLAIN if str(each) == "plain" else count(name, each) for each in several(value)))
+    parse_count = number(1, MOST_LONE_RANKS)
+    counts = [PLAIN if str(count) == "plain" else parse_count(name, count) for count in several(value)]
+    return tuple(dict.fromkeys(counts))
 
 
 def _noise(name: str, value: Any) -> Any:
@@ -67,45 +76,58 @@ def _allow(name: str, value: Any) -> Allow:
 
 
 def _fields(name: str, value: Any) -> tuple[str, ...]:
-    return tuple(instance(str, "the name of a field, or a list of them")(name, each) for each in several(value))
+    parse_field = instance(str, "the name of a field, or a list of them")
+    return tuple(parse_field(name, field_name) for field_name in several(value))
 
 
 def _cuts(name: str, value: Any) -> tuple[Cut, ...]:
     pairs = [several(pair) for pair in several(value)]
     if any(len(pair) != 2 for pair in pairs):
         raise UsageError(f"cuts takes a list of (epoch, step) pairs, not {value!r}")
-    return tuple(sorted(Cut(*(number(0, MOST_STEPS)(name, each) for each in pair)) for pair in pairs))
+    parse_number = number(0, MOST_STEPS)
+    cuts = [Cut(parse_number(name, epoch), parse_number(name, step)) for epoch, step in pairs]
+    return tuple(sorted(cuts))
 
 
 @dataclass(frozen=True, kw_only=True)
 class RankOptions:
-    """The options that reach the ranks. A field here is parsed, sent and pinned with no other declaration."""
+    """The options that the ranks read.
+
+    Declaring a field here is enough for it to be parsed, sent to the ranks and repeated in a search's pin.
+    """
 
     epochs: int = option(3, number(1, 10_000))
     seed: int = option(0, number(0, 2**63 - 1))
-    steps: int | None = option(None, optional(number(1, MOST_STEPS)))
+    steps: int | None = option(None, optional(number(1, MOST_STEPS)))  # run this many batches in all, instead of epochs
     ids: Callable[[Any], Any] | None = option(
         None, optional(instance(Callable, "a function from a batch to its sample ids"))
     )
-    ignore: tuple[str, ...] = option((), _fields)
-    set_epoch: bool = option(True, flag)
-    restore_rng: bool = option(False, flag)
+    ignore: tuple[str, ...] = option((), _fields)  # fields to leave out of every comparison
+    set_epoch: bool = option(True, flag)  # the standard loop calls set_epoch
+    restore_rng: bool = option(False, flag)  # the standard loop restores the global RNGs from the checkpoint
+    # We take extra random numbers from the global RNGs, as dropout would. This is a multiple of the usual amount, or a
+    # function to call after each batch as well.
     noise: int | Callable[..., object] = option(1, function_or(_noise))
-    collectives: bool = option(True, flag)
-    gpu: bool = option(False, flag)
+    collectives: bool = option(True, flag)  # False runs the ranks in waves, so they cannot communicate
+    gpu: bool = option(False, flag)  # the ranks get a simulated GPU
 
     def for_ranks(self, *, functions: bool) -> dict[str, Any]:
-        """Plain values travel in a plan. Functions travel with the factory, since they need the user's modules."""
-        values = {each.name: getattr(self, each.name) for each in fields(RankOptions)}
+        """Returns either the options whose values are functions, or all the others.
+
+        Plain values travel to the ranks in a plan. Functions travel with the factory, since they need the user's
+        modules.
+        """
+        values = {declared.name: getattr(self, declared.name) for declared in fields(RankOptions)}
         return {name: value for name, value in values.items() if callable(value) == functions}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options(RankOptions):
-    """Options that only one check reads are declared in that check."""
+    """All options of a test, except that an option which only one check reads is declared in that check."""
 
-    reseed: bool = option(True, flag)
+    reseed: bool = option(True, flag)  # False gives each resumed run another `job.seed`
     allow: Allow = option(Allow(), _allow)
+    # This many consecutive ranks must see the same batches. It may also be a function from a rank to its group.
     replicas: int | Callable[[int], Hashable] = option(1, function_or(number(1, MOST_LONE_RANKS)))
 
     ranks: tuple[int, ...] = option((1, 2), _ranks, pinned=False)
@@ -113,30 +135,32 @@ class Options(RankOptions):
     checks: tuple[str, ...] = option((DEFAULT,), names, pinned=False)
     skip: tuple[str, ...] = option((), names, pinned=False)
     known: Mapping[str, str] = option({}, instance(Mapping, "a dict of {check: reason}"), pinned=False)
-    cuts: tuple[Cut, ...] = option((), _cuts, pinned=False)
-    arguments: Mapping[str, Any] = option({}, mapping, pinned=False)
-    search: int = option(0, number(0, 1_000_000), pinned=False)
+    cuts: tuple[Cut, ...] = option((), _cuts, pinned=False)  # the steps at which to save, as a search's pin gives them
+    arguments: Mapping[str, Any] = option({}, mapping, pinned=False)  # keyword arguments for the user's factory
+    search: int = option(0, number(0, 1_000_000), pinned=False)  # how many random scenarios to try
     strategies: Mapping[str, Any] = option({}, mapping, pinned=False)
     scenario: Scenario | None = option(
         None, optional(instance(Scenario, "a value drawn from dataorder.scenarios()")), pinned=False
     )
 
-    follows_restarts_briefly: bool = False  # as the default checks do those of a script
-    of_checks: Mapping[str, Any] = field(default_factory=dict)
-    given: Mapping[str, Any] = field(default_factory=dict)  # as the user wrote them
+    # Most restarts of a script are ended after a few batches. The default checks work this way.
+    follows_restarts_briefly: bool = False
+    of_checks: Mapping[str, Any] = field(default_factory=dict)  # the values of the options that checks declare
+    given: Mapping[str, Any] = field(default_factory=dict)  # the options as the user wrote them
 
     @property
     def wanted(self) -> frozenset[str]:
+        """The names of the checks to run."""
         return frozenset(self.checks).difference(self.skip, GROUPS)
 
     @property
     def excused(self) -> frozenset[str]:
-        """Checks that the user has given up on, one way or the other."""
+        """The checks that the user has skipped, or listed as known failures."""
         return frozenset({*self.skip, *(key.partition(":")[0] for key in self.known)})
 
     @property
     def accounted_for(self) -> frozenset[str]:
-        """Checks whose failures no other has to report."""
+        """The checks that are run or excused, so that no other check has to report their failures."""
         return self.wanted | self.excused
 
     def cells(self) -> list[Cell]:
@@ -144,10 +168,14 @@ class Options(RankOptions):
             raise UsageError(
                 "the matrix is empty, so nothing would be checked: list at least one rank and worker count"
             )
-        return [Cell(ranks or 1, workers, self, ranks == PLAIN) for ranks in self.ranks for workers in self.workers]
+        cells = []
+        for ranks in self.ranks:
+            for workers in self.workers:
+                cells.append(Cell(ranks or 1, workers, self, plain=ranks == PLAIN))
+        return cells
 
     def groups(self, ranks: int) -> list[list[int]]:
-        """The ranks that must see the same stream as each other."""
+        """Splits the ranks into groups of replicas. The ranks of one group must see the same batches."""
         groups: dict[Hashable, list[int]] = {}
         for rank in range(ranks):
             key = self.replicas(rank) if callable(self.replicas) else rank // self.replicas
@@ -166,14 +194,21 @@ class Options(RankOptions):
 
 @dataclass(frozen=True)
 class Cell:
+    """One combination of a rank count and a worker count, with the test's options."""
+
     ranks: int
     workers: int
     options: Options
-    plain: bool = False
+    plain: bool = False  # the job runs as one process, without a process group or a launcher's variables
 
     @property
     def id(self) -> str:
-        return f"ranks{self.ranks}-workers{self.workers}" + "-plain" * self.plain + "-pinned" * bool(self.options.cuts)
+        name = f"ranks{self.ranks}-workers{self.workers}"
+        if self.plain:
+            name += "-plain"
+        if self.options.cuts:
+            name += "-pinned"
+        return name
 
     @property
     def layout(self) -> dict[str, int | str]:

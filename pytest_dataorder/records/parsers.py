@@ -1,4 +1,8 @@
-"""Declaring an option, and the pieces from which its parser is made."""
+"""Declares the options that users can set, and validates their values.
+
+An option is a dataclass field made with `option(default, parser)`, in options.py or in a check. A parser returns the
+value in its normal form, or raises `UsageError`.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,11 @@ Parser = Callable[[str, Any], Any]  # gets an option's name, and the value that 
 
 
 def option(default: T, parse: Parser, *, pinned: bool = True) -> T:
-    """A dataclass field that users can set. A search's pin repeats it, unless it only says what to check."""
+    """Declares a dataclass field that users can set.
+
+    When a search finds a failure, it prints a *pin*: the options that reproduce it. An option that only says what to
+    check has `pinned=False`, and is left out of that.
+    """
     metadata = {"parse": parse, "pinned": pinned}
     if isinstance(default, dict):
         return field(default_factory=default.copy, metadata=metadata)  # type: ignore[return-value]
@@ -23,14 +31,17 @@ def option(default: T, parse: Parser, *, pinned: bool = True) -> T:
 
 
 def parsers_of(holder: Any) -> dict[str, Parser]:
-    return {each.name: each.metadata["parse"] for each in fields(holder) if each.metadata}
+    """The parser of each option that a dataclass declares, by the option's name."""
+    return {declared.name: declared.metadata["parse"] for declared in fields(holder) if declared.metadata}
 
 
 def pinned_in(holder: Any) -> list[str]:
-    return [each.name for each in fields(holder) if each.metadata.get("pinned")]
+    """The names of a dataclass's options that a search's pin repeats."""
+    return [declared.name for declared in fields(holder) if declared.metadata.get("pinned")]
 
 
 def parse_all(kind: str, given: Mapping[str, Any], parsers: Mapping[str, Parser]) -> dict[str, Any]:
+    """Parses every given value. `kind` is what the error for an unknown name calls it, such as "allowance"."""
     for name in given:
         if name not in parsers:
             raise UsageError(unknown(kind, name, parsers))
@@ -38,14 +49,18 @@ def parse_all(kind: str, given: Mapping[str, Any], parsers: Mapping[str, Parser]
 
 
 def several(value: Any) -> list[Any]:
+    """Turns one value, or an iterable of values, into a list. A string counts as one value."""
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
 def names(name: str, value: Any) -> tuple[str, ...]:
+    """Parses one name, or several, into a tuple."""
     return tuple(several(value))
 
 
 def number(least: int, most: int) -> Parser:
+    """Makes a parser for a whole number from `least` to `most`, inclusive."""
+
     def parse(name: str, value: Any) -> int:
         if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
             raise UsageError(f"{name} takes whole numbers from {least} up, not {value!r}")
@@ -57,10 +72,18 @@ def number(least: int, most: int) -> Parser:
 
 
 def numbers(least: int, most: int) -> Parser:
-    return lambda name, value: tuple(dict.fromkeys(number(least, most)(name, item) for item in several(value)))
+    """Makes a parser for one whole number or several. It drops duplicates, and keeps the order."""
+    parse_number = number(least, most)
+
+    def parse(name: str, value: Any) -> tuple[int, ...]:
+        return tuple(dict.fromkeys(parse_number(name, item) for item in several(value)))
+
+    return parse
 
 
 def instance(kind: Any, description: str) -> Parser:
+    """Makes a parser that accepts any instance of `kind`. Its error message says that `description` is expected."""
+
     def parse(name: str, value: Any) -> Any:
         if not isinstance(value, kind):
             raise UsageError(f"{name} takes {description}, not {value!r}")
@@ -70,10 +93,12 @@ def instance(kind: Any, description: str) -> Parser:
 
 
 def optional(parse: Parser) -> Parser:
+    """Makes a parser that also accepts None."""
     return lambda name, value: None if value is None else parse(name, value)
 
 
 def function_or(parse: Parser) -> Parser:
+    """Makes a parser that also accepts any callable."""
     return lambda name, value: value if callable(value) else parse(name, value)
 
 

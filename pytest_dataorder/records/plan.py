@@ -1,4 +1,8 @@
-"""What one run is to do. Equal plans describe the same run, so they serve as cache keys."""
+"""What one run is to do.
+
+The checks and planning/ make plans, the engine runs them, and every rank gets a copy. Equal plans describe the same
+run, so plans serve as cache keys. history.py explains "position" and "offer".
+"""
 
 from __future__ import annotations
 
@@ -9,88 +13,98 @@ from .history import Shuffle
 from .options import RankOptions
 from .training import Counting
 
-WATCHED_FETCHES = 4  # of each process in each pass through a dataset
+WATCHED_FETCHES = 4  # RNG use is recorded for this many fetches of each process, in each pass through a dataset
 
-# Of a signal: every process, the ranks without their workers, or the last rank one batch before the others.
+# Who gets a signal: every process, the ranks without their workers, or the last rank one batch before the others.
 Reach = Literal["all", "ranks", "one ahead"]
 
 
 @dataclass(frozen=True)
 class Probe:
-    """The one thing that a diagnosis changes inside the ranks."""
+    """What an experiment changes inside the ranks, usually to find a failure's cause. The default changes nothing."""
 
-    other_start: str | None = None  # this global generator starts from another seed
-    other_draws: str | None = None  # this global generator is drawn from more often
-    epoch_starts: tuple[tuple[int, int], ...] = ()  # (position, label): deliver set_epoch inside wrappers
-    keep_generators: bool = False
-    fixed_permutations: bool = False
-    free_permutations: frozenset[Shuffle] = frozenset()  # but not these
-    fixed_rng: bool = False
-    finds_draws: bool = False  # changes nothing, and notes the lines that draw
-    forecast: int | None = None  # the optimizer step, counted from 0, before which schedulers are stepped far ahead
-    other_reentry: bool = False
-    one_hash_seed: bool = False
-    stirred: str | None = None  # this generator of the dataset is drawn from before each watched fetch
-    clock: int | None = None  # every run starts at this time
+    other_start: str | None = None  # the global RNG of this name starts from another seed
+    other_draws: str | None = None  # extra random numbers are taken from the global RNG of this name
+    # Pairs of (position, epoch). At each we call set_epoch on the parts inside the loader's wrappers.
+    epoch_starts: tuple[tuple[int, int], ...] = ()
+    keep_generators: bool = False  # we save and restore the loader's own RNGs
+    fixed_permutations: bool = False  # every shuffle gives one fixed permutation
+    free_permutations: frozenset[Shuffle] = frozenset()  # the shuffles that are exempt from `fixed_permutations`
+    fixed_rng: bool = False  # the global RNGs are seeded anew for each fetch and each layer
+    finds_draws: bool = False  # changes nothing, but records the source lines that use random numbers
+    # Before this optimizer step, counted from 0, copies of the schedulers are stepped far ahead to record their rates.
+    forecast: int | None = None
+    other_reentry: bool = False  # use the opposite of the driver's `after_last_batch`
+    one_hash_seed: bool = False  # all ranks get the same PYTHONHASHSEED
+    stirred: str | None = None  # we advance the dataset's RNG of this name before each watched fetch
+    clock: int | None = None  # the clock of every run starts at this time
     capture: tuple[int, int] | None = None  # (rank, position) of a batch to write out whole
-    unwatched: bool = False  # a script is only contained, and is ended once it trains
+    unwatched: bool = False  # a script is sandboxed but not recorded, and is ended once it trains
 
 
 @dataclass(frozen=True)
 class Origin:
     """The checkpoint that a run resumes from."""
 
-    run: Plan
-    offer: int
-    positions: tuple[int, ...]  # batches that each rank had seen, over all earlier runs
-    torn: str | None = None  # in its place, this snapshot from the middle of its save
-    hidden: frozenset[str] = frozenset()  # files and folders that are taken out of it
-    winner: int = 0  # of a race among ranks to write one file
+    run: Plan  # the run that saved it
+    offer: int  # the offer at which it was saved
+    positions: tuple[int, ...]  # the batches that each rank had seen by then, over all earlier runs
+    torn: str | None = None  # resume from the snapshot of this name instead, which is from the middle of the save
+    hidden: frozenset[str] = frozenset()  # files and folders that are removed from the checkpoint first
+    winner: int = 0  # if several ranks wrote the same file, this rank's version is loaded
 
 
 @dataclass(frozen=True)
 class Interruption:
-    """How a run is disturbed, as on a cluster."""
+    """The kills, delays and signals that a run simulates, as they would happen on a cluster."""
 
-    tears: frozenset[int] = frozenset()  # offers whose saves are copied at each file operation
-    slow_rank: int | None = None  # it begins such a save only once the others can go no further
-    holds_saves: bool = False  # those in the background, each for a step
-    signal: int | None = None  # reaches a script as it begins a backward pass
-    signal_at: int = 0  # the batches before that pass
+    tears: frozenset[int] = frozenset()  # the offers whose saves are copied before each file operation
+    slow_rank: int | None = None  # this rank begins such a save only once the others can go no further
+    holds_saves: bool = False  # each save in a background thread is delayed for one step
+    signal: int | None = None  # this signal is sent to a script as it begins a backward pass
+    signal_at: int = 0  # the number of batches before that pass
     reach: Reach = "all"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan(RankOptions):
-    """Offers are numbered from 1 after a run's first batch; 0 is an offer before it."""
+    """Everything that decides what one run does.
 
-    name: str  # also picks the state in which the global generators start
+    Offers are numbered from 1 after a run's first batch. Offer 0 is one before that batch.
+    """
+
+    name: str  # also picks the state in which the global RNGs start
     ranks: int
     workers: int
-    other_hash_seed: bool = False
+    other_hash_seed: bool = False  # ranks alternate between two hash seeds, and this swaps them
     plain: bool = False  # one process without a group or a launcher's variables
     under_torchrun: bool = False  # a script gets torchrun's variables even on one rank
     counting: Counting = Counting()  # noqa: RUF009
-    saves: frozenset[int] = frozenset()
-    origin: Origin | None = None
-    most_batches: int | None = None  # past which the run has failed
-    stop_after: int | None = None  # a script's restart is followed for only so many batches
-    attempt: int = 0  # tells a rerun from the same run
-    fixed_rng_lines: frozenset[str] = frozenset()  # at which every draw gives the same
-    watch_draws: bool = False
-    watch_state: bool = False
-    reads_saves: bool = False  # at its offers; a script's are read whenever its state is watched
+    saves: frozenset[int] = frozenset()  # the offers at which to save a checkpoint
+    origin: Origin | None = None  # the checkpoint to resume from; None for a fresh start
+    most_batches: int | None = None  # a run that goes past this many batches has failed
+    stop_after: int | None = None  # a script's restart is ended after this many batches, which is no failure
+    attempt: int = 0  # makes a rerun differ from the first try, so that it does not come from the cache
+    fixed_rng_lines: frozenset[str] = frozenset()  # source lines that get the same random numbers every time
+    watch_draws: bool = False  # record which RNGs advance while the dataset is read
+    watch_state: bool = False  # record the training state: weights, optimizers, schedulers and so on
+    # Record the tensors in the checkpoints that are saved at offers. A script's checkpoints are read whenever
+    # `watch_state` is set.
+    reads_saves: bool = False
     interruption: Interruption = Interruption()
-    clock_ahead: int = 0  # seconds
+    clock_ahead: int = 0  # the run's clock is this many seconds ahead
     probe: Probe = Probe()
 
     @property
     def generators(self) -> tuple[str, ...]:
-        """The global ones."""
-        return ("torch", "numpy", "random", *["cuda"] * self.gpu)
+        """The names of the global RNGs."""
+        if self.gpu:
+            return ("torch", "numpy", "random", "cuda")
+        return ("torch", "numpy", "random")
 
     @property
     def resumes(self) -> int:
+        """How many resumes lead up to this run, counting its own. It is 0 for a fresh start."""
         return self.origin.run.resumes + 1 if self.origin else 0
 
     @property
@@ -100,8 +114,9 @@ class Plan(RankOptions):
 
     @property
     def start(self) -> tuple[int, ...]:
-        """Batches that each rank of the run before had seen, over all earlier runs."""
+        """For each rank of the run that saved the checkpoint: the batches that it had seen, over all earlier runs."""
         return self.origin.positions if self.origin else (0,) * self.ranks
 
     def hash_seed(self, rank: int) -> int:
+        """Which of the two hash seeds this rank gets: 0 or 1."""
         return 0 if self.probe.one_hash_seed else (rank + self.other_hash_seed) % 2

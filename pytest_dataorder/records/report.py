@@ -1,4 +1,7 @@
-"""The verdicts of whole cells, as users get them."""
+"""The verdicts of whole cells, as users get them.
+
+The engine makes a `CellReport` for each cell. The report/ folder renders them, and the Python API returns them.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, get_args
 
-from .results import Result, RunSymptom
+from .results import Curve, Result, RunSymptom, Trace
 from .warnings import CheckWarning
 
 
@@ -19,24 +22,27 @@ class JobSummary:
     strategy: str | None
     precision: str | None
     steps: int  # the batches of an uninterrupted run, on rank 0
-    checkpoints: int  # that a script wrote, or that any other job offered
+    checkpoints: int  # how many a script wrote; for any other job, how often it could have saved
 
 
 @dataclass(frozen=True)
 class CellReport:
-    nodeid: str
+    """The results of all checks for one combination of a rank count and a worker count."""
+
+    nodeid: str  # the test's id, as pytest shows it
     ranks: int
     workers: int
     seconds: float
-    results: Mapping[str, Result]
-    driver: str | None = None
-    kept: str | None = None
+    results: Mapping[str, Result]  # by the check's name
+    driver: str | None = None  # the name of the driver that ran the job
+    kept: str | None = None  # the folder in which the runs' files were kept, if they were
     warnings: Sequence[CheckWarning] = ()
-    plain: bool = False
+    plain: bool = False  # the job ran as one process, without a launcher
     job: JobSummary | None = None  # None for a search that found nothing
 
     @property
     def notes(self) -> list[str]:
+        """The texts of the warnings."""
         return [warning.text for warning in self.warnings]
 
     @property
@@ -45,9 +51,11 @@ class CellReport:
 
     @property
     def checked(self) -> bool:
+        """True unless every check was skipped."""
         return any(result.status != "skipped" for result in self.results.values())
 
     def to_dict(self) -> dict[str, Any]:
+        """The cell as it appears in a JSON report."""
         return {
             **vars(self),
             "results": {name: _result_dict(result) for name, result in self.results.items()},
@@ -86,25 +94,42 @@ def _result_dict(result: Result) -> dict[str, Any]:
         "notes": list(result.notes),
         "warnings": [warning.to_dict() for warning in result.warnings],
         "evidence": asdict(result.evidence),
-        "curves": [
-            {**curve._asdict(), "reference": [*map(list, curve.reference)], "resumed": [*map(list, curve.resumed)]}
-            for curve in result.curves
-        ],
-        "traces": [
-            {**trace._asdict(), "epoch_sizes": list(trace.epoch_sizes), "spans": [s._asdict() for s in trace.spans]}
-            for trace in result.traces
-        ],
+        "curves": [_curve_dict(curve) for curve in result.curves],
+        "traces": [_trace_dict(trace) for trace in result.traces],
+    }
+
+
+def _curve_dict(curve: Curve) -> dict[str, Any]:
+    return {
+        **curve._asdict(),
+        "reference": [list(point) for point in curve.reference],
+        "resumed": [list(point) for point in curve.resumed],
+    }
+
+
+def _trace_dict(trace: Trace) -> dict[str, Any]:
+    return {
+        **trace._asdict(),
+        "epoch_sizes": list(trace.epoch_sizes),
+        "spans": [span._asdict() for span in trace.spans],
     }
 
 
 def alike(results: Mapping[str, Result]) -> list[list[str]]:
-    """The checks that did not pass, with those that fail the same way together."""
+    """Groups the names of the failed and inconclusive checks, so that those that fail the same way are shown once."""
     groups: dict[object, list[str]] = {}
     for name, result in results.items():
         if not result.ok:
-            # A symptom tells how a stream went wrong; an error is told by its text.
-            by_symptom = result.traces and not result.summary
-            text = result.details[-1:] if result.symptom in get_args(RunSymptom) and result.details else result.headline
-            key = "harmless" if result.harmless else (result.symptom, None if by_symptom else text)
-            groups.setdefault(key, []).append(name)
+            groups.setdefault(_failure_key(result), []).append(name)
     return list(groups.values())
+
+
+def _failure_key(result: Result) -> object:
+    """A value that is equal for results that fail the same way."""
+    if result.harmless:
+        return "harmless"
+    if result.traces and not result.summary:
+        return result.symptom, None  # the symptom is enough to say how the batches differ
+    if result.symptom in get_args(RunSymptom) and result.details:
+        return result.symptom, result.details[-1:]  # an error is identified by its last line
+    return result.symptom, result.headline

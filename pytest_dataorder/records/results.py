@@ -1,4 +1,9 @@
-"""The verdict of one check."""
+"""The verdict of one check.
+
+The checks and compare/ make a `Result` with `passed`, `failed`, `skipped` or `inconclusive`. The engine adds causes to
+it, and report/ renders it. A *symptom* names the way in which a check failed; docs/symptoms.md explains them. The
+*reference* is the uninterrupted run.
+"""
 
 from __future__ import annotations
 
@@ -35,24 +40,31 @@ Symptom = Literal[
     "destroyed",
 ]
 SYMPTOMS: tuple[Symptom, ...] = get_args(Symptom)
+# How a batch relates to the reference's batch at the same position:
+#   "same"              it is equal
+#   "values"            it has the same samples, with other values
+#   "epoch"             the reference has it at the same step of another epoch
+#   "earlier", "later"  the reference has it at another position
+#   "foreign"           the reference does not have it at all
+#   "missing"           the run ended before this position
 Relation = Literal["same", "values", "epoch", "earlier", "later", "foreign", "missing"]
 
 
 class Span(NamedTuple):
-    """Consecutive batches of a stream that stand in one relation to the reference."""
+    """Consecutive batches of a run that all have the same relation to the reference."""
 
-    start: int
+    start: int  # the position of the first batch
     length: int
     relation: Relation
-    source: int | None  # where the reference has the first of them
+    source: int | None  # the position at which the reference has the first batch, if it does
 
 
 class Trace(NamedTuple):
-    """One rank's stream laid over its reference, for the timeline and the plot."""
+    """How one rank's batches line up with the reference's, for the timeline and the plot."""
 
     rank: int
-    epoch_sizes: tuple[int, ...]
-    cut: int | None
+    epoch_sizes: tuple[int, ...]  # the number of batches in each epoch of the reference
+    cut: int | None  # the position of the checkpoint, if the run resumed from one
     spans: tuple[Span, ...]
 
 
@@ -60,7 +72,7 @@ class Curve(NamedTuple):
     """One quantity of training, as (batch, value) in the reference and in a resumed run."""
 
     title: str
-    cut: int
+    cut: int  # the position of the checkpoint
     reference: tuple[tuple[int, float], ...]
     resumed: tuple[tuple[int, float], ...]
 
@@ -71,7 +83,7 @@ class Evidence:
 
     restarts: int = 0
     batches: int = 0
-    samples: int = 0  # that were told apart one by one. Batches that are equal as a whole need none of that
+    samples: int = 0  # those identified one by one, which is not needed for batches that are equal as a whole
     tensors: int = 0  # of the training state
 
     def __add__(self, other: Evidence) -> Evidence:
@@ -89,30 +101,34 @@ def total_evidence(results: Iterable[Result]) -> Evidence:
 
 @dataclass(frozen=True)
 class Result:
+    """What one check found, with all that a report needs to show it."""
+
     status: Status
     headline: str = ""
     symptom: Symptom | None = None
-    rank: int | None = None
+    rank: int | None = None  # `rank`, `epoch` and `step` say where the failure shows
     epoch: int | None = None
     step: int | None = None
-    cut: Cut | None = None
-    starts: tuple[int, ...] = field(default=(), repr=False)  # the batches before that cut, on each rank
-    chain: tuple[Cut, ...] = ()  # all cuts of a failing scenario
-    details: tuple[str, ...] = ()
-    causes: tuple[str, ...] = ()
+    cut: Cut | None = None  # the step at which the checkpoint was saved
+    starts: tuple[int, ...] = field(default=(), repr=False)  # for each rank: the batches before that checkpoint
+    chain: tuple[Cut, ...] = ()  # the steps of all checkpoints in a scenario that failed in a search
+    details: tuple[str, ...] = ()  # lines to print below the headline
+    causes: tuple[str, ...] = ()  # what experiments showed to cause the failure
     traces: tuple[Trace, ...] = ()
     curves: tuple[Curve, ...] = ()
     warnings: tuple[CheckWarning, ...] = ()
     evidence: Evidence = Evidence()
-    fault: Fault | None = field(default=None, repr=False)  # that ended a run before it could be judged
-    plan: Plan | None = field(default=None, repr=False)  # of the run that was judged, if it is one run
-    accepted_by: tuple[str, ...] = ()  # each epoch has the right samples, and these keys of `allow` grant the rest
-    harmless: bool = False  # and that rest was shown to be random draws
-    is_whole: bool = field(default=False, repr=False)  # the state was compared to the end, and not only as loaded
-    samples_unidentified: bool = field(
-        default=False, repr=False
-    )  # it might be another if the samples could be told apart
-    hides_the_difference: bool = field(default=False, repr=False)  # the values that it shows of a batch are equal
+    fault: Fault | None = field(default=None, repr=False)  # what ended a run before it could be judged
+    plan: Plan | None = field(default=None, repr=False)  # the plan of the run that was judged, if it is a single run
+    # Set if each epoch has the right samples. These keys of `allow` would accept the difference that remains.
+    accepted_by: tuple[str, ...] = ()
+    harmless: bool = False  # that remaining difference was shown to come from random numbers alone
+    # The training state was compared to the end of the run, and not only as it was loaded.
+    is_whole: bool = field(default=False, repr=False)
+    # The samples could not be identified. The verdict might be different if they could.
+    samples_unidentified: bool = field(default=False, repr=False)
+    # The batches differ, but the first few values, which the message shows, are equal.
+    hides_the_difference: bool = field(default=False, repr=False)
     summary: bool = False  # the headline covers several failures
 
     @property
@@ -125,17 +141,19 @@ class Result:
 
     @property
     def notes(self) -> tuple[str, ...]:
+        """The texts of the warnings."""
         return tuple(warning.text for warning in self.warnings)
 
     def with_warnings(self, *warnings: CheckWarning) -> Result:
+        """Returns a copy with these warnings added, without duplicates."""
         return replace(self, warnings=tuple(dict.fromkeys((*self.warnings, *warnings))))
 
     def with_evidence(self, evidence: Evidence) -> Result:
-        """Adds to the evidence that it has."""
+        """Returns a copy with this evidence added to its own."""
         return replace(self, evidence=self.evidence + evidence)
 
     def drawing_on(self, *results: Result) -> Result:
-        """Adds the warnings and the evidence of the results that this one sums up."""
+        """Returns a copy that also has the warnings and the evidence of the results that it sums up."""
         summary = self
         for result in results:
             summary = summary.with_warnings(*result.warnings).with_evidence(result.evidence)
@@ -162,6 +180,9 @@ def inconclusive(reason: str, *details: str, **more: Any) -> Result:
 
 
 def typical(failures: Sequence[Result]) -> Result:
-    """The first with the commonest symptom. Near a start, one fault can look like another."""
+    """Picks the failure to report: the first one with the most common symptom.
+
+    Near a start, one bug can look like another, so the very first failure may mislead.
+    """
     symptoms = Counter[str | None](result.symptom for result in failures if result.symptom)
     return max(failures, key=lambda result: symptoms[result.symptom])

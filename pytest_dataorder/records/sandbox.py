@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 # "overlay" redirects the writes of any program, "landlock" can only refuse them, and "none" can do neither.
 Confinement = Literal["overlay", "landlock", "none"]
 
-# Writes outside {dir} land in these folders of a run's home. Each mirrors the file system from its root.
+# Writes outside {dir} land in these folders of a run's home, which is the folder that holds its output folder.
+# Each mirrors the file system from its root.
 DIVERTED = "diverted"  # what we redirected in Python
 OVERLAY = "overlay"  # what the kernel redirected: the upper layer of the overlay mounts
 LAYERS = DIVERTED, OVERLAY

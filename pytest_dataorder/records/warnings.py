@@ -100,7 +100,7 @@ class WarmUpLeftOut(CheckWarning):
 @dataclass(frozen=True)
 class OptionHasNoEffect(CheckWarning):
     option: str
-    reason: str  # continues the sentence, from its space or comma on
+    reason: str  # continues the sentence, so it begins with a space or a comma
 
     @property
     def text(self) -> str:
@@ -110,7 +110,7 @@ class OptionHasNoEffect(CheckWarning):
 @dataclass(frozen=True)
 class IgnoredFieldAbsent(CheckWarning):
     names: tuple[str, ...]
-    fields: tuple[str, ...]  # that a batch has
+    fields: tuple[str, ...]  # the fields that a batch does have
 
     @property
     def text(self) -> str:

@@ -1,15 +1,17 @@
-"""Small pieces of English that messages share."""
+"""Formats numbers and lists as English, for the messages of all other folders."""
 
 import difflib
 from collections.abc import Iterable, Sequence
 
 
 def count(number: int, noun: str) -> str:
+    """Gives '1 batch' or '1,200 batches'."""
     plural = "es" if noun.endswith("ch") else "s"
     return f"{number:,} {noun}{'' if number == 1 else plural}"
 
 
 def listed(items: Iterable[object], most: int = 6) -> str:
+    """Gives 'a, b and c'. Items past the first `most` are summed up, as in 'a, b and 3 more'."""
     words = [str(item) for item in items]
     if len(words) > most:
         words[most:] = [f"{len(words) - most:,} more"]
@@ -17,7 +19,7 @@ def listed(items: Iterable[object], most: int = 6) -> str:
 
 
 def spans(numbers: Iterable[int]) -> str:
-    """'1 to 3 and 7' for 1, 2, 3, 7."""
+    """Gives '1 to 3 and 7' for 1, 2, 3, 7."""
     runs: list[list[int]] = []
     for number in sorted(numbers):
         if runs and runs[-1][1] == number - 1:
@@ -28,24 +30,30 @@ def spans(numbers: Iterable[int]) -> str:
 
 
 def numbered(noun: str, numbers: Sequence[int]) -> str:
+    """Gives 'rank 0' or 'ranks 0 to 3'."""
     return f"{noun}{'' if len(numbers) == 1 else 's'} {spans(numbers)}"
 
 
 def ranks_among(ranks: Sequence[int], world_size: int) -> str:
+    """Names the ranks, or gives 'all ranks' if there are several and none is left out."""
     return "all ranks" if len(ranks) == world_size > 1 else numbered("rank", ranks)
 
 
 def clipped(text: str, width: int) -> str:
+    """Shortens the text to `width` characters, of which the last three are then dots."""
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
 def some(values: Sequence[object], most: int = 8) -> str:
     """The first few of a user's values, on one line and with control characters escaped."""
     shown = [f"{value:.6g}" if isinstance(value, float) else clipped(repr(value), 40) for value in values[:most]]
-    return clipped("[" + ", ".join(shown + ["..."] * (len(values) > most)) + "]", 100)
+    if len(values) > most:
+        shown.append("...")
+    return clipped("[" + ", ".join(shown) + "]", 100)
 
 
 def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
+    """The error message for an unknown name. It suggests the nearest choice, or else lists them all."""
     choices = sorted(choices)
     nearest = difflib.get_close_matches(str(name), choices, n=1)
     advice = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(choices)}"
