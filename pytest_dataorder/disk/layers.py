@@ -46,6 +46,14 @@ def copy_file(source: str | Path, target: str | Path) -> None:
         shutil.copy2(source, target)
 
 
+def leads_through_a_link(layer: str | Path, path: str) -> bool:
+    """Whether a job has put a link on the way to this path in a layer.
+
+    Such a link may lead to the user's real files. Code outside the sandbox must not follow it.
+    """
+    return os.path.realpath(f"{layer}{path}") != os.path.normpath(os.path.realpath(layer) + path)
+
+
 def new_files(layer: Path, folder: str = "") -> Iterator[str]:
     """The files and links in a layer that the user does not have, by the paths under which the job saw them."""
     with suppress(OSError):

@@ -1,4 +1,7 @@
-"""A script that fails before it trains is one failure, which says whose fault it is."""
+"""Reports a script that fails before it trains as one failure, and says whose fault that is.
+
+To find out, the script is run once more *unwatched*: still in the sandbox, but without our hooks on torch.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +25,7 @@ _PERHAPS_THE_SANDBOX = (
 )
 _NO_GPU = "the script needs a GPU, and this run has none: gpu=True gives it a stand-in for one"
 _OURS = "the fault is the plugin's: unwatched, the script trains. Please report this"
-_ON_THE_STAND_IN = (
+_ON_THE_SIMULATED_GPU = (
     "it fails unwatched too, on the stand-in for a GPU; if it trains on a real one, the fault is the plugin's"
 )
 _UNCLEAR = "the fault may be the script's or the plugin's: unwatched it fails in another way ({})"
@@ -30,15 +33,17 @@ _UNCLEAR = "the fault may be the script's or the plugin's: unwatched it fails in
 
 def fails_before_training(trial: Trial) -> bool:
     """A batch counts once its backward pass begins, which may be the very thing that fails."""
-    scout = trial.discovery_run
-    return scout.is_script and len(scout.streams[0]) <= (scout.fault is not None) and trial.obstacle is not None
+    history = trial.discovery_run
+    most_batches = 1 if history.fault else 0
+    return history.is_script and len(history.streams[0]) <= most_batches and trial.obstacle is not None
 
 
-def told_once(trial: Trial, results: Mapping[str, Result]) -> dict[str, Result]:
-    """By the first check that judges restarts, unless the user has excused it."""
-    teller = min(results, key=lambda name: (name in trial.options.excused, not CHECKS[name].judges_restarts))
-    others = skipped(f"the script does not train: see {teller}")
-    return {name: _with_blame(trial, result) if name == teller else others for name, result in results.items()}
+def as_one_failure(trial: Trial, results: Mapping[str, Result]) -> dict[str, Result]:
+    """One check reports it, and the others are skipped. That is the first to judge restarts, if it is not excused."""
+    reporter = min(results, key=lambda name: (name in trial.options.excused, not CHECKS[name].judges_restarts))
+    merged = dict.fromkeys(results, skipped(f"the script does not train: see {reporter}"))
+    merged[reporter] = _with_blame(trial, results[reporter])
+    return merged
 
 
 def _with_blame(trial: Trial, result: Result) -> Result:
@@ -48,15 +53,21 @@ def _with_blame(trial: Trial, result: Result) -> Result:
     may_lack_a_gpu = gpus.crashed_over_a_gpu(trial.discovery_run) and not trial.options.gpu
     if may_lack_a_gpu and gpus.is_helped(trial.discovery_run, trial.with_gpu(True).discovery_run):
         return result.with_details(_NO_GPU)
-    history, verdict = _unwatched(trial, gpu=False), _THE_SCRIPTS
-    is_unlike = history.fault and _error_of(history.fault) != _error_of(fault)
-    if is_unlike and (trial.options.gpu or gpus.crashed_over_a_gpu(history)):
-        history, verdict = _unwatched(trial, gpu=True), _ON_THE_STAND_IN
-    if history.fault is None:
+
+    unwatched = _unwatched(trial, gpu=False)
+    blame = _THE_SCRIPTS
+    fails_differently = unwatched.fault and _error_of(unwatched.fault) != _error_of(fault)
+    if fails_differently and (trial.options.gpu or gpus.crashed_over_a_gpu(unwatched)):
+        unwatched = _unwatched(trial, gpu=True)
+        blame = _ON_THE_SIMULATED_GPU
+
+    if unwatched.fault is None:
         return replace(result, status="inconclusive", symptom=None).with_details(_OURS)
-    if _error_of(history.fault) != _error_of(fault):
-        return result.with_details(_UNCLEAR.format(history.fault.headline))
-    return result.with_details(verdict if _rules_out_the_sandbox(history, history.fault) else _PERHAPS_THE_SANDBOX)
+    if _error_of(unwatched.fault) != _error_of(fault):
+        return result.with_details(_UNCLEAR.format(unwatched.fault.headline))
+    if not _rules_out_the_sandbox(unwatched, unwatched.fault):
+        return result.with_details(_PERHAPS_THE_SANDBOX)
+    return result.with_details(blame)
 
 
 def _rules_out_the_sandbox(history: History, fault: Fault) -> bool:
@@ -74,5 +85,5 @@ def _unwatched(trial: Trial, *, gpu: bool) -> History:
 
 
 def _error_of(fault: Fault) -> str:
-    """Without what differs from run to run: ranks, ports, addresses and the run's folders."""
+    """The error's text, without what differs from run to run: ranks, ports, addresses and the run's folders."""
     return re.sub(r"\S*[\d/]\S*", "", fault.headline)

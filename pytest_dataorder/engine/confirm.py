@@ -17,13 +17,14 @@ from ..planning.trial import Trial
 from ..records.plan import Plan
 from ..records.results import Result
 from ..records.warnings import CheckWarning, FailedInAnotherFolder, FailedSideBySide
-from .judge import explained, judge, judge_side_by_side
+from .judge import explained, judge, judge_all
 from .runs import CellRuns
+from .schedule import schedule
 from .thresholds import ROUNDS_ALONE, TRIES_SIDE_BY_SIDE
 
 
-def confirmed(checks: Sequence[Check], trial: Trial, runs: CellRuns) -> tuple[dict[str, Result], CellRuns]:
-    """The results, and the runs that went alone."""
+def confirmed_results(checks: Sequence[Check], trial: Trial, runs: CellRuns) -> tuple[dict[str, Result], CellRuns]:
+    """Schedules, executes and judges the checks. Also returns the runs that no other run can have disturbed."""
     seen, first_seen = _side_by_side(checks, trial, runs)
     in_place = _in_their_own_place(checks, trial, runs, seen)
     alone = runs.alone()
@@ -44,7 +45,9 @@ def confirmed(checks: Sequence[Check], trial: Trial, runs: CellRuns) -> tuple[di
 
 def _side_by_side(checks: Sequence[Check], trial: Trial, runs: CellRuns) -> tuple[dict[str, Result], dict[str, Result]]:
     """The results, and the same as they would be if no moved restart that crashed had been run again in place."""
-    seen = judge_side_by_side(checks, trial, runs)
+    for plans in schedule(checks, trial):
+        runs.run_all(plans)
+    seen = judge_all(checks, trial)
     with_crashes = runs.with_crashes_that_did_not_recur()
     if with_crashes is None:
         return seen, seen
@@ -58,17 +61,20 @@ def _side_by_side(checks: Sequence[Check], trial: Trial, runs: CellRuns) -> tupl
 def _in_their_own_place(
     checks: Sequence[Check], trial: Trial, runs: CellRuns, seen: dict[str, Result]
 ) -> dict[str, Result]:
-    """A script's restart has to fail under the path that it saved to. If the one that is told of does, all stand."""
+    """Runs failing restarts again in the folder that they saved to.
+
+    A result reports one failing restart. If that fails in place too, the other moved restarts are believed.
+    """
     failures = [result for result in seen.values() if not result.ok]
     if not failures or not any(run.is_moved for run in runs.finished.values()):
         return seen
     if all(failure.plan and failure.plan.origin for failure in failures):
         runs.take_back(plan for failure in failures for plan in _with_earlier_runs(failure.plan))
-        again = {check.name: judge(check, trial) for check in checks}
+        again = judge_all(checks, trial)
         if all(_gist(again[name]) == _gist(seen[name]) for name in seen):
             return again
     runs.take_back(list(runs.finished))
-    return {check.name: judge(check, trial) for check in checks}
+    return judge_all(checks, trial)
 
 
 def _one_at_a_time(

@@ -1,4 +1,13 @@
-"""Gives each run of a cell a folder and its checkpoint, and has it launched."""
+"""The third phase: executes plans. It gives each run a folder and its checkpoint, and hands it to the launcher.
+
+Some things show only as a run fails or is called off, and the runner then launches it again in another way:
+
+- A first run may show how the job has to be started (`_next_way_to_launch`).
+- A loader that crashes for want of a GPU is run with its CUDA calls redirected to the CPU.
+- A run that stalls beside others is repeated alone.
+
+A run that merely fails is never repeated here. That is the job of `confirm.py`.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +28,7 @@ from ..disk.checkpoints import OUR_FILES
 from ..disk.files import remove_tree
 from ..disk.journal import TORCH_BELOW, TRAINS_ALONE, RunFolder
 from ..errors import LaunchError
-from ..launch.run import Request
+from ..launch.run import Outcome, Request
 from ..records.history import History, Stream
 from ..records.options import Cell
 from ..records.plan import Plan
@@ -28,7 +37,7 @@ from ..records.warnings import CheckWarning, StalledSideBySide
 from ..subject import libraries
 from ..subject.packed import PackedSubject, Subject, compiled
 from ..subject.packing import Packer
-from .homes import Homes, beside, is_small, start_alike
+from .homes import Homes, home_for_a_move, is_small_enough_to_move, start_alike
 from .log import Printed, log_run
 from .runs import Finished
 from .sandbox import CellSandbox
@@ -36,17 +45,25 @@ from .session import Session
 
 
 class Runner:
+    """Executes the plans of one cell. As a context manager, it owns the cell's folders."""
+
     def __init__(self, subject: Subject, cell: Cell, session: Session) -> None:
-        self._subject, self._options, self._session = subject, cell.options, session
+        self._subject = subject
+        self._options = cell.options
+        self._session = session
         self.sandbox = CellSandbox(subject, cell, session)
+        self.printed = Printed()
+        self._homes = Homes()
         self._launched = 0
         self._finished: list[Finished] = []
-        self.printed = Printed()
-        self._homes, self._launching = Homes(), Launching(is_sandboxed=self.sandbox.is_known_to_be_needed)
-        self._usual_seconds: float | None = None  # of the first run that got to its end
-        self._on_cpu = False
-        self._alone = self._paused_alone = False
         self._warnings: list[CheckWarning] = []
+
+        # What the runs so far have shown about the job:
+        self._launching = Launching(is_sandboxed=self.sandbox.is_known_to_be_needed)
+        self._usual_seconds: float | None = None  # of the first run that got to its end
+        self._on_cpu = False  # its CUDA calls have to be redirected to the CPU
+        self._alone = False  # its runs cannot go side by side
+        self._paused_alone = False  # it stands idle for long even when nothing runs beside it
 
     @property
     def warnings(self) -> list[CheckWarning]:
@@ -67,6 +84,7 @@ class Runner:
         return self
 
     def _pack(self) -> None:
+        """Writes the user's factory and its arguments to a file, from which each rank loads them."""
         subject, options = self._subject, self._options
         sources = libraries.user_sources([("conftest", subject.conftest)] if subject.conftest else [])
         packer = Packer(self._folder, subject.caller, max(options.ranks or [1]) or 1)
@@ -90,112 +108,164 @@ class Runner:
         remove_tree(self._temporary)
 
     def launch(self, plans: Sequence[Plan], earlier: Mapping[Plan, Finished]) -> list[Finished]:
-        """Of several plans, a script's restarts are left out unless they can be moved."""
+        """Executes one plan, or several side by side. Of several, a script's restarts run only if they can be moved."""
         if len(plans) == 1:
-            finished = self._launch_as_it_needs(plans[0], earlier)
+            finished = [self._launch_one(plans[0], earlier)]
         else:
-            restarts = [plan for plan in plans if plan.origin and earlier[plan.origin.run].history.is_script]
-            finished = self._side_by_side([plan for plan in plans if plan not in restarts], restarts, earlier)
-        if not self._on_cpu and (stuck := [run.plan for run in finished if gpus.may_need_the_cpu(run.history)]):
-            self._on_cpu = True  # not from the start, since it slows every torch call down
-            again = {run.plan: run for run in self._launch(stuck, earlier) if gpus.asked_for_a_gpu(run.history)}
-            finished, self._on_cpu = [again.get(run.plan, run) for run in finished], bool(again)
+            finished = self._launch_several(plans, earlier)
+        if not self._on_cpu:
+            finished = self._retry_on_the_cpu(finished, earlier)
         self._finished += finished
         return finished
 
-    def _launch_as_it_needs(self, plan: Plan, earlier: Mapping[Plan, Finished]) -> list[Finished]:
+    def _launch_one(self, plan: Plan, earlier: Mapping[Plan, Finished]) -> Finished:
         while True:
-            is_first, (run,) = self._usual_seconds is None, self._launch([plan], earlier)
-            launching = next_try(self._launching, run) if is_first else None
+            is_first = self._usual_seconds is None
+            (run,) = self._launch([plan], earlier)
+            launching = _next_way_to_launch(self._launching, run) if is_first else None
             if launching is None:
-                return [run]
-            self._launching, self._usual_seconds = launching, None
+                return run
+            self._launching = launching
+            self._usual_seconds = None
 
-    def _side_by_side(
-        self, plans: list[Plan], restarts: list[Plan], earlier: Mapping[Plan, Finished]
+    def _retry_on_the_cpu(self, finished: list[Finished], earlier: Mapping[Plan, Finished]) -> list[Finished]:
+        """CUDA calls are not redirected from the start, since that slows every call into torch down."""
+        crashed = [run.plan for run in finished if gpus.may_need_the_cpu(run.history)]
+        if not crashed:
+            return finished
+        self._on_cpu = True
+        retried = {run.plan: run for run in self._launch(crashed, earlier) if gpus.asked_for_a_gpu(run.history)}
+        self._on_cpu = bool(retried)
+        return [retried.get(run.plan, run) for run in finished]
+
+    def _launch_several(self, plans: Sequence[Plan], earlier: Mapping[Plan, Finished]) -> list[Finished]:
+        restarts = [plan for plan in plans if plan.origin and earlier[plan.origin.run].history.is_script]
+        others = [plan for plan in plans if plan not in restarts]
+        moving = self._movable(restarts, earlier)
+
+        in_place = None  # one restart runs both ways, to show whether a move changes anything
+        if moving and self._homes.can_move is None:
+            (in_place,) = self._launch(moving[-1:], earlier)
+            if in_place.history.fault or not len(in_place.history.streams[0]):
+                self._homes.can_move = False
+                moving = []
+        if moving:
+            self._homes.vacate_all()  # or a path that the move has missed would still lead to a checkpoint
+
+        finished = []
+        for group in self._groups(others, moving):
+            finished += self._launch(group, earlier, moving=moving)
+        moved = [run for run in finished if run.plan in moving]
+        finished = [run for run in finished if run.plan not in moving]
+        if in_place is None:
+            return [*finished, *moved]
+        if not moving:
+            return [*finished, in_place]
+        return [*finished, *self._believable(moved, in_place, earlier)]
+
+    def _movable(self, restarts: list[Plan], earlier: Mapping[Plan, Finished]) -> list[Plan]:
+        """The restarts that are to go side by side, in the order in which to start them."""
+        small = [plan for plan in restarts if is_small_enough_to_move(_checkpoint(plan, earlier))]
+        if self._alone or self._homes.can_move is False or not self._launcher.has_room_for_two(small):
+            return []
+        return sorted(small, key=_torn_then_longest)
+
+    def _groups(self, others: list[Plan], moving: list[Plan]) -> list[list[Plan]]:
+        """The plans that can be launched together. Runs on the simulated GPU have fork servers of their own."""
+        if self._alone:
+            return [[plan] for plan in others]
+        without_gpu = [plan for plan in (*others, *moving) if not plan.gpu]
+        with_gpu = [plan for plan in (*others, *moving) if plan.gpu]
+        return [group for group in (without_gpu, with_gpu) if group]
+
+    def _believable(
+        self, moved: list[Finished], in_place: Finished, earlier: Mapping[Plan, Finished]
     ) -> list[Finished]:
-        restarts = sorted((plan for plan in restarts if is_small(_checkpoint(plan, earlier))), key=_longest_first)
-        if self._alone or self._homes.can_move is False or not self._launcher.has_room_for_two(restarts):
-            restarts = []
-        witness = self._launch(restarts[-1:], earlier)[0] if restarts and self._homes.can_move is None else None
-        if witness and (witness.history.fault or not len(witness.history.streams[0])):
-            self._homes.can_move, restarts = False, []
-        if restarts:
-            self._homes.vacate_all()  # or a path that was not renamed would lead to a checkpoint
-        groups = [[plan for plan in (*plans, *restarts) if plan.gpu == gpu] for gpu in (False, True)]
-        groups = [[plan] for plan in plans] if self._alone else groups
-        finished = [run for group in groups if group for run in self._launch(group, earlier, moving=restarts)]
-        moved = [run for run in finished if run.plan in restarts]
-        if witness and restarts:
-            twin = next((run for run in moved if run.plan == witness.plan), None)
-            if twin and start_alike(twin.history, witness.history):
-                self._homes.can_move = True
-                moved.remove(twin)
-            else:
-                # Either the move changes what this job does, or the job does not always do the same.
-                again = self._launch([witness.plan], earlier, moving=[witness.plan])
-                self._homes.can_move = any(start_alike(run.history, witness.history) for run in again)
-                if twin and self._homes.can_move:
-                    witness = None  # the odd run has to be judged
-        others = [run for run in finished if run.plan not in restarts]
-        return [*others, *(moved if self._homes.can_move else ()), *filter(None, [witness])]
+        """Decides whether this job's restarts can be moved, by the one that ran both ways. Returns what to keep."""
+        twin = next((run for run in moved if run.plan == in_place.plan), None)
+        rest = [run for run in moved if run is not twin]
+        if twin and start_alike(twin.history, in_place.history):
+            self._homes.can_move = True
+            return [*rest, in_place]
+        # Either the move changes what this job does, or the job does not always do the same. A second move tells.
+        again = self._launch([in_place.plan], earlier, moving=[in_place.plan])
+        self._homes.can_move = any(start_alike(run.history, in_place.history) for run in again)
+        if not self._homes.can_move:
+            return [in_place]
+        return [*rest, twin or in_place]  # the odd run has to be judged
 
     def _launch(
         self, plans: Sequence[Plan], earlier: Mapping[Plan, Finished], moving: Collection[Plan] = ()
     ) -> list[Finished]:
-        requests, finished = [self._request(plan, earlier, is_moved=plan in moving) for plan in plans], []
-        together, stalled = self._launcher.has_room_for_two(plans), list[Plan]()
+        """A moved run that stalls or never starts is missing from the result, so it runs in place later."""
+        requests = [self._request(plan, earlier, is_moved=plan in moving) for plan in plans]
+        together = self._launcher.has_room_for_two(plans)
+        finished, stalled = [], []
         with _clear_disk_errors():
             for request, outcome in self._launcher.run(requests, partial(self._set_up, earlier), self._tell_progress):
-                plan, history = request.plan, outcome.history
                 log_run(request, outcome)
                 self._hand_over_coverage(request.folder)
-                self._alone |= outcome.stalled or history.streams[0].facts.runs_alone
+                self._alone |= outcome.stalled or outcome.history.streams[0].facts.runs_alone
                 self._paused_alone |= outcome.paused and not together
-                if outcome.stalled:
-                    stalled += [] if request.is_moved else [plan]
-                    continue
-                if not history.fault and len(history.streams[0]) and not plan.probe.unwatched:
-                    self._usual_seconds = self._usual_seconds or outcome.seconds
-                if history.is_script:
-                    _copy_what_is_left(history, request.folder)
-                history, lacked_a_cache = self.sandbox.after_run(request, outcome, is_alone=len(plans) == 1)
-                if history.is_script:
-                    if not plan.counting.as_locked:
-                        history = examples.settled(history, earlier[plan.origin.run].history if plan.origin else None)
-                    history = epochs.named(history, resumed=plan.origin is not None)
-                before = earlier[plan.origin.run] if plan.origin else None
-                crowded = (together and not request.is_moved) or bool(before and before.crowded)
-                is_moved = request.is_moved or bool(before and before.is_moved)
-                finished.append(Finished(plan, history, request.folder, crowded, is_moved, lacked_a_cache))
-                self._learn(outcome.imports)
-                self.printed.add(plan.name, outcome.printed)
-                if not self._session.settings.keep:
-                    shutil.rmtree(request.folder.resume_from, ignore_errors=True)
-                    if history.is_script and (request.is_moved or not plan.origin):
-                        self._homes.vacate(request.folder.home)
+                if not outcome.stalled:
+                    finished.append(self._finish(request, outcome, earlier, together, is_alone=len(plans) == 1))
+                elif not request.is_moved:
+                    stalled.append(request.plan)
         for plan in stalled:
             finished += self._launch([plan], earlier)
         if stalled and not self._paused_alone:
             self._warnings.append(StalledSideBySide())
         return finished
 
+    def _finish(
+        self, request: Request, outcome: Outcome, earlier: Mapping[Plan, Finished], together: bool, *, is_alone: bool
+    ) -> Finished:
+        """Completes the history of a run that has ended, learns from it, and frees its disk."""
+        plan, history = request.plan, outcome.history
+        origin = earlier[plan.origin.run] if plan.origin else None
+        if not history.fault and len(history.streams[0]) and not plan.probe.unwatched:
+            self._usual_seconds = self._usual_seconds or outcome.seconds
+        if history.is_script:
+            _copy_what_is_left(history, request.folder)
+        history, lacked_a_cache = self.sandbox.after_run(request, outcome, is_alone=is_alone)
+        if history.is_script:
+            if not plan.counting.as_locked:
+                history = examples.settled(history, origin.history if origin else None)
+            history = epochs.named(history, resumed=origin is not None)
+
+        self._learn(outcome.imports)
+        self.printed.add(plan.name, outcome.printed)
+        if not self._session.settings.keep:
+            shutil.rmtree(request.folder.resume_from, ignore_errors=True)
+            if history.is_script and (request.is_moved or origin is None):
+                self._homes.vacate(request.folder.home)
+
+        crowded = together and not request.is_moved
+        is_moved = request.is_moved
+        if origin:
+            crowded |= origin.crowded
+            is_moved |= origin.is_moved
+        return Finished(plan, history, request.folder, crowded, is_moved, lacked_a_cache)
+
     def _set_up(self, earlier: Mapping[Plan, Finished], request: Request) -> None:
+        """Makes a run's folder just before it starts, with its own copy of the checkpoint."""
         folder, origin = request.folder, request.plan.origin
         folder.path.mkdir()
         folder.output.mkdir(parents=True, exist_ok=True)
         if origin is None:
             return
-        saved_in, checkpoint = earlier[origin.run].folder, _checkpoint(request.plan, earlier)
-        if folder.home != folder.path:
+        saved_in = earlier[origin.run].folder
+        checkpoint = _checkpoint(request.plan, earlier)
+        if folder.home != folder.path:  # a script finds its checkpoint in {dir}
             self._homes.restore(checkpoint, folder, saved_in.home, origin.hidden)
-            return
-        whole = saved_in.checkpoint(origin.offer)
-        # A copy, which the run is free to change.
-        (source,) = filter(Path.is_dir, checkpoint.iterdir()) if origin.torn else [whole]
-        shutil.copytree(source, folder.resume_from, symlinks=True, copy_function=layers.copy_file)
-        for ours in filter(Path.is_file, whole.glob(f"{OUR_FILES}*")) if origin.torn else ():
-            shutil.copy(ours, folder.resume_from)
+        elif not origin.torn:
+            shutil.copytree(checkpoint, folder.resume_from, symlinks=True, copy_function=layers.copy_file)
+        else:
+            (half_written,) = filter(Path.is_dir, checkpoint.iterdir())
+            shutil.copytree(half_written, folder.resume_from, symlinks=True, copy_function=layers.copy_file)
+            # The kill hits only the job's save, so the files that we add to a checkpoint are whole.
+            for ours in filter(Path.is_file, saved_in.checkpoint(origin.offer).glob(f"{OUR_FILES}*")):
+                shutil.copy(ours, folder.resume_from)
 
     def keep(self) -> str:
         """Moves the runs to a folder that outlives the session."""
@@ -213,11 +283,14 @@ class Runner:
     def _request(self, plan: Plan, earlier: Mapping[Plan, Finished], *, is_moved: bool) -> Request:
         self._launched += 1
         name = f"{self._launched}-{re.sub(r'[^a-z0-9]+', '-', plan.name)[:60]}"
-        before = earlier[plan.origin.run] if plan.origin else None
-        home = before.folder.home if before and before.history.is_script else None
+        home = None
+        if plan.origin and earlier[plan.origin.run].history.is_script:
+            home = earlier[plan.origin.run].folder.home
+            if is_moved:
+                home = home_for_a_move(home, self._launched)
         return Request(
             plan,
-            RunFolder(self._folder / name, beside(home, self._launched) if home and is_moved else home),
+            RunFolder(self._folder / name, home),
             self._folder / "subject",
             self._temporary,
             on_cpu=self._on_cpu,
@@ -236,6 +309,7 @@ class Runner:
                 shutil.move(measured, self._session.coverage["data_file"] + suffix)
 
     def _learn(self, modules: dict[str, bool]) -> None:
+        """Has the fork servers preload the libraries that a rank imported, except for the package under test."""
         own_package = (self._subject.module or "").partition(".")[0]
         self._launcher.learn({name: early for name, early in modules.items() if name.partition(".")[0] != own_package})
 
@@ -249,19 +323,21 @@ def _checkpoint(plan: Plan, earlier: Mapping[Plan, Finished]) -> Path:
     return whole.with_name(plan.origin.torn) if plan.origin.torn else whole
 
 
-def _longest_first(restart: Plan) -> tuple[bool, int]:
-    """But a torn checkpoint is no witness of what a move does."""
+def _torn_then_longest(restart: Plan) -> tuple[bool, int]:
+    """Sort key. The last restart tests whether a checkpoint can be moved, so it has to be an intact one."""
     return not (restart.origin and restart.origin.torn), restart.start[0]
 
 
 def _copy_what_is_left(history: History, folder: RunFolder) -> None:
     """A script that got a signal is restarted from the folder as its last process left it."""
     stream = history.streams[0]
-    if (watch := stream.facts.script.folder_watch) and watch.copy(len(stream), folder.checkpoint(len(stream))):
+    watch = stream.facts.script.folder_watch
+    if watch and watch.copy(len(stream), folder.checkpoint(len(stream))):
         stream.facts.saved.add(len(stream))
 
 
 def _write_readably(stream: Stream, path: str) -> None:
+    """Writes a line of JSON for each batch, for a user who keeps the runs."""
     with open(path, "w", encoding="utf-8") as file:
         for epoch, digest, batch in zip(stream.labels, stream.digests, stream.batches, strict=True):
             fields = {name: field._asdict() for name, field in batch.fields.items()}
@@ -277,8 +353,12 @@ def _clear_disk_errors() -> Iterator[None]:
         raise LaunchError(f"the plugin could not set up a run: {error}") from None
 
 
-def next_try(launching: Launching, run: Finished) -> Launching | None:
-    """None if that run stands."""
+def _next_way_to_launch(launching: Launching, run: Finished) -> Launching | None:
+    """How to start the job again, if its first run has shown that it was started wrongly. Otherwise None.
+
+    Such a run is called off before it trains. A script that turns out to start Python processes with torch may be
+    starting its own ranks, so it is then run as a command. If it trains by itself after all, it returns to our ranks.
+    """
     stream, folder = run.history.streams[0], run.folder
     if needed := stream.facts.script.needs:
         return needed

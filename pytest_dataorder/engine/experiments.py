@@ -1,4 +1,7 @@
-"""Finds causes by experiment: reruns a failing check with one thing changed, and says what made it pass."""
+"""Finds causes by experiment: reruns a failing check with one thing changed, and says what made it pass.
+
+Each experiment is a function that takes the `Failure` and yields the causes that it has shown, mostly none.
+"""
 
 from __future__ import annotations
 
@@ -28,6 +31,8 @@ _GENERATOR_NAMES = {"torch": "torch", "numpy": "numpy", "random": "Python's `ran
 
 @dataclass(frozen=True)
 class Failure:
+    """A failed check under diagnosis, and the ways to run it again with something changed."""
+
     trial: Trial
     check: Check
     result: Result
@@ -35,6 +40,7 @@ class Failure:
 
     @property
     def resumes(self) -> bool:
+        """Whether the check is about resuming, and not about uninterrupted runs."""
         return self.check.needs.offers
 
     @property
@@ -47,13 +53,15 @@ class Failure:
 
     @property
     def in_standard_loop(self) -> bool:
+        """Whether a resume failed in our own loop around a loader, where we can change how it saves and loads."""
         return self.resumes and self.trial.discovery_run.streams[0].facts.in_standard_loop
 
     def changed(self, probe: Probe | None = None, **options: Any) -> Trial:
+        """The trial with other options, or with a probe that changes one thing inside the ranks."""
         cell = replace(self.trial.cell, options=replace(self.trial.options, **options))
         return replace(self.trial, cell=cell, probe=probe or Probe(), guide=self.trial.discovery_run)
 
-    def on(self, ranks: int, workers: int) -> Trial:
+    def on_layout(self, ranks: int, workers: int) -> Trial:
         return replace(self.trial, cell=replace(self.trial.cell, ranks=ranks, workers=workers))
 
     def passes(self, trial: Trial) -> bool:
@@ -72,6 +80,7 @@ class Failure:
 
 
 def _hidden_set_epoch(failure: Failure) -> Iterator[str]:
+    """Calls set_epoch on every part of the loader, to find one that the job's own call does not reach."""
     stream = failure.trial.discovery_run.streams[0]
     if failure.result.symptom not in (*_ABOUT_ORDER, "restarted", "same-every-epoch") or len(stream.epochs) < 2:
         return
@@ -97,6 +106,7 @@ def _hidden_set_epoch(failure: Failure) -> Iterator[str]:
 
 
 def _unsaved_generator(failure: Failure) -> Iterator[str]:
+    """Restores the generators that the loader holds to their state at the start of the epoch."""
     if failure.in_standard_loop and failure.result.symptom in _ABOUT_ORDER and not failure.trial.options.steps:
         trial = failure.changed(Probe(keep_generators=True))
         if failure.passes(trial) and (paths := [part.path for part in failure.probed(trial)]):
@@ -109,7 +119,7 @@ def _unsaved_generator(failure: Failure) -> Iterator[str]:
 
 
 def _unsaved_permutation(failure: Failure) -> Iterator[str]:
-    """For loops that are not ours, where no generator can be put back at the right moment."""
+    """Makes every shuffle give one permutation. In a loop that is not ours, we cannot restore a generator in time."""
     if not failure.resumes or failure.in_standard_loop or failure.result.symptom not in _ABOUT_ORDER or failure.causes:
         return
     trial = failure.changed(Probe(fixed_permutations=True))
@@ -126,6 +136,7 @@ def _unsaved_permutation(failure: Failure) -> Iterator[str]:
 
 
 def _other_reentry(failure: Failure) -> Iterator[str]:
+    """Loops disagree on whether a save after the last batch resumes in the same epoch or the next. Tries the other."""
     cut, stream = failure.result.cut, failure.trial.discovery_run.streams[0]
     on_last_batch = cut and cut.epoch < len(stream.epochs) and cut.step == len(stream.epochs[cut.epoch])
     if failure.in_standard_loop and on_last_batch and failure.passes(failure.changed(Probe(other_reentry=True))):
@@ -154,7 +165,7 @@ def _hash_seed(failure: Failure) -> Iterator[str]:
 
 
 def _global_generators(failure: Failure) -> Iterator[str]:
-    """Repeats one run exactly, and then with one generator disturbed at a time."""
+    """Finds the global RNG on which the data depends, by repeating the discovery run with each one disturbed."""
     unseeded = failure.result.symptom in ("unseeded", "overlap", "missing")
     if not unseeded and not (failure.resumes and failure.result.symptom in _ABOUT_ORDER):
         return
@@ -169,16 +180,17 @@ def _global_generators(failure: Failure) -> Iterator[str]:
         for name in trial.discovery_plan.generators
         if differs(Probe(other_start=name, other_draws=None if unseeded else name))
     ]
-    if found and not differs(Probe(other_start="none")):
-        names = listed(_GENERATOR_NAMES[name] for name in found)
-        what = "data" if failure.result.symptom == "values" else "order"
-        how = "which nothing has seeded by then" if unseeded else "and changes when only that is disturbed"
-        restart = failure.result.plan if failure.resumes and not failure.in_standard_loop else None
-        unset = [
-            name for name in found if restart and name not in trial.runs.run(restart).streams[0].facts.generators_set
-        ]
-        never = f"; the restart never calls {listed(_SETTERS[name] for name in unset)}" * bool(unset)
-        yield f"the {what} depends on the global generator of {names}, {how}{never}"
+    if not found or differs(Probe(other_start="none")):  # it differs even with nothing disturbed
+        return
+    names = listed(_GENERATOR_NAMES[name] for name in found)
+    what = "data" if failure.result.symptom == "values" else "order"
+    how = "which nothing has seeded by then" if unseeded else "and changes when only that is disturbed"
+    cause = f"the {what} depends on the global generator of {names}, {how}"
+    if failure.resumes and not failure.in_standard_loop and failure.result.plan:
+        restored = trial.runs.run(failure.result.plan).streams[0].facts.generators_set
+        if setters := [_SETTERS[name] for name in found if name not in restored]:
+            cause += f"; the restart never calls {listed(setters)}"
+    yield cause
 
 
 def _noise(failure: Failure) -> Iterator[str]:
@@ -197,13 +209,13 @@ def _workers(failure: Failure) -> Iterator[str]:
     # One rank without workers has nothing to share out; and only workers can be clones.
     says_nothing = failure.result.symptom == "cloned-rng" or (failure.is_about_sharing and cell.ranks == 1)
     if cell.workers and not says_nothing:
-        yield from _needs(failure, failure.on(cell.ranks, 0), "workers", "workers=0")
+        yield from _needs(failure, failure.on_layout(cell.ranks, 0), "workers", "workers=0")
 
 
 def _ranks(failure: Failure) -> Iterator[str]:
     cell = failure.trial.cell
     if cell.ranks > 1 and not failure.is_about_sharing:
-        yield from _needs(failure, failure.on(1, cell.workers), "several ranks", "ranks=1")
+        yield from _needs(failure, failure.on_layout(1, cell.workers), "several ranks", "ranks=1")
 
 
 def _needs(failure: Failure, smaller: Trial, what: str, layout: str) -> Iterator[str]:
@@ -235,6 +247,6 @@ _EXPERIMENTS: tuple[Callable[[Failure], Iterator[str]], ...] = (
 
 
 def likeliest_first(result: Result) -> list[Callable[[Failure], Iterator[str]]]:
-    """The budget may not last for all."""
+    """Orders the experiments for a failure, since the budget may not last for all."""
     first = (_global_generators, _restored_generators) if result.symptom == "values" else ()
     return sorted(_EXPERIMENTS, key=lambda experiment: experiment not in first)

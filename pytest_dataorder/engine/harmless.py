@@ -1,4 +1,8 @@
-"""A failure in which each epoch has the right samples is harmless, once it is shown that only the draws differ."""
+"""Tells a harmless failure from a real one.
+
+Most scripts do not restore their RNG, so a restart gets another order or another augmentation. That is harmless if each
+epoch still has the right samples. To show that nothing else is wrong, the check has to pass with a fixed RNG.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,47 +13,56 @@ from ..planning.trial import Trial
 from ..records.results import Result
 from .judge import judge
 
+_WHY = "each epoch has the right samples, and with the random draws held steady all is equal"
+
 
 def with_harmless(checks: Sequence[Check], trial: Trial, results: Mapping[str, Result]) -> dict[str, Result]:
+    """Marks the harmless failures, and tells the user which `allow` accepts each."""
     results = dict(results)
     for check in checks:
-        if results[check.name].status == "failed" and (result := _if_harmless(check, trial, results[check.name])):
-            allowed = ", ".join(f'"{name}": True' for name in result.accepted_by)
-            why = "each epoch has the right samples, and with the random draws held steady all is equal"
-            results[check.name] = replace(result, harmless=True).with_details(
-                f"harmless: {why}; accept it with allow={{{allowed}}}"
-            )
+        if results[check.name].status != "failed":
+            continue
+        if harmless := _if_harmless(check, trial, results[check.name]):
+            allowed = ", ".join(f'"{name}": True' for name in harmless.accepted_by)
+            advice = f"harmless: {_WHY}; accept it with allow={{{allowed}}}"
+            results[check.name] = replace(harmless, harmless=True).with_details(advice)
     return results
 
 
-def _if_harmless(check: Check, trial: Trial, result: Result) -> Result | None:
-    """With the keys of `allow` that accept it."""
-    seen = result
-    if check.for_experiments(result) and result.samples_unidentified and (still := with_fixed_augmentation(trial)):
-        trial, seen = still, judge(check, still)
-        if seen.status == "passed":
-            return _as_other_values(result)
-    if not seen.accepted_by or check.for_experiments(seen) is None:
+def _if_harmless(check: Check, trial: Trial, failure: Result) -> Result | None:
+    """Returns the failure with the keys of `allow` that accept it, or None if it is not shown to be harmless."""
+    with_samples = failure
+    if check.for_experiments(failure) and failure.samples_unidentified:
+        fixed_trial = with_fixed_augmentation(trial)
+        if fixed_trial:
+            trial = fixed_trial
+            with_samples = judge(check, trial)
+            if with_samples.status == "passed":
+                return _as_other_values(failure)
+    if not with_samples.accepted_by or check.for_experiments(with_samples) is None:
         return None
     # The whole check has to pass: other random numbers can hide a bug that only some checkpoints have.
-    if judge(check, trial.with_fixed_rng(only=())).status == "passed":
-        return replace(result, accepted_by=_to_accept(seen, trial))
-    return None
+    if judge(check, trial.with_fixed_rng(only=())).status != "passed":
+        return None
+    return replace(failure, accepted_by=_keys_to_accept(with_samples, trial))
 
 
-def _as_other_values(result: Result) -> Result:
-    """What was said of the order was a guess."""
-    headline = f"after a restart {result.cut}, the right samples come with other random draws"
-    if result.symptom == "reshuffled" and result.cut:
-        result = replace(result, symptom="values", headline=headline, details=(), traces=(), summary=False)
-    return replace(result, accepted_by=("values",))
+def _as_other_values(failure: Result) -> Result:
+    """For a failure that a fixed augmentation cures. It looked like another order only as its samples were hidden."""
+    if failure.symptom == "reshuffled" and failure.cut:
+        headline = f"after a restart {failure.cut}, the right samples come with other random draws"
+        failure = replace(failure, symptom="values", headline=headline, details=(), traces=(), summary=False)
+    return replace(failure, accepted_by=("values",))
 
 
-def _to_accept(result: Result, trial: Trial) -> tuple[str, ...]:
-    """In another order, augmentation shows only where a batch has the same samples by chance."""
-    may_augment = (
-        trial.has_fixed_augmentation
-        or not trial.needs.draws
-        or any(stream.facts.draws for stream in trial.discovery_run.streams)
-    )
-    return ("order", "values") if may_augment and "order" in result.accepted_by else result.accepted_by
+def _keys_to_accept(failure: Result, trial: Trial) -> tuple[str, ...]:
+    """In another order, an augmentation shows only where a batch has the same samples by chance.
+
+    So a job that may augment needs "values" beside "order", or it would fail now and then.
+    """
+    is_unknown = not trial.needs.draws  # the dataset's RNGs were not watched
+    uses_an_rng = any(stream.facts.draws for stream in trial.discovery_run.streams)
+    may_augment = trial.has_fixed_augmentation or is_unknown or uses_an_rng
+    if may_augment and "order" in failure.accepted_by:
+        return "order", "values"
+    return failure.accepted_by

@@ -1,7 +1,11 @@
-"""Where a script's restarts run.
+"""Prepares the folder in which a script's restart runs.
 
-By rights each one runs under the very path that its checkpoint was saved to, so they take turns. To go side by side,
-each is moved: it gets a home of its own, whose path takes the place of the old one in its copy of the checkpoint.
+A run's *home* holds its {dir} and its redirected files. A checkpoint may contain its own absolute path, so a real
+restart runs in the very home that saved it. Restarts that do so have to take turns.
+
+To go side by side, a restart is *moved*: it gets a home of its own, and the path of that home replaces the old one in
+its copy of the checkpoint. That fails if the path is compressed or covered by a checksum. So one restart runs both ways
+first, and `start_alike` compares the two.
 """
 
 from __future__ import annotations
@@ -19,18 +23,26 @@ from .thresholds import MOST_MOVED_BYTES
 class Homes:
     def __init__(self) -> None:
         self.can_move: bool | None = None  # known once one restart has run both ways
-        self._placed: dict[Path, Listing] = {}  # by home: the copy that was last put there
+        self._placed: dict[Path, Listing] = {}  # by home: the checkpoint that was last put there
 
     def restore(self, checkpoint: Path, folder: RunFolder, saved_in: Path, hidden: frozenset[str]) -> None:
+        """Fills a run's home from a checkpoint that was saved in the home `saved_in`, without the `hidden` paths."""
         home = folder.home
         folder.resume_from.symlink_to(checkpoint)
-        renaming = None if home == saved_in else (_ending(saved_in), _ending(home))
-        listing = snapshots.restore(checkpoint, home, self._placed.get(home, {}), renaming)
-        self._placed[home] = {} if renaming else listing
-        for path in (home / name for name in hidden):
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        placed = self._placed.get(home, {})
+        if home == saved_in:
+            self._placed[home] = snapshots.restore(checkpoint, home, placed)
+        else:
+            snapshots.restore(checkpoint, home, placed, (_last_two_names(saved_in), _last_two_names(home)))
+            self._placed[home] = {}  # its files differ from the checkpoint's, so none can be kept for another restart
+        for name in hidden:
+            if (home / name).is_dir():
+                shutil.rmtree(home / name)
+            else:
+                (home / name).unlink()
 
     def vacate(self, home: Path) -> None:
+        """Frees the disk that a home takes."""
         self._placed.pop(home, None)
         snapshots.clear(home)
 
@@ -39,24 +51,25 @@ class Homes:
             self.vacate(home)
 
 
-def beside(home: Path, number: int) -> Path:
-    """Its path is as long, so that it fits into any file that holds the other."""
-    return home.with_name(str(number).ljust(len(home.name), "_"))
+def home_for_a_move(home: Path, run_number: int) -> Path:
+    """Its path is as long as the old one, so that it can replace that within a binary file."""
+    return home.with_name(str(run_number).ljust(len(home.name), "_"))
 
 
-def is_small(checkpoint: Path) -> bool:
+def is_small_enough_to_move(checkpoint: Path) -> bool:
     return sum(entry.size for entry in snapshots.listing_of(checkpoint).values()) <= MOST_MOVED_BYTES
 
 
 def start_alike(moved: History, in_place: History) -> bool:
-    """They do not if the checkpoint holds its path in a way that does not show, or has a checksum."""
+    """Whether a moved restart has read the same files, loaded the same weights and trained as long as one in place."""
 
-    def start(history: History) -> object:
-        first = history.streams[0].facts.script.moments[:1]
-        return [(len(each), each.facts.files_read) for each in history.streams], repr([it.weights for it in first])
+    def start_of(history: History) -> object:
+        by_rank = [(len(stream), stream.facts.files_read) for stream in history.streams]
+        first_step = history.streams[0].facts.script.moments[:1]
+        return by_rank, repr([step.weights for step in first_step])  # as text, in which NaN equals NaN
 
-    return start(moved) == start(in_place)
+    return start_of(moved) == start_of(in_place)
 
 
-def _ending(home: Path) -> str:
+def _last_two_names(home: Path) -> str:
     return f"{home.parent.name}/{home.name}"

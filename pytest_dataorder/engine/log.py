@@ -1,4 +1,4 @@
-"""Logs each run: why it was made, how far it went and what it took.
+"""Logs each run: why it was made, how far it went and what it took. It also collects what the ranks printed.
 
 The command shows this log under `-v`. Under pytest, `--log-level=INFO` or `--log-cli-level=INFO` does.
 """
@@ -13,12 +13,18 @@ from ..records.words import count, numbered
 
 LOGGER = logging.getLogger("pytest_dataorder")
 
+_WARNING = re.compile(r"^\S+:\d+: \w*Warning: .*\n(  .*\n)?", re.MULTILINE)  # as the warnings module prints one
+_MOST_TEXTS = 200
+_MOST_CHARACTERS = 200_000
+
 
 def log_run(request: Request, outcome: Outcome) -> None:
     if not LOGGER.isEnabledFor(logging.INFO):
         return
     number = request.folder.path.name.partition("-")[0]
-    purpose = ", ".join([request.plan.name, *_circumstances(request.plan), *["in another folder"] * request.is_moved])
+    purpose = ", ".join([request.plan.name, *_circumstances(request.plan)])
+    if request.is_moved:
+        purpose += ", in another folder"
     batches = count(len(outcome.history.streams[0]), "batch")
     LOGGER.info("run %s (%s): %s in %.2f s; %s", number, purpose, batches, outcome.seconds, _ending(outcome))
 
@@ -53,12 +59,9 @@ def _ending(outcome: Outcome) -> str:
     return "it ran to its end"
 
 
-_WARNING = re.compile(r"^\S+:\d+: \w*Warning: .*\n(  .*\n)?", re.MULTILINE)  # as the warnings module prints one
-_MOST_TEXTS = 200
-_MOST_CHARACTERS = 200_000
-
-
 class Printed:
+    """What the ranks of a cell printed. Most runs print the same, so each text and each warning is shown once."""
+
     def __init__(self) -> None:
         self._texts: dict[str, tuple[str, set[int]]] = {}  # by text: the first run that printed it, and the ranks
 

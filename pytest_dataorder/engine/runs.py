@@ -1,4 +1,8 @@
-"""Remembers the runs of a cell, so that each plan is carried out once."""
+"""Remembers the runs of a cell, so that each plan is executed once however many checks ask for it.
+
+`confirm.py` and `diagnose.py` need variants that forget some runs, run one at a time, or have a budget. Each is a new
+`CellRuns`, which starts with the runs of the old one.
+"""
 
 from __future__ import annotations
 
@@ -13,21 +17,23 @@ from ..records.plan import Plan
 
 @dataclass(frozen=True)
 class Finished:
+    """A run that has ended, and the circumstances that may have affected it."""
+
     plan: Plan
     history: History
     folder: RunFolder
-    crowded: bool  # it ran beside others, or resumed from a run that did
-    is_moved: bool = False  # a script's restart that went beside others, or one from what such a restart saved
-    lacked_a_cache: bool = False  # it failed while the folder of a cache did not exist, and now that does
+    crowded: bool  # it ran beside other runs without being moved, or resumed from a run that did
+    is_moved: bool = False  # it is a script's restart in another folder (`homes.py`), or resumed from such a one
+    lacked_a_cache: bool = False  # it failed while the folder of a cache did not exist, and now that folder does
 
 
-# Carries out one plan, or as many of several as can go side by side.
-# It also gets the runs so far, which hold the checkpoints.
+# Executes one plan, or as many of several plans as can go side by side.
+# It also gets the runs so far, since they hold the checkpoints.
 Launch = Callable[[Sequence[Plan], Mapping[Plan, Finished]], Iterable[Finished]]
 
 
 class OutOfBudget(Exception):
-    pass
+    """The search for causes has used up its runs or its time."""
 
 
 class CellRuns:
@@ -35,32 +41,34 @@ class CellRuns:
         self._launch = launch
         self.finished = dict(finished or {})
         self.ever_moved: set[Plan] = set()
-        self._taken_back: set[Plan] = set()
+        self._to_run_in_place: set[Plan] = set()  # these wait until they are asked for, and then run alone
         self._crashed_when_moved: dict[Plan, Finished] = {}
 
     def run(self, plan: Plan) -> History:
-        self._run([plan])
+        self._execute([plan])
         return self.finished[plan].history
 
     def has_run(self, plan: Plan) -> bool:
         return plan in self.finished
 
     def run_all(self, plans: Iterable[Plan]) -> None:
-        self._run([plan for plan in dict.fromkeys(plans) if plan not in self._taken_back])
+        """Executes plans side by side ahead of time. One that cannot go beside others is left for `run`."""
+        self._execute([plan for plan in dict.fromkeys(plans) if plan not in self._to_run_in_place])
 
-    def _run(self, plans: Sequence[Plan]) -> None:
+    def _execute(self, plans: Sequence[Plan]) -> None:
+        for plan in plans:
+            if plan.origin and plan not in self.finished:
+                self.run(plan.origin.run)  # which saves its checkpoint
         needed = [plan for plan in plans if plan not in self.finished]
-        for plan in needed:
-            if plan.origin:
-                self.run(plan.origin.run)
-        needed = [plan for plan in needed if plan not in self.finished]
-        for run in self._launch(needed, self.finished) if needed else ():
+        if not needed:
+            return
+        for run in self._launch(needed, self.finished):
             if run.is_moved:
                 self.ever_moved.add(run.plan)
-            if run.is_moved and run.history.fault:
-                # The move may be the cause, so it runs in its own place when it is asked for.
+            if run.is_moved and run.history.fault and len(needed) > 1:
+                # The move may be the cause, so this run does not count until it has crashed in place too.
                 self._crashed_when_moved[run.plan] = run
-                self._taken_back.add(run.plan)
+                self._to_run_in_place.add(run.plan)
             else:
                 self.finished[run.plan] = run
 
@@ -70,35 +78,39 @@ class CellRuns:
         for plan, crashed in self._crashed_when_moved.items():
             if plan in self.finished and not self.finished[plan].history.fault:
                 crashes[plan] = crashed
-        return CellRuns(self._launch, self.finished | crashes) if crashes else None
+        if not crashes:
+            return None
+        return CellRuns(self._launch, self.finished | crashes)
 
-    def take_back(self, plans: Iterable[Plan | None]) -> bool:
-        """Forgets those that were moved, so that they run in their own place when asked for. Whether any was."""
-        moved = {plan for plan in plans if plan and plan in self.finished and self.finished[plan].is_moved}
+    def take_back(self, plans: Iterable[Plan]) -> None:
+        """Forgets those of these runs that were moved, so that they run in their own folder when they are asked for."""
+        moved = {plan for plan in plans if plan in self.finished and self.finished[plan].is_moved}
         self.finished = {plan: run for plan, run in self.finished.items() if plan not in moved}
-        self._taken_back |= moved
-        return bool(moved)
+        self._to_run_in_place |= moved
 
     def adopt(self, other: CellRuns) -> None:
-        """Where both have carried out a plan, the other's run counts from now on."""
+        """Where both have executed a plan, the other's run counts from now on."""
         self.finished |= other.finished
 
     def afresh(self, forgetting: Collection[Plan] = ()) -> CellRuns:
-        """Forgets these runs, and the crowded ones."""
+        """A variant without these runs, and without the crowded ones."""
         kept = {plan: run for plan, run in self.finished.items() if not run.crowded and plan not in forgetting}
         return CellRuns(self._launch, kept)
 
     def alone(self, forgetting: Collection[Plan] = ()) -> CellRuns:
-        """The same, and from now on runs go one at a time."""
+        """A variant like `afresh`, in which further runs go one at a time."""
 
-        def one_by_one(plans: Sequence[Plan], finished: Mapping[Plan, Finished]) -> Iterable[Finished]:
-            return self._launch(plans, finished) if len(plans) == 1 else ()
+        def one_at_a_time(plans: Sequence[Plan], finished: Mapping[Plan, Finished]) -> Iterable[Finished]:
+            if len(plans) > 1:
+                return ()
+            return self._launch(plans, finished)
 
-        return CellRuns(one_by_one, self.afresh(forgetting).finished)
+        return CellRuns(one_at_a_time, self.afresh(forgetting).finished)
 
     def within(self, runs: int, seconds: float) -> CellRuns:
-        """Runs that raise `OutOfBudget` once there have been this many more, or the time is up."""
-        deadline, most = time.monotonic() + seconds, len(self.finished) + runs
+        """A variant that raises `OutOfBudget` once it has made this many more runs, or the time is up."""
+        deadline = time.monotonic() + seconds
+        most = len(self.finished) + runs
 
         def if_affordable(plans: Sequence[Plan], finished: Mapping[Plan, Finished]) -> Iterable[Finished]:
             if len(finished) + len(plans) > most or time.monotonic() > deadline:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from ..disk.journal import TORCH_BELOW
@@ -9,18 +10,30 @@ from ..launch.refusals import RefusalReader
 from ..launch.run import Outcome, Request
 from ..records.history import Fault, History, Refusal
 from ..records.options import Cell
+from ..records.results import Result, inconclusive
 from ..records.sandbox import OFFLINE_PROGRAMS, Confinement, Sandbox
 from ..records.warnings import CheckWarning, FilesUnprotected, RefusalSurvived
-from ..records.words import clipped
+from ..records.words import clipped, listed
 from ..subject.packed import Subject
 from . import shared_data
 from .session import Session
 from .shared_data import SharedData
 
 _LAST_LINES = 30  # of a failed run's output, in which a refusal counts as the cause
+_WHY = {
+    "overlay": "the sandbox cannot redirect what native code or other programs do to that path",
+    "landlock": (
+        "this machine allows no overlay mount in a user namespace, "
+        "so the sandbox can only refuse what native code and other programs write"
+    ),
+    "none": "this machine allows no overlay mount in a user namespace, so only what Python code writes is redirected",
+}
+_ADVICE = "have the job write it under {dir}; if it is a data set, build it first by running the job without dataorder"
 
 
 class CellSandbox:
+    """Does nothing for a job that is not sandboxed, such as a loader."""
+
     def __init__(self, subject: Subject, cell: Cell, session: Session) -> None:
         self._session = session
         self._check = subject.path, subject.name.replace(cell.id, "")  # the same for all cells of a test
@@ -52,6 +65,16 @@ class CellSandbox:
             warnings.append(RefusalSurvived(tuple(self._survived)))
         return warnings
 
+    def without_our_own_failures(self, results: Mapping[str, Result]) -> dict[str, Result]:
+        """A job that keeps its place in a file which it could not write is not at fault for starting over."""
+        results = dict(results)
+        for name, result in results.items():
+            if self._survived and result.symptom == "not-resumed":
+                refused = listed(self._survived, 3)
+                headline = f"the job did not resume, perhaps because the sandbox kept a program from using {refused}"
+                results[name] = inconclusive(headline, _ADVICE, cut=result.cut)
+        return results
+
     def after_run(self, request: Request, outcome: Outcome, *, is_alone: bool) -> tuple[History, bool]:
         """Keeps the run's data, and returns its history with the sandbox's part in it.
 
@@ -62,7 +85,7 @@ class CellSandbox:
         entered = folder.entered_sandbox()
         if sandbox is None or entered is None:
             return outcome.history, False
-        history = self._with_refusals(outcome, RefusalReader(sandbox, entered, folder), sandbox)
+        history = self._with_refusals(request, outcome, RefusalReader(sandbox, entered, folder), sandbox)
         may_matter = sandbox.confinement != "overlay" or folder.marks(OFFLINE_PROGRAMS) > 0
         history = replace(history, sandbox_may_matter=may_matter)
 
@@ -84,11 +107,15 @@ class CellSandbox:
         elif has_batches and history.fault is None:
             self._shared().take_from(request.folder, was_called_off=False)
 
-    def _with_refusals(self, outcome: Outcome, reader: RefusalReader, sandbox: Sandbox) -> History:
+    def _with_refusals(self, request: Request, outcome: Outcome, reader: RefusalReader, sandbox: Sandbox) -> History:
+        """Puts a refusal in the place of the crash that it caused. One that the job survives is kept for a warning."""
         history, fault = outcome.history, outcome.history.fault
         outputs = [printed.splitlines() for printed in outcome.printed.values()]
         if fault is None:
             for refusal in reader.refusals(line for lines in outputs for line in lines):
+                if not history.batch_count and request.plan.origin is None and not request.folder.stop.exists():
+                    # A shell script goes on after an error, and may skip its training.
+                    return replace(history, fault=_as_the_cause(refusal, 0, sandbox.confinement))
                 self._survived.setdefault(refusal.path, refusal)
             return history
         if fault.kind not in ("crash", "unsaveable"):
@@ -97,7 +124,7 @@ class CellSandbox:
         # In a traceback, the indented lines are source code.
         for refusal in reader.refusals(line for line in errors if not line.startswith("  ")):
             if refusal.path not in self._survived:
-                return replace(history, fault=as_the_cause(refusal, fault, sandbox.confinement))
+                return replace(history, fault=_as_the_cause(refusal, fault.rank, sandbox.confinement))
         return history
 
     def _shared(self) -> SharedData:
@@ -107,22 +134,11 @@ class CellSandbox:
         return all_shared[self._check]
 
 
-_WHY = {
-    "overlay": "the sandbox cannot redirect what native code or other programs do to that path",
-    "landlock": (
-        "this machine allows no overlay mount in a user namespace, "
-        "so the sandbox can only refuse what native code and other programs write"
-    ),
-    "none": "this machine allows no overlay mount in a user namespace, so only what Python code writes is redirected",
-}
-_ADVICE = "have the job write it under {dir}; if it is a data set, build it first by running the job without dataorder"
-
-
-def as_the_cause(refusal: Refusal, fault: Fault, confinement: Confinement) -> Fault:
+def _as_the_cause(refusal: Refusal, rank: int, confinement: Confinement) -> Fault:
     """Replaces the crash of a job that failed on this refusal."""
     if refusal.is_hidden:
         headline = f"the job failed because the sandbox hides {refusal.path} from native code and other programs"
     else:
         headline = f"the job failed because the sandbox refused a write to {refusal.path}"
     error = f"  {clipped(refusal.line, 200)}"
-    return Fault("sandbox", fault.rank, headline, ("the error was:", error, _WHY[confinement], _ADVICE))
+    return Fault("sandbox", rank, headline, ("the error was:", error, _WHY[confinement], _ADVICE))

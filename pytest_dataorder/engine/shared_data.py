@@ -46,7 +46,8 @@ class SharedData:
             guessed = _likely_data(others, layer, run) if self._may_guess else []
             self.has_guessed |= bool(guessed)
             for path in (*certain, *guessed):
-                self._take(f"{layer}{path}", f"{self.folder / name}{path}")
+                if not layers.leads_through_a_link(self.folder / name, os.path.dirname(path)):
+                    self._take(f"{layer}{path}", f"{self.folder / name}{path}")
 
     def stop_guessing(self) -> None:
         remove_tree(self.folder)
@@ -95,7 +96,7 @@ def fill_the_caches(run: RunFolder) -> bool:
     for cache in entered.caches if entered else ():
         for name in LAYERS:
             redirected = Path(f"{run.home / name}{cache}")
-            if redirected.is_dir() and not redirected.is_symlink():
+            if redirected.is_dir() and not layers.leads_through_a_link(run.home / name, cache):
                 with suppress(OSError):  # the user may not write to this cache
                     is_missing = not os.path.exists(cache)
                     os.makedirs(cache, exist_ok=True)

@@ -1,4 +1,4 @@
-"""What a cell's passes do not show, and options that did nothing."""
+"""Adds the warnings that no single check gives: resume code that never ran, and options that had no effect."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from ..checks import CHECKS, configured
 from ..checks.base import Check
 from ..compare import saves
 from ..planning.trial import Trial
-from ..records.history import OWN_LOOP
+from ..records.history import OWN_LOOP, SCRIPT
 from ..records.options import Options
 from ..records.parsers import parsers_of
 from ..records.results import Result
@@ -27,28 +27,34 @@ from ..records.warnings import (
 def with_warnings(
     checks: Sequence[Check], trial: Trial, results: Mapping[str, Result], of_runs: Sequence[CheckWarning]
 ) -> dict[str, Result]:
+    """Warnings go on the checks that passed, since they say what a pass does not show."""
     if trial.obstacle or not any(result.status == "passed" for result in results.values()):
         return dict(results)
     general = [*_overruled(trial.options), *_idle_options(trial), *of_runs]
-    if warm_up := trial.counting.warm_up:
-        general.append(WarmUpLeftOut(warm_up))
+    if trial.counting.warm_up:
+        general.append(WarmUpLeftOut(trial.counting.warm_up))
     results = _with_remarks(trial, results)
-    of_resumes = [*_unused_resume_code(trial), *general]
-    resumes = {check.name for check in checks if check.needs.offers}
+    about_resumes = list(_unused_resume_code(trial))
+    resuming_checks = {check.name for check in checks if check.needs.offers}
     for name, result in results.items():
-        if result.status == "passed":
-            results[name] = result.with_warnings(*(of_resumes if name in resumes else general))
+        if result.status != "passed":
+            continue
+        if name in resuming_checks:
+            result = result.with_warnings(*about_resumes)
+        results[name] = result.with_warnings(*general)
     return results
 
 
 def _with_remarks(trial: Trial, results: Mapping[str, Result]) -> dict[str, Result]:
-    """One from each check that was neither asked for nor excused."""
+    """A check that was neither asked for nor excused may see a problem in another check's runs, and warn of it once."""
     results = dict(results)
     for check in configured(trial.options):
-        if check.name not in trial.options.accounted_for:
-            remarks = ((name, check.remark(trial, each)) for name, each in results.items() if each.status == "passed")
-            if found := next(((name, remark) for name, remark in remarks if remark), None):
-                results[found[0]] = results[found[0]].with_warnings(found[1])
+        if check.name in trial.options.accounted_for:
+            continue
+        for name, result in results.items():
+            if result.status == "passed" and (remark := check.remark(trial, result)):
+                results[name] = result.with_warnings(remark)
+                break
     return results
 
 
@@ -63,45 +69,51 @@ def _unused_resume_code(trial: Trial) -> Iterator[CheckWarning]:
 
 
 def _idle_options(trial: Trial) -> Iterator[CheckWarning]:
-    options, scout = trial.options, trial.discovery_run
-    facts = scout.streams[0].facts
-    kind = "a script" if scout.is_script else "an own loop" if facts.driver == OWN_LOOP else "a trainer"
+    """Options that do not reach this job."""
+    options, history = trial.options, trial.discovery_run
+    facts = history.streams[0].facts
+    kind = {SCRIPT: "a script", OWN_LOOP: "an own loop"}.get(facts.driver, "a trainer")
     if not facts.in_standard_loop:
         for name in ("set_epoch", "restore_rng"):
             if name in options.given and getattr(options, name) != getattr(type(options), name):
                 yield OptionHasNoEffect(name, f" on {kind}, which does that itself or not at all")
-    if scout.is_script:
+    if history.is_script:
         for name in ("seed", "epochs"):
-            if options.given.get(name) and name not in scout.read:
+            if options.given.get(name) and name not in history.read:
                 yield OptionHasNoEffect(name, f", since the command has no {{{name}}}")
     else:
         yield from _unread_options(trial)
     reference = trial.reference.history
-    absent = set(options.ignore).difference(*(each.facts.ignored for each in (*scout.streams, *reference.streams)))
-    if absent := {name for name in absent if not saves.has_the_name(reference, name)}:
-        yield IgnoredFieldAbsent(tuple(sorted(absent)), tuple(scout.streams[0].batches[0].fields))
+    absent = set(options.ignore)
+    for stream in (*history.streams, *reference.streams):
+        absent -= stream.facts.ignored
+    absent = {name for name in absent if not saves.has_the_name(reference, name)}
+    if absent:
+        yield IgnoredFieldAbsent(tuple(sorted(absent)), tuple(history.streams[0].batches[0].fields))
     if not trial.cell.workers and facts.workers:
         yield WorkersNotAskedFor()
 
 
 def _unread_options(trial: Trial) -> Iterator[CheckWarning]:
-    options, scout = trial.options, trial.discovery_run
-    facts = scout.streams[0].facts
+    """Options that a factory never read from `job`, or that `steps` overrules."""
+    options, history = trial.options, trial.discovery_run
+    facts = history.streams[0].facts
     in_standard_loop, is_own_loop = facts.in_standard_loop, facts.driver == OWN_LOOP
-    if options.steps and is_own_loop and "steps" not in scout.read:
+    if options.steps and is_own_loop and "steps" not in history.read:
         yield OptionHasNoEffect("steps", ", since the loop never reads job.steps")
-    if "epochs" in options.given and "epochs" not in scout.read:
+    if "epochs" in options.given and "epochs" not in history.read:
         if options.steps and in_standard_loop:
             yield OptionHasNoEffect("epochs", " beside steps=")
-        elif not in_standard_loop and len(scout.streams[0].epochs) != options.epochs:
+        elif not in_standard_loop and len(history.streams[0].epochs) != options.epochs:
             yield OptionHasNoEffect("epochs", ", since the job never reads job.epochs")
     if options.steps and in_standard_loop and not options.set_epoch:
         yield OptionHasNoEffect("set_epoch", " beside steps=")
-    if options.given.get("seed") and "seed" not in scout.read and not options.cuts:
+    if options.given.get("seed") and "seed" not in history.read and not options.cuts:
         yield OptionHasNoEffect("seed", ", since the job never reads job.seed")
 
 
 def _overruled(options: Options) -> Iterator[CheckWarning]:
+    """Options that have no effect because of other options."""
     is_searching = options.scenario is not None and "scenario" not in options.given  # then the cuts are drawn ones
     if options.given.get("search") and (options.cuts or options.scenario) and not is_searching:
         other = "scenario" if options.scenario else "cuts"

@@ -19,7 +19,8 @@ from ..subject.libraries import is_installed
 # The names of modules that need a real GPU.
 _FOR_GPUS = re.compile(
     r"(torch\.cuda(?!\.amp)|torch\.accelerator|torch\.backends\.cud\w+|triton|flash_attn\w*|apex|amp_C|xformers|"
-    r"bitsandbytes|transformer_engine|cupy|pynvml|nvidia|cuda|pytest_dataorder\.rank\.on_cpu\.(stand_ins|streams))\b"
+    r"bitsandbytes|transformer_engine|cupy|pynvml|nvidia|cuda|"
+    r"pytest_dataorder\.fake_cuda\.(cuda_functions|streams))\b"
 )
 # Error messages that point to a missing GPU.
 _SIGNS = re.compile(

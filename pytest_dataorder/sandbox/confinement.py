@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from ..disk.journal import RunFolder
+from ..disk.layers import leads_through_a_link
 from ..errors import SandboxError
 from ..records.sandbox import DIVERTED, OVERLAY, EnteredSandbox, Sandbox, is_within
 from . import landlock, mounts, namespaces
@@ -95,5 +96,5 @@ def _make_folders_again(tree: str, bounds: Bounds) -> None:
         if bounds.covered:
             with suppress(OSError):
                 posix.mkdir(path)  # so native code sees it too
-        if not os.path.isdir(path):
+        if not os.path.isdir(path) and not leads_through_a_link(bounds.diverted, path):
             os.makedirs(bounds.diverted + path, exist_ok=True)

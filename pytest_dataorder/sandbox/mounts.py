@@ -17,6 +17,7 @@ from pathlib import Path
 
 import psutil
 
+from ..disk.layers import leads_through_a_link
 from ..records.sandbox import is_within
 from . import libc
 from .view import may_have_another_owner
@@ -65,7 +66,8 @@ def mount_sandbox(upper: str, shared: str, work: Path, writable: Sequence[str]) 
     for socket in _unix_sockets():  # nobody listens on the socket that an overlay shows
         if is_within(socket, covered) and not is_within(socket, writable):
             with suppress(OSError):
-                _bind(socket, _NEW_ROOT + socket)
+                if Path(socket).is_socket():  # a file may have taken its name since
+                    _bind(socket, _NEW_ROOT + socket)
     return covered
 
 
@@ -140,7 +142,7 @@ def _mirror(folder: str, upper: str) -> None:
     The kernel would do so at the first write. But in a user namespace it refuses if one of them belongs to another
     user or group, as /home/team above /home/team/me may.
     """
-    if os.path.isdir(upper + folder):
+    if os.path.isdir(upper + folder) or leads_through_a_link(upper, folder):
         return
     if folder == "/":
         os.mkdir(upper)
@@ -153,6 +155,8 @@ def _mirror(folder: str, upper: str) -> None:
 
 def _cover(folder: str, upper: str, shared: str, work: Path) -> None:
     """Mounts an overlay on one folder of the new root."""
+    if leads_through_a_link(upper, folder):
+        raise OSError(f"an earlier run has put a link in the place of {folder}")
     work.mkdir()
     lower = [layer for layer in (shared + folder, folder) if os.path.isdir(layer)]
     # "volatile" spares a sync of the whole disk as the run ends.

@@ -77,6 +77,26 @@ def test_a_refusal_that_the_job_survives_is_a_warning_and_hides_no_bug(user):
     assert sweep_of(broken)["symptom"] == "skipped"
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("job", "said"),
+    [
+        ('python light.py "$1" > train.log; echo done', "the sandbox refused a write to train.log"),
+        (
+            'test -e "$1/started" && ! test -e place && rm "$1"/*; touch place "$1/started"; python light.py "$1"',
+            "the sandbox kept a program from using place",
+        ),
+    ],
+    ids=["no training", "no resume"],
+)
+def test_a_shell_script_that_goes_on_after_a_refusal_is_not_blamed(user, job, said):
+    user.write("job.sh", job)
+    assert user.check(*QUICKLY, "bash", "job.sh", "{dir}").code == 0
+    outcome = user.check(*QUICKLY, "bash", "job.sh", "{dir}", kernel="landlock")
+    assert (sweep_of(outcome)["status"], outcome.changed) == ("inconclusive", []), outcome.output
+    assert said in sweep_of(outcome)["message"]
+
+
 def test_a_file_that_only_python_can_see_is_named(user):
     user.script("import subprocess; open('words.txt', 'w').close(); subprocess.run(['cat', 'words.txt'], check=True)")
     outcome = user.check(*QUICKLY, "job.py", "{dir}", kernel="landlock")

@@ -168,6 +168,38 @@ def test_only_new_files_in_known_caches_outlive_a_check(user, kernel):
     }
 
 
+@pytest.mark.parametrize("kernel", ["overlay", slow("landlock")])
+def test_a_link_in_the_place_of_a_cache_moves_none_of_the_users_files(user, kernel):
+    """As a job does that keeps its downloads on a larger disk."""
+    user.write("../disk/hub/model/weights", "the user's")
+    user.script(f"""
+        import pathlib
+        link = pathlib.Path.home() / ".cache/huggingface"
+        link.parent.mkdir(exist_ok=True)
+        if not link.exists():
+            link.symlink_to("{user.top}/disk")
+    """)
+    outcome = user.check("--checks=sweep", "job.py", "{dir}", kernel=kernel)
+    assert (outcome.code, outcome.changed) == (0, []), outcome.output
+
+
+@pytest.mark.slow
+def test_a_link_that_one_cell_shares_leads_no_file_of_the_next_to_the_users(user):
+    user.write("../disk/rows", "the user's")
+    user.script(f"""
+        import os, pathlib
+        data = pathlib.Path("data")
+        if "RANK" not in os.environ and not data.exists():
+            data.symlink_to("{user.top}/disk")
+        elif os.environ.get("RANK") == "0" and data.is_symlink():
+            data.unlink()
+            data.mkdir()
+            (data / "shard").write_text("new")
+    """)
+    outcome = user.check("--checks=repeat", "--ranks=1,2", "job.py", "{dir}")
+    assert (outcome.code, outcome.changed) == (0, []), outcome.output
+
+
 def test_a_shell_cannot_clear_a_cache(user):
     user.write("../home/.cache/huggingface/hub/model/weights", "the user's")
     user.script("import os; assert os.system('cd ~/.cache/huggingface/hub && echo new > model/weights; rm -r *') == 0")

@@ -1,1 +1,1 @@
-"""Drawing scenarios with Hypothesis."""
+"""The search: Hypothesis draws layouts, seeds and chains of resumes, and each such *scenario* is checked as a cell."""

@@ -53,6 +53,8 @@ def watch_permutations(facts: Facts, probe: Probe) -> None:
         """
 
         def call(*args: Any, **kwargs: Any) -> Any:
+            if "x" in kwargs:  # all these functions call the items so
+                args = (*args, kwargs.pop("x"))
             generator, items, *rest = (shared, *args) if shared else args
             if is_fixed(name, items, is_global=bool(shared)):
                 generator = fresh(_SEED)
