@@ -30,7 +30,7 @@ class AtOnce(ResumeCheck):
         if trial.reference.history.streams[0].facts.offered_at_start:
             chains.append([Cut(0, 0)])
         source = Offers(trial)
-        for restart in source.sound([source.choice(point) for point in _POINTS]):
+        for restart in source.correct_restarts([source.choice(point) for point in _POINTS]):
             if restart.verdict.restarted.streams[0].facts.offered_at_start:
                 cut = restart.checkpoint.cut
                 chains.append([cut, cut])

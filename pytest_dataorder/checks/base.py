@@ -62,7 +62,7 @@ class Check(ABC):
         """Returns the check to rerun in the search for the cause of this failure, or None for no search."""
         return self
 
-    def remark(self, trial: Trial, result: Result) -> CheckWarning | None:
+    def warning_if_not_selected(self, trial: Trial, result: Result) -> CheckWarning | None:
         """Returns a warning to add to another check's pass, based on the runs that were made for that.
 
         It is called only if this check was not selected.

@@ -96,7 +96,7 @@ class Elastic(Check):
         )
         history = trial.runs.run(new_plan)
         if fault := history.fault:
-            result = sanity.of_fault(fault, history, when)
+            result = sanity.of_run_error(fault, history, when)
             raised_before_first_batch = fault.raised and not len(history.streams[fault.rank])
             if raised_before_first_batch and not trial.runs.run(plan).fault:
                 headline = f"{when}, the job refuses the new layout, so no sample is lost unnoticed: {fault.headline}"

@@ -50,7 +50,9 @@ def _judge(trial: Trial, path: Path) -> Result:
     subject = trial.subject
     shared_name = subject.name if trial.cell.id in subject.name else f"{subject.name}[{trial.cell.id}]"
     versions = libraries.versions(module.partition(".")[0] for module in libraries.used_by(subject.module))
-    name = f"{subject.name} #{subject.namesakes + 1}[{trial.cell.id}]" if subject.namesakes else shared_name
+    name = (
+        f"{subject.name} #{subject.lock_entry_index + 1}[{trial.cell.id}]" if subject.lock_entry_index else shared_name
+    )
     entries = lockfile.read(path)
     if trial.settings.update_lock:
         return _update(trial, path, name, entries.get(name), versions)
@@ -69,7 +71,7 @@ def _judge(trial: Trial, path: Path) -> Result:
 def _update(trial: Trial, path: Path, name: str, locked: LockedOrder | None, versions: Mapping[str, str]) -> Result:
     """Stores the current order under `name`, unless it differs between runs or is already locked."""
     current = fingerprints.of(_order(trial), versions)
-    if fingerprints.of(epochs.unnamed(trial.reference.history), versions) != current:
+    if fingerprints.of(epochs.without_inferred_epochs(trial.reference.history), versions) != current:
         return inconclusive("the order differs from run to run, so it cannot be locked; see the repeat check")
     current = replace(current, gpu=trial.options.gpu)
     evidence = Evidence(batches=trial.reference.history.batch_count)
@@ -87,4 +89,4 @@ def _order(trial: Trial) -> History:
     """
     if trial.obstacle:
         raise Blocked(trial.obstacle)
-    return epochs.unnamed(trial.discovery_run)
+    return epochs.without_inferred_epochs(trial.discovery_run)

@@ -70,7 +70,7 @@ class Preempt(Check):
         """Sends the signal after `position` batches, restarts the script, and judges that restart."""
         checkpoint, trained_on = signals.signalled(trial, self.signal, position, reach)
         restart = Restart(trial, checkpoint)
-        history = checkpoint.life.history
+        history = checkpoint.run_chain.history
         verdict = restart.verdict
         writes_after_signal = [write for write in checkpoint.files.values() if write.position > position]
         saved = any(write.binary or write in verdict.resume_position.loaded for write in writes_after_signal)
@@ -87,7 +87,7 @@ class Preempt(Check):
         if not result.ok:
             result = replace(result, headline=f"{event}; {result.headline}", summary=True)
             return result.with_details(_FIX) if saved else result
-        moments = checkpoint.life.moments
+        moments = checkpoint.run_chain.moments
         resumed_at = verdict.starts[0] if verdict.resume_position.places else 0
         steps_kept = moments[resumed_at].optimizer_steps
         ended_at = checkpoint.offer if trained_on else -1

@@ -34,7 +34,7 @@ class Progress(Check):
         result = failure or passed(f"a kill costs at most {count(_longest_gap(restarts), 'step')}")
         return result.with_evidence(total_evidence(restart.result for restart in restarts))
 
-    def remark(self, trial: Trial, result: Result) -> ProgressLost | None:
+    def warning_if_not_selected(self, trial: Trial, result: Result) -> ProgressLost | None:
         with suppress(Blocked):
             restarts = resumed_copies(trial) if "sweep" in trial.options.wanted and result.plan else []
             failure = next(stale_restarts(restarts), None)
@@ -54,7 +54,7 @@ def _destroyed(trial: Trial, restarts: Sequence[Restart]) -> Iterator[Result]:
     A torn save counts only if it harmed files that an earlier restart read. Otherwise the user can recover by removing
     the new files.
     """
-    for tear, copy in tears.half_written(tears.torn_lives(Copies(trial))).items():
+    for tear, copy in tears.half_written(tears.torn_runs(Copies(trial))).items():
         previous = next((restart for restart in reversed(restarts) if restart.checkpoint.offer < copy.offer), None)
         if previous is None:
             continue
@@ -78,7 +78,7 @@ def _destroyed(trial: Trial, restarts: Sequence[Restart]) -> Iterator[Result]:
 def _longest_gap(restarts: Sequence[Restart]) -> int:
     """Returns the most steps that the script goes without writing a file of the kind that a restart loads."""
     last = restarts[-1]
-    life = last.checkpoint.life
+    life = last.checkpoint.run_chain
     needed = kinds(write.path for write in last.verdict.resume_position.loaded)
     saves = set()
     for write in life.files.writes:

@@ -56,11 +56,11 @@ class State(Check):
             warnings.extend(result.warnings)
         warnings = warnings[:1]
         if not any(result.is_whole for result in results):
-            source_of(trial).sound()  # raises Blocked with the reason, if no restart has the right data
+            source_of(trial).correct_restarts()  # raises Blocked with the reason, if no restart has the right data
             warnings.append(StateComparedOnlyAsLoaded())
         return passed(evidence=evidence).with_warnings(*warnings)
 
-    def remark(self, trial: Trial, result: Result) -> StateLost | None:
+    def warning_if_not_selected(self, trial: Trial, result: Result) -> StateLost | None:
         plan, runs = result.plan, trial.runs
         state_result = plan and state_after(result, runs.run(plan.first), runs.run(plan), trial.options.allow)
         if state_result and not state_result.ok:
@@ -105,7 +105,9 @@ def _schedule_failures(restarts: Sequence[Restart]) -> Iterator[Result]:
     suspects = []
     for restart in restarts:
         verdict = restart.verdict
-        step = state.step_with_another_scheduler(verdict.checkpoint.life.expected, verdict.starts, verdict.restarted)
+        step = state.step_with_another_scheduler(
+            verdict.checkpoint.run_chain.expected, verdict.starts, verdict.restarted
+        )
         if step is not None:
             suspects.append((verdict, step))
     if len(suspects) > 2:

@@ -42,15 +42,15 @@ class Torn(Check):
 
     def judge(self, trial: Trial) -> Result:
         source = source_of(trial)
-        lives = tears.torn_lives(source)
-        # The complete checkpoint is a save's last state. If even that resumes wrongly, `sound` raises with the reason.
-        evidence = source.sound()[0].result.evidence
+        lives = tears.torn_runs(source)
+        # The complete checkpoint is a save's last state. If even that resumes wrongly, this raises with the reason.
+        evidence = source.correct_restarts()[0].result.evidence
         for result in map(source.with_state, source.held_back()):
             if result.status == "failed":
                 return replace(result, details=(_HELD, *result.details), summary=True)
         checkpoints = tears.half_written(lives)
         warnings: list[CheckWarning] = []
-        if untorn_files := torn.unheard(lives[0].history):
+        if untorn_files := torn.files_written_unobserved(lives[0].history):
             warnings.append(WriteNotTorn(tuple(untorn_files)))
         chosen = torn.within_budget(list(checkpoints), self.max_states)
         if not chosen:

@@ -82,8 +82,8 @@ class Variety(Check):
             if clone.between == "epochs" and clone.same_batches and (clone.iterable or self.shuffled is False):
                 continue
             # Advance the suspect generator in another run, to see whether the samples depend on it.
-            stirred = trial.runs.run(replace(plan, probe=replace(plan.probe, stirred=clone.generator)))
-            if clones.shapes_samples(clone, run, stirred):
+            disturbed = trial.runs.run(replace(plan, probe=replace(plan.probe, advanced_dataset_rng=clone.generator)))
+            if clones.rng_affects_samples(clone, run, disturbed):
                 if clone.between == "ranks":
                     return result.with_warnings(RanksShareRandomNumbers(clone.generator))
                 return clone.failure()
@@ -94,4 +94,6 @@ def _reseeded_plan(trial: Trial) -> Plan:
     """Returns the plan of a run like the discovery run, with another seed."""
     if trial.discovery_run.is_script and "seed" not in trial.discovery_run.read:
         return trial.reference.plan  # a command without {seed} would be the same, so the reference is reused
-    return replace(trial.discovery_plan, name="another seed", seed=trial.options.seed + DISTANT_SEED, watch_draws=False)
+    return replace(
+        trial.discovery_plan, name="another seed", seed=trial.options.seed + DISTANT_SEED, watch_dataset_rngs=False
+    )

@@ -67,7 +67,7 @@ class RunChain:
 class Checkpoint:
     """A folder that a job can restart from, and the point in the job at which it was taken."""
 
-    life: RunChain  # the runs that led to it
+    run_chain: RunChain  # the runs that led to it
     offer: int  # numbered within the last run
     positions: Positions  # when the folder was taken; the state that it holds may be older
     cut: Cut  # the same point, as an epoch and a step
@@ -77,7 +77,7 @@ class Checkpoint:
     @cached_property
     def files(self) -> dict[str, Write]:
         """The last write of each file that a script has put in the folder, by path. Logs are left out."""
-        return self.life.files.at(self.positions[0])
+        return self.run_chain.files.at(self.positions[0])
 
     @property
     def newest(self) -> int:
@@ -85,12 +85,12 @@ class Checkpoint:
         return max((write.position for write in self.files.values()), default=0)
 
     @property
-    def rivals(self) -> list[int]:
+    def last_writers(self) -> list[int]:
         """The ranks to try as the last writer, since ranks may race to write the same file.
 
         The list has one rank for each content that the shared files may end up with.
         """
-        written = [stream.facts.written.get(self.offer, {}) for stream in self.life.history.streams]
+        written = [stream.facts.written.get(self.offer, {}) for stream in self.run_chain.history.streams]
         shared = sorted(set(written[0]).intersection(*written))
         rank_by_contents: dict[tuple[int, ...], int] = {}
         for rank, files in enumerate(written):

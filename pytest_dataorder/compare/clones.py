@@ -1,7 +1,7 @@
 """Finds RNGs that go through the same states in two workers, two epochs or two ranks, and so repeat their numbers.
 
 The `variety` check gets candidates from `suspects`. It reruns the job with each of those RNGs disturbed, and asks
-`shapes_samples` whether that changed the data. `in_a_field` covers workers whose RNGs cannot be watched.
+`rng_affects_samples` whether that changed the data. `in_a_field` covers workers whose RNGs cannot be watched.
 """
 
 from __future__ import annotations
@@ -69,20 +69,20 @@ def suspects(streams: dict[int, Stream]) -> list[Clone]:
     return sorted(clones.values(), key=lambda clone: ("workers", "epochs", "ranks").index(clone.between))
 
 
-def shapes_samples(clone: Clone, run: History, stirred: History) -> bool:
-    """True if the samples have other contents in `stirred`, a rerun of `run` with the clone's RNG disturbed.
+def rng_affects_samples(clone: Clone, run: History, disturbed: History) -> bool:
+    """True if the samples have other contents in `disturbed`, a rerun of `run` with the clone's RNG disturbed.
 
     They do not if the RNG is reseeded for each sample.
     """
-    if stirred.fault or all(a.digests == b.digests for a, b in zip(run.streams, stirred.streams, strict=True)):
+    if disturbed.fault or all(a.digests == b.digests for a, b in zip(run.streams, disturbed.streams, strict=True)):
         return False
     if not clone.iterable:
         return True
     # A stream may use its RNG only to order or pick samples, and then the workers have good reason to share it.
-    if identified := samples.identified(run, stirred):
+    if identified := samples.identified(run, disturbed):
         before, after = identified
         return all(list(a.keys) == list(b.keys) for a, b in zip(before.streams, after.streams, strict=True))
-    rows = samples.Candidate(samples.WHOLE_ROWS, run.streams, stirred.streams)
+    rows = samples.Candidate(samples.WHOLE_ROWS, run.streams, disturbed.streams)
     return len(run.streams[0].epochs) > 1 and rows.recognised < WELL_RECOGNISED
 
 

@@ -72,7 +72,7 @@ def _compare_by_view(view: View, history: History, groups: Groups, single: Strea
         return _Comparison(inferred, groups, infer_samples(single, view), workers).judge()
 
     by_rows = judge_with(samples.seen_through)
-    if by_rows.result.ok or samples.fill_their_slots(view, single, streams):
+    if by_rows.result.ok or samples.rows_behave_like_samples(view, single, streams):
         return by_rows
     by_batches = judge_with(samples.in_one_piece)
     if not by_batches.result.ok:
@@ -160,7 +160,7 @@ class _Comparison:
             ranks = [_steps(stream, 0) for stream in self.streams]
             findings.append(recurrence.in_a_stream(ranks, _steps(single, 0), lag, inferred=single.inferred is not None))
         if single.batches[0].ids is None:
-            if samples.fill_their_slots(samples.WHOLE_ROWS, single, self.streams):
+            if samples.rows_behave_like_samples(samples.WHOLE_ROWS, single, self.streams):
                 findings.append(self._repeats_by_content(samples.WHOLE_ROWS, lag))
             findings.append(self._repeats_by_content(None, lag))
             findings += [self._repeats_by_content(view, lag) for view in _piece_views(single)]

@@ -55,7 +55,7 @@ def _describe_fields(where: str, expected: Batch, got: Batch) -> list[str]:
     return lines
 
 
-def begin_alike(reference: Stream, position: int, other: Stream, at: int) -> bool:
+def shown_values_are_equal(reference: Stream, position: int, other: Stream, at: int) -> bool:
     """True if `first_mismatch` shows a field whose first few values, the only ones recorded, are equal in both runs."""
     position, at = _first_unequal(reference, position, other, at)
     expected, got = _batch_at(reference, position), _batch_at(other, at)

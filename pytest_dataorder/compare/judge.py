@@ -53,7 +53,7 @@ class Verdict:
         """The epoch and step to report: where the restart resumed, or for a torn checkpoint, where the save was."""
         if self.checkpoint.tear or self.starts == self.checkpoint.positions:
             return self.checkpoint.cut
-        return cuts.after_batches(self.checkpoint.life.expected.streams[0], self.starts[0])
+        return cuts.after_batches(self.checkpoint.run_chain.expected.streams[0], self.starts[0])
 
     @property
     def when(self) -> str:
@@ -90,11 +90,11 @@ class Verdict:
         """Like `state`, but `when` replaces the usual first words of a failure's headline."""
         if not (self.resume_position.places and self.resume_position.is_sure):
             return None
-        return state_after(self.data, self.checkpoint.life.expected, self.restarted, self.allow, when)
+        return state_after(self.data, self.checkpoint.run_chain.expected, self.restarted, self.allow, when)
 
     @property
     def has_the_same_data(self) -> bool:
-        return not resume.differing_ranks(self.checkpoint.life.expected, self.starts, self.restarted)
+        return not resume.differing_ranks(self.checkpoint.run_chain.expected, self.starts, self.restarted)
 
     @property
     def is_exact(self) -> bool:
@@ -103,7 +103,7 @@ class Verdict:
 
     def continued(self) -> RunChain:
         """Returns the chain of runs with this restart as its last run, so that the job can be restarted again."""
-        chain = self.checkpoint.life
+        chain = self.checkpoint.run_chain
         start = self.starts[0]
         facts = self.restarted.streams[0].facts.script
         # The restart counts its steps and batches from 0, and the chain counts them from the start of the job.
@@ -121,17 +121,17 @@ class Verdict:
         """Returns the fewest keys of `allow=` with which the restart would pass. It is empty if none would do."""
         for names in (("values",), ("order",), ("order", "values")):
             allow = Allow(order="order" in names, values="values" in names)
-            if resume.continues(self.checkpoint.life.expected, self.starts, self.restarted, allow, "").ok:
+            if resume.continues(self.checkpoint.run_chain.expected, self.starts, self.restarted, allow, "").ok:
                 return names
         return ()
 
     def _goes_on_from(self, starts: Positions) -> bool:
-        return resume.continues(self.checkpoint.life.expected, starts, self.restarted, self.allow, "").ok
+        return resume.continues(self.checkpoint.run_chain.expected, starts, self.restarted, self.allow, "").ok
 
     def _compare_data(self) -> Result:
         """Compares the batches, and allows for a restart that did not resume or whose position is uncertain."""
         position = self.resume_position
-        expected = self.checkpoint.life.expected
+        expected = self.checkpoint.run_chain.expected
         restarted = self.restarted
         result = resume.continues(expected, self.starts, restarted, self.allow, self.when)
         if self.checkpoint.tear:

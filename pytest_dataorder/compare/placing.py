@@ -28,7 +28,7 @@ class ResumePosition(NamedTuple):
 
 def place(checkpoint: Checkpoint, restarted: History, goes_on_from: Callable[[Positions], bool]) -> ResumePosition:
     """Finds where a restart resumed. `goes_on_from` tells whether its data continues from the given positions."""
-    if checkpoint.life.history.is_script:
+    if checkpoint.run_chain.history.is_script:
         return _by_weights(checkpoint, restarted, goes_on_from)
     return ResumePosition(_by_offer(checkpoint, restarted), checkpoint.positions[0])
 
@@ -41,7 +41,7 @@ def _by_offer(checkpoint: Checkpoint, restarted: History) -> list[Positions]:
     saved_at = checkpoint.positions
     if not checkpoint.tear:
         return [saved_at]
-    expected = checkpoint.life.history.streams[0].facts
+    expected = checkpoint.run_chain.history.streams[0].facts
     got = restarted.streams[0].facts
     has_read = _has_read_any(restarted, checkpoint.tear.whole_files)
     if expected.in_standard_loop:  # Our own loop knows its position, whatever was loaded.
@@ -63,7 +63,7 @@ def _by_weights(
     checkpoint: Checkpoint, restarted: History, goes_on_from: Callable[[Positions], bool]
 ) -> ResumePosition:
     """Places a script at the steps of the reference that have its first weights. The files' times break ties."""
-    chain = checkpoint.life
+    chain = checkpoint.run_chain
     stream = restarted.streams[0]
     ranks = len(checkpoint.positions)
     moments = chain.moments[: checkpoint.positions[0] + 1]

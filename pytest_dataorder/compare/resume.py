@@ -12,7 +12,7 @@ from ..records.plan import Plan
 from ..records.results import Evidence, Result, Trace, failed, inconclusive, passed
 from ..records.words import ranks_among
 from . import allowance, describe, samples
-from .sanity import of_fault
+from .sanity import of_run_error
 from .symptoms import classify, first_difference
 from .traces import trace
 
@@ -28,7 +28,7 @@ def continues(
     symptom.
     """
     if fault := resumed.fault:
-        return of_fault(fault, resumed, when, starts[fault.rank], reference.streams[fault.rank])
+        return of_run_error(fault, resumed, when, starts[fault.rank], reference.streams[fault.rank])
     hit = differing_ranks(reference, starts, resumed)
     if not hit:
         return passed()
@@ -81,7 +81,7 @@ def continues(
         step=step,
         traces=traces(reference, starts, resumed, list(hit)),
         samples_unidentified=not identified,
-        hides_the_difference=describe.begin_alike(expected, position, got, departure.at),
+        hides_the_difference=describe.shown_values_are_equal(expected, position, got, departure.at),
     )
 
 

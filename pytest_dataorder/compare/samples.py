@@ -200,7 +200,7 @@ def samples_identifiable_with_fixed_rng(plain: History, still: History) -> bool:
     return any(before.get(view.field) != now.get(view.field) for view in views)
 
 
-def fill_their_slots(view: View, single: Stream, ranks: Sequence[Stream]) -> bool:
+def rows_behave_like_samples(view: View, single: Stream, ranks: Sequence[Stream]) -> bool:
     """True if the rows of a batch behave like samples, and not like the values of a single record.
 
     A sample comes once in an epoch, and its slot (its index in the batch) varies from one time to the next.

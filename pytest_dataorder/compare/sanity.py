@@ -3,7 +3,7 @@
 The planning code calls this before it compares runs, and reports the result in place of a comparison.
 """
 
-from ..records.history import OWN_LOOP, Fault, History, Stream
+from ..records.history import OWN_LOOP, History, RunError, Stream
 from ..records.results import Result, failed, inconclusive
 from ..records.words import count
 from .samples import all_alike
@@ -12,7 +12,9 @@ from .samples import all_alike
 _MOST_SIZES = 16
 
 
-def of_fault(fault: Fault, history: History, when: str, offset: int = 0, reference: Stream | None = None) -> Result:
+def of_run_error(
+    fault: RunError, history: History, when: str, offset: int = 0, reference: Stream | None = None
+) -> Result:
     """Returns the result for a run that did not finish.
 
     It is inconclusive if the cause lies in the test's setup or the machine, and a failure otherwise. `when` opens the

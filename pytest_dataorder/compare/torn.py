@@ -65,9 +65,9 @@ def tears(history: History) -> list[Tear]:
     return all_tears
 
 
-def unheard(history: History) -> list[str]:
+def files_written_unobserved(history: History) -> list[str]:
     """Returns the files that a save wrote through native code or another process. No tear shows them half written."""
-    heard = {PurePath(path) for stream in history.streams for path in stream.facts.heard}
+    heard = {PurePath(path) for stream in history.streams for path in stream.facts.paths_seen_written}
     unobserved: dict[str, None] = {}
     for before, _, after in _saves(history):
         for path, file in _files(after).items():

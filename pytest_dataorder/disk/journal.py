@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, overload
 
-from ..records.history import Batch, Draw, Facts, Fault, Field, Source, Stream, View
+from ..records.history import Batch, Draw, Facts, Field, RunError, Source, Stream, View
 from ..records.plan import Plan
 from ..records.sandbox import DATA_FILES, DIVERTED, OVERLAY, EnteredSandbox, Sandbox
 from ..records.training import Launching
@@ -57,7 +57,7 @@ class Ending:
     """What a rank writes when it ends. A rank that left no `Ending` has died."""
 
     facts: Facts
-    fault: Fault | None
+    fault: RunError | None
     time: float  # by the real clock, to tell which rank raised first
     # For each library module: whether it was imported before the user's code seeded a global RNG.
     imports: dict[str, bool]
@@ -149,11 +149,11 @@ class RunFolder:
     def draws(self, rank: int) -> list[Draw]:
         return self._added(rank, "draws")
 
-    def add_fault(self, fault: Fault) -> None:
+    def add_fault(self, fault: RunError) -> None:
         """Records an error for a process that a command started, and that is not a rank."""
         self._add(HOST, "faults", fault)
 
-    def faults(self) -> list[Fault]:
+    def faults(self) -> list[RunError]:
         return self._added(HOST, "faults")
 
     def tell_own_ranks(self, ranks: int) -> None:
@@ -277,7 +277,7 @@ class Journal:
         draft.write_bytes(pickle.dumps(ending))
         draft.replace(self._ending)
 
-    def go_on(self) -> None:
+    def retract_the_ending(self) -> None:
         """Removes the rank's ending, because the job turned out to go on after it."""
         self._ending.unlink(missing_ok=True)
 
@@ -297,7 +297,7 @@ class HeartbeatOnlyJournal(Journal):
     def end(self, ending: Ending) -> None:
         pass
 
-    def go_on(self) -> None:
+    def retract_the_ending(self) -> None:
         pass
 
 

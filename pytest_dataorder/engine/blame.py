@@ -14,7 +14,7 @@ from ..checks import CHECKS
 from ..compare import gpus
 from ..compare.scripts.first_try import rejected_its_arguments
 from ..planning.trial import Trial
-from ..records.history import Fault, History
+from ..records.history import History, RunError
 from ..records.plan import Probe
 from ..records.results import Result, skipped
 
@@ -70,7 +70,7 @@ def _with_blame(trial: Trial, result: Result) -> Result:
     return result.with_details(blame)
 
 
-def _rules_out_the_sandbox(history: History, fault: Fault) -> bool:
+def _rules_out_the_sandbox(history: History, fault: RunError) -> bool:
     """No run goes without the sandbox, so the error itself has to show that. A death in native code never does."""
     if rejected_its_arguments(fault):
         return True
@@ -81,9 +81,9 @@ def _rules_out_the_sandbox(history: History, fault: Fault) -> bool:
 
 
 def _unwatched(trial: Trial, *, gpu: bool) -> History:
-    return trial.runs.run(trial.fresh("unwatched", gpu=gpu, probe=Probe(unwatched=True)))
+    return trial.runs.run(trial.uninterrupted_plan("unwatched", gpu=gpu, probe=Probe(unwatched=True)))
 
 
-def _error_of(fault: Fault) -> str:
+def _error_of(fault: RunError) -> str:
     """The error's text, without what differs from run to run: ranks, ports, addresses and the run's folders."""
     return re.sub(r"\S*[\d/]\S*", "", fault.headline)

@@ -212,6 +212,6 @@ def _restart_from_the_last_save(trial: Trial) -> Restart | None:
         return None
     trial = replace(trial, needs=trial.needs | Needs(offers=True, only=frozenset(changes[-1:])))
     with suppress(Blocked):  # the checks will report it
-        if copies := distinct(trial.life()):
+        if copies := distinct(trial.run_chain()):
             return Restart(trial, copies[0])
     return None

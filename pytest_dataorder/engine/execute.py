@@ -230,8 +230,8 @@ class Runner:
         history, lacked_a_cache = self.sandbox.after_run(request, outcome, is_alone=is_alone)
         if history.is_script:
             if not plan.counting.as_locked:
-                history = examples.settled(history, origin.history if origin else None)
-            history = epochs.named(history, resumed=origin is not None)
+                history = examples.with_only_data_fields(history, origin.history if origin else None)
+            history = epochs.with_inferred_epochs(history, resumed=origin is not None)
 
         self._learn(outcome.imports)
         self.printed.add(plan.name, outcome.printed)

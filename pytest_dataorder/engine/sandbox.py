@@ -8,7 +8,7 @@ from dataclasses import replace
 from ..disk.journal import TORCH_BELOW
 from ..launch.refusals import RefusalReader
 from ..launch.run import Outcome, Request
-from ..records.history import Fault, History, Refusal
+from ..records.history import History, Refusal, RunError
 from ..records.options import Cell
 from ..records.results import Result, inconclusive
 from ..records.sandbox import OFFLINE_PROGRAMS, Confinement, Sandbox
@@ -134,11 +134,11 @@ class CellSandbox:
         return all_shared[self._check]
 
 
-def _as_the_cause(refusal: Refusal, rank: int, confinement: Confinement) -> Fault:
+def _as_the_cause(refusal: Refusal, rank: int, confinement: Confinement) -> RunError:
     """Replaces the crash of a job that failed on this refusal."""
     if refusal.is_hidden:
         headline = f"the job failed because the sandbox hides {refusal.path} from native code and other programs"
     else:
         headline = f"the job failed because the sandbox refused a write to {refusal.path}"
     error = f"  {clipped(refusal.line, 200)}"
-    return Fault("sandbox", rank, headline, ("the error was:", error, _WHY[confinement], _ADVICE))
+    return RunError("sandbox", rank, headline, ("the error was:", error, _WHY[confinement], _ADVICE))

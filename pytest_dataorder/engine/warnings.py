@@ -52,7 +52,7 @@ def _with_remarks(trial: Trial, results: Mapping[str, Result]) -> dict[str, Resu
         if check.name in trial.options.accounted_for:
             continue
         for name, result in results.items():
-            if result.status == "passed" and (remark := check.remark(trial, result)):
+            if result.status == "passed" and (remark := check.warning_if_not_selected(trial, result)):
                 results[name] = result.with_warnings(remark)
                 break
     return results

@@ -12,7 +12,7 @@ import sysconfig
 import traceback
 from types import FrameType
 
-from ..records.history import Fault
+from ..records.history import RunError
 from ..records.words import clipped
 from ..subject.libraries import is_installed
 
@@ -33,7 +33,7 @@ _SIGNS = re.compile(
 _ADVICE = "turn that off by an argument, or use real GPUs with --dataorder-launch=torchrun"
 
 
-def limit_behind(error: BaseException, rank: int) -> Fault | None:
+def limit_behind(error: BaseException, rank: int) -> RunError | None:
     """Returns a "limit" fault if `error`, or an error that caused it, is due to the lack of a real GPU."""
     frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if not _is_plumbing(frame)]
     if not frames or hasattr(error, "is_as_on_a_gpu"):
@@ -51,7 +51,7 @@ def _is_about_gpus(error: BaseException, raised_in: FrameType) -> bool:
     return any(map(_FOR_GPUS.match, modules)) or bool(_SIGNS.search(str(error)))
 
 
-def _limit_fault(error: BaseException, rank: int, frames: list[tuple[FrameType, int]]) -> Fault:
+def _limit_fault(error: BaseException, rank: int, frames: list[tuple[FrameType, int]]) -> RunError:
     """Builds the fault, which names the call that needs a GPU and the user's line that led to it."""
     callers = [(frame, line) for frame, line in frames if not _FOR_GPUS.match(_module(frame))] or frames
     gpu_frames = [frame for frame, _ in frames if _FOR_GPUS.match(_module(frame)) and not _is_ours(frame)]
@@ -61,7 +61,7 @@ def _limit_fault(error: BaseException, rank: int, frames: list[tuple[FrameType, 
     where = f"{os.path.basename(frame.f_code.co_filename)}:{line}"
     summary = clipped(": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]]), 200)
     headline = f"`{call}` at {where} needs a real GPU: that is a limit of pytest-dataorder, and no fault of the job"
-    return Fault("limit", rank, headline, (_source(frame, line), summary, _ADVICE))
+    return RunError("limit", rank, headline, (_source(frame, line), summary, _ADVICE))
 
 
 def _module(frame: FrameType) -> str:

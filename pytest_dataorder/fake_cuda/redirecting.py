@@ -32,7 +32,7 @@ _ANSWERED = (
 )
 
 
-class OnCpu:
+class CudaToCpuRedirect:
     """Installs the redirection when it is created, and sets `facts.on_cpu` once the job asks for a GPU."""
 
     def __init__(self, ranks: int, facts: Facts) -> None:

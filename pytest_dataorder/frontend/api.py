@@ -91,9 +91,9 @@ def subject_of(factory: Callable[..., Any] | Script) -> Subject:
     """Describes a factory or a script for the engine: what to call, its name, and where it is defined."""
     if isinstance(factory, Script):
         # Creating the first optimizer imports torch._dynamo, which takes as long as importing torch itself.
-        likely = ("torch._dynamo",) if factory.namesake().suffix == ".py" else ()
+        likely = ("torch._dynamo",) if factory.script_path().suffix == ".py" else ()
         name = shlex.join(factory.command)
-        return Subject(factory.as_factory, None, factory.namesake(), name, is_a_script=True, likely_imports=likely)
+        return Subject(factory.as_factory, None, factory.script_path(), name, is_a_script=True, likely_imports=likely)
     if not callable(factory):
         raise UsageError(f"a factory is a function of `job`, not a {type(factory).__name__}: pass lambda job: ...")
     function = factory
@@ -117,7 +117,7 @@ def _with_lock_number(subject: Subject, cell: Cell) -> Subject:
     identity = (_identity(subject.factory), _identity(given))
     if identity not in earlier:
         earlier.append(identity)
-    return replace(subject, namesakes=earlier.index(identity))
+    return replace(subject, lock_entry_index=earlier.index(identity))
 
 
 def _identity(value: Any) -> object:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..disk.journal import HOST, Ending
-from ..records.history import Fault, History
+from ..records.history import History, RunError
 from ..records.launch_command import about_elsewhere
 from ..records.words import count
 from . import stack_traces
@@ -50,18 +50,18 @@ class CommandRun(Run):
             facts.warnings += host_facts.warnings
         return replace(super()._completed(history), own_ranks=self._folder.own_ranks())
 
-    def _has_said_why(self, fault: Fault) -> bool:
+    def _has_said_why(self, fault: RunError) -> bool:
         return False
 
-    def _fault(self, endings: dict[int, Ending]) -> Fault | None:
+    def _fault(self, endings: dict[int, Ending]) -> RunError | None:
         folder = self._folder
         host = folder.ending(HOST)
         # These come from processes that had not become a rank.
         early_faults = [replace(fault, rank=min(fault.rank, self._plan.ranks - 1)) for fault in folder.faults()]
         if folder.refused.exists():
-            return Fault("misuse", 0, about_elsewhere(folder.refused.read_text()))
+            return RunError("misuse", 0, about_elsewhere(folder.refused.read_text()))
         if ranks := folder.own_ranks():
-            return Fault(
+            return RunError(
                 "limit", 0, f"the command starts {count(ranks, 'rank')} whatever is asked, for want of {{ranks}}"
             )
         if fault := self._hang or self._first_raised(endings):
@@ -76,7 +76,7 @@ class CommandRun(Run):
             return early_faults[0]
         if died and not self._was_called_off:
             rank = max(died, key=lambda rank: bool(stack_traces.written_stack(folder, rank)))
-            return Fault("crash", rank, f"rank {rank} died", stack_traces.written_stack(folder, rank))
+            return RunError("crash", rank, f"rank {rank} died", stack_traces.written_stack(folder, rank))
         if exit_fault and exit_fault.ending:
             return replace(exit_fault, headline=f"the command {exit_fault.ending}")
         return exit_fault

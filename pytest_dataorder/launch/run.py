@@ -18,7 +18,7 @@ import psutil
 
 from ..disk.journal import DISK_FULL_EXIT, Ending, RunFolder
 from ..errors import LaunchError
-from ..records.history import Facts, Fault, History
+from ..records.history import Facts, History, RunError
 from ..records.plan import Plan
 from ..records.sandbox import Sandbox
 from ..records.training import Launching
@@ -90,7 +90,7 @@ class Run:
         self._exits: dict[int, int] = {}
         self._printed: dict[int, str] = {}
         self._failed_at: float | None = None
-        self._hang: Fault | None = None
+        self._hang: RunError | None = None
         self._pulses: dict[int, int | None] = {}
         self._started_at = self._progress_at = self._worked_at = time.monotonic()
         self._cpu_seconds = 0.0
@@ -213,7 +213,7 @@ class Run:
             for rank in range(self._plan.ranks)
         ]
         streams[0].facts.drawing_lines = self._folder.drawing_lines()
-        if self._plan.watch_draws:
+        if self._plan.watch_dataset_rngs:
             for rank, stream in enumerate(streams):
                 stream.facts.draws = self._folder.draws(rank)
         read = frozenset(name for name in ("seed", "epochs", "steps") if self._folder.read_flag(name).exists())
@@ -245,11 +245,11 @@ class Run:
             fault = replace(fault, headline=headline, lines=(*fault.lines, *output))
         return replace(history, fault=fault, last_words=output)
 
-    def _has_said_why(self, fault: Fault) -> bool:
+    def _has_said_why(self, fault: RunError) -> bool:
         """Whether this crash report needs no output added. That is so for a rank that died (see `_death`)."""
         return not self._folder.has_ended(fault.rank)
 
-    def _fault(self, endings: dict[int, Ending]) -> Fault | None:
+    def _fault(self, endings: dict[int, Ending]) -> RunError | None:
         """Returns what made the run fail, if anything did."""
         # A rank that dies makes its peers raise, so it takes the blame.
         for rank, code in self._exits.items():
@@ -258,12 +258,12 @@ class Run:
         return self._first_raised(endings) or self._hang
 
     @staticmethod
-    def _first_raised(endings: dict[int, Ending]) -> Fault | None:
+    def _first_raised(endings: dict[int, Ending]) -> RunError | None:
         failed = [ending for ending in endings.values() if ending.fault]
         first = min(failed, key=lambda ending: ending.time, default=None)
         return first.fault if first else None
 
-    def _death(self, rank: int, code: int) -> Fault:
+    def _death(self, rank: int, code: int) -> RunError:
         """Describes a rank that exited or was killed without reporting an error."""
         output = last_lines(self._printed.get(rank, ""), 8)
         if code == DISK_FULL_EXIT:
@@ -274,14 +274,14 @@ class Run:
             how = f"exited with code {code}"
         when = "while shutting down" if self._folder.has_ended(rank) else "before its work was done"
         lines = stack_traces.written_stack(self._folder, rank) or output
-        return Fault("crash", rank, f"rank {rank} {how} {when}", lines, ending=how)
+        return RunError("crash", rank, f"rank {rank} {how} {when}", lines, ending=how)
 
-    def _describe_hang(self, timeout: float) -> Fault:
+    def _describe_hang(self, timeout: float) -> RunError:
         stacks = self._stacks()
         ranks = sorted(stacks)
         at_exit = " while exiting" if all(map(self._folder.has_ended, ranks)) else ""
         headline = f"{ranks_among(ranks, self._plan.ranks)} made no progress for {timeout:g} s{at_exit}"
-        return Fault(
+        return RunError(
             "hang", min(ranks, default=0), f"{headline} (--dataorder-timeout)", stack_traces.format_stacks(stacks)
         )
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from ..disk.journal import Ending, RunFolder
 from ..errors import LaunchError
-from ..records.history import Fault
+from ..records.history import RunError
 from . import stack_traces, waits
 from .environment import LOOPBACK, entry_command
 from .run import Outcome, Run, last_lines
@@ -82,7 +82,7 @@ class TorchrunRun(Run):
         self._folder.stop.touch()
         return stack_traces.await_stacks(self._folder, self._plan.ranks)
 
-    def _fault(self, endings: dict[int, Ending]) -> Fault | None:
+    def _fault(self, endings: dict[int, Ending]) -> RunError | None:
         silent = [rank for rank in range(self._plan.ranks) if rank not in endings]
         fault = self._hang or self._first_raised(endings)
         code = self._exits.get(0, 0)
@@ -94,7 +94,7 @@ class TorchrunRun(Run):
                 f"the torchrun command ended (exit code {code}) without starting every rank:\n{output[-3000:]}"
             )
         rank = max(silent, key=lambda rank: bool(stack_traces.written_stack(self._folder, rank)), default=0)
-        return Fault("crash", rank, f"a rank died, and torchrun ended with exit code {code}", last_lines(output, 20))
+        return RunError("crash", rank, f"a rank died, and torchrun ended with exit code {code}", last_lines(output, 20))
 
 
 def obey_stop(path: Path, rank: int) -> None:

@@ -21,7 +21,11 @@ def with_fixed_augmentation(trial: Trial) -> Trial | None:
     if trial.has_fixed_augmentation:
         return None
     plan = replace(
-        trial.discovery_plan, name="draws held still", watch_draws=False, probe=Probe(), fixed_rng_lines=frozenset()
+        trial.discovery_plan,
+        name="draws held still",
+        watch_dataset_rngs=False,
+        probe=Probe(),
+        fixed_rng_lines=frozenset(),
     )
     plain = trial.runs.run(replace(plan, probe=Probe(finds_draws=True)))
     lines = plain.streams[0].facts.drawing_lines

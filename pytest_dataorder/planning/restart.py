@@ -38,17 +38,17 @@ class Restart:
         """The plan of the restarted run. Reading this starts no process."""
         checkpoint = self.checkpoint
         options = self.trial.options
-        before = checkpoint.life.plan
+        before = checkpoint.run_chain.plan
         offer = checkpoint.offer
         torn = checkpoint.tear.state.snapshot if checkpoint.tear else None
-        return self.trial.fresh(
+        return self.trial.uninterrupted_plan(
             f"{before.name}, then offer {offer}" if before.origin else f"resumed from offer {offer}",
             seed=options.seed + (0 if options.reseed else OTHER_SEED * (before.resumes + 1)),
             restore_rng=options.restore_rng,
             other_hash_seed=True,
             saves=self.saves,
             origin=Origin(before, offer, checkpoint.positions, torn, checkpoint.hidden),
-            most_batches=before.most_batches or most_batches_after(checkpoint.life.history),
+            most_batches=before.most_batches or most_batches_after(checkpoint.run_chain.history),
             clock_ahead=RESTART_SECONDS + 2 * min(before.resumes, 10),
             probe=self.trial.probe,
             stop_after=self.stop_after,
@@ -65,7 +65,7 @@ class Restart:
         """
         if self.stop_after is not None:
             return self._verdict_of_a_brief_one()
-        verdicts = map(self._with_winner, self.checkpoint.rivals)  # lazy, since each takes a run
+        verdicts = map(self._with_winner, self.checkpoint.last_writers)  # lazy, since each takes a run
         first = next(verdicts)
         if not first.data.ok:
             return first
@@ -110,9 +110,9 @@ class Restart:
         Raises `Blocked` if one of the restart's own saves failed.
         """
         history = self.trial.runs.run(self.plan)
-        expected = self.checkpoint.life.expected.streams[0]
+        expected = self.checkpoint.run_chain.expected.streams[0]
         if history.fault and history.fault.kind == "unsaveable":
-            raise Blocked(sanity.of_fault(history.fault, history, self.verdict.when, self.plan.start[0], expected))
+            raise Blocked(sanity.of_run_error(history.fault, history, self.verdict.when, self.plan.start[0], expected))
         return self.verdict.continued()
 
     def _with_winner(self, winner: int) -> Verdict:

@@ -100,7 +100,7 @@ class Trial:
     def options(self) -> Options:
         return self.cell.options
 
-    def fresh(self, name: str, **changes: Any) -> Plan:
+    def uninterrupted_plan(self, name: str, **changes: Any) -> Plan:
         """Returns the plan of an uninterrupted run, with `changes` applied.
 
         Settings that act only on a resume are left out, so that experiments on those settings share this run.
@@ -112,12 +112,14 @@ class Trial:
             plan, plain=self.cell.plain, counting=self.counting, fixed_rng_lines=self.fixed_rng_lines, **changes
         )
 
-    def saving(self, offers: Iterable[int]) -> Plan:
+    def plan_saving_at(self, offers: Iterable[int]) -> Plan:
         """Returns the plan of an uninterrupted run that saves at these offers.
 
         Training state is recorded even if the `state` check is not selected, so that a mismatch can be a warning.
         """
-        plan = self.fresh("reference", saves=frozenset(offers), watch_state="state" not in self.options.skip)
+        plan = self.uninterrupted_plan(
+            "reference", saves=frozenset(offers), watch_state="state" not in self.options.skip
+        )
         # `ignore=` may name something that is only in a saved file.
         reads_saves = "state" in self.options.wanted and bool(self.options.ignore)
         return replace(plan, reads_saves=reads_saves)
@@ -126,7 +128,7 @@ class Trial:
         """Runs a plan and returns its history. Raises `Blocked` if the run does not reach its end."""
         history = self.runs.run(plan)
         if history.fault:
-            raise Blocked(replace(sanity.of_fault(history.fault, history, when), plan=plan))
+            raise Blocked(replace(sanity.of_run_error(history.fault, history, when), plan=plan))
         return history
 
     def with_gpu(self, gpu: bool) -> Trial:
@@ -158,7 +160,7 @@ class Trial:
             origin = origin.run.origin
         return frozenset([origin.offer] if origin and self.discovery_run.is_script else [])
 
-    def life(self, plan: Plan | None = None) -> RunChain:
+    def run_chain(self, plan: Plan | None = None) -> RunChain:
         """Runs an uninterrupted plan, by default the reference, and returns it as a chain of one run."""
         plan = plan or self.reference.plan
         return RunChain.uninterrupted(plan, self.finished(plan))
@@ -169,7 +171,9 @@ class Trial:
 
         It is named "repeat" because users know the run by that check.
         """
-        return self.fresh("repeat", other_hash_seed=True, watch_draws=self.needs.draws, clock_ahead=DISCOVERY_SECONDS)
+        return self.uninterrupted_plan(
+            "repeat", other_hash_seed=True, watch_dataset_rngs=self.needs.draws, clock_ahead=DISCOVERY_SECONDS
+        )
 
     @property
     def discovery_run(self) -> History:
@@ -204,7 +208,7 @@ class Trial:
         most_copies = 0
         if self.needs.offers or self.needs.restarts:
             most_copies = self.needs.copies or MOST_COPIES
-        plan = self.saving(self.needs.only or _positions_to_copy(discovered, most_copies))
+        plan = self.plan_saving_at(self.needs.only or _positions_to_copy(discovered, most_copies))
         history = self.runs.run(plan)
         if unfit := self._unfit(history):
             raise Blocked(unfit)
@@ -216,13 +220,13 @@ class Trial:
         unsaveable: dict[int, Result] = {}
         replans = 0
         while True:
-            plan = self.saving({*aimed.values(), *self._first_pinned_offer(discovered)} - unsaveable.keys())
+            plan = self.plan_saving_at({*aimed.values(), *self._first_pinned_offer(discovered)} - unsaveable.keys())
             history = self.runs.run(plan)
             fault = history.fault
             if fault and fault.offer is not None and fault.kind == "unsaveable":
                 # Only the checks that need this checkpoint fail for it.
                 cut = cuts.cut_of(discovered, min(fault.offer, len(discovered.offers)))
-                unsaveable[fault.offer] = replace(sanity.of_fault(fault, history, str(cut)), cut=cut)
+                unsaveable[fault.offer] = replace(sanity.of_run_error(fault, history, str(cut)), cut=cut)
                 continue
             if unfit := self._unfit(history):
                 raise Blocked(unfit)
@@ -269,7 +273,7 @@ class Trial:
     def _unfit(self, history: History) -> Result | None:
         """Returns why an uninterrupted run cannot serve the checks, or None if it can."""
         if history.fault:
-            result = sanity.of_fault(history.fault, history, UNINTERRUPTED)
+            result = sanity.of_run_error(history.fault, history, UNINTERRUPTED)
             return first_try.advised(result, history.fault) if history.is_script else result
         if history.is_script:
             return first_try.nothing_trained(history) or sanity.nothing_to_compare(history, workers=self.cell.workers)

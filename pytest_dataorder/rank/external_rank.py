@@ -24,18 +24,18 @@ from torch.utils.data import get_worker_info
 from ..disk.journal import HOST, TRAINS_ALONE, Ending, HeartbeatOnlyJournal, Journal, RunConfig, RunFolder
 from ..fake_cuda.trainers import before_each_trainer
 from ..patching.patches import patch
-from ..records.history import SCRIPT, Fault
+from ..records.history import SCRIPT, RunError
 from ..sandbox.bounds import Bounds
 from ..sandbox.transformers import sandbox_trainers
 from ..subject import packed as subject
 from . import apply_plan, group, waits
 from .drivers.command import COMMAND_VARIABLE
 from .drivers.watching import start_watching
-from .faults import fault_of
+from .faults import run_error_of
 from .identity import this_rank
 from .injection.noise import Noise, generator_states, restore_generators
 from .loopback import meet_through_a_file
-from .recording.generators import DrawWatch
+from .recording.generators import DatasetRngWatch
 from .recording.recorder import Recorder
 
 _RANK_VARIABLE = "DATAORDER_RANK"  # tells a rank's loader workers which rank they belong to
@@ -61,7 +61,7 @@ class ExternalRank:
         self._folder = folder
         plan = config.plan
         self._ranks = int(os.environ.get("WORLD_SIZE", "1"))
-        self._fault: Fault | None = None
+        self._fault: RunError | None = None
         rank = int(os.environ.get(_RANK_VARIABLE) or os.environ.get("RANK", "0"))
         self._recorder = recorder = Recorder(config, rank, folder, HeartbeatOnlyJournal(folder))
         recorder.facts.driver = SCRIPT
@@ -76,8 +76,8 @@ class ExternalRank:
         apply_plan.give_gpus(recorder, gpus)
         sandbox_trainers(partial(Bounds.around, folder.diverted, folder.path, config.fixed_variables["TMPDIR"]))
         apply_plan.start_experiments(recorder)
-        if plan.watch_draws:
-            DrawWatch(plan, folder)
+        if plan.watch_dataset_rngs:
+            DatasetRngWatch(plan, folder)
 
         self._finish = start_watching(recorder, gpus, self._sign_off, self._claim_rank)
         if config.is_first:
@@ -123,7 +123,7 @@ class ExternalRank:
         if self._ranks != config.plan.ranks:
             self._tell_the_ranks(self._ranks)
         if not folder.claim(this_rank.rank):
-            folder.add_fault(Fault("misuse", this_rank.rank, _TWICE.format(this_rank.rank)))
+            folder.add_fault(RunError("misuse", this_rank.rank, _TWICE.format(this_rank.rank)))
             if config.launching.way == "suspected" and self._ranks == 1:
                 folder.mark(TRAINS_ALONE)
             self._call_off()
@@ -151,7 +151,7 @@ class ExternalRank:
     def _call_off(self) -> NoReturn:
         """Asks the launcher to stop the run, and waits to be killed."""
         self._folder.stop.touch()
-        waits.for_the_end()
+        waits.sleep_until_killed()
 
     def _show_stacks_as(self, rank: int) -> None:
         """Has stack traces written to the file of `rank`, on a crash and on SIGURG."""
@@ -182,7 +182,7 @@ class ExternalRank:
         if not this_rank.is_own_process:
             return
         if error and not self._fault:
-            self._fault = fault_of(error, self._recorder)
+            self._fault = run_error_of(error, self._recorder)
             if not this_rank.is_claimed:
                 self._folder.add_fault(self._fault)
         self._finish()

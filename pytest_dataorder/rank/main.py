@@ -27,9 +27,9 @@ from torch.utils.data import DataLoader, TensorDataset
 from ..disk.journal import DISK_FULL_EXIT, HOST, Ending, Journal, RunConfig, RunFolder
 from ..errors import UsageError
 from ..fake_cuda.machine import simulate_gpus
-from ..fake_cuda.redirecting import OnCpu
+from ..fake_cuda.redirecting import CudaToCpuRedirect
 from ..patching.patches import patch
-from ..records.history import Fault
+from ..records.history import RunError
 from ..sandbox import confinement
 from ..sandbox.bounds import Bounds
 from ..sandbox.transformers import sandbox_trainers
@@ -38,11 +38,11 @@ from . import apply_plan, drivers, group
 from .drivers import script  # noqa: F401 (so that the fork server preloads it)
 from .drivers.base import Rank
 from .drivers.probes import EpochDelivery
-from .faults import fault_of
+from .faults import run_error_of
 from .injection.noise import start_generators
 from .job import Job, make_current, needs_argument
 from .recording.digest import digest_of
-from .recording.generators import DrawWatch
+from .recording.generators import DatasetRngWatch
 from .recording.imports import ImportWatch
 from .recording.recorder import Recorder
 from .recording.rows import RowReader
@@ -87,14 +87,14 @@ def _run_rank(path: Path, rank: int) -> int:
     imports = ImportWatch(journal.beat)
     recorder = Recorder(config, rank, folder, journal)
     pid = os.getpid()
-    fault: Fault | None = None
+    fault: RunError | None = None
     try:
         _run_job(config, folder, recorder, imports)
     except BaseException as error:
         if os.getpid() != pid:  # a child that the user forked is leaving
             is_clean_exit = isinstance(error, SystemExit) and not error.code
             return 0 if is_clean_exit else 1
-        fault = fault_of(error, recorder)
+        fault = run_error_of(error, recorder)
         if config.debug == rank and fault.kind != "skip":
             import pdb
 
@@ -107,7 +107,7 @@ def _run_rank(path: Path, rank: int) -> int:
     return 0 if fault is None else 1
 
 
-def _sign_off(recorder: Recorder, imports: ImportWatch, fault: Fault | None = None) -> None:
+def _sign_off(recorder: Recorder, imports: ImportWatch, fault: RunError | None = None) -> None:
     """Writes the journal's ending, without which the rank counts as having died."""
     memory = psutil.Process().memory_info().rss
     # Use the true time, since the first rank to raise is blamed, and shifted clocks differ a little.
@@ -141,15 +141,15 @@ def _run_job(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: 
     bounds = partial(Bounds.around, folder.diverted, folder.path, config.fixed_variables["TMPDIR"])
     sandbox_trainers(bounds)
     if config.on_cpu and not plan.gpu:
-        OnCpu(plan.ranks, recorder.facts)
+        CudaToCpuRedirect(plan.ranks, recorder.facts)
     apply_plan.start_experiments(recorder)
 
     # Import the user's code, and call the factory. An own loop does all its training in that call.
     functions, arguments = packed.open()
     factory = partial(functions.pop("factory"), **arguments)
     recorder.adopt(functions)
-    if plan.watch_draws:
-        DrawWatch(plan, folder).hand_down()
+    if plan.watch_dataset_rngs:
+        DatasetRngWatch(plan, folder).extend_to_spawned_workers()
     user_noise = recorder.plan.noise
     if callable(user_noise):
         recorder.noise.beside = partial(user_noise, job) if needs_argument(user_noise) else user_noise

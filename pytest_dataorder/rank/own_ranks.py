@@ -19,7 +19,7 @@ from . import group, waits
 from .loopback import LAUNCH_AGENT
 
 
-def look_out(folder: RunFolder, ranks: int | None = None) -> None:
+def detect_own_ranks(folder: RunFolder, ranks: int | None = None) -> None:
     """Watches for a launcher, and for a child process that trains or joins a process group.
 
     The script driver calls this in a rank, with the number of `ranks`. `subprocess_bootstrap` calls it without, in each
@@ -31,7 +31,7 @@ def look_out(folder: RunFolder, ranks: int | None = None) -> None:
         if not folder.has_a_batch(0) and get_worker_info() is None:
             folder.mark(TORCH_BELOW)
             folder.stop.touch()
-            waits.for_the_end()
+            waits.sleep_until_killed()
 
     def before_backward(*_args: object, **_kwargs: object) -> None:
         if os.getpid() != rank_pid:

@@ -68,7 +68,7 @@ class Script:
         """Serves as the factory when a test passes the script itself."""
         return self
 
-    def namesake(self) -> Path:
+    def script_path(self) -> Path:
         """Returns the script's path, beside which its lock file lies if no test holds the lock."""
         file_name = self.name + ".py" if self.lines[0].module else self.name
         return Path(file_name).absolute()

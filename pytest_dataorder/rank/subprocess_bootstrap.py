@@ -28,8 +28,8 @@ def _attach(run: str) -> None:
 
             ExternalRank(config, folder)
         else:
-            from .own_ranks import look_out
+            from .own_ranks import detect_own_ranks
 
-            look_out(folder)
+            detect_own_ranks(folder)
     except ModuleNotFoundError as error:
         sys.exit(f"{sys.executable} cannot be watched without {error.name}: install pytest-dataorder there")

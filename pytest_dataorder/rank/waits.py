@@ -27,7 +27,7 @@ def wait_until(has_happened: Callable[[], object], seconds: float) -> bool:
     return True
 
 
-def for_the_end() -> NoReturn:
+def sleep_until_killed() -> NoReturn:
     """Sleeps until the launcher kills this process, in a run that was called off.
 
     To exit instead would start the script's clean-up, and make its other ranks fail.

@@ -121,7 +121,7 @@ class TornSave(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Fault:
+class RunError:
     """Why a run did not finish. Its `kind` is one of these:
 
     - "crash": a rank raised an exception, or its process died.
@@ -181,7 +181,7 @@ class Facts:
     saved: set[int] = field(default_factory=set)  # the offers at which a checkpoint was saved
     unused_methods: list[str] = field(default_factory=list)  # the loader's save and load methods that went unused
     ignored: set[str] = field(default_factory=set)  # the names in `ignore=` that some batch had
-    draws: list[Draw] = field(default_factory=list)  # recorded only with `Plan.watch_draws`
+    draws: list[Draw] = field(default_factory=list)  # recorded only with `Plan.watch_dataset_rngs`
     # The source lines that used random numbers during training, on any rank. Only experiments record them.
     drawing_lines: frozenset[str] = frozenset()
     probed: list[ProbedPart] = field(default_factory=list)  # the parts of the loader that the plan's `Probe` reached
@@ -190,7 +190,7 @@ class Facts:
     state: TrainingState = field(default_factory=TrainingState)  # recorded only with `Plan.watch_state`
     torn: list[TornSave] = field(default_factory=list)  # recorded for the offers in `Interruption.tears`
     # The absolute paths that we saw being opened for writing, renamed into place or linked while saves were being torn.
-    heard: set[str] = field(default_factory=set)
+    paths_seen_written: set[str] = field(default_factory=set)
     runs_alone: bool = False  # two runs of this job on one machine would get in each other's way
     usual_offers: set[int] = field(default_factory=set)  # the offers at which the job itself is set up to save
     # By offer, and then by file name: a digest of what this rank wrote. Ranks may race to write the same file.
@@ -301,7 +301,7 @@ class History:
     """The record of one run, on all its ranks."""
 
     streams: Sequence[Stream]  # one for each rank
-    fault: Fault | None = None  # None if the run finished
+    fault: RunError | None = None  # None if the run finished
     read: frozenset[str] = frozenset()  # which of `job.seed`, `job.epochs` and `job.steps` the user's code read
     is_script: bool = False
     last_words: tuple[str, ...] = ()  # the end of what a script's rank 0 printed

@@ -36,7 +36,7 @@ class Probe:
     forecast: int | None = None
     other_reentry: bool = False  # use the opposite of the driver's `after_last_batch`
     one_hash_seed: bool = False  # all ranks get the same PYTHONHASHSEED
-    stirred: str | None = None  # we advance the dataset's RNG of this name before each watched fetch
+    advanced_dataset_rng: str | None = None  # we advance the dataset's RNG of this name before each watched fetch
     clock: int | None = None  # the clock of every run starts at this time
     capture: tuple[int, int] | None = None  # (rank, position) of a batch to write out whole
     unwatched: bool = False  # a script is sandboxed but not recorded, and is ended once it trains
@@ -86,7 +86,7 @@ class Plan(RankOptions):
     stop_after: int | None = None  # a script's restart is ended after this many batches, which is no failure
     attempt: int = 0  # makes a rerun differ from the first try, so that it does not come from the cache
     fixed_rng_lines: frozenset[str] = frozenset()  # source lines that get the same random numbers every time
-    watch_draws: bool = False  # record which RNGs advance while the dataset is read
+    watch_dataset_rngs: bool = False  # record which RNGs advance while the dataset is read
     watch_state: bool = False  # record the training state: weights, optimizers, schedulers and so on
     # Record the tensors in the checkpoints that are saved at offers. A script's checkpoints are read whenever
     # `watch_state` is set.

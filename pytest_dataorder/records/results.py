@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, get_args
 
-from .history import Cut, Fault
+from .history import Cut, RunError
 from .plan import Plan
 from .warnings import CheckWarning
 
@@ -118,7 +118,7 @@ class Result:
     curves: tuple[Curve, ...] = ()
     warnings: tuple[CheckWarning, ...] = ()
     evidence: Evidence = Evidence()
-    fault: Fault | None = field(default=None, repr=False)  # what ended a run before it could be judged
+    fault: RunError | None = field(default=None, repr=False)  # what ended a run before it could be judged
     plan: Plan | None = field(default=None, repr=False)  # the plan of the run that was judged, if it is a single run
     # Set if each epoch has the right samples. These keys of `allow` would accept the difference that remains.
     accepted_by: tuple[str, ...] = ()

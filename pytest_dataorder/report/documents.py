@@ -10,12 +10,12 @@ from ..subject import libraries
 from . import grid, plot
 from .costs import costs
 from .markdown import as_markdown
-from .spelling import as_it_is
+from .spelling import unchanged
 
 FORMAT = 1  # The version of the JSON report's layout.
 
 
-def write_report(path: Path, cells: Sequence[grid.CellDict], spelt: Callable[[str], str] = as_it_is) -> None:
+def write_report(path: Path, cells: Sequence[grid.CellDict], spelt: Callable[[str], str] = unchanged) -> None:
     """Writes a report in the format that the suffix of `path` names.
 
     `spelt` rewrites the option names in messages (see `spelling.py`). It applies to HTML and Markdown, which people
@@ -32,7 +32,9 @@ def as_json(cells: Sequence[grid.CellDict], versions: Mapping[str, str]) -> str:
     return json.dumps({"format": FORMAT, "versions": versions, "cells": cells}, indent=1) + "\n"
 
 
-def as_html(cells: Sequence[grid.CellDict], versions: Mapping[str, str], spelt: Callable[[str], str] = as_it_is) -> str:
+def as_html(
+    cells: Sequence[grid.CellDict], versions: Mapping[str, str], spelt: Callable[[str], str] = unchanged
+) -> str:
     """Renders the template `report.html` into a self-contained page."""
     import jinja2
 

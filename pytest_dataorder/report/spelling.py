@@ -19,7 +19,7 @@ _PLAIN_REPLACEMENTS = {"--dataorder-": "--", "job.seed": "{seed}", "job.dir": "{
 _QUOTED = re.compile(r"(\b(?:raised|saying) .*|^ {4}.*|^ *(?:rerun  |[\w.]*(?:Error|Exception)\b).*|`[^`\n]*`)", re.M)
 
 
-def as_it_is(text: str) -> str:
+def unchanged(text: str) -> str:
     """Leaves a message unchanged, which is the right spelling under pytest."""
     return text
 

@@ -39,7 +39,7 @@ class Subject:
     conftest: Path | None = None  # The file that `import conftest` means for this test. Several can share the name.
     job_by_name: bool = False  # Pass `job` by keyword, since a test may list it anywhere among its fixtures.
     caller: Caller | None = None
-    namesakes: int = 0  # How many other factories of the same name asked for a lock entry before this one.
+    lock_entry_index: int = 0  # How many other factories of the same name asked for a lock entry before this one.
     is_a_script: bool = False  # True if it is known to be a script without running the factory.
     likely_imports: tuple[str, ...] = ()  # Modules worth preloading that no module in this process points to.
 

@@ -191,6 +191,7 @@ EXOTIC = {
     "float4": lambda n: torch.tensor([n], dtype=torch.uint8).view(torch.float4_e2m1fn_x2),
     "nanoseconds": nanoseconds,
     "nanoseconds in a table": lambda n: pyarrow.table({"at": nanoseconds(n)}),
+    "a column beside nanoseconds": lambda n: pyarrow.table({"at": nanoseconds(1), "id": [n]}),
 }
 
 

@@ -25,7 +25,10 @@ def run(*streams):
 
 def data_of(batches, *lineages):
     moments = [StepRecord({}, step, None, lineage=lineage) for step, lineage in enumerate(lineages)]
-    return [list(batch.fields) for batch in examples.settled(run(stream(batches, moments)), None).streams[0].batches]
+    return [
+        list(batch.fields)
+        for batch in examples.with_only_data_fields(run(stream(batches, moments)), None).streams[0].batches
+    ]
 
 
 def test_an_operand_is_data_if_it_varies_and_every_batch_has_it():
@@ -53,8 +56,12 @@ def test_a_computed_input_is_state_if_its_sources_are_compared(sources, kept):
 
 def test_a_restart_goes_by_its_reference():
     lineages = [StepRecord({}, 0, None), StepRecord({}, 1, None, lineage=Lineage({"h": frozenset()}))]
-    reference = examples.settled(run(stream([{"x": n, "h": n, "y@a:1": n} for n in range(2)], lineages)), None)
-    right, wrong = (examples.settled(run(stream([{"x": 1, "h": 9, "y@a:1": y}])), reference) for y in (1, 2))
+    reference = examples.with_only_data_fields(
+        run(stream([{"x": n, "h": n, "y@a:1": n} for n in range(2)], lineages)), None
+    )
+    right, wrong = (
+        examples.with_only_data_fields(run(stream([{"x": 1, "h": 9, "y@a:1": y}])), reference) for y in (1, 2)
+    )
     assert right.streams[0].digests[0] == reference.streams[0].digests[1] != wrong.streams[0].digests[0]
     assert wrong.streams[0].keys[0] == reference.streams[0].keys[1]
 

@@ -8,7 +8,7 @@ from histories import distinct_epochs, stream
 from pytest_dataorder.compare.checkpoint import RunChain
 from pytest_dataorder.compare.judge import Verdict
 from pytest_dataorder.compare.torn import Tear
-from pytest_dataorder.records.history import Fault, History, TornSave
+from pytest_dataorder.records.history import History, RunError, TornSave
 from pytest_dataorder.records.options import Allow
 from pytest_dataorder.records.plan import Origin, Plan
 from pytest_dataorder.records.state import Parameter, Sketch, Step, TrainingState
@@ -16,7 +16,7 @@ from pytest_dataorder.records.training import ScriptFacts, StepRecord, Write
 
 (BATCHES,) = distinct_epochs(1, 12)
 REFERENCE = Plan(name="reference", ranks=1, workers=0)
-CRASH = Fault("crash", 0, "rank 0 raised EOFError")
+CRASH = RunError("crash", 0, "rank 0 raised EOFError")
 TORN = TornSave(8, "torn", {"last/model": (1, 9), "last/place": (2, 0)}, "last/place")
 TEAR = Tear(TORN, TORN, TORN)
 
@@ -193,5 +193,5 @@ def test_ranks_that_write_other_contents_to_one_file_are_rivals():
         stream([BATCHES], written={8: {"state": content, f"own{rank}": rank}}) for rank, content in enumerate("aab")
     ]
     life = RunChain.uninterrupted(replace(REFERENCE, ranks=3), History(streams))
-    assert (life.checkpoint(8).rivals, life.checkpoint(4).rivals) == ([0, 2], [0])
+    assert (life.checkpoint(8).last_writers, life.checkpoint(4).last_writers) == ([0, 2], [0])
     assert "rank 2 was the last" in verdict(life, 8, History(streams), winner=2).data.message

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 from histories import distinct_epochs, history, stream
 
-from pytest_dataorder.compare.sanity import nothing_to_check, of_fault
-from pytest_dataorder.records.history import Fault
+from pytest_dataorder.compare.sanity import nothing_to_check, of_run_error
+from pytest_dataorder.records.history import RunError
 
 EPOCHS = distinct_epochs(3, 4)
 
@@ -54,5 +54,5 @@ def test_an_own_loop_shows_empty_epochs_by_its_idle_offers():
     ("kind", "expected"), [("crash", ("failed", "crash", 1, 3)), ("misuse", ("inconclusive", None, None, None))]
 )
 def test_a_fault_is_placed_in_the_reference(kind, expected):
-    result = of_fault(Fault(kind, 0, "it broke"), history(stream([EPOCHS[1][1:3]])), "then", 5, stream(EPOCHS))
+    result = of_run_error(RunError(kind, 0, "it broke"), history(stream([EPOCHS[1][1:3]])), "then", 5, stream(EPOCHS))
     assert (result.status, result.symptom, result.epoch, result.step) == expected

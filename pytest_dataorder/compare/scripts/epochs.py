@@ -1,7 +1,7 @@
 """Infers a script's epochs, and which of its backward passes take new data. A script declares neither.
 
-`engine/execute.py` passes each run of a script through `named`, so that the checks find epochs in it as in any other
-job.
+`engine/execute.py` passes each run of a script through `with_inferred_epochs`, so that the checks find epochs in it as
+in any other job.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from ..thresholds import DISTINCT_IN_AN_EPOCH, FEWEST_SAMPLES, SHARED_BY_EPOCHS
 T = TypeVar("T")
 
 
-def named(history: History, *, resumed: bool) -> History:
+def with_inferred_epochs(history: History, *, resumed: bool) -> History:
     """Returns the history with an epoch label on each batch.
 
     An epoch is a pass through the training loader, or else the stretch after which the samples come again.
@@ -40,7 +40,7 @@ def named(history: History, *, resumed: bool) -> History:
     return replace(history, streams=labelled)
 
 
-def unnamed(history: History) -> History:
+def without_inferred_epochs(history: History) -> History:
     """Returns a script's history as one epoch, without the inferred labels. Other histories are unchanged."""
     if not history.is_script:
         return history

@@ -2,7 +2,7 @@
 
 A recorded field is either an input of a module, or an operand: a tensor that meets the model's results outside a
 module, as labels do. Some fields turn out to be constants, random numbers or model state. `engine/execute.py` calls
-`settled` to drop those before any check sees the run.
+`with_only_data_fields` to drop those before any check sees the run.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from ...records.training import DataFields
 from .epochs import is_complete
 
 
-def settled(history: History, earlier: History | None) -> History:
+def with_only_data_fields(history: History, earlier: History | None) -> History:
     """Returns the history with only the fields that are data.
 
     A restart takes the choice of fields from `earlier`, the run that it continues, because state that it has just

@@ -6,7 +6,7 @@ results and their advice from here.
 
 from __future__ import annotations
 
-from ...records.history import Cut, Fault, History, Stream
+from ...records.history import Cut, History, RunError, Stream
 from ...records.launch_command import ELSEWHERE, about_elsewhere
 from ...records.results import Result, failed, inconclusive
 from ...records.sandbox import LAYERS
@@ -28,7 +28,7 @@ _ADVICE = {
 }
 
 
-def advised(result: Result, fault: Fault) -> Result:
+def advised(result: Result, fault: RunError) -> Result:
     """Adds advice to the result of a run that did not finish, if it hung or its error is a known one."""
     if fault.kind == "hang":
         return result.with_details("if the script is only slow, shrink its data and its model")
@@ -36,7 +36,7 @@ def advised(result: Result, fault: Fault) -> Result:
     return result.with_details(*dict.fromkeys(advice for sign, advice in _ADVICE.items() if sign in text))
 
 
-def rejected_its_arguments(fault: Fault) -> bool:
+def rejected_its_arguments(fault: RunError) -> bool:
     text = "\n".join([fault.headline, *fault.lines])
     return any(sign in text for sign, advice in _ADVICE.items() if advice == _REJECTED)
 

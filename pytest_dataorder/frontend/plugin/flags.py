@@ -31,7 +31,7 @@ _VALUES: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "search": ("N", int, "draw N scenarios for each test; 0 turns every search off"),
     **VALUES,
 }
-_REPORT_HELP = "write a .json or .html report; may be given twice"
+_REPORT_HELP = "write a .json, .html or .md report; may be given several times"
 
 
 def add(parser: pytest.Parser) -> None:

@@ -119,7 +119,7 @@ class Source(ABC):
         lost = restart.verdict.state_described_as(restart.verdict.when) or lost
         return lost if "state" in self.trial.options.wanted else data.with_warnings(StateLost(lost.headline))
 
-    def sound(self, choices: Sequence[Choice] | None = None) -> list[Restart]:
+    def correct_restarts(self, choices: Sequence[Choice] | None = None) -> list[Restart]:
         """Returns the restarts whose data is correct, for checks that build on one.
 
         It runs all of `choices`, by default the usual ones. If none is correct, it raises `Blocked` with the reason.

@@ -50,7 +50,7 @@ class Copies(Source):
         return _with_a_checkpoint(tried, stream)
 
     def ahead(self) -> list[Restart]:
-        life = self.trial.life()
+        life = self.trial.run_chain()
         copies = distinct(life)
         if self._following is None:
             return [Restart(self.trial, copy) for copy in copies]
@@ -80,7 +80,7 @@ class Copies(Source):
         """
         if not self.trial.options.follows_restarts_briefly:
             return None
-        life = self.trial.life()
+        life = self.trial.run_chain()
         copies = distinct(life)
         if len(copies) < 2 or not Restart(self.trial, _middle(copies)).verdict.is_exact:
             return None
@@ -114,13 +114,13 @@ class Copies(Source):
         """Yields the second restarts that got further than `first` began, or failed on files that it wrote."""
         for second in self.tries_after(first):
             copy = second.checkpoint
-            has_failed = second.result.status == "failed" and copy.newest > copy.life.starts[0]
-            if has_failed or (second.result.ok and second.verdict.starts > copy.life.starts):
+            has_failed = second.result.status == "failed" and copy.newest > copy.run_chain.starts[0]
+            if has_failed or (second.result.ok and second.verdict.starts > copy.run_chain.starts):
                 yield second
 
     def every(self, most: int | None) -> Survey:
         """Restarts from every copy. `most` is not needed, since the reference has made no more copies than that."""
-        life = self.trial.life()
+        life = self.trial.run_chain()
         restarts = self.from_each()
         results = [restart.result for restart in (*restarts, *self._ahead_of_a_log(restarts))]
         judged = [result for result in results if result.status != "inconclusive" or result.fault]
@@ -155,19 +155,21 @@ class Copies(Source):
 
         The first save has nothing to fall back on, and a late one has old checkpoints to delete.
         """
-        life = self.trial.life()
+        life = self.trial.run_chain()
         offers = self._first_and_last_save()
         if not life.saves_in_step:
             offers |= {offer + shift for offer in offers for shift in (-1, 1)}
         tears = frozenset(offer for offer in offers if 0 < offer < len(life.expected.streams[0]))
-        return replace(self.trial.saving([]), interruption=Interruption(tears=tears))
+        return replace(self.trial.plan_saving_at([]), interruption=Interruption(tears=tears))
 
     def held_back(self) -> list[Restart]:
-        if self.trial.life().saves_in_step:
+        if self.trial.run_chain().saves_in_step:
             return []
         # The reference cannot tell at exactly which batch a background save will show.
         copies = {offer + shift for offer in self._first_and_last_save() for shift in (0, 1, 2)}
-        life = self.trial.life(replace(self.trial.saving(copies), interruption=Interruption(holds_saves=True)))
+        life = self.trial.run_chain(
+            replace(self.trial.plan_saving_at(copies), interruption=Interruption(holds_saves=True))
+        )
         restarts = (Restart(self.trial, copy) for copy in distinct(life))
         return list(filter(_has_resumed, restarts))
 
@@ -185,14 +187,14 @@ class Copies(Source):
 
         Such a job may take its position from the log, which is then furthest ahead of the checkpoint.
         """
-        logs = self.trial.life().files.logs
+        logs = self.trial.run_chain().files.logs
         resumed = list(filter(_has_resumed, restarts))
         if self.trial.needs.only or all(logs.isdisjoint(_files_read(restart)) for restart in resumed):
             return []
         saves = sorted({restart.verdict.resume_position.written_at for restart in resumed})
         ends = [*saves, len(self.trial.reference.history.streams[0])]
         offers = [after - 1 for before, after in pairwise(ends) if after - 1 > before]
-        life = self.trial.life(self.trial.saving(offers[:1] + offers[-1:]))
+        life = self.trial.run_chain(self.trial.plan_saving_at(offers[:1] + offers[-1:]))
         return [Restart(self.trial, copy) for copy in life.checkpoints()]
 
     def _early(self) -> list[Restart]:
@@ -214,7 +216,7 @@ class Copies(Source):
 
     def _saving_again(self, restart: Restart) -> Restart:
         """Returns the restart with its folder copied at its next checkpoint, and at one in a later epoch."""
-        life = restart.checkpoint.life
+        life = restart.checkpoint.run_chain
         start = restart.verdict.starts[0]
         stream = life.expected.streams[0]
         earliest = start + (1 if life.saves_in_step else 2)  # a save in the background shows a batch late
@@ -234,7 +236,7 @@ def resumed_copies(trial: Trial) -> list[Restart]:
     if not trial.discovery_run.is_script:
         raise Blocked(skipped("only a script picks its own checkpoint: return a dataorder.Script"))
     source = Copies(trial)
-    return list(filter(_has_resumed, source.from_each())) or source.sound()
+    return list(filter(_has_resumed, source.from_each())) or source.correct_restarts()
 
 
 def distinct(life: RunChain) -> list[Checkpoint]:
@@ -256,7 +258,7 @@ def _up_to_the_first_hang(restarts: Iterable[Restart]) -> list[Restart]:
         history = restart.verdict.restarted
         if history.fault and history.fault.kind in ("hang", "misuse", "disk-full", "limit", "sandbox"):
             if not any(map(_has_resumed, tried)):
-                result = sanity.of_fault(history.fault, history, f"after restarting {restart.checkpoint.cut}")
+                result = sanity.of_run_error(history.fault, history, f"after restarting {restart.checkpoint.cut}")
                 raise Blocked(replace(result, plan=restart.plan))
             break
     return tried
@@ -285,7 +287,7 @@ def _with_files_like(first: Restart, tried: Iterable[Restart]) -> list[Restart]:
     for restart in tried:
         copy, verdict = restart.checkpoint, restart.verdict
         # It may have loaded a save from before the first batch, which a background thread finished late.
-        is_early = verdict.resume_position.loaded and not copy.life.saves_in_step and not verdict.restarted.fault
+        is_early = verdict.resume_position.loaded and not copy.run_chain.saves_in_step and not verdict.restarted.fault
         if copy.offer >= first.checkpoint.offer or (kinds(_needed(first)) <= kinds(copy.files) and not is_early):
             restarts.append(restart)
     return restarts

@@ -40,7 +40,7 @@ class Offers(Source):
                 saves = [1]
             elif later := offer_in_a_later_epoch(stream, offer):
                 saves = [cuts.renumbered(stream, later, offer)]
-        return self._restart(self.trial.life(), offer, cuts.cut_of(stream, offer), saves)
+        return self._restart(self.trial.run_chain(), offer, cuts.cut_of(stream, offer), saves)
 
     def choice(self, point: Point) -> Choice:
         """Like `at`, but it returns the reason for a missing checkpoint instead of raising it."""
@@ -121,7 +121,7 @@ class Offers(Source):
             return inconclusive(f"no checkpoint with a batch after it is offered {missed}; {sizes}")
         # Each resumed run numbers its offers from its own first batch.
         numbers = [cuts.renumbered(stream, offer, before) for before, offer in zip([0, *offers], offers, strict=False)]
-        life = self.trial.life(self.trial.saving(numbers[:1]))
+        life = self.trial.run_chain(self.trial.plan_saving_at(numbers[:1]))
         restart = None
         results = []
         for index, cut in enumerate(chain):
@@ -138,8 +138,8 @@ class Offers(Source):
         return replace(result, evidence=total_evidence(results))
 
     def tearing(self) -> Plan:
-        offers = frozenset([self.sound()[0].checkpoint.offer])
-        return replace(self.trial.saving(offers), interruption=Interruption(tears=offers))
+        offers = frozenset([self.correct_restarts()[0].checkpoint.offer])
+        return replace(self.trial.plan_saving_at(offers), interruption=Interruption(tears=offers))
 
     def saving_later(self, restarts: Sequence[Restart]) -> list[Restart]:
         stream = self.trial.reference.history.streams[0]
@@ -147,7 +147,9 @@ class Offers(Source):
             checkpoint = restart.checkpoint
             if later := offer_in_a_later_epoch(stream, checkpoint.offer):
                 with suppress(Blocked):
-                    life = self.trial.life(replace(self.trial.saving([checkpoint.offer, later]), reads_saves=True))
+                    life = self.trial.run_chain(
+                        replace(self.trial.plan_saving_at([checkpoint.offer, later]), reads_saves=True)
+                    )
                     saves = [cuts.renumbered(stream, later, checkpoint.offer)]
                     return [self._restart(life, checkpoint.offer, checkpoint.cut, saves)]
         return []
@@ -194,14 +196,16 @@ class Offers(Source):
         restarts = {}
         for offer in offers:
             with suppress(Blocked):
-                restarts[offer] = self._restart(self.trial.life(self.trial.saving(offers)), offer, chosen[offer])
+                restarts[offer] = self._restart(
+                    self.trial.run_chain(self.trial.plan_saving_at(offers)), offer, chosen[offer]
+                )
         self.trial.runs.run_all(restart.plan for restart in restarts.values())
         return restarts
 
     def _with_one_save(self, offer: int, cut: Cut) -> Result:
         """Restarts from a run that saves only at this offer, since another save may have disturbed the data."""
         try:
-            return self._restart(self.trial.life(self.trial.saving([offer])), offer, cut).result
+            return self._restart(self.trial.run_chain(self.trial.plan_saving_at([offer])), offer, cut).result
         except Blocked as blocked:
             return replace(blocked.result, cut=cut)
 

@@ -33,7 +33,7 @@ def positions(trial: Trial) -> list[int]:
     if not trial.discovery_run.is_script:
         raise Blocked(skipped("only a script can be sent a signal: return a dataorder.Script"))
     stream = trial.reference.history.streams[0]
-    changes = trial.life().files.changes(len(stream))
+    changes = trial.run_chain().files.changes(len(stream))
     epoch = stream.epochs[1 if len(stream.epochs) > 2 else 0]
     middle = (epoch.start + epoch.stop) // 2
 
@@ -58,7 +58,7 @@ def signalled(trial: Trial, signal: int, position: int, reach: Reach) -> Signall
     """Runs the script, sends it the signal after `position` batches, and returns the checkpoint that it leaves."""
     reference = trial.reference.history
     plan = replace(
-        trial.saving(range(position, position + GRACE_BATCHES)),
+        trial.plan_saving_at(range(position, position + GRACE_BATCHES)),
         interruption=Interruption(signal=signal, signal_at=position, reach=reach),
         most_batches=most_batches_after(reference),
     )
@@ -67,7 +67,7 @@ def signalled(trial: Trial, signal: int, position: int, reach: Reach) -> Signall
     facts = stream.facts.script
     got_the_signal = len(stream) in stream.facts.saved
     if history.fault and not got_the_signal:
-        raise Blocked(sanity.of_fault(history.fault, history, UNINTERRUPTED))
+        raise Blocked(sanity.of_run_error(history.fault, history, UNINTERRUPTED))
     # The signal may end the last batch before all of its backward passes, so that one is not compared.
     if not got_the_signal or stream.digests[:position] != reference.streams[0].digests[:position]:
         raise Blocked(inconclusive(_UNREPEATABLE))
@@ -78,7 +78,7 @@ def signalled(trial: Trial, signal: int, position: int, reach: Reach) -> Signall
     if len(stream) < len(reference.streams[0]):
         return Signalled(life.checkpoint(len(stream)), trained_on=False)
     # The script kept training. A change to its folder that the reference lacks is its save for the signal.
-    unplanned = set(life.files.changes(len(stream))) - set(trial.life().files.changes(len(stream)))
+    unplanned = set(life.files.changes(len(stream))) - set(trial.run_chain().files.changes(len(stream)))
     offer = position
     if facts.saves_in_step:
         offer = min(unplanned & (stream.facts.saved - {position}), default=position)

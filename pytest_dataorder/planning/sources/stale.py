@@ -51,8 +51,8 @@ def _stale_failure(first: Restart, later: Restart) -> Result:
     old = listed(shown(_entries(first)), 2)
     new = listed(shown(_entries(later)), 2)
     headline = f"after a kill {copy.cut}, the script loads {old} although {new} is there"
-    old_step = copy.life.steps_at(first.verdict.starts[0])
-    new_step = copy.life.steps_at(later.verdict.starts[0])
+    old_step = copy.run_chain.steps_at(first.verdict.starts[0])
+    new_step = copy.run_chain.steps_at(later.verdict.starts[0])
     lost = count(new_step - old_step, "step")
     details = f"with {listed(shown(later.checkpoint.hidden), 3)} out of the way, it goes on {lost} later"
     return failed("stale", headline, details, "pick the checkpoint by its number, not its name", cut=copy.cut)

@@ -10,7 +10,7 @@ from ..runs import Blocked
 from .base import Source
 
 
-def torn_lives(source: Source) -> list[RunChain]:
+def torn_runs(source: Source) -> list[RunChain]:
     """Runs the job with its checkpoint copied at each file operation of a save, and returns those runs.
 
     With several ranks it runs twice, once with the last rank lagging behind and once with the first.
@@ -21,7 +21,9 @@ def torn_lives(source: Source) -> list[RunChain]:
         raise Blocked(skipped("the plugin writes this job's checkpoints, and not the job"))
     plan = source.tearing()
     slow_ranks = (plan.ranks - 1, 0) if plan.ranks > 1 else (None,)
-    return [trial.life(replace(plan, interruption=replace(plan.interruption, slow_rank=rank))) for rank in slow_ranks]
+    return [
+        trial.run_chain(replace(plan, interruption=replace(plan.interruption, slow_rank=rank))) for rank in slow_ranks
+    ]
 
 
 def half_written(lives: list[RunChain]) -> dict[torn.Tear, Checkpoint]:

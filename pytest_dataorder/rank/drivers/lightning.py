@@ -160,7 +160,7 @@ class _Offers:
         if trainer.state.fn == "fit" and not trainer.sanity_checking and not all(self._save_at_epoch_end(trainer)):
             self._validated_at = self._recorder.position
             self._offer(trainer)
-            self._recorder.call_it_usual()
+            self._recorder.mark_offer_as_scheduled()
 
     def on_train_epoch_end(self, trainer: Any, *rest: Any) -> None:
         if self._validated_at != self._recorder.position or any(self._save_at_epoch_end(trainer)):

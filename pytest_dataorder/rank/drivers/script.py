@@ -29,7 +29,7 @@ from ...records.warnings import FewerDevices, RanOnOneMachine, ShellSendsForReal
 from ...sandbox.python_patches import RUN_VARIABLE, patch_python
 from ...subject.packed import SourceFinder
 from .. import group, programs
-from ..own_ranks import look_out
+from ..own_ranks import detect_own_ranks
 from ..placeholders import NoMatch, filled
 from ..recording.recorder import Recorder
 from ..script import Script
@@ -143,7 +143,7 @@ def _run_here(start: Callable[[], object], rank: Rank) -> None:
     patch_python(rank.confine())
     if config.is_first and config.launching.way == "untried":
         os.environ[RUN_VARIABLE] = str(recorder.folder.path)
-        look_out(recorder.folder, plan.ranks)
+        detect_own_ranks(recorder.folder, plan.ranks)
     finish = start_watching(recorder, plan.ranks, rank.sign_off)
     before_each_trainer(partial(_note_fewer_devices, recorder))
     recorder.noise.start_up()

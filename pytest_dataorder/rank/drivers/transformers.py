@@ -82,10 +82,10 @@ def _put_back(recorder: Recorder, job: Job) -> Path:
     saved = recorder.folder.resume_from
     checkpoint = job.dir / (saved / _NAME).read_text()
     if job.rank == 0:
-        recorder.is_looking = True
+        recorder.ignores_file_reads = True
         trainer_output.put_back(recorder.folder)
         shutil.copytree(saved, checkpoint, ignore=shutil.ignore_patterns(f"{OUR_FILES}*"), dirs_exist_ok=True)
-        recorder.is_looking = False
+        recorder.ignores_file_reads = False
     wait_for_all()
     return checkpoint
 

@@ -9,7 +9,7 @@ from itertools import count
 import torch
 import torch.distributed as dist
 
-from ...fake_cuda.redirecting import OnCpu
+from ...fake_cuda.redirecting import CudaToCpuRedirect
 from ...patching.patches import patch
 from ...patching.torch_internals import turn_compiling_off
 from .. import waits
@@ -30,7 +30,7 @@ def start_watching(
         return lambda: None
     turn_compiling_off()
     if not (recorder.config.on_cpu or recorder.plan.gpu):
-        OnCpu(gpus, recorder.facts)
+        CudaToCpuRedirect(gpus, recorder.facts)
     watch = ScriptWatch(recorder, sign_off, claim_rank)
     _sign_off_before_teardown(watch.sign_off)
     return watch.finish
@@ -43,7 +43,7 @@ def _stop_once_it_trains(recorder: Recorder) -> None:
     def stop_at_the_second(*args: object, **kwargs: object) -> None:
         if next(passes):
             recorder.folder.stop.touch()
-            waits.for_the_end()
+            waits.sleep_until_killed()
 
     patch(torch.autograd, "backward").before(stop_at_the_second)
 

@@ -37,7 +37,7 @@ class Tearing:
         self._folder = folder
         self._plan = plan
         self._states = facts.torn
-        self._heard = facts.heard  # the paths that we saw being written
+        self._heard = facts.paths_seen_written  # the paths that we saw being written
         self._lock = threading.RLock()
         self._watch: FolderWatch | None = None  # during a save
         self._names: tuple[str, ...] = ()

@@ -33,14 +33,14 @@ _MOST_OBJECTS = 300  # that one search for RNGs visits
 _MOST_ITEMS = 16  # that it follows in each list, tuple or dict
 
 
-class DrawWatch:
+class DatasetRngWatch:
     """Records which RNGs advance during the first fetches of each pass through a dataset."""
 
     def __init__(self, plan: Plan, folder: RunFolder) -> None:
         self._plan, self._folder = plan, folder
         around_each_fetch(self._fetch)
 
-    def hand_down(self) -> None:
+    def extend_to_spawned_workers(self) -> None:
         """Extends the watch to workers that are not forked.
 
         Such a worker unpickles its parent's multiprocessing configuration, and unpickling this object starts a new
@@ -60,8 +60,8 @@ class DrawWatch:
         if watched.fetches < 2:  # search again after the first fetch, which often creates the RNG
             watched.generators |= dict(_find_rngs(fetcher_parts(fetcher)))
         watched.fetches += 1
-        if stirred := watched.generators.get(self._plan.probe.stirred or ""):
-            KINDS[type(stirred)].draw(stirred)
+        if disturbed := watched.generators.get(self._plan.probe.advanced_dataset_rng or ""):
+            KINDS[type(disturbed)].draw(disturbed)
         before = {name: _state_digest(rng) for name, rng in watched.generators.items()}
         batch = fetch()
         moved = {name: state for name, state in before.items() if _state_digest(watched.generators[name]) != state}
@@ -78,9 +78,9 @@ class DrawWatch:
             self._folder.add_draw(this_rank.rank, draw)
 
 
-def _in_a_worker(plan: Plan, folder: RunFolder, rank: int) -> DrawWatch:
+def _in_a_worker(plan: Plan, folder: RunFolder, rank: int) -> DatasetRngWatch:
     this_rank.rank = rank
-    return DrawWatch(plan, folder)
+    return DatasetRngWatch(plan, folder)
 
 
 class _Pass:

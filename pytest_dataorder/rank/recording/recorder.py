@@ -77,7 +77,7 @@ class Recorder:
         self.facts = Facts(workers=0)
         self.position = 0
         self.saving: int | None = None  # the number of the offer whose save is under way
-        self.is_looking = False  # while True, file reads are the plugin's and not the job's
+        self.ignores_file_reads = False  # while True, file reads are the plugin's and not the job's
         self.misuse: UsageError | None = None  # kept, in case the user's loop swallows it
         self.folder = folder
         self._epoch_limit = EpochLimit(config.plan, config.epoch_timeout)
@@ -133,7 +133,7 @@ class Recorder:
 
     def watch_files(self, home: Path, names: tuple[str, ...]) -> FileUse:
         """Starts noting which files the job reads and writes in the entries of `home` that `names` lists."""
-        use = FileUse(home, names, self.folder.background_flag, lambda: self.position, lambda: self.is_looking)
+        use = FileUse(home, names, self.folder.background_flag, lambda: self.position, lambda: self.ignores_file_reads)
         self.facts.files_read = use.read
         return use
 
@@ -143,19 +143,19 @@ class Recorder:
 
     def record(self, batch: Any, epoch: int) -> None:
         self.write(batch, epoch)
-        self.go_on()
+        self.end_step()
 
     def write(
         self, batch: Any, epoch: int, provenance: Provenance | None = None, extra: ExtraFields | None = None
     ) -> Mapping[str, Field]:
-        """Records a batch and returns its fields. The caller has to call `go_on` before the next batch."""
+        """Records a batch and returns its fields. The caller has to call `end_step` before the next batch."""
         try:
             return self._write(batch, epoch, provenance, extra)
         except UsageError as error:
             self.misuse = error
             raise
 
-    def go_on(self) -> None:
+    def end_step(self) -> None:
         """Ends a step: stops the run if it looks endless, and otherwise advances the global RNGs as dropout would."""
         self._refuse_endless()
         self.noise.step()
@@ -219,7 +219,7 @@ class Recorder:
             self.tearing.start(written_in.parent, (written_in.name,), self._offers)
         return folder
 
-    def call_it_usual(self) -> None:
+    def mark_offer_as_scheduled(self) -> None:
         """Notes that the job's own settings would have saved at the latest offer."""
         self.facts.usual_offers.add(self._offers)
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import sys
 import types
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -35,15 +34,18 @@ def visit_object(walk: Walk, value: Any, path: str) -> None:
 
 def _visit_arrow(walk: Walk, value: Any, path: str) -> None:
     walk.tag("arrow", str(value.schema.types if hasattr(value, "schema") else value.type))
-    with suppress(ValueError):  # pyarrow may refuse to convert nanoseconds; `finer_point` covers them below
+    try:
         walk.visit(value.to_pylist(), path)
+        has_rows = True
+    except ValueError:  # pyarrow may refuse to convert nanoseconds, so each column is visited by itself below
+        has_rows = False
     names = value.schema.names if hasattr(value, "schema") else [""]
     for index, (name, column) in enumerate(zip(names, getattr(value, "columns", [value]), strict=True)):
         if walk.ignore and walk.ignores(f"{path}[*].{name}"):
             continue
         if str(column.type).endswith("[ns]") or "[ns," in str(column.type):
             walk.finer_point(column.cast("int64").to_pylist(), f"{path}[{index}]")
-        elif names.count(name) > 1:  # a row keeps only the last of them
+        elif names.count(name) > 1 or (not has_rows and hasattr(value, "schema")):  # a row keeps one of each name
             walk.finer_point(column, f"{path}[{index}]")
 
 

@@ -126,7 +126,7 @@ class ScriptWatch:
         if self._is_idle or not (this_rank.is_claimed or self._claim_rank()):
             return
         if not self._facts.got_a_signal:
-            recorder.journal.go_on()
+            recorder.journal.retract_the_ending()
         step_record = step_record._replace(
             freshness=self._reuse_detector.of(new_pass),
             undid_the_last=self._warmup_detector.before_backward(new_pass.calls),
@@ -151,11 +151,11 @@ class ScriptWatch:
             self._facts.is_too_long = True
             self.sign_off()
             recorder.folder.stop.touch()
-            waits.for_the_end()
+            waits.sleep_until_killed()
         if not recorder.position:
             self._partners.see_the_parameters(self._optimizers.parameters())
         self._record(step_record._replace(weights=self._weights(), optimizer_steps=self._steps))
-        recorder.go_on()
+        recorder.end_step()
         self._in_backward = True
         if recorder.tearing and recorder.position in interruption.tears:
             recorder.tearing.start(recorder.folder.home, WATCHED, recorder.position)
@@ -186,7 +186,7 @@ class ScriptWatch:
         if recorder.folder.mark("cut") == recorder.plan.ranks:
             recorder.folder.stop.touch()
         if not self._partners.is_a_later_stage:  # earlier pipeline stages get here only if the later ones go on
-            waits.for_the_end()
+            waits.sleep_until_killed()
 
     def _record(self, step_record: StepRecord) -> None:
         recorder = self._recorder
@@ -230,7 +230,7 @@ class ScriptWatch:
         if self._partners.is_a_later_stage:
             self._lockstep.fall_in()
         if self._facts.was_cut:
-            waits.for_the_end()
+            waits.sleep_until_killed()
 
     def _after_step(self, *about: object) -> None:
         self._steps += self._stepped_at != self._recorder.position
@@ -257,7 +257,7 @@ class ScriptWatch:
 
     def _let_saves_finish(self, *, is_needed: bool) -> None:
         """Releases any delayed save, waits for background saves if `is_needed`, and stops tearing."""
-        self._recorder.is_looking = True
+        self._recorder.ignores_file_reads = True
         if self._save_delayer:
             self._save_delayer.release()
         if is_needed:
@@ -280,9 +280,9 @@ class ScriptWatch:
         return Fetch(dataset, epoch, provenance.number, provenance.whole, fields)
 
     def _note_fetch(self, provenance: Provenance, batch: Any) -> None:
-        """Keeps the digests of a loader's first batches, which link them to the RNG use that `DrawWatch` records."""
+        """Keeps the digests of a loader's first batches, to link them to what `DatasetRngWatch` records."""
         self._note_progress()
-        if self._recorder.plan.watch_draws and provenance.number < WATCHED_FETCHES * max(
+        if self._recorder.plan.watch_dataset_rngs and provenance.number < WATCHED_FETCHES * max(
             1, provenance.loader_pass.workers
         ):
             with suppress(UsageError), without_modes():
