@@ -77,7 +77,7 @@ def _with_a_second_opinion(trial: Trial, first: Result) -> Result:
     Random sampling repeats a few samples now and then. A bug does so with any seed, and more often in a longer run.
     """
     options = trial.options
-    reseeded = trial.uninterrupted_plan("second opinion", seed=options.seed + DISTANT_SEED)
+    reseeded = trial.new_plan("second opinion", seed=options.seed + DISTANT_SEED)
     if options.steps:
         longer = replace(reseeded, steps=2 * min(options.steps, _MOST_STEPS))
     else:

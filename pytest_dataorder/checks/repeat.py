@@ -30,7 +30,7 @@ class Repeat(Check):
     def explain(self, trial: Trial, failure: Result) -> Result:
         if failure.symptom != "unseeded":
             return failure
-        again = trial.finished(trial.uninterrupted_plan("repeat again", other_hash_seed=True))
-        rehashed = trial.finished(trial.uninterrupted_plan("repeat under the first hash seed"))
+        again = trial.finished(trial.new_plan("repeat again", other_hash_seed=True))
+        rehashed = trial.finished(trial.new_plan("repeat under the first hash seed"))
         explained = repeat.explain(trial.reference.history, trial.discovery_run, again, rehashed, trial.options.allow)
         return explained.with_evidence(failure.evidence)

@@ -81,7 +81,7 @@ def _rules_out_the_sandbox(history: History, fault: RunError) -> bool:
 
 
 def _unwatched(trial: Trial, *, gpu: bool) -> History:
-    return trial.runs.run(trial.uninterrupted_plan("unwatched", gpu=gpu, probe=Probe(unwatched=True)))
+    return trial.runs.run(trial.new_plan("unwatched", gpu=gpu, probe=Probe(unwatched=True)))
 
 
 def _error_of(fault: RunError) -> str:

@@ -23,9 +23,11 @@ from .schedule import schedule
 from .thresholds import ROUNDS_ALONE, TRIES_SIDE_BY_SIDE
 
 
-def confirmed_results(checks: Sequence[Check], trial: Trial, runs: CellRuns) -> tuple[dict[str, Result], CellRuns]:
-    """Schedules, executes and judges the checks. Also returns the runs that no other run can have disturbed."""
-    seen, first_seen = _side_by_side(checks, trial, runs)
+def confirmed(
+    checks: Sequence[Check], trial: Trial, runs: CellRuns, seen: dict[str, Result]
+) -> tuple[dict[str, Result], CellRuns]:
+    """Returns the results that stand, out of those `seen`, and the runs that no other run can have disturbed."""
+    first_seen = _with_every_crash(checks, trial, runs, seen)
     in_place = _in_their_own_place(checks, trial, runs, seen)
     alone = runs.alone()
     results = _one_at_a_time(checks, replace(trial, runs=alone), alone, in_place)
@@ -43,19 +45,18 @@ def confirmed_results(checks: Sequence[Check], trial: Trial, runs: CellRuns) -> 
     return results, alone
 
 
-def _side_by_side(checks: Sequence[Check], trial: Trial, runs: CellRuns) -> tuple[dict[str, Result], dict[str, Result]]:
-    """The results, and the same as they would be if no moved restart that crashed had been run again in place."""
-    for plans in schedule(checks, trial):
-        runs.run_all(plans)
-    seen = judge_all(checks, trial)
+def _with_every_crash(
+    checks: Sequence[Check], trial: Trial, runs: CellRuns, seen: dict[str, Result]
+) -> dict[str, Result]:
+    """The results as they would be if no moved restart that crashed had been run again in place."""
     with_crashes = runs.with_crashes_that_did_not_recur()
     if with_crashes is None:
-        return seen, seen
+        return seen
     first_seen = dict(seen)
     for check in checks:
         if seen[check.name].ok:
             first_seen[check.name] = judge(check, replace(trial, runs=with_crashes))
-    return seen, first_seen
+    return first_seen
 
 
 def _in_their_own_place(
@@ -102,7 +103,10 @@ def _we_caused(failures: Sequence[Result], checks: Sequence[Check], trial: Trial
 def _fails_side_by_side(times: int, checks: Sequence[Check], trial: Trial, runs: CellRuns) -> bool:
     for _ in range(TRIES_SIDE_BY_SIDE):
         again = runs.afresh(forgetting=runs.ever_moved)
-        _, first_seen = _side_by_side(checks, replace(trial, runs=again), again)
+        retrial = replace(trial, runs=again)
+        for plans in schedule(checks, retrial):
+            again.run_all(plans)
+        first_seen = _with_every_crash(checks, retrial, again, judge_all(checks, retrial))
         if any(result.status == "failed" for result in first_seen.values()):
             times -= 1
         if not times:

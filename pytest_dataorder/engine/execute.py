@@ -1,5 +1,7 @@
 """The third phase: executes plans. It gives each run a folder and its checkpoint, and hands it to the launcher.
 
+The runs that discovery and judging ask for come here too, through `runs.py`.
+
 Some things show only as a run fails or is called off, and the runner then launches it again in another way:
 
 - A first run may show how the job has to be started (`_next_way_to_launch`).

@@ -16,6 +16,7 @@ from ..records.warnings import CheckWarning, FilesUnprotected, RefusalSurvived
 from ..records.words import clipped, listed
 from ..subject.packed import Subject
 from . import shared_data
+from .log import LOGGER
 from .session import Session
 from .shared_data import SharedData
 
@@ -53,6 +54,8 @@ class CellSandbox:
         is_the_first_run = self._check not in self._session.shared_data
         sandbox = self._session.launcher.sandbox(self._shared().folder)
         self._is_unprotected = sandbox.confinement == "none"
+        if is_the_first_run:
+            LOGGER.info("the kernel's part of the sandbox: %s", sandbox.confinement)
         if self._is_unprotected and is_the_first_run:
             self._session.warn_at_once(FilesUnprotected().text)
         return sandbox

@@ -17,13 +17,14 @@ from ..records.results import Result
 from ..records.warnings import CheckWarning
 from ..subject.packed import Subject
 from .blame import as_one_failure, fails_before_training
-from .confirm import confirmed_results
+from .confirm import confirmed
 from .diagnose import diagnose
 from .discover import DiscoveredJob, discover, summarize
 from .execute import Runner
 from .harmless import with_harmless
-from .judge import against_known
+from .judge import against_known, judge_all
 from .runs import CellRuns
+from .schedule import schedule
 from .search.scenario import judge_scenario
 from .session import Session
 from .warnings import with_warnings
@@ -93,7 +94,11 @@ def _check(
 def _execute_and_judge(job: DiscoveredJob, runs: CellRuns) -> tuple[dict[str, Result], CellRuns]:
     """Returns the results, and those of the runs that no other run can have disturbed. Experiments use only these."""
     trial = job.trial
-    results, undisturbed = confirmed_results(job.checks, trial, runs)
+    for plans in schedule(job.checks, trial):
+        runs.run_all(plans)
+    results = judge_all(job.checks, trial)
+
+    results, undisturbed = confirmed(job.checks, trial, runs, results)
     results = with_harmless(job.checks, replace(trial, runs=undisturbed), results)
     runs.adopt(undisturbed)  # a warning looks at the runs behind a result, and those side by side may have failed
     if fails_before_training(trial):

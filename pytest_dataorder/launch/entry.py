@@ -1,6 +1,6 @@
 """The `__main__` of every process that we start (`environment.entry_command`).
 
-The first argument is its role: "probe" tries out the sandbox, "template" is a fork server, and "rank" and "torchrun"
+The first argument is its role: "probe" tries out the sandbox, "fork server" is a fork server, and "rank" and "torchrun"
 are ranks. The imports come late on purpose: `prepare` has to run before any library is imported, and `enter_namespace`
 before one starts a thread.
 """
@@ -23,7 +23,7 @@ elif __name__ == "__main__":
 
         try_the_overlay(Path(arguments[0]))
         sys.exit()
-    if role == "template":
+    if role == "fork server":
         from .fork_server import serve
 
         path, rank = serve(int(arguments[0]))  # returns only in a forked rank

@@ -42,7 +42,7 @@ class ForkServerClient:
         with closing(theirs), log.open("wb") as errors, termination.held_back():
             quiet = None if terminal else subprocess.DEVNULL
             self._process = subprocess.Popen(
-                entry_command("template", theirs.fileno()),
+                entry_command("fork server", theirs.fileno()),
                 env=environment,
                 pass_fds=[theirs.fileno()],
                 stdin=quiet,
@@ -94,7 +94,7 @@ class ForkServerClient:
         """Kills a server that does not answer, and returns the error to raise."""
         self.kill()
         return LaunchError(
-            f"the template process that starts the ranks did not answer within {seconds or self._patience:g} s "
+            f"the fork server that starts the ranks did not answer within {seconds or self._patience:g} s "
             "(--dataorder-timeout); if an import hangs in it, --dataorder-launch=spawn shows which"
         )
 
@@ -118,5 +118,5 @@ class ForkServerClient:
     def _died(self) -> LaunchError:
         end_of_log = self._log.read_text(errors="replace")[-2000:].strip()
         return LaunchError(
-            f"the template process that starts the ranks died (exit code {self._process.wait()})\n{end_of_log}"
+            f"the fork server that starts the ranks died (exit code {self._process.wait()})\n{end_of_log}"
         )

@@ -41,7 +41,7 @@ class Restart:
         before = checkpoint.run_chain.plan
         offer = checkpoint.offer
         torn = checkpoint.tear.state.snapshot if checkpoint.tear else None
-        return self.trial.uninterrupted_plan(
+        return self.trial.new_plan(
             f"{before.name}, then offer {offer}" if before.origin else f"resumed from offer {offer}",
             seed=options.seed + (0 if options.reseed else OTHER_SEED * (before.resumes + 1)),
             restore_rng=options.restore_rng,

@@ -100,7 +100,7 @@ class Trial:
     def options(self) -> Options:
         return self.cell.options
 
-    def uninterrupted_plan(self, name: str, **changes: Any) -> Plan:
+    def new_plan(self, name: str, **changes: Any) -> Plan:
         """Returns the plan of an uninterrupted run, with `changes` applied.
 
         Settings that act only on a resume are left out, so that experiments on those settings share this run.
@@ -117,9 +117,7 @@ class Trial:
 
         Training state is recorded even if the `state` check is not selected, so that a mismatch can be a warning.
         """
-        plan = self.uninterrupted_plan(
-            "reference", saves=frozenset(offers), watch_state="state" not in self.options.skip
-        )
+        plan = self.new_plan("reference", saves=frozenset(offers), watch_state="state" not in self.options.skip)
         # `ignore=` may name something that is only in a saved file.
         reads_saves = "state" in self.options.wanted and bool(self.options.ignore)
         return replace(plan, reads_saves=reads_saves)
@@ -171,7 +169,7 @@ class Trial:
 
         It is named "repeat" because users know the run by that check.
         """
-        return self.uninterrupted_plan(
+        return self.new_plan(
             "repeat", other_hash_seed=True, watch_dataset_rngs=self.needs.draws, clock_ahead=DISCOVERY_SECONDS
         )
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 from pytest_dataorder.checks.base import Check
-from pytest_dataorder.engine.confirm import confirmed_results
+from pytest_dataorder.engine.confirm import confirmed
 from pytest_dataorder.engine.judge import judge
 from pytest_dataorder.engine.runs import CellRuns, Finished
 from pytest_dataorder.engine.schedule import schedule
@@ -58,7 +58,9 @@ def outcome(how, goes_wrong, *, is_a_script):
             yield Finished(plan, history, None, crowded=beside_others and not is_moved, is_moved=is_moved)
 
     runs = CellRuns(launch)
-    result = confirmed_results([Restarts()], MadeUpTrial(runs), runs)[0]["restarts"]
+    check, trial = Restarts(), MadeUpTrial(runs)
+    runs.run_all(RESTARTS)
+    result = confirmed([check], trial, runs, {"restarts": judge(check, trial)})[0]["restarts"]
     return result.symptom or [warning.kind() for warning in result.warnings]
 
 
