@@ -1,5 +1,6 @@
 """Runs pytest as a user would, in a process of its own, and notices what it leaves behind."""
 
+import glob
 import json
 import os
 import signal
@@ -103,6 +104,10 @@ class Project:
                 if process.environ().get("TEST_TAG") == self.tag:
                     found.append(process)
         return found
+
+    def scratch_paths(self, pattern):
+        """In the plugin's scratch folder. `Path.glob` would raise if a folder went away meanwhile."""
+        return glob.glob(f"{self.temporary}/dataorder-*{pattern}")
 
     def terminate_every_process(self):
         """Those that `start` has led to, which have this project's tag."""

@@ -61,7 +61,7 @@ def test_it_listens_on_loopback_only_and_ends_with_us(project, ending):
     launch = "torchrun --nproc-per-node=2 --master-addr=0.0.0.0 --master-port=29500"
     project.write("job.sh", f'{STRAYS} {launch} light.py "$1" hangs', prelude="")
     process = project.start("bash", "job.sh", "{dir}", command=("-m", "pytest_dataorder"))
-    assert wait_for(lambda: process.poll() is not None or len(list(project.temporary.rglob("hangs-*"))) == 2)
+    assert wait_for(lambda: process.poll() is not None or len(project.scratch_paths("/cell-*/*/output/hangs-*")) == 2)
     sockets = [each for below in project.processes() for each in below.net_connections() if each.status == "LISTEN"]
     process.send_signal(ending)
     output = process.communicate(timeout=40)[0]
@@ -69,11 +69,11 @@ def test_it_listens_on_loopback_only_and_ends_with_us(project, ending):
     project.assert_nothing_left(within=30)
 
 
-@pytest.mark.parametrize("moment", ["dataorder-*", "dataorder-*/cell-*/*/output/hangs-0"], ids=["at once", "in a run"])
+@pytest.mark.parametrize("moment", ["", "/cell-*/*/output/hangs-0"], ids=["at once", "in a run"])
 def test_sigterm_to_every_process_leaves_nothing(project, moment):
     """As Slurm and systemd stop a job. In a container, nothing lives on to clean up once the command has ended."""
     process = project.start("light.py", "{dir}", "hangs", command=("-m", "pytest_dataorder"))
-    assert wait_for(lambda: list(project.temporary.glob(moment)))
+    assert wait_for(lambda: project.scratch_paths(moment))
     project.terminate_every_process()
     process.communicate(timeout=40)
     assert (process.returncode, list(project.temporary.iterdir())) == (-signal.SIGTERM, [])

@@ -37,7 +37,7 @@ def test_it_listens_on_loopback_only(tmp_path):
     project = Project(tmp_path)
     project.write("job.py", "from mpi4py import MPI\n" + (TESTS / "scripts/programs/light.py").read_text(), prelude="")
     process = project.start("job.py", "{dir}", "hangs", command=("-m", "pytest_dataorder"))
-    assert wait_for(lambda: process.poll() is not None or list(project.temporary.rglob("hangs-0")))
+    assert wait_for(lambda: process.poll() is not None or project.scratch_paths("/cell-*/*/output/hangs-0"))
     sockets = [socket for below in project.processes() for socket in below.net_connections()]
     has_ended = process.poll() is not None
     process.terminate()
