@@ -213,8 +213,9 @@ def long_script():
 def older_release():
     """A folder with the last release before the state watch, the whole example and launch lines."""
     with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", "ca4ff1b", "pytest_dataorder"], cwd=HERE.parent.parent)
-        subprocess.run(["tar", "-xC", folder], input=archive, check=True)
+        # It is installed, and not only unpacked, because pytest has to find the entry point of that release.
+        release = f"git+{HERE.parent.parent.resolve().as_uri()}@ca4ff1b"
+        python("-m", "pip", "install", "--no-deps", "--target", folder, release)
         yield folder
 
 
@@ -222,7 +223,8 @@ def released():
     command = ["-m", "pytest_dataorder", "--resume=--resume", TRAIN, "--out={dir}", "--seed={seed}"]
     with older_release() as folder:
         pairs = [(python(*command)[0], python(*command, PYTHONPATH=folder)[0]) for _ in range(6)][1:]
-        cells = [(further("test_small"), further("test_small", PYTHONPATH=folder)) for _ in range(9)]
+        cell = ("test_small", "-p", "no:pytest_mock")  # The older release warns of what pytest-mock patches.
+        cells = [(further(*cell), further(*cell, PYTHONPATH=folder)) for _ in range(9)]
     show("all default checks on train.py", *map(statistics.median, zip(*pairs, strict=True)), "at ca4ff1b")
     show("a further cell", *map(statistics.median, zip(*cells, strict=True)), "at ca4ff1b")
 
