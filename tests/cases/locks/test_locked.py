@@ -27,4 +27,4 @@ def test_loader(check_resume, gpu):
 @pytest.mark.parametrize("gpu", [False, True])
 @dataorder.resume_matrix(ranks=1, checks="lock")
 def test_script(check_resume, gpu):
-    check_resume(dataorder.Script("gpu.py {dir} --device if-available --noise"), gpu=gpu)
+    check_resume(dataorder.Script("noisy.py {dir}"), gpu=gpu)
