@@ -91,22 +91,27 @@ class _ForkServer:
                     self._set_up_child(start)
                     return start
                 self._tokens[pid] = start.token
-                self._client.send(("started", start.token, pid))
+                self._reply("started", start.token, pid)
             case "stop", set() as tokens:
                 reaping.kill_trees(psutil.Process(pid) for pid, token in self._tokens.items() if token in tokens)
             case "end leftovers", _:
                 if self._reap():
                     reaping.end_own_descendants()
-                self._client.send(("done", None, None))
+                self._reply("done", None, None)
             case "preload", dict() as modules:
                 unsafe = self._preloader.load(modules)
                 self._forks = 0
-                self._client.send(("done", unsafe, self._preloader.variables_read))
+                self._reply("done", unsafe, self._preloader.variables_read)
             case "guard", list() as folders:
                 self._guarded = folders
             case "quit", _:
                 self._quit([])
         return None
+
+    def _reply(self, kind: str, first: object, second: object) -> None:
+        # pytest stops listening once it has asked us to quit. Only the requests tell whether it has vanished.
+        with suppress(ConnectionError):
+            self._client.send((kind, first, second))
 
     def _reap(self) -> bool:
         """Reports the processes that ended, and returns whether any child is left."""
@@ -117,7 +122,7 @@ class _ForkServer:
                     if sys.platform != "linux":  # orphans do not come to us here
                         with suppress(OSError):
                             os.killpg(pid, signal.SIGKILL)
-                    self._client.send(("ended", self._tokens.pop(pid), os.waitstatus_to_exitcode(status)))
+                    self._reply("ended", self._tokens.pop(pid), os.waitstatus_to_exitcode(status))
             return True
         return False
 
