@@ -33,7 +33,7 @@ class Homes:
         if home == saved_in:
             self._placed[home] = snapshots.restore(checkpoint, home, placed)
         else:
-            snapshots.restore(checkpoint, home, placed, (_last_two_names(saved_in), _last_two_names(home)))
+            snapshots.restore(checkpoint, home, placed, (last_two_names(saved_in), last_two_names(home)))
             self._placed[home] = {}  # its files differ from the checkpoint's, so none can be kept for another restart
         for name in hidden:
             if (home / name).is_dir():
@@ -71,5 +71,6 @@ def start_alike(moved: History, in_place: History) -> bool:
     return start_of(moved) == start_of(in_place)
 
 
-def _last_two_names(home: Path) -> str:
+def last_two_names(home: Path) -> str:
+    """The end of a home's path, by which we find that path in a file."""
     return f"{home.parent.name}/{home.name}"

@@ -20,6 +20,7 @@ from ..disk import layers
 from ..disk.files import remove_tree
 from ..disk.journal import RunFolder
 from ..records.sandbox import LAYERS
+from .homes import last_two_names
 
 _LARGEST_SETTINGS_BYTES = 1_000_000
 
@@ -33,7 +34,10 @@ class SharedData:
         self._may_guess = True
 
     def take_from(self, run: RunFolder, *, was_called_off: bool) -> None:
-        """Only while no other run is under way. A run that was called off may have left its files unfinished."""
+        """Moves a run's new data files into the layer. Call it only while no other run is under way.
+
+        A run that was called off may have left its files unfinished, so its list of data files is not used.
+        """
         data_files = set() if was_called_off else run.data_files()
         for name in LAYERS:
             layer = run.home / name
@@ -74,8 +78,8 @@ def _likely_data(paths: list[str], layer: Path, run: RunFolder) -> list[str]:
 
 
 def _names_the_run(file: Path, run: RunFolder) -> bool:
-    """As a dump of the job's arguments does, or a link to its checkpoints."""
-    name = f"{run.home.parent.name}/{run.home.name}"
+    """Whether a file holds the run's own path, as a dump of the job's arguments or a link to its checkpoints does."""
+    name = last_two_names(run.home)
     if file.is_symlink():
         return name in os.readlink(file)
     with suppress(OSError):

@@ -35,13 +35,13 @@ class Following:
         by_kind: dict[Kind, list[int]] = {}
         for copy in sorted(saved_at):
             by_kind.setdefault(self._kind_of(saved_at[copy]), []).append(copy)
-        for copies in by_kind.values():
+        for kind, copies in by_kind.items():
             epoch = self._epoch_of(saved_at[copies[0]])
             earliest = [copy for copy in copies if self._epoch_of(saved_at[copy]) == epoch]
             if whole in earliest and len(self._epochs) > 1:
                 continue
             # A restart at the start of an epoch has no other epoch to finish first.
-            next_epoch = epoch if self._kind_of(saved_at[copies[0]]) == "epoch-end" else epoch + 1
+            next_epoch = epoch if kind == "epoch-end" else epoch + 1
             if next_epoch < len(self._epochs):
                 copy = earliest[-1]  # the cheapest
                 lengths[copy] = self._up_to(copy, max(copy, self._epochs[next_epoch].stop) + self._few)

@@ -33,4 +33,4 @@ def call(function: str, *arguments: int | str | bytes | None) -> int:
 def adopt_orphans() -> None:
     """Makes this process the parent of any descendant whose own parent exits, so that we can still end it."""
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        _library().prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
