@@ -1,15 +1,18 @@
 """The registry of checks. All code that lists, validates or selects checks starts from `CHECKS`.
 
-Each check is a subclass of `base.Check`. It asks `planning/` for the runs that it needs, and hands their histories to
-`compare/`. The engine calls the checks that are selected here.
+Each check is a subclass of `base.Check`, and lies in one module or folder with its own rules. Two folders hold what
+checks share: `runs/` plans runs and restarts, and `batches/` compares their batches. Nothing in this package starts a
+process. The engine calls the checks that are selected here.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pkgutil import resolve_name
 
 from ..records.options import GROUPS, Options
 from ..records.parsers import parsers_of
 from .base import Check
+from .runs.trial import Needs
 
 # Each entry is "module:Class". The report shows the checks in this order.
 _LISTED = (
@@ -29,7 +32,7 @@ _LISTED = (
     "torn:Torn",
     "preempt:Preempt",
     "progress:Progress",
-    "at_once:AtOnce",
+    "chain:AtOnce",
 )
 _CLASSES = [resolve_name(f"{__name__}.{entry}") for entry in _LISTED]
 CHECKS: dict[str, type[Check]] = {check_class.name: check_class for check_class in _CLASSES}
@@ -46,6 +49,14 @@ def configured(options: Options) -> list[Check]:
 
 def selected(options: Options) -> list[Check]:
     return [check for check in configured(options) if check.name in options.wanted]
+
+
+def needs_of(checks: Iterable[Check]) -> Needs:
+    """What these checks need from the two uninterrupted runs that they share."""
+    needs = Needs()
+    for check in checks:
+        needs |= check.needs
+    return needs
 
 
 def for_a_script(options: Options) -> Options:

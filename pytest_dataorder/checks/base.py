@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from ..planning.sources import source_of
-from ..planning.trial import Needs, Trial
 from ..records.history import Cut, Stream
 from ..records.options import ALL, DEFAULT, Options
-from ..records.plan import Plan
 from ..records.results import Result
 from ..records.warnings import CheckWarning
+from .runs import source_of
+from .runs.trial import Needs, Trial
 
 
 @dataclass(frozen=True)
@@ -22,8 +20,8 @@ class Check(ABC):
 
     A subclass needs a `name` and `judge`. Its dataclass fields, declared with `option`, are its options.
 
-    The engine starts the runs from `waves` side by side, and then calls `judge`. After a failure it may call `explain`,
-    and rerun the check from `for_experiments` to look for the cause.
+    The engine calls `judge` again and again, until it has all the runs that it asks for (`runs/requests.py`). After a
+    failure it may call `explain`, and rerun the check from `for_experiments` to look for the cause.
     """
 
     name: ClassVar[str]
@@ -45,14 +43,7 @@ class Check(ABC):
 
     @abstractmethod
     def judge(self, trial: Trial) -> Result:
-        """Asks `trial.runs` for the runs that it needs, and compares their histories. It may raise `Blocked`."""
-
-    def waves(self, trial: Trial) -> Iterator[Sequence[Plan]]:
-        """Yields the runs that `judge` will ask for, so that they can start beside those of other checks.
-
-        The engine runs each wave before it asks for the next, so a later wave may depend on an earlier one.
-        """
-        return iter(())
+        """Compares the histories that it reads from `trial.runs`. It may raise `Blocked`."""
 
     def explain(self, trial: Trial, failure: Result) -> Result:
         """Returns a more precise failure, at the cost of further runs. Experiments do not call this."""

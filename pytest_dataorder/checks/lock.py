@@ -1,26 +1,29 @@
 """The `lock` check: the data order must match the lock file that was committed beside the test.
 
-With `--dataorder-update-lock` it writes the entry instead. `disk/lockfile.py` reads and writes the file, and
-`compare/fingerprints.py` makes and compares its entries.
+With `--dataorder-update-lock` it writes the entry instead. `disk/lockfile.py` reads and writes the file. An entry holds
+marks, each of which is the hash of one or more steps.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 
-from ..compare import fingerprints
-from ..compare.scripts import epochs
+from xxhash import xxh32_hexdigest
+
 from ..disk import lockfile
-from ..planning.runs import Blocked
-from ..planning.trial import Trial
 from ..records.history import History
-from ..records.lock import LockedOrder
-from ..records.results import Evidence, Result, inconclusive, passed
+from ..records.lock import LockedEpoch, LockedOrder
+from ..records.results import Evidence, Result, failed, inconclusive, passed
 from ..records.training import Counting
+from ..records.words import count
 from ..subject import libraries
 from .base import Check
+from .batches import epochs
+from .runs.requests import Blocked
+from .runs.trial import Trial
 
 _UPDATE = "run again with --dataorder-update-lock, and commit the file"
 
@@ -60,18 +63,18 @@ def _judge(trial: Trial, path: Path) -> Result:
     if locked is None:
         return inconclusive(f"{path} has no lock for {name}" if path.exists() else f"{path} is missing", _UPDATE)
     order = _order(trial.with_gpu(locked.gpu))
-    current = fingerprints.of(order, versions, like=locked)
+    current = fingerprint(order, versions, like=locked)
     if locked.by != current.by:
         return inconclusive(
             f"the lock holds {locked.by} and the test now gives {current.by}, as ids= was added or removed", _UPDATE
         )
-    return fingerprints.compare(locked, current).with_evidence(Evidence(batches=order.batch_count))
+    return compare_orders(locked, current).with_evidence(Evidence(batches=order.batch_count))
 
 
 def _update(trial: Trial, path: Path, name: str, locked: LockedOrder | None, versions: Mapping[str, str]) -> Result:
     """Stores the current order under `name`, unless it differs between runs or is already locked."""
-    current = fingerprints.of(_order(trial), versions)
-    if fingerprints.of(epochs.without_inferred_epochs(trial.reference.history), versions) != current:
+    current = fingerprint(_order(trial), versions)
+    if fingerprint(epochs.without_inferred_epochs(trial.reference.history), versions) != current:
         return inconclusive("the order differs from run to run, so it cannot be locked; see the repeat check")
     current = replace(current, gpu=trial.options.gpu)
     evidence = Evidence(batches=trial.reference.history.batch_count)
@@ -90,3 +93,58 @@ def _order(trial: Trial) -> History:
     if trial.obstacle:
         raise Blocked(trial.obstacle)
     return epochs.without_inferred_epochs(trial.discovery_run)
+
+
+_MOST_MARKS = 128  # per epoch; in a longer one each mark covers several steps
+
+
+def fingerprint(history: History, versions: Mapping[str, str], like: LockedOrder | None = None) -> LockedOrder:
+    """Fingerprints a run. With `like`, the marks cover the same steps as in that lock, so the two can be compared."""
+    epochs = []
+    for epoch in range(max(len(stream.epochs) for stream in history.streams)):
+        keys_by_rank = []
+        for stream in history.streams:
+            if epoch < len(stream.epochs):
+                span = stream.epochs[epoch]
+                keys_by_rank.append(stream.keys[span.start : span.stop])
+        batches = max(map(len, keys_by_rank))
+        if like and epoch < len(like.epochs):
+            steps_per_mark = like.epochs[epoch].steps_per_mark
+        else:
+            steps_per_mark = -(-batches // _MOST_MARKS)  # rounded up
+        marks = []
+        for start in range(0, batches, steps_per_mark):
+            block = [list(keys[start : start + steps_per_mark]) for keys in keys_by_rank]
+            marks.append(xxh32_hexdigest(repr(block).encode()))
+        epochs.append(LockedEpoch(batches, steps_per_mark, tuple(marks)))
+    return LockedOrder("ids" if history.streams[0].has_ids else "batches", tuple(epochs), versions)
+
+
+def compare_orders(locked: LockedOrder, now: LockedOrder) -> Result:
+    """Fails at the first epoch that differs from the lock, and lists the package versions that have changed."""
+    for epoch, (old, new) in enumerate(zip_longest(locked.epochs, now.epochs, fillvalue=LockedEpoch(0, 1, ()))):
+        if (old.batches, old.marks) == (new.batches, new.marks):
+            continue
+        mark_pairs = enumerate(zip_longest(old.marks, new.marks))
+        mark = next((index for index, (old_mark, new_mark) in mark_pairs if old_mark != new_mark), 0)
+        step = mark * old.steps_per_mark
+        where = f"step {step}" if old.steps_per_mark == 1 else f"a step from {step} to {step + old.steps_per_mark - 1}"
+        details = [_describe_versions(locked.versions, now.versions)]
+        if old.batches != new.batches:
+            details.insert(0, f"epoch {epoch} had {count(old.batches, 'batch')} and now has {new.batches:,}")
+        details.append("if the change is meant, run again with --dataorder-update-lock, and commit the lock")
+        return failed(
+            "changed", f"the order differs from its lock from epoch {epoch}, {where}", *details, epoch=epoch, step=step
+        )
+    return passed()
+
+
+def _describe_versions(then: Mapping[str, str], now: Mapping[str, str]) -> str:
+    changes = [
+        f"{name} {then.get(name, 'absent')} -> {now.get(name, 'absent')}"
+        for name in sorted({*then, *now})
+        if then.get(name) != now.get(name)
+    ]
+    if changes:
+        return f"versions that differ: {', '.join(changes)}"
+    return "no package version differs: look at the code and the data"

@@ -1,19 +1,17 @@
 """The four default resume checks: `mid-epoch-0`, `mid-epoch-n`, `last-batch` and `epoch-end`.
 
 Each resumes once, from its own kind of checkpoint, and the data must continue as in the uninterrupted run.
-`planning/points.py` picks the step for each.
+`runs/cuts.py` picks the step for each.
 """
 
-from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
-from ..planning.points import Point, point_of
-from ..planning.sources.offers import Offers
-from ..planning.trial import Needs, Trial
 from ..records.history import Cut, Stream
-from ..records.plan import Plan
 from ..records.results import Result
 from .base import ResumeCheck
+from .runs.cuts import Point, point_of
+from .runs.offers import Offers
+from .runs.trial import Needs, Trial
 
 
 class _AtPoint(ResumeCheck):
@@ -26,11 +24,10 @@ class _AtPoint(ResumeCheck):
         cls.name = cls.point.value
         cls.needs = Needs(offers=True, points=frozenset({cls.point}))
 
-    def waves(self, trial: Trial) -> Iterator[Sequence[Plan]]:
-        yield [Offers(trial).at(self.point).plan]
-
     def judge(self, trial: Trial) -> Result:
-        return Offers(trial).at(self.point).result
+        restart = Offers(trial).at(self.point)
+        trial.runs.ask_for([restart.plan])
+        return restart.result
 
     def avoid(self, stream: Stream, chain: list[Cut]) -> list[Cut]:
         return [cut for cut in chain if point_of(stream, cut) is not self.point]

@@ -1,6 +1,6 @@
 """The `preempt` check: a script gets a signal in mid-step, and a restart must then continue with the right data.
 
-`planning/sources/signals.py` makes the runs that get the signal. A pass says how many steps the job lost.
+A pass says how many steps the job lost.
 """
 
 from __future__ import annotations
@@ -8,19 +8,25 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from signal import Signals
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import UsageError
-from ..planning.restart import Restart
-from ..planning.sources import signals, source_of
-from ..planning.trial import Needs, Trial
 from ..records.history import History
 from ..records.parsers import option
-from ..records.plan import Reach
-from ..records.results import Evidence, Result, passed, total_evidence
+from ..records.plan import Interruption, Reach
+from ..records.results import Evidence, Result, inconclusive, passed, skipped, total_evidence
 from ..records.warnings import NoCheckpointOnSignal
 from ..records.words import count
 from .base import Check
+from .batches import sanity
+from .runs import source_of
+from .runs.checkpoint import Checkpoint, RunChain
+from .runs.copies import Copies
+from .runs.requests import Blocked
+from .runs.restart import Restart, most_batches_after
+from .runs.trial import UNINTERRUPTED, Needs, Trial
+from .state import with_state
+from .thresholds import GRACE_BATCHES
 
 _FIX = "let the handler only set a flag; once the step is complete, have the ranks agree on it by all_reduce, and save"
 # How a headline says which processes got the signal.
@@ -51,9 +57,9 @@ class Preempt(Check):
     signal: Signals = option(Signals.SIGTERM, _parse_signal)
 
     def judge(self, trial: Trial) -> Result:
-        positions = signals.positions(trial)
+        positions = _signal_positions(trial)
         tries: list[tuple[int, Reach]] = [(position, "all") for position in positions]
-        tries += [(positions[0], reach) for reach in signals.reaches(trial)]
+        tries += [(positions[0], reach) for reach in _other_reaches(trial)]
         results = []
         for position, reach in tries:
             result = self._signal_and_restart(trial, position, reach)
@@ -68,7 +74,7 @@ class Preempt(Check):
 
     def _signal_and_restart(self, trial: Trial, position: int, reach: Reach) -> Result:
         """Sends the signal after `position` batches, restarts the script, and judges that restart."""
-        checkpoint, trained_on = signals.signalled(trial, self.signal, position, reach)
+        checkpoint, trained_on = _signalled(trial, self.signal, position, reach)
         restart = Restart(trial, checkpoint)
         history = checkpoint.run_chain.history
         verdict = restart.verdict
@@ -82,8 +88,8 @@ class Preempt(Check):
         event = f"on {self.signal.name}{_RECIPIENTS[reach]} in step {step} of epoch {epoch}, the job {reaction}"
 
         # Before its first checkpoint, a job may start afresh or fail to restart.
-        must_resume = verdict.resume_position.places or saved or signals.had_saved(trial, position)
-        result = source_of(trial).with_state(restart) if must_resume else passed()
+        must_resume = verdict.resume_position.places or saved or _had_saved(trial, position)
+        result = with_state(source_of(trial), restart) if must_resume else passed()
         if not result.ok:
             result = replace(result, headline=f"{event}; {result.headline}", summary=True)
             return result.with_details(_FIX) if saved else result
@@ -107,3 +113,81 @@ def _ending(history: History, saved: bool) -> str:
     fault = history.fault
     cause = f"rank {fault.rank} {fault.ending}" if fault.ending else fault.headline
     return f"saved and ended ({cause})" if saved else f"died ({cause})"
+
+
+_UNREPEATABLE = "two runs differ before the signal, so there is no telling what should follow; see the repeat check"
+
+
+class Signalled(NamedTuple):
+    """The script's folder after a signal."""
+
+    checkpoint: Checkpoint
+    trained_on: bool  # the script kept training, so we treat it as killed soon after any save for the signal
+
+
+def _signal_positions(trial: Trial) -> list[int]:
+    """Returns the positions at which to send the signal.
+
+    One is in the middle of an epoch, if possible where no save is due anyway. The other is that epoch's last batch,
+    unless the run ends there.
+    """
+    if not trial.discovery_run.is_script:
+        raise Blocked(skipped("only a script can be sent a signal: return a dataorder.Script"))
+    stream = trial.reference.history.streams[0]
+    changes = trial.run_chain().files.changes(len(stream))
+    epoch = stream.epochs[1 if len(stream.epochs) > 2 else 0]
+    middle = (epoch.start + epoch.stop) // 2
+
+    def badness(position: int) -> tuple[bool, bool, bool, int]:
+        return position + 1 in changes, position in changes, position == 0, abs(position - middle)
+
+    inside = min(epoch[:-1] or epoch, key=badness)
+    last_batch = epoch.stop - 1
+    if epoch.stop < len(stream) and last_batch != inside:
+        return [inside, last_batch]
+    return [inside]
+
+
+def _other_reaches(trial: Trial) -> list[Reach]:
+    """Returns the ways to deliver a signal that differ, for this job, from sending it to all processes at once."""
+    workers = trial.reference.history.streams[0].facts.workers
+    ways: dict[Reach, bool] = {"ranks": workers != 0, "one ahead": trial.cell.ranks > 1}
+    return [reach for reach, differs in ways.items() if differs]
+
+
+def _signalled(trial: Trial, signal: int, position: int, reach: Reach) -> Signalled:
+    """Runs the script, sends it the signal after `position` batches, and returns the checkpoint that it leaves."""
+    reference = trial.reference.history
+    plan = replace(
+        trial.plan_saving_at(range(position, position + GRACE_BATCHES)),
+        interruption=Interruption(signal=signal, signal_at=position, reach=reach),
+        most_batches=most_batches_after(reference),
+    )
+    history = trial.runs.history_of(plan)
+    stream = history.streams[0]
+    facts = stream.facts.script
+    got_the_signal = len(stream) in stream.facts.saved
+    if history.fault and not got_the_signal:
+        raise Blocked(sanity.of_run_error(history.fault, history, UNINTERRUPTED))
+    # The signal may end the last batch before all of its backward passes, so that one is not compared.
+    if not got_the_signal or stream.digests[:position] != reference.streams[0].digests[:position]:
+        raise Blocked(inconclusive(_UNREPEATABLE))
+    moments = list(facts.moments)
+    if facts.after_the_signal:
+        moments.append(facts.after_the_signal)
+    life = replace(RunChain.uninterrupted(plan, history), expected=reference, moments=moments)
+    if len(stream) < len(reference.streams[0]):
+        return Signalled(life.checkpoint(len(stream)), trained_on=False)
+    # The script kept training. A change to its folder that the reference lacks is its save for the signal.
+    unplanned = set(life.files.changes(len(stream))) - set(trial.run_chain().files.changes(len(stream)))
+    offer = position
+    if facts.saves_in_step:
+        offer = min(unplanned & (stream.facts.saved - {position}), default=position)
+    return Signalled(life.checkpoint(offer), trained_on=True)
+
+
+def _had_saved(trial: Trial, position: int) -> bool:
+    """Whether the script had written a checkpoint by this position. It takes restarts to tell."""
+    with suppress(Blocked):
+        return bool(Copies(trial).from_each(until=position))
+    return False

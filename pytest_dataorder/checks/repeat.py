@@ -1,15 +1,15 @@
 """The `repeat` check: two uninterrupted runs must see the same data.
 
 It compares the two runs that all checks share. The reference saves checkpoints. The discovery run never saves, and has
-another hash seed. After a failure, two more runs let `compare/repeat.py` tell what makes the difference.
+another hash seed. After a failure, two more runs let `batches/repeat.py` tell what makes the difference.
 """
 
-from ..compare import repeat
-from ..planning.trial import Trial
 from ..records.options import Allow
 from ..records.results import Evidence, Result, failed, passed
 from ..records.warnings import InexactRepeat
 from .base import Check
+from .batches import repeat
+from .runs.trial import Trial
 
 
 class Repeat(Check):

@@ -5,17 +5,15 @@ The job's source of checkpoints makes the restarts, in `Source.every`. This modu
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ..planning.sources import source_of
-from ..planning.trial import Needs, Trial
 from ..records.history import Cut, Stream
 from ..records.parsers import number, option
-from ..records.plan import Plan
 from ..records.results import Result
 from ..records.words import listed, numbered
 from .base import Check
+from .runs import source_of
+from .runs.trial import Needs, Trial
 
 
 @dataclass(frozen=True)
@@ -29,9 +27,6 @@ class Sweep(Check):
     @property
     def needs(self) -> Needs:  # type: ignore[override]
         return Needs(offers=True, copies=self.max_cuts or 0)
-
-    def waves(self, trial: Trial) -> Iterator[Sequence[Plan]]:
-        yield [restart.plan for restart in source_of(trial).ahead()]
 
     def judge(self, trial: Trial) -> Result:
         tried, failures, otherwise = source_of(trial).every(self.max_cuts)

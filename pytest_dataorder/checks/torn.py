@@ -1,7 +1,7 @@
 """The `torn` check: a job that is killed during a save must resume with the right data, or refuse to start.
 
-A tear is one state in which such a kill could leave the checkpoint. `planning/sources/tears.py` collects them, and this
-check restarts the job from up to `max_states` of them.
+A tear is one state in which such a kill could leave the checkpoint (`runs/tears.py`). This check restarts the job from
+up to `max_states` of them.
 """
 
 from __future__ import annotations
@@ -9,18 +9,22 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from ..compare import torn
-from ..compare.judge import Verdict
-from ..compare.torn import Tear
-from ..planning.points import POINTS
-from ..planning.restart import Restart
-from ..planning.sources import source_of, tears
-from ..planning.trial import Needs, Trial
+from ..records.history import RESUMABLE
 from ..records.parsers import number, option
 from ..records.results import Result, passed, skipped, total_evidence
 from ..records.warnings import CheckWarning, RefusesTornCheckpoint, StateLost, WriteNotTorn
 from ..records.words import count
 from .base import Check
+from .runs import source_of, tears
+from .runs.checkpoint import Checkpoint, RunChain
+from .runs.cuts import POINTS
+from .runs.requests import Blocked
+from .runs.restart import Restart
+from .runs.source import Source
+from .runs.tears import Tear
+from .runs.trial import Needs, Trial
+from .runs.verdict import Verdict
+from .state import with_state
 
 _FIX = "write into a temporary folder and rename it once every rank is done, or load only what is marked complete"
 _HELD = (
@@ -42,17 +46,18 @@ class Torn(Check):
 
     def judge(self, trial: Trial) -> Result:
         source = source_of(trial)
-        lives = tears.torn_runs(source)
+        lives = torn_runs(source)
         # The complete checkpoint is a save's last state. If even that resumes wrongly, this raises with the reason.
         evidence = source.correct_restarts()[0].result.evidence
-        for result in map(source.with_state, source.held_back()):
+        for held_back in source.held_back():
+            result = with_state(source, held_back)
             if result.status == "failed":
                 return replace(result, details=(_HELD, *result.details), summary=True)
-        checkpoints = tears.half_written(lives)
+        checkpoints = half_written(lives)
         warnings: list[CheckWarning] = []
-        if untorn_files := torn.files_written_unobserved(lives[0].history):
+        if untorn_files := tears.files_written_unobserved(lives[0].history):
             warnings.append(WriteNotTorn(tuple(untorn_files)))
-        chosen = torn.within_budget(list(checkpoints), self.max_states)
+        chosen = tears.within_budget(list(checkpoints), self.max_states)
         if not chosen:
             if trial.reference.history.streams[0].facts.in_standard_loop:
                 return skipped("save(folder) wrote no file, or one in a single step")
@@ -61,10 +66,10 @@ class Torn(Check):
         if len(chosen) < len(checkpoints):
             scope += f", sampled from {len(checkpoints):,} (max_states={self.max_states})"
         restarts = [Restart(trial, checkpoints[tear]) for tear in chosen]
-        trial.runs.run_all(restart.plan for restart in restarts)
+        trial.runs.ask_for(restart.plan for restart in restarts)
         restart_of = dict(zip(chosen, restarts, strict=True))
         verdicts = [(tear, restart.verdict) for tear, restart in restart_of.items()]
-        results = [(tear, source.with_state(restart_of[tear])) for tear, verdict in verdicts if not verdict.is_refused]
+        results = [(tear, with_state(source, restart_of[tear])) for tear, verdict in verdicts if not verdict.is_refused]
         if state_lost := _first_state_lost(result for _, result in results):
             warnings.append(state_lost)
         evidence += total_evidence(verdict.data for _, verdict in verdicts)
@@ -89,3 +94,32 @@ def _about_refusals(tear: Tear, verdict: Verdict, how_often: str) -> RefusesTorn
     """Returns the warning that the job does not start from some torn checkpoints, with this one as the example."""
     assert verdict.restarted.fault is not None
     return RefusesTornCheckpoint(how_often, "; ".join(tear.describe()), verdict.restarted.fault.headline)
+
+
+def torn_runs(source: Source) -> list[RunChain]:
+    """Runs the job with its checkpoint copied at each file operation of a save, and returns those runs.
+
+    With several ranks it runs twice, once with the last rank lagging behind and once with the first.
+    """
+    trial = source.trial
+    facts = trial.reference.history.streams[0].facts
+    if facts.in_standard_loop and facts.driver != RESUMABLE:
+        raise Blocked(skipped("the plugin writes this job's checkpoints, and not the job"))
+    plan = source.tearing()
+    slow_ranks = (plan.ranks - 1, 0) if plan.ranks > 1 else (None,)
+    return [
+        trial.run_chain(replace(plan, interruption=replace(plan.interruption, slow_rank=rank))) for rank in slow_ranks
+    ]
+
+
+def half_written(lives: list[RunChain]) -> dict[tears.Tear, Checkpoint]:
+    """Returns a checkpoint for each distinct half-written state in these runs.
+
+    A folder without files is worth a restart only for a script, which may have had a checkpoint there.
+    """
+    distinct: dict[object, tuple[RunChain, tears.Tear]] = {}
+    for life in lives:
+        for tear in tears.tears(life.history):
+            if tear.whole_files or tear.state.cut_short or life.history.is_script:
+                distinct.setdefault(tears.identity(tear.state), (life, tear))
+    return {tear: replace(life.checkpoint(tear.state.offer), tear=tear) for life, tear in distinct.values()}

@@ -4,20 +4,21 @@ This finds state that is loaded correctly but then saved wrongly. The source of 
 (`Source.saving_again`) and the second ones (`Source.after`).
 """
 
-from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-from ..planning.points import Point
-from ..planning.restart import Restart
-from ..planning.runs import Blocked
-from ..planning.sources import source_of
-from ..planning.sources.base import Choice, Source, restarts_of
-from ..planning.trial import Needs, Trial
 from ..records.history import Cut, Stream
-from ..records.plan import Plan
 from ..records.results import Evidence, Result, inconclusive, skipped
 from ..records.warnings import NoLaterSecondResume
 from .base import ResumeCheck
+from .progress import stale_restarts
+from .runs import source_of
+from .runs.copies import resumed_copies
+from .runs.cuts import Point
+from .runs.requests import Blocked
+from .runs.restart import Restart
+from .runs.source import Choice, Source, restarts_of
+from .runs.trial import Needs, Trial
 
 _NONE_SAVED = "no restart wrote a further checkpoint with a batch after it: shorten the script's save interval"
 
@@ -27,20 +28,9 @@ class Twice(ResumeCheck):
     default = default_for_scripts = True
     needs = Needs(offers=True, points=frozenset({Point.MID_EPOCH_0, Point.MID_EPOCH_N}))
 
-    def waves(self, trial: Trial) -> Iterator[Sequence[Plan]]:
-        source = source_of(trial)
-        if source.ahead():
-            yield []  # those restarts show which checkpoints there are
-        firsts = restarts_of(source.saving_again())
-        yield [first.plan for first in firsts]
-        second_plans: list[Plan] = []
-        for first in firsts:
-            if first.result.ok:
-                second_plans.extend(second.plan for second in source.tries_after(first))
-        yield second_plans
-
     def judge(self, trial: Trial) -> Result:
         source = source_of(trial)
+        _ask_for_all_restarts(source)
         results = []
         for index, choice in enumerate(source.saving_again()):
             is_late = index > 0  # the choices come in the order of their checkpoints
@@ -59,12 +49,26 @@ class Twice(ResumeCheck):
         return chain[:1]
 
 
+def _ask_for_all_restarts(source: Source) -> None:
+    """Has the first restarts run side by side, and then the second ones."""
+    firsts = restarts_of(source.saving_again())
+    source.trial.runs.ask_for(first.plan for first in firsts)
+    seconds: list[Restart] = []
+    for first in firsts:
+        if first.result.ok:
+            with suppress(Blocked):  # `judge` will report it
+                seconds += source.tries_after(first)
+    source.trial.runs.ask_for(second.plan for second in seconds)
+
+
 def _without_a_second_restart(source: Source) -> Result:
     """Returns the result when no second restart could be judged.
 
     The job may well have saved again, and then loaded the older checkpoint. If so, the result says that.
     """
-    stale = source.stale()
+    stale = None
+    if source.trial.discovery_run.is_script:
+        stale = next(stale_restarts(resumed_copies(source.trial)), None)
     if stale is None:
         return inconclusive(_NONE_SAVED)
     if "progress" in source.trial.options.wanted:

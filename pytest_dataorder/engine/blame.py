@@ -11,12 +11,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ..checks import CHECKS
-from ..compare import gpus
-from ..compare.scripts.first_try import rejected_its_arguments
-from ..planning.trial import Trial
+from ..checks.batches.first_try import rejected_its_arguments
+from ..checks.runs.trial import Trial
 from ..records.history import History, RunError
 from ..records.plan import Probe
 from ..records.results import Result, skipped
+from . import gpus
 
 _THE_SCRIPTS = "the fault is the script's or the command's: it fails unwatched too"
 _PERHAPS_THE_SANDBOX = (
@@ -81,7 +81,7 @@ def _rules_out_the_sandbox(history: History, fault: RunError) -> bool:
 
 
 def _unwatched(trial: Trial, *, gpu: bool) -> History:
-    return trial.runs.run(trial.new_plan("unwatched", gpu=gpu, probe=Probe(unwatched=True)))
+    return trial.runs.history_of(trial.new_plan("unwatched", gpu=gpu, probe=Probe(unwatched=True)))
 
 
 def _error_of(fault: RunError) -> str:

@@ -11,15 +11,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from ..checks.base import Check
-from ..planning.trial import Trial
+from ..checks.runs.trial import Trial
 from ..records.plan import Plan
 from ..records.results import Result
 from ..records.warnings import CheckWarning, FailedInAnotherFolder, FailedSideBySide
-from .judge import explained, judge, judge_all
+from .judge import explained, judge_all
 from .runs import CellRuns
-from .schedule import schedule
+from .schedule import answer
 from .thresholds import ROUNDS_ALONE, TRIES_SIDE_BY_SIDE
 
 
@@ -52,11 +53,7 @@ def _with_every_crash(
     with_crashes = runs.with_crashes_that_did_not_recur()
     if with_crashes is None:
         return seen
-    first_seen = dict(seen)
-    for check in checks:
-        if seen[check.name].ok:
-            first_seen[check.name] = judge(check, replace(trial, runs=with_crashes))
-    return first_seen
+    return seen | judge_all([check for check in checks if seen[check.name].ok], trial, with_crashes)
 
 
 def _in_their_own_place(
@@ -71,11 +68,11 @@ def _in_their_own_place(
         return seen
     if all(failure.plan and failure.plan.origin for failure in failures):
         runs.take_back(plan for failure in failures for plan in _with_earlier_runs(failure.plan))
-        again = judge_all(checks, trial)
+        again = judge_all(checks, trial, runs)
         if all(_gist(again[name]) == _gist(seen[name]) for name in seen):
             return again
     runs.take_back(list(runs.finished))
-    return judge_all(checks, trial)
+    return judge_all(checks, trial, runs)
 
 
 def _one_at_a_time(
@@ -86,11 +83,11 @@ def _one_at_a_time(
     for check in checks:
         result = seen[check.name]
         if not result.ok and result.plan not in alone.finished:
-            result = judge(check, trial)
-        results[check.name] = explained(check, trial, result)
+            result = judge_all([check], trial, alone)[check.name]
+        results[check.name] = answer(partial(explained, check, trial, result), alone)
     # A check that is skipped because another failed has to follow that other's second result.
     if any(results[name].ok and not seen[name].ok for name in seen):
-        results |= {check.name: judge(check, trial) for check in checks if seen[check.name].status == "skipped"}
+        results |= judge_all([check for check in checks if seen[check.name].status == "skipped"], trial, alone)
     return results
 
 
@@ -103,10 +100,7 @@ def _we_caused(failures: Sequence[Result], checks: Sequence[Check], trial: Trial
 def _fails_side_by_side(times: int, checks: Sequence[Check], trial: Trial, runs: CellRuns) -> bool:
     for _ in range(TRIES_SIDE_BY_SIDE):
         again = runs.afresh(forgetting=runs.ever_moved)
-        retrial = replace(trial, runs=again)
-        for plans in schedule(checks, retrial):
-            again.run_all(plans)
-        first_seen = _with_every_crash(checks, retrial, again, judge_all(checks, retrial))
+        first_seen = _with_every_crash(checks, trial, again, judge_all(checks, trial, again))
         if any(result.status == "failed" for result in first_seen.values()):
             times -= 1
         if not times:
@@ -117,8 +111,8 @@ def _fails_side_by_side(times: int, checks: Sequence[Check], trial: Trial, runs:
 def _always_passes_alone(failures: Sequence[Result], checks: Sequence[Check], trial: Trial, runs: CellRuns) -> bool:
     suspects = {plan for failure in failures for plan in _with_earlier_runs(failure.plan)} & runs.ever_moved
     for _ in range(ROUNDS_ALONE):
-        calm = replace(trial, runs=runs.alone(forgetting=suspects))
-        if not all(judge(check, calm).ok for check in checks):
+        results = judge_all(checks, trial, runs.alone(forgetting=suspects))
+        if not all(result.ok for result in results.values()):
             return False
     return True
 

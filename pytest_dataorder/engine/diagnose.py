@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..checks.base import Check
-from ..compare.describe import differing_fields
-from ..planning.trial import Needs, Trial
+from ..checks.batches.describe import differing_fields
+from ..checks.runs.trial import Needs, Trial
 from ..records.history import Batch
 from ..records.plan import Plan, Probe
 from ..records.report import alike
 from ..records.results import Result
 from .experiments import Failure, likeliest_first
 from .runs import CellRuns, OutOfBudget
+from .schedule import answer
 from .thresholds import DIAGNOSIS_RUNS, DIAGNOSIS_SECONDS
 
 _WITHOUT_EXPERIMENTS = (None, "hang", "unsaveable", "flaky", "not-resumed")  # symptoms that no experiment explains
@@ -35,6 +37,7 @@ def diagnose(
     runs = runs.within(budget, seconds)
     trial = replace(trial, runs=runs)
     results = dict(results)
+    now = int(time.time())
     firsts = {names[0] for names in alike(results)}
     for check in checks:
         if check.name not in firsts:
@@ -47,13 +50,18 @@ def diagnose(
         causes: list[str] = []
         details: list[str] = []
         try:
-            details += _where_fields_differ(runs, failure)
+            details += _collected(runs, _where_fields_differ, runs, failure)
             for experiment in likeliest_first(failure):
-                causes += experiment(Failure(focused, rerun, failure, tuple(causes)))
+                causes += _collected(runs, experiment, Failure(focused, rerun, failure, now, tuple(causes)))
         except OutOfBudget:
             details.append(f"(the search for causes stopped at its budget of {budget} runs or {seconds} s)")
         results[check.name] = replace(failure.with_details(*details), causes=tuple(causes))
     return results
+
+
+def _collected(runs: CellRuns, find: Callable[..., Iterator[str]], *arguments: object) -> list[str]:
+    """Returns all that `find` yields, and has the runs executed that it asks for."""
+    return answer(lambda: list(find(*arguments)), runs)
 
 
 class _CapturedBatch(NamedTuple):
@@ -69,7 +77,7 @@ def _where_fields_differ(runs: CellRuns, failure: Result) -> Iterator[str]:
     resumed, rank = failure.plan, failure.rank
     if resumed is None or rank is None or failure.epoch is None or failure.step is None:
         return
-    position = runs.run(resumed.first).streams[rank].epochs[failure.epoch].start + failure.step
+    position = runs.history_of(resumed.first).streams[rank].epochs[failure.epoch].start + failure.step
     start = next(trace.cut or 0 for trace in failure.traces if trace.rank == rank)
     expected = _capture(runs, resumed.first, rank, position)
     got = _capture(runs, resumed, rank, position - start)
@@ -92,8 +100,8 @@ def _describe_first_difference(field: str, old: Any, new: Any) -> str:
 def _capture(runs: CellRuns, plan: Plan, rank: int, position: int) -> _CapturedBatch | None:
     """Repeats a run to write out one batch. None if the repeat had another batch there."""
     repeat = replace(plan, probe=Probe(capture=(rank, position)))
-    original = runs.run(plan).streams[rank]
-    repeated = runs.run(repeat).streams[rank]
+    original = runs.history_of(plan).streams[rank]
+    repeated = runs.history_of(repeat).streams[rank]
     if original.digests[position : position + 1] != repeated.digests[position : position + 1]:
         return None
     numbers = pickle.loads(runs.finished[repeat].folder.captured.read_bytes())

@@ -10,17 +10,14 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from ..checks import for_a_script, selected
+from ..checks import for_a_script, needs_of, selected
 from ..checks.base import Check
-from ..compare import gpus
-from ..compare.scripts import passes
-from ..compare.scripts.files import Files
-from ..compare.thresholds import CHECKPOINTS_OF_A_LONG_SCRIPT
+from ..checks.runs.copies import distinct
+from ..checks.runs.requests import Blocked, Runs
+from ..checks.runs.restart import Restart
+from ..checks.runs.trial import Needs, Trial
 from ..errors import Skip
-from ..planning.restart import Restart
-from ..planning.runs import Blocked, Runs
-from ..planning.sources.copies import distinct
-from ..planning.trial import Needs, Trial
+from ..records.files import CHECKPOINTS_OF_A_LONG_SCRIPT, Files
 from ..records.history import History, ModelFacts, Stream
 from ..records.options import Cell
 from ..records.report import JobSummary
@@ -28,7 +25,7 @@ from ..records.results import Result, skipped
 from ..records.settings import Settings
 from ..records.warnings import CheckWarning, GotSimulatedGpu, RanOnCpu, ScriptCutShort, StartsOwnRanks
 from ..subject.packed import Subject
-from .schedule import needs_of
+from . import gpus, passes
 
 _SAVES_WHERE_IT_LIKES = "a script saves where it likes, so it cannot be cut at a chosen point: use the sweep check"
 
@@ -42,7 +39,7 @@ class DiscoveredJob:
 
 
 def discover(subject: Subject, cell: Cell, settings: Settings, runs: Runs) -> DiscoveredJob:
-    """Raises `Skip` if the job's own code skips the test."""
+    """Raises `RunsNeeded` until it has seen enough runs, and `Skip` if the job's own code skips the test."""
     checks = selected(cell.options)
     trial = Trial(subject, settings, cell, needs_of(checks), runs)
     trial = _with_its_ranks_and_length(trial)

@@ -23,8 +23,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from ..compare import gpus
-from ..compare.scripts import epochs, examples
+from ..checks.batches import epochs
 from ..disk import layers
 from ..disk.checkpoints import OUR_FILES
 from ..disk.files import remove_tree
@@ -39,6 +38,7 @@ from ..records.warnings import CheckWarning, StalledSideBySide
 from ..subject import libraries
 from ..subject.packed import PackedSubject, Subject, compiled
 from ..subject.packing import Packer
+from . import examples, gpus
 from .homes import Homes, home_for_a_move, is_small_enough_to_move, start_alike
 from .log import Printed, log_run
 from .runs import Finished

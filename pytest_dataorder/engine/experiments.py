@@ -5,14 +5,13 @@ Each experiment is a function that takes the `Failure` and yields the causes tha
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 from ..checks.base import Check
-from ..compare.resume import differing_ranks
-from ..planning.trial import Trial
+from ..checks.batches.resume import differing_ranks
+from ..checks.runs.trial import Trial
 from ..records.history import ProbedPart
 from ..records.plan import Plan, Probe
 from ..records.results import Result, SharingSymptom, VarietySymptom
@@ -36,6 +35,7 @@ class Failure:
     trial: Trial
     check: Check
     result: Result
+    now: int  # the time at which the search for causes began
     causes: tuple[str, ...] = ()  # those that earlier experiments found
 
     @property
@@ -76,7 +76,7 @@ class Failure:
             return trial.reference.plan if trial.needs.only else replace(plan, probe=trial.probe)
 
         plan = repeated(self.result.plan) if self.result.plan else trial.discovery_plan
-        return trial.runs.run(plan).streams[0].facts.probed
+        return trial.runs.history_of(plan).streams[0].facts.probed
 
 
 def _hidden_set_epoch(failure: Failure) -> Iterator[str]:
@@ -125,7 +125,7 @@ def _unsaved_permutation(failure: Failure) -> Iterator[str]:
     trial = failure.changed(Probe(fixed_permutations=True))
     if not failure.passes(trial):
         return
-    shuffles = trial.runs.run(trial.reference.plan).streams[0].facts.shuffles
+    shuffles = trial.runs.history_of(trial.reference.plan).streams[0].facts.shuffles
     if shuffle := max(shuffles, key=lambda shuffle: shuffle.size, default=None):
         source = "a global generator" if shuffle.is_global else "its generator"
         yield (
@@ -172,7 +172,7 @@ def _global_generators(failure: Failure) -> Iterator[str]:
     trial = failure.trial
 
     def differs(probe: Probe) -> bool:
-        history = trial.runs.run(replace(trial.discovery_plan, probe=probe))
+        history = trial.runs.history_of(replace(trial.discovery_plan, probe=probe))
         return not history.fault and bool(differing_ranks(trial.discovery_run, [0] * trial.cell.ranks, history))
 
     found = [
@@ -187,7 +187,7 @@ def _global_generators(failure: Failure) -> Iterator[str]:
     how = "which nothing has seeded by then" if unseeded else "and changes when only that is disturbed"
     cause = f"the {what} depends on the global generator of {names}, {how}"
     if failure.resumes and not failure.in_standard_loop and failure.result.plan:
-        restored = trial.runs.run(failure.result.plan).streams[0].facts.generators_set
+        restored = trial.runs.history_of(failure.result.plan).streams[0].facts.generators_set
         if setters := [_SETTERS[name] for name in found if name not in restored]:
             cause += f"; the restart never calls {listed(setters)}"
     yield cause
@@ -200,7 +200,7 @@ def _noise(failure: Failure) -> Iterator[str]:
 
 def _clock(failure: Failure) -> Iterator[str]:
     applies = failure.result.symptom in (*_ABOUT_ORDER, "unseeded")
-    if applies and failure.passes(failure.changed(Probe(clock=int(time.time())))):
+    if applies and failure.passes(failure.changed(Probe(clock=failure.now))):
         yield "passes when every run starts at the same time of day: a seed or a field comes from the clock"
 
 

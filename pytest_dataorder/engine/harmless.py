@@ -8,10 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..checks.base import Check
-from ..planning.fixed_augmentation import with_fixed_augmentation
-from ..planning.trial import Trial
+from ..checks.runs.trial import Trial
 from ..records.results import Result
-from .judge import judge
+from .judge import judge, with_fixed_augmentation
 
 _WHY = "each epoch has the right samples, and with the random draws held steady all is equal"
 

@@ -9,21 +9,28 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from ..checks.base import Check
-from ..planning.fixed_augmentation import with_fixed_augmentation
-from ..planning.runs import Blocked
-from ..planning.trial import Trial
+from ..checks.batches import samples
+from ..checks.runs.requests import Blocked
+from ..checks.runs.trial import Trial
+from ..checks.thresholds import MOST_DRAWING_LINES
+from ..records.plan import Probe
 from ..records.results import Result, failed, inconclusive
 from ..records.warnings import WITH_FIXED_AUGMENTATION, InexactResume
+from .runs import CellRuns
+from .schedule import in_rounds
 
 
-def judge_all(checks: Sequence[Check], trial: Trial) -> dict[str, Result]:
-    return {check.name: judge(check, trial) for check in checks}
+def judge_all(checks: Sequence[Check], trial: Trial, runs: CellRuns) -> dict[str, Result]:
+    """Judges the checks on these runs, and has those executed that they ask for."""
+    trial = replace(trial, runs=runs)
+    return in_rounds({check.name: partial(judge, check, trial) for check in checks}, runs)
 
 
 def judge(check: Check, trial: Trial) -> Result:
-    """A run that the check needs, and that has not been executed yet, is executed now."""
+    """Returns the check's result, or raises `RunsNeeded`. It starts nothing."""
     result = _judge_once(check, trial)
     if not result.samples_unidentified:
         return result
@@ -84,3 +91,38 @@ def against_known(name: str, result: Result, known: Mapping[str, str]) -> Result
     if covering is None:
         return result.with_details(f"known= does not cover this symptom; the key for it is '{name}:{result.symptom}'")
     return replace(result, status="known").with_details(f"known: {covering}")
+
+
+def with_fixed_augmentation(trial: Trial) -> Trial | None:
+    """Returns the trial with a fixed RNG on the source lines that augment, or None if that does not help.
+
+    It takes one run for each line that uses random numbers. A line that only picks or orders samples stays random.
+    """
+    if trial.has_fixed_augmentation:
+        return None
+    plan = replace(
+        trial.discovery_plan,
+        name="draws held still",
+        watch_dataset_rngs=False,
+        probe=Probe(),
+        fixed_rng_lines=frozenset(),
+    )
+    plain = trial.runs.history_of(replace(plan, probe=Probe(finds_draws=True)))
+    lines = plain.streams[0].facts.drawing_lines
+    if plain.fault or not 0 < len(lines) <= MOST_DRAWING_LINES:
+        return None
+    all_fixed = replace(plan, fixed_rng_lines=lines)
+    all_fixed_but = {line: replace(plan, fixed_rng_lines=lines - {line}) for line in lines}
+    trial.runs.ask_for([all_fixed, *all_fixed_but.values()])
+    # A line augments if the samples look different once it alone is random again.
+    augmenting = frozenset(
+        line
+        for line in lines
+        if not samples.look_the_same(trial.runs.history_of(all_fixed_but[line]), trial.runs.history_of(all_fixed))
+    )
+    if not augmenting:
+        return None
+    unaugmented = trial.runs.history_of(replace(plan, fixed_rng_lines=augmenting))
+    if samples.samples_identifiable_with_fixed_rng(plain, unaugmented):
+        return replace(trial, fixed_rng_lines=trial.fixed_rng_lines | augmenting, has_fixed_augmentation=True)
+    return None

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from ..checks.runs.requests import RunsNeeded, is_stuck
 from ..disk.journal import RunFolder
 from ..records.history import History
 from ..records.plan import Plan
@@ -37,28 +38,44 @@ class OutOfBudget(Exception):
 
 
 class CellRuns:
+    """Checks only read from this, through `history_of` and `ask_for`. The engine calls `execute`."""
+
     def __init__(self, launch: Launch, finished: Mapping[Plan, Finished] | None = None) -> None:
         self._launch = launch
         self.finished = dict(finished or {})
         self.ever_moved: set[Plan] = set()
-        self._to_run_in_place: set[Plan] = set()  # these wait until they are asked for, and then run alone
+        self._to_run_in_place: set[Plan] = set()  # these are never again run beside others
         self._crashed_when_moved: dict[Plan, Finished] = {}
+        self._is_one_at_a_time = False
 
-    def run(self, plan: Plan) -> History:
-        self._execute([plan])
+    def history_of(self, plan: Plan) -> History:
+        if plan not in self.finished:
+            raise RunsNeeded([plan])
         return self.finished[plan].history
 
-    def has_run(self, plan: Plan) -> bool:
-        return plan in self.finished
+    def ask_for(self, plans: Iterable[Plan], *, side_by_side: bool = True) -> None:
+        missing = []
+        for plan in plans:
+            if plan not in self.finished:
+                missing.append(plan)
+            elif is_stuck(self.finished[plan].history):
+                return
+        if missing:
+            raise RunsNeeded(missing, side_by_side=side_by_side)
 
-    def run_all(self, plans: Iterable[Plan]) -> None:
-        """Executes plans side by side ahead of time. One that cannot go beside others is left for `run`."""
-        self._execute([plan for plan in dict.fromkeys(plans) if plan not in self._to_run_in_place])
+    def execute(self, request: RunsNeeded) -> None:
+        """Makes the runs side by side if they may and can go so. The rest take turns, until one is stuck."""
+        if request.side_by_side and not self._is_one_at_a_time:
+            self._execute([plan for plan in request.plans if plan not in self._to_run_in_place])
+        for plan in request.plans:
+            self._execute([plan])
+            if is_stuck(self.finished[plan].history):
+                break
 
     def _execute(self, plans: Sequence[Plan]) -> None:
         for plan in plans:
             if plan.origin and plan not in self.finished:
-                self.run(plan.origin.run)  # which saves its checkpoint
+                self._execute([plan.origin.run])  # which saves its checkpoint
         needed = [plan for plan in plans if plan not in self.finished]
         if not needed:
             return
@@ -99,13 +116,9 @@ class CellRuns:
 
     def alone(self, forgetting: Collection[Plan] = ()) -> CellRuns:
         """A variant like `afresh`, in which further runs go one at a time."""
-
-        def one_at_a_time(plans: Sequence[Plan], finished: Mapping[Plan, Finished]) -> Iterable[Finished]:
-            if len(plans) > 1:
-                return ()
-            return self._launch(plans, finished)
-
-        return CellRuns(one_at_a_time, self.afresh(forgetting).finished)
+        alone = self.afresh(forgetting)
+        alone._is_one_at_a_time = True
+        return alone
 
     def within(self, runs: int, seconds: float) -> CellRuns:
         """A variant that raises `OutOfBudget` once it has made this many more runs, or the time is up."""
@@ -117,4 +130,6 @@ class CellRuns:
                 raise OutOfBudget
             return self._launch(plans, finished)
 
-        return CellRuns(if_affordable, self.finished)
+        limited = CellRuns(if_affordable, self.finished)
+        limited._is_one_at_a_time = self._is_one_at_a_time
+        return limited

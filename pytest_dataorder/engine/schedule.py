@@ -1,38 +1,50 @@
-"""The second phase: collects the runs that the checks want, so that they can go side by side.
+"""The second phase: collects the runs that the checks ask for, and decides which to make next.
 
-Some runs depend on others. For example, a second restart needs the checkpoint that a first restart saves. So each check
-lists its runs in *waves*, and all checks' first waves run together before any second wave is planned.
+Some runs depend on others. For example, a second restart needs the checkpoint that a first restart saves. So the work
+goes in rounds. Each check that has no result yet is judged, and either gives one or raises `RunsNeeded`. Then the runs
+are executed, and the next round begins.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import zip_longest
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
-from ..checks.base import Check
-from ..planning.runs import Blocked
-from ..planning.trial import Needs, Trial
-from ..records.plan import Plan
+from ..checks.runs.requests import RunsNeeded
+from .runs import CellRuns
 
-
-def needs_of(checks: Sequence[Check]) -> Needs:
-    """What these checks need from the two uninterrupted runs that they share."""
-    needs = Needs()
-    for check in checks:
-        needs |= check.needs
-    return needs
+T = TypeVar("T")
 
 
-def schedule(checks: Sequence[Check], trial: Trial) -> Iterator[list[Plan]]:
-    """Yields one wave at a time. The caller has to execute each before it asks for the next."""
-    waves_by_check = [_waves_of(check, trial) for check in checks]
-    for waves in zip_longest(*waves_by_check, fillvalue=()):
-        yield [plan for wave in waves for plan in wave]
+def schedule(requests: Sequence[RunsNeeded]) -> RunsNeeded:
+    """Returns the runs to make next, out of those that the checks have asked for in one round.
+
+    Runs that go alone come first, because their checks may then ask for more that can go beside the others.
+    """
+    together = dict.fromkeys(plan for request in requests if request.side_by_side for plan in request.plans)
+    alone = [plan for request in requests for plan in request.plans if plan not in together]
+    if alone:
+        return RunsNeeded(alone)
+    return RunsNeeded(together, side_by_side=True)
 
 
-def _waves_of(check: Check, trial: Trial) -> Iterator[Sequence[Plan]]:
-    """A check that cannot plan its runs has none. It will give the reason when it is judged."""
-    with suppress(Blocked):
-        _ = trial.reference
-        yield from check.waves(trial)
+def in_rounds(questions: Mapping[str, Callable[[], T]], runs: CellRuns) -> dict[str, T]:
+    """Calls each function until it returns, and in between executes the runs that they ask of `runs`."""
+    answers: dict[str, T] = {}
+    while True:
+        requests = []
+        for name, question in questions.items():
+            if name in answers:
+                continue
+            try:
+                answers[name] = question()
+            except RunsNeeded as request:
+                requests.append(request.with_traceback(None))
+        if not requests:
+            return {name: answers[name] for name in questions}
+        runs.execute(schedule(requests))
+
+
+def answer(question: Callable[[], T], runs: CellRuns) -> T:
+    """Like `in_rounds`, for a single function."""
+    return in_rounds({"": question}, runs)[""]

@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
+from ..checks.runs.requests import Blocked
+from ..checks.runs.trial import Trial
 from ..launch.termination import cleaning_up_first
-from ..planning.runs import Blocked
-from ..planning.trial import Trial
 from ..records.options import Cell
 from ..records.plan import Interruption
 from ..records.report import CellReport
@@ -24,7 +25,7 @@ from .execute import Runner
 from .harmless import with_harmless
 from .judge import against_known, judge_all
 from .runs import CellRuns
-from .schedule import schedule
+from .schedule import answer
 from .search.scenario import judge_scenario
 from .session import Session
 from .warnings import with_warnings
@@ -72,37 +73,36 @@ def _check(
 ) -> CellReport:
     started = time.monotonic()
     runs = CellRuns(runner.launch)
-    job = discover(subject, cell, session.settings, runs)
+    job = answer(partial(discover, subject, cell, session.settings, runs), runs)
 
     if cell.options.scenario:
-        trial, results = judge_scenario(job.checks, job.trial)
+        trial, results = answer(partial(judge_scenario, job.checks, job.trial), runs)
+        undisturbed = runs
     else:
         trial = job.trial
-        results, runs = _execute_and_judge(job, runs)
-    if runner.sandbox.has_guessed and _sharing_may_matter(trial, runs, results):
+        results, undisturbed = _execute_and_judge(job, runs)
+    if runner.sandbox.has_guessed and answer(partial(_sharing_may_matter, trial, undisturbed, results), runs):
         runner.sandbox.stop_guessing()
         raise _SharingMayMatter
 
     results = runner.sandbox.without_our_own_failures(results)
-    results = with_warnings(job.checks, trial, results, runner.warnings)
+    results = answer(partial(with_warnings, job.checks, trial, results, runner.warnings), runs)
     if runs_for_causes and not trial.obstacle:
-        seconds_per_run = (time.monotonic() - started) / len(runs.finished)
-        results = diagnose(job.checks, trial, runs, results, runs_for_causes, seconds_per_run)
-    return _report(nodeid, job, trial, results, seconds=time.monotonic() - started)
+        seconds_per_run = (time.monotonic() - started) / len(undisturbed.finished)
+        results = diagnose(job.checks, trial, undisturbed, results, runs_for_causes, seconds_per_run)
+    return answer(partial(_report, nodeid, job, trial, results, seconds=time.monotonic() - started), runs)
 
 
 def _execute_and_judge(job: DiscoveredJob, runs: CellRuns) -> tuple[dict[str, Result], CellRuns]:
     """Returns the results, and those of the runs that no other run can have disturbed. Experiments use only these."""
     trial = job.trial
-    for plans in schedule(job.checks, trial):
-        runs.run_all(plans)
-    results = judge_all(job.checks, trial)
+    results = judge_all(job.checks, trial, runs)
 
     results, undisturbed = confirmed(job.checks, trial, runs, results)
-    results = with_harmless(job.checks, replace(trial, runs=undisturbed), results)
+    results = answer(partial(with_harmless, job.checks, replace(trial, runs=undisturbed), results), undisturbed)
     runs.adopt(undisturbed)  # a warning looks at the runs behind a result, and those side by side may have failed
     if fails_before_training(trial):
-        results = as_one_failure(trial, results)
+        results = answer(partial(as_one_failure, trial, results), runs)
     results = {name: against_known(name, result, trial.options.known) for name, result in results.items()}
     return results, undisturbed
 

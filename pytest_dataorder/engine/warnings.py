@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ..checks import CHECKS, configured
 from ..checks.base import Check
-from ..compare import saves
-from ..planning.trial import Trial
+from ..checks.runs.trial import Trial
 from ..records.history import OWN_LOOP, SCRIPT
 from ..records.options import Options
 from ..records.parsers import parsers_of
@@ -87,7 +86,8 @@ def _idle_options(trial: Trial) -> Iterator[CheckWarning]:
     absent = set(options.ignore)
     for stream in (*history.streams, *reference.streams):
         absent -= stream.facts.ignored
-    absent = {name for name in absent if not saves.has_the_name(reference, name)}
+        for file in stream.facts.state.saves:
+            absent = {name for name in absent if not any(file.is_named(key, name) for key in file.tensors)}
     if absent:
         yield IgnoredFieldAbsent(tuple(sorted(absent)), tuple(history.streams[0].batches[0].fields))
     if not trial.cell.workers and facts.workers:

@@ -1,6 +1,6 @@
 """The data order that the `lock` check stores, so that later sessions can be compared with it.
 
-compare/fingerprints.py makes these records, and disk/lockfile.py reads and writes them.
+checks/lock.py makes these records, and disk/lockfile.py reads and writes them.
 """
 
 from collections.abc import Mapping

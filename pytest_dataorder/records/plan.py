@@ -1,6 +1,6 @@
 """What one run is to do.
 
-The checks and planning/ make plans, the engine runs them, and every rank gets a copy. Equal plans describe the same
+The checks make plans, the engine runs them, and every rank gets a copy. Equal plans describe the same
 run, so plans serve as cache keys. history.py explains "position" and "offer".
 """
 

@@ -1,6 +1,6 @@
 """The verdict of one check.
 
-The checks and compare/ make a `Result` with `passed`, `failed`, `skipped` or `inconclusive`. The engine adds causes to
+The checks make a `Result` with `passed`, `failed`, `skipped` or `inconclusive`. The engine adds causes to
 it, and report/ renders it. A *symptom* names the way in which a check failed; docs/symptoms.md explains them. The
 *reference* is the uninterrupted run.
 """

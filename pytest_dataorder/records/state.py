@@ -1,7 +1,7 @@
 """Small summaries of the training state: weights, optimizers, schedulers and saved tensors.
 
-rank/recording/ makes them, and compare/ holds those of a restart against those of the uninterrupted run. A `position`
-is the number of batches that the run had recorded by then.
+rank/recording/ makes them, and checks/state/ compares those of a restart with those of the uninterrupted run. A
+`position` is the number of batches that the run had recorded by then.
 """
 
 from __future__ import annotations
@@ -78,6 +78,15 @@ class SavedFile(NamedTuple):
     path: str
     position: int
     tensors: Mapping[str, SavedTensor]  # by key; scalars and tensors that are not floating point are left out
+
+    @property
+    def shown(self) -> str:
+        """The path as the job knows it, without the top folder that the plugin adds."""
+        return self.path.partition("/")[2]
+
+    def is_named(self, key: str, name: str) -> bool:
+        """True if `name`, an entry of `ignore=`, is the file's path or base name, the key, or a parent of the key."""
+        return name in (self.shown, self.shown.rpartition("/")[2], key) or key.startswith((f"{name}.", f"{name}["))
 
 
 @dataclass

@@ -3,7 +3,7 @@ import random
 import pytest
 from histories import batched, stream
 
-from pytest_dataorder.compare.allowance import measure
+from pytest_dataorder.checks.batches.allowance import measure
 from pytest_dataorder.records.options import Allow
 
 REFERENCE = stream([[(sample,) for sample in range(10)]])

@@ -1,10 +1,10 @@
 import pytest
 from histories import distinct_epochs, stream
 
+from pytest_dataorder.checks.runs import cuts
+from pytest_dataorder.checks.runs.cuts import Point
+from pytest_dataorder.checks.runs.requests import Blocked
 from pytest_dataorder.checks.sweep import in_ranges
-from pytest_dataorder.compare import cuts
-from pytest_dataorder.planning.points import Point
-from pytest_dataorder.planning.runs import Blocked
 from pytest_dataorder.records.history import Cut
 
 

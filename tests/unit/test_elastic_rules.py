@@ -1,7 +1,7 @@
 import pytest
 from histories import dealt, stream
 
-from pytest_dataorder.compare.elastic import Layouts, judge
+from pytest_dataorder.checks.elastic import Layouts, judge_layouts
 from pytest_dataorder.records.options import Allow
 
 ORDER = list(range(48))
@@ -9,7 +9,9 @@ REST = ORDER[16:]  # two ranks have had two batches of four
 
 
 def verdict(rest, later=(ORDER,), ranks=1, allow=Allow(), in_order=False, order=ORDER):
-    result = judge(Layouts(dealt([order] * 2, 2), [2, 2], dealt([rest, *later], ranks)), allow, in_order, "then")
+    result = judge_layouts(
+        Layouts(dealt([order] * 2, 2), [2, 2], dealt([rest, *later], ranks)), allow, in_order, "then"
+    )
     return result.symptom or result.status
 
 
@@ -47,7 +49,7 @@ def test_allow_grants_a_loss():
 
 def test_new_ranks_have_to_be_even():
     new = [stream([[tuple(REST[:16])], [tuple(ORDER[:24])]]), stream([[tuple(REST[16:24]), tuple(REST[24:])], [()]])]
-    assert judge(Layouts(dealt([ORDER] * 2, 2), [2, 2], new), Allow(), False, "then").symptom == "uneven"
+    assert judge_layouts(Layouts(dealt([ORDER] * 2, 2), [2, 2], new), Allow(), False, "then").symptom == "uneven"
 
 
 def test_a_reference_that_repeats_samples_has_no_fixed_rest():

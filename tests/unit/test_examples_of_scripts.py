@@ -2,8 +2,8 @@
 
 import pytest
 
-from pytest_dataorder.compare import replicas
-from pytest_dataorder.compare.scripts import examples, passes
+from pytest_dataorder.checks.batches import sharing
+from pytest_dataorder.engine import examples, passes
 from pytest_dataorder.engine.parsing import parse_options
 from pytest_dataorder.records.history import Batch, Facts, Field, History, Stream
 from pytest_dataorder.records.training import Lineage, Partners, ScriptFacts, StepRecord, Write
@@ -121,5 +121,5 @@ def test_a_place_is_idle_if_its_gradients_are_never_applied(lines, steps, idle, 
 )
 def test_ranks_of_one_model(partners, has_the_same, groups):
     history = run(*(stream([{"x": 0 if has_the_same else rank}], partners=partners) for rank in PAIR))
-    assert replicas.groups(history, parse_options({})) == groups
-    assert replicas.groups(history, parse_options({"replicas": 1})) == [[0], [1]]
+    assert sharing.replica_groups(history, parse_options({})) == groups
+    assert sharing.replica_groups(history, parse_options({"replicas": 1})) == [[0], [1]]

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_dataorder.planning.following import Following
+from pytest_dataorder.checks.runs.following import Following
 
 THREE_EPOCHS = [range(100), range(100, 200), range(200, 300)]
 

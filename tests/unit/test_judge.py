@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 from histories import distinct_epochs, stream
 
-from pytest_dataorder.compare.checkpoint import RunChain
-from pytest_dataorder.compare.judge import Verdict
-from pytest_dataorder.compare.torn import Tear
+from pytest_dataorder.checks.runs.checkpoint import RunChain
+from pytest_dataorder.checks.runs.tears import Tear
+from pytest_dataorder.checks.runs.verdict import Verdict
+from pytest_dataorder.checks.state import _compared
 from pytest_dataorder.records.history import History, RunError, TornSave
 from pytest_dataorder.records.options import Allow
 from pytest_dataorder.records.plan import Origin, Plan
@@ -177,9 +178,9 @@ def test_from_a_torn_checkpoint_it_may_start_over_if_it_loaded_nothing(reference
 
 def test_what_was_loaded_is_judged_whatever_the_data():
     life = RunChain.uninterrupted(REFERENCE, loop(0, 0))
-    assert verdict(life, 8, loop(8, 8)).state.status == "passed"
-    assert verdict(life, 8, loop(8, 8, rate=0.2)).state.symptom == "schedule"
-    assert verdict(life, 8, loop(7, 8, rate=0.2)).state.symptom == "schedule"
+    assert _compared(verdict(life, 8, loop(8, 8))).status == "passed"
+    assert _compared(verdict(life, 8, loop(8, 8, rate=0.2))).symptom == "schedule"
+    assert _compared(verdict(life, 8, loop(7, 8, rate=0.2))).symptom == "schedule"
 
 
 def test_a_further_resume_continues_what_an_inexact_one_saw():

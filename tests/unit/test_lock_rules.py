@@ -6,7 +6,7 @@ import pytest
 from histories import distinct_epochs, history, stream
 from locks import DAMAGED, FORMAT_1
 
-from pytest_dataorder.compare import fingerprints
+from pytest_dataorder.checks import lock
 from pytest_dataorder.disk import lockfile
 
 
@@ -31,9 +31,9 @@ def test_a_lock_that_windows_saved(tmp_path):
 
 def test_a_changed_order_says_from_where_and_which_versions_differ():
     epochs = distinct_epochs(2, 8)
-    locked = fingerprints.of(history(stream(epochs)), {"torch": "2.3"})
-    assert fingerprints.compare(locked, replace(locked, versions={})).status == "passed"
+    locked = lock.fingerprint(history(stream(epochs)), {"torch": "2.3"})
+    assert lock.compare_orders(locked, replace(locked, versions={})).status == "passed"
     epochs[1][6:] = epochs[1][:5:-1]
-    result = fingerprints.compare(locked, fingerprints.of(history(stream(epochs)), {"torch": "2.4"}))
+    result = lock.compare_orders(locked, lock.fingerprint(history(stream(epochs)), {"torch": "2.4"}))
     assert "differs from its lock from epoch 1, step 6" in result.message
     assert "torch 2.3 -> 2.4" in result.message

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from histories import distinct_epochs, history, stream
 
-from pytest_dataorder.compare.resume import continues
+from pytest_dataorder.checks.batches.resume import continues
 from pytest_dataorder.engine.log import Printed
 from pytest_dataorder.rank.recording.digest import digest_of
 from pytest_dataorder.records.options import Allow

@@ -3,7 +3,8 @@ import random
 import pytest
 from histories import batched, dealt, history, stream
 
-from pytest_dataorder.compare import coverage, sharing
+from pytest_dataorder.checks.batches import sharing
+from pytest_dataorder.checks.partition import coverage
 from pytest_dataorder.records.history import History
 from pytest_dataorder.records.options import Allow
 

@@ -8,7 +8,7 @@ import pytest
 from histories import distinct_epochs, history, stream
 from PIL import Image
 
-from pytest_dataorder.compare.resume import continues
+from pytest_dataorder.checks.batches.resume import continues
 from pytest_dataorder.records.history import Batch, Stream
 from pytest_dataorder.records.options import Allow
 from pytest_dataorder.records.report import CellReport

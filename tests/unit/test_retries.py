@@ -2,18 +2,19 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
 
 from pytest_dataorder.checks.base import Check
+from pytest_dataorder.checks.runs.requests import RunsNeeded
 from pytest_dataorder.engine.confirm import confirmed
-from pytest_dataorder.engine.judge import judge
+from pytest_dataorder.engine.judge import judge, judge_all
 from pytest_dataorder.engine.runs import CellRuns, Finished
-from pytest_dataorder.engine.schedule import schedule
-from pytest_dataorder.planning.runs import Blocked
+from pytest_dataorder.engine.schedule import in_rounds, schedule
 from pytest_dataorder.records.history import History, RunError
 from pytest_dataorder.records.plan import Origin, Plan
-from pytest_dataorder.records.results import Evidence, failed, inconclusive, passed
+from pytest_dataorder.records.results import Evidence, failed, passed
 
 FIRST = Plan(name="reference", ranks=1, workers=0)
 RESTARTS = [Plan(name=name, ranks=1, workers=0, origin=Origin(FIRST, 1, (1,))) for name in ("suspect", "other")]
@@ -28,12 +29,10 @@ class MadeUpTrial:
 class Restarts(Check):
     name = "restarts"
 
-    def waves(self, trial):
-        yield RESTARTS
-
     def judge(self, trial):
+        trial.runs.ask_for(RESTARTS)
         for plan in RESTARTS:
-            history = trial.runs.run(plan)
+            history = trial.runs.history_of(plan)
             if history.fault:
                 return failed("crash", "it crashed", plan=plan, fault=history.fault)
             if history.last_words:
@@ -59,8 +58,7 @@ def outcome(how, goes_wrong, *, is_a_script):
 
     runs = CellRuns(launch)
     check, trial = Restarts(), MadeUpTrial(runs)
-    runs.run_all(RESTARTS)
-    result = confirmed([check], trial, runs, {"restarts": judge(check, trial)})[0]["restarts"]
+    result = confirmed([check], trial, runs, judge_all([check], trial, runs))[0]["restarts"]
     return result.symptom or [warning.kind() for warning in result.warnings]
 
 
@@ -90,22 +88,61 @@ class TestAFailure:
 class Wants(Check):
     name = "wants"
 
-    wanted: tuple = ()
     evidence: Evidence = Evidence()  # noqa: RUF009 (it is frozen)
-
-    def waves(self, trial):
-        for wave in self.wanted:
-            if wave is None:
-                raise Blocked(inconclusive("no checkpoint"))
-            yield wave
 
     def judge(self, trial):
         return passed(evidence=self.evidence)
 
 
-def test_the_checks_waves_go_together_and_a_blocked_check_stops_only_its_own():
-    checks = [Wants((["a"], ["b"], ["c"])), Wants((["x", "y"], None, ["z"])), Wants()]
-    assert list(schedule(checks, MadeUpTrial(None))) == [["a", "x", "y"], ["b"], ["c"]]
+def plan_named(name):
+    return Plan(name=name, ranks=1, workers=0)
+
+
+def launches(*checks, hangs=""):
+    """Returns the names of the runs in each launch. A check lists its requests, and "ab" asks for two side by side."""
+    launched = []
+
+    def launch(plans, earlier):
+        launched.append("".join(plan.name for plan in plans))
+        for plan in plans[:2]:  # a launcher may leave some
+            fault = RunError("hang", 0, "") if plan.name in hangs else None
+            yield Finished(plan, History([], fault), None, crowded=False)
+
+    def ask(requests):
+        for names in requests:
+            if len(names) == 1:
+                runs.history_of(plan_named(names))
+            else:
+                runs.ask_for(map(plan_named, names))
+
+    runs = CellRuns(launch)
+    in_rounds({str(index): partial(ask, requests) for index, requests in enumerate(checks)}, runs)
+    return launched
+
+
+def test_what_checks_ask_for_in_one_round_goes_together_and_each_plan_runs_once():
+    assert launches(["ab", "cd"], ["ba", "dc"], []) == ["ab", "cd"]
+
+
+def test_a_run_that_goes_alone_comes_first_so_that_what_follows_it_can_join_the_others():
+    assert launches(["aa"], ["x", "bb"]) == ["x", "ab"]
+
+
+def test_a_check_waits_for_a_run_that_another_has_asked_for_side_by_side():
+    request = schedule([RunsNeeded("a"), RunsNeeded("ab", side_by_side=True)])
+    assert (request.plans, request.side_by_side) == (["a", "b"], True)
+
+
+def test_runs_that_could_not_go_side_by_side_take_turns_until_one_hangs():
+    assert launches(["abcde"]) == ["abcde", "c", "d", "e"]
+    assert launches(["abcde"], hangs="d") == ["abcde", "c", "d"]
+
+
+def test_judging_starts_no_run():
+    runs = CellRuns(launch=None)
+    with pytest.raises(RunsNeeded) as request:
+        judge(Restarts(), MadeUpTrial(runs))
+    assert request.value.plans == RESTARTS
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 from histories import distinct_epochs, history, stream
 
-from pytest_dataorder.compare.sanity import nothing_to_check, of_run_error
+from pytest_dataorder.checks.batches.sanity import nothing_to_check, of_run_error
 from pytest_dataorder.records.history import RunError
 
 EPOCHS = distinct_epochs(3, 4)

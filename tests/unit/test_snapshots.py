@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from pytest_dataorder.compare.scripts.files import Files
 from pytest_dataorder.disk import snapshots
 from pytest_dataorder.disk.folder_watch import FolderWatch
 from pytest_dataorder.disk.journal import RunFolder
+from pytest_dataorder.records.files import Files
 from pytest_dataorder.records.training import Write
 
 

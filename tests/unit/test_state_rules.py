@@ -3,7 +3,7 @@
 import pytest
 from histories import distinct_epochs, stream
 
-from pytest_dataorder.compare import state
+from pytest_dataorder.checks.state import steps
 from pytest_dataorder.records.history import History
 from pytest_dataorder.records.state import Forward, Parameter, Part, SavedFile, SavedTensor, Sketch, Step, TrainingState
 
@@ -33,7 +33,7 @@ def rank(start, every=1, buffer=1.0, **changes):
 
 def compared(*resumed, reference=None, **options):
     reference = reference or [rank(0)] * len(resumed)
-    return state.compare(History(reference), [CUT] * len(resumed), History(resumed), "then", **options)
+    return steps.compare(History(reference), [CUT] * len(resumed), History(resumed), "then", **options)
 
 
 def times(factor, since=0):

@@ -4,8 +4,8 @@ from histories import history, stream
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_dataorder.compare.resume import continues
-from pytest_dataorder.compare.symptoms import classify
+from pytest_dataorder.checks.batches.resume import continues
+from pytest_dataorder.checks.batches.symptoms import classify
 from pytest_dataorder.records.options import Allow
 
 

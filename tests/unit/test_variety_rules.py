@@ -3,7 +3,7 @@ import random
 import pytest
 from histories import batched, history, stream
 
-from pytest_dataorder.compare import clones, variety
+from pytest_dataorder.checks.variety import clones, orders
 from pytest_dataorder.records.history import Draw, Field, History
 from pytest_dataorder.records.options import Allow
 
@@ -28,19 +28,19 @@ def run(seed, follows, ids):
 )
 def test_what_the_order_follows_against_what_the_test_says(follows, symptoms, ids):
     runs = [run(seed, follows, ids) for seed in (0, 1)]
-    assert [variety.judge(*runs, [[0]], shuffled, Allow()).symptom for shuffled in (None, True, False)] == symptoms
+    assert [orders.judge(*runs, [[0]], shuffled, Allow()).symptom for shuffled in (None, True, False)] == symptoms
 
 
 def test_an_order_that_moves_once_it_is_told_the_epoch_was_stuck():
     moving, still = run(0, ["epoch"], True), run(0, [], True)
-    assert [variety.has_one_order(each, [[0]]) for each in (moving, still)] == [False, True]
-    assert variety.stuck(moving, [[0]]).symptom == "same-every-epoch"
-    assert variety.stuck(still, [[0]]) is None
+    assert [orders.has_one_order(each, [[0]]) for each in (moving, still)] == [False, True]
+    assert orders.stuck(moving, [[0]]).symptom == "same-every-epoch"
+    assert orders.stuck(still, [[0]]) is None
 
 
 def test_batches_that_keep_their_members_are_noted():
     def notes(make):
-        return variety.judge(make(0), make(1), [[0]], None, Allow()).notes
+        return orders.judge(make(0), make(1), [[0]], None, Allow()).notes
 
     groups = batched(range(32))
     assert len(notes(lambda seed: history(stream([random.Random(9 * seed + e).sample(groups, 8) for e in range(3)]))))

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import ast
+import inspect
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from ...checks import configured
 from ...checks.base import Check
-from ...compare import cuts
-from ...planning.trial import Trial
+from ...checks.runs import cuts
+from ...checks.runs.trial import Trial
 from ...records.options import Cell, Options
 from ...records.parsers import pinned_in
 from ...records.results import Result, skipped
 from ..judge import explained, judge
-from .source import source_of
 
 
 def judge_scenario(checks: Sequence[Check], trial: Trial) -> tuple[Trial, dict[str, Result]]:
@@ -69,3 +72,20 @@ def pin(cell: Cell, check: Check) -> str:
     pinned = {*pinned_in(Options), *pinned_in(check)} - keywords.keys()
     keywords |= {name: value for name, value in options.given.items() if name in pinned}
     return f"@dataorder.resume_matrix({', '.join(f'{name}={source_of(value)}' for name, value in keywords.items())})"
+
+
+def source_of(value: Any) -> str:
+    """A function is given by its name. A lambda is given by its source, or as "..." if that cannot be found."""
+    if not callable(value):
+        return repr(value)
+    code = getattr(value, "__code__", None)
+    if code is None or code.co_name != "<lambda>":
+        return str(getattr(value, "__name__", None) or value)
+    with suppress(OSError, SyntaxError):
+        lines, _ = inspect.findsource(value)
+        lambdas = [node for node in ast.walk(ast.parse("".join(lines))) if isinstance(node, ast.Lambda)]
+        on_its_line = [node for node in lambdas if node.lineno == code.co_firstlineno]
+        alike = [node for node in on_its_line if len(node.args.args) == code.co_argcount]
+        if len(alike) == 1:
+            return ast.unparse(alike[0])
+    return "..."

@@ -5,9 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 
-from ....compare.scripts.files import Files
-from ....compare.thresholds import CHECKPOINTS_OF_A_LONG_SCRIPT
 from ....errors import UsageError
+from ....records.files import CHECKPOINTS_OF_A_LONG_SCRIPT, Files
 from ....records.training import Write
 from ....records.words import count
 from ..recorder import Recorder, Stop

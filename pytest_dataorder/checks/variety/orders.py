@@ -1,0 +1,211 @@
+"""Checks that a shuffle changes with the epoch and with the seed.
+
+The `variety` check calls `judge` with two runs that differ in their seed. If every epoch has the same order, it runs
+the job again with `set_epoch` delivered to every part of the loader, and passes that run to `stuck` and
+`idle_shuffles`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+
+from ...records.history import INDICES, History, Samples, Source, Stream, View
+from ...records.options import Allow
+from ...records.results import Result, failed, passed
+from ...records.warnings import BatchesKeepTheirMembers, ShuffleHasNoEffect
+from ..batches.samples import column, share_most
+from ..batches.sharing import Groups, leaders
+from ..thresholds import DISTINCT_IN_AN_ORDER, FEWEST_SAMPLES
+
+_IDS = View(Source.NUMBERS, "")
+_ADVICE = (
+    "mix the epoch into the shuffle's seed, through set_epoch(epoch) before each epoch if the loader has that; "
+    "if one fixed order is meant, add skip='variety'"
+)
+
+
+def judge(run: History, reseeded: History, groups: Groups, shuffled: bool | None, allow: Allow) -> Result:
+    """Compares the order between the epochs of `run`, and between `run` and `reseeded`, which has another seed.
+
+    `shuffled` is what the user declared, or None if they did not say.
+    """
+    ours = _Epochs(leaders(run, groups))
+    theirs = _Epochs(leaders(reseeded, groups))
+    by_epoch = ours.by_epoch
+    by_seed = _Change.over([_compare(ours, epoch, theirs, epoch) for epoch in range(min(ours.count, theirs.count))])
+    # Out-of-order workers reorder anything, so with them a new order does not prove a shuffle.
+    order_counts = not allow.order
+
+    if shuffled is False and order_counts:
+        for change, what in ((by_epoch, "epoch"), (by_seed, "seed")):
+            if change.reordered or change.changed & {_IDS, INDICES}:
+                return failed(
+                    "shuffled",
+                    f"the order changes with the {what}, although shuffled=False",
+                    epoch=int(what == "epoch"),
+                )
+    if ours.count > 1 and not by_epoch.reordered:
+        if by_epoch.kept & by_seed.reordered and order_counts and shuffled is not False:
+            return failed(
+                "same-every-epoch", "the data is shuffled, but every epoch has the same order", _ADVICE, epoch=1
+            )
+        if shuffled and by_epoch.is_fixed:
+            return failed(
+                "same-every-epoch", f"every epoch has the same order{by_epoch.caveat}, although shuffled=True", epoch=1
+            )
+    if not by_seed.reordered and shuffled and by_seed.is_fixed:
+        return failed(
+            "seed-ignored", f"another job.seed gives the same order{by_seed.caveat}, although shuffled=True", epoch=0
+        )
+    if not by_seed.changed and by_epoch.reordered and order_counts and "seed" in run.read:
+        return failed(
+            "seed-ignored",
+            "the code reads job.seed and the epochs are shuffled, yet another seed gives the same order",
+            "pass the seed on to whatever shuffles",
+            epoch=0,
+        )
+    if by_epoch.reordered and order_counts and ours.keeps_its_batches(by_epoch.reordered):
+        return passed().with_warnings(BatchesKeepTheirMembers())
+    # A script's epochs may be visible only once its samples can be identified.
+    may_hide = bool(by_epoch.changed) or (run.is_script and ours.count == 1 and INDICES not in ours.views)
+    return passed(
+        samples_unidentified=order_counts and may_hide and not by_epoch.reordered and not run.streams[0].has_ids
+    )
+
+
+def has_one_order(run: History, groups: Groups) -> bool:
+    """True if the run has several epochs, and all of them have the same order."""
+    epochs = _Epochs(leaders(run, groups))
+    return epochs.count > 1 and not epochs.by_epoch.reordered and epochs.by_epoch.is_fixed
+
+
+def stuck(told: History, groups: Groups) -> Result | None:
+    """Returns a failure if the order starts to change once `set_epoch` reaches every part of the loader.
+
+    `told` is the run in which it was delivered. Without that, the job had the same order in every epoch.
+    """
+    if told.fault:
+        return None
+    change = _Epochs(leaders(told, groups)).by_epoch
+    if change.reordered or change.changed & {_IDS, INDICES}:
+        headline = "the data is shuffled, but every epoch has the same order: it changes once set_epoch is delivered"
+        return failed("same-every-epoch", headline, _ADVICE, epoch=1)
+    return None
+
+
+def idle_shuffles(told: History) -> Iterator[ShuffleHasNoEffect]:
+    """Yields a warning for each shuffle that ran for every epoch, in a run whose order never changed.
+
+    It is only a warning because the shuffle may belong to another loader.
+    """
+    stream = told.streams[0]
+    for shuffle, times in stream.facts.shuffles.items():
+        if times >= len(stream.epochs) and shuffle.size >= max(FEWEST_SAMPLES, len(stream.epochs[0])):
+            yield ShuffleHasNoEffect(shuffle.place, shuffle.size)
+
+
+@dataclass(frozen=True)
+class _Change:
+    """How the order differs between epochs, under each view: the ids, or else the indices and each field."""
+
+    changed: frozenset[View]
+    reordered: frozenset[View]  # changed, and holds the same samples
+    kept: frozenset[View]  # unchanged, and tells samples apart
+
+    @classmethod
+    def over(cls, changes: list[_Change]) -> _Change:
+        """Merges several comparisons. A view counts as kept only if it changed in none of them."""
+        changed = frozenset[View]().union(*(change.changed for change in changes))
+        reordered = frozenset[View]().union(*(change.reordered for change in changes))
+        kept = frozenset[View]().union(*(change.kept for change in changes))
+        return cls(changed, reordered, kept - changed)
+
+    @property
+    def is_fixed(self) -> bool:
+        """True if nothing changed, or if a view that tells samples apart kept its order."""
+        return not self.changed or bool(self.kept)
+
+    @property
+    def caveat(self) -> str:
+        """A remark for the headline that names the view which kept its order. It is empty if no view changed."""
+        if not self.changed:
+            return ""
+        view = min(self.kept, key=lambda view: ("[*]" in view.field, view))
+        basis = f"field `{view.field}`" if view.field else "the indices"
+        return f" (going by {basis}; ids= would say for sure)"
+
+
+class _Epochs:
+    """The order of the samples in each epoch of one run."""
+
+    def __init__(self, streams: Sequence[Stream]) -> None:
+        self.streams = streams
+        self.count = min(len(stream.epochs) for stream in streams)
+        inferred = [view for view in streams[0].views if view.source is not Source.PIECES]
+        self.views = [_IDS] if streams[0].has_ids else inferred
+
+    @cached_property
+    def by_epoch(self) -> _Change:
+        """How the later epochs differ from the first."""
+        return _Change.over([_compare(self, 0, self, epoch) for epoch in range(1, self.count)])
+
+    def order(self, view: View, epoch: int) -> list[Sequence[Samples]]:
+        """Returns each rank's batches in an epoch, under a view."""
+        spans = [(stream, stream.epochs[epoch]) for stream in self.streams]
+        if view == _IDS:
+            return [list(stream.samples(span.start, span.stop)) for stream, span in spans]
+        return [column(stream, view)[span.start : span.stop] for stream, span in spans]
+
+    def keeps_its_batches(self, views: frozenset[View]) -> bool:
+        """True if every epoch has the same batches, so that the shuffle never mixes samples between batches."""
+
+        def batches(view: View, epoch: int) -> set[frozenset[Hashable]]:
+            return {frozenset(batch) for rank in self.order(view, epoch) for batch in rank}
+
+        # A view with one row per batch cannot show this. A field that describes the whole batch is such a view.
+        telling = [view for view in views if max(map(len, batches(view, 0))) > 1]
+        later = range(1, self.count)
+        return bool(telling) and all(batches(view, 0) == batches(view, epoch) for view in telling for epoch in later)
+
+
+def _compare(run: _Epochs, epoch: int, other: _Epochs, other_epoch: int) -> _Change:
+    """Compares an epoch of `run` with an epoch of `other`, which may be the same run."""
+    changed, reordered, kept = set(), set(), set()
+    labels_moved = False
+    for view in run.views:
+        before, after = run.order(view, epoch), other.order(view, other_epoch)
+        samples, others = _distinct(view, before), _distinct(view, after)
+        # A step count can end an epoch early, so only what both have counts.
+        if all(first[: len(second)] == second[: len(first)] for first, second in zip(before, after, strict=True)):
+            if samples:
+                kept.add(view)
+        else:
+            changed.add(view)
+            labels_moved |= not samples and view.source is Source.NUMBERS
+            if samples and others and share_most(samples, others) and _moved(before, after, samples & others):
+                reordered.add(view)
+    if labels_moved:  # a dataset that shuffles by itself is always asked for the same indices
+        kept.discard(INDICES)
+    return _Change(frozenset(changed), frozenset(reordered), frozenset(kept))
+
+
+def _moved(before: list[Sequence[Samples]], after: list[Sequence[Samples]], common: set[Hashable]) -> bool:
+    """True if the samples that both epochs have come in another order.
+
+    The rest are left out, because rows that merely look different in one epoch do not make a new order.
+    """
+
+    def order(batches: Sequence[Samples]) -> list[Hashable]:
+        return list(dict.fromkeys(sample for batch in batches for sample in batch if sample in common))
+
+    return list(map(order, before)) != list(map(order, after))
+
+
+def _distinct(view: View, ranks: list[Sequence[Samples]]) -> set[Hashable] | None:
+    """Returns the distinct samples of an epoch, or None if the view cannot tell them apart."""
+    shares = [list(chain.from_iterable(batches)) for batches in ranks]
+    tells_apart = view in (_IDS, INDICES) or len(set(shares[0])) >= max(2, DISTINCT_IN_AN_ORDER * len(shares[0]))
+    return set[Hashable]().union(*shares) if tells_apart else None

@@ -1,0 +1,81 @@
+"""Tells a script's checkpoints from its logs by how their files change, without knowing any file format.
+
+Rank 0 records each change to a file as a `Write`. The checks use `Files` to find the positions at which a
+script saved, and so where to interrupt it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from .training import Write
+
+# A long script is ended early only after this many checkpoints. That is enough for it to delete an old one, and for
+# a second restart.
+CHECKPOINTS_OF_A_LONG_SCRIPT = 6
+
+_NO_CHECKPOINT = re.compile(r"\.(png|jpe?g|gif|pdf|wav|mp4|pyc)$|tfevents")
+
+
+@dataclass(frozen=True)
+class Files:
+    """The changes that one run made to its files. A position counts the batches before a change."""
+
+    writes: Sequence[Write]
+
+    @cached_property
+    def logs(self) -> set[str]:
+        """The paths of the files that only ever grow at their end."""
+        grew = {write.path for write in self.writes if write.appended}
+        seen, rewritten = set(), set()
+        for write in self.writes:
+            if write.path in seen and not write.appended:
+                rewritten.add(write.path)
+            seen.add(write.path)
+        return grew - rewritten
+
+    @cached_property
+    def _possible_checkpoint_writes(self) -> list[Write]:
+        return [write for write in self.writes if write.path not in self.logs and not _NO_CHECKPOINT.search(write.path)]
+
+    def changes(self, end: int) -> list[int]:
+        """Returns the positions between the first batch and `end` at which a possible checkpoint file was written."""
+        writes = self._possible_checkpoint_writes
+        return sorted({write.position for write in writes if write.size is not None and 0 < write.position < end})
+
+    def saves(self) -> list[int]:
+        """Returns the positions after the first batch at which a likely checkpoint was written to the output folder."""
+        writes = self._possible_checkpoint_writes
+        return sorted({write.position for write in writes if likely_checkpoints([write], "output")} - {0})
+
+    def at(self, position: int) -> dict[str, Write]:
+        """Returns the last write of each possible checkpoint file that exists at `position`.
+
+        Files that were last written before the first batch are left out.
+        """
+        last = {write.path: write for write in self._possible_checkpoint_writes if write.position <= position}
+        return {path: write for path, write in last.items() if write.size is not None and write.position}
+
+    def bytes_to_copy(self, positions: Iterable[int]) -> int:
+        """Returns the size of copies of the files at these positions. Copies share the files that did not change."""
+        versions = {write for position in positions for write in self.at(position).values()}
+        return sum(write.size or 0 for write in versions)
+
+
+def likely_checkpoints(writes: Iterable[Write], under: str) -> list[str]:
+    """Returns the paths of the binary files in the folder `under`, relative to that folder."""
+    prefix = f"{under}/"
+    return [write.path.removeprefix(prefix) for write in writes if write.binary and write.path.startswith(prefix)]
+
+
+def kinds(paths: Iterable[str]) -> set[str]:
+    """Masks the numbers in paths, so that `step-5/model.pt` and `step-10/model.pt` are one kind of file."""
+    return {re.sub(r"\d+", "#", path) for path in paths}
+
+
+def shown(paths: Iterable[str]) -> list[str]:
+    """Returns the paths as the script knows them, without the top folder that the plugin adds."""
+    return sorted(path.partition("/")[2] for path in paths)
