@@ -37,8 +37,7 @@ from ..records.plan import Plan
 from ..records.training import Launching
 from ..records.warnings import CheckWarning, StalledSideBySide
 from ..subject import libraries
-from ..subject.packed import PackedSubject, Subject, compiled
-from ..subject.packing import Packer
+from ..subject.packed import PackedSubject, Packer, Subject, compiled
 from .homes import Homes, home_for_a_move, is_small_enough_to_move, start_alike
 from .log import Printed, log_run
 from .runs import Finished

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..records.launcher_variables import RANK_VARIABLES, of_torchrun, tells_a_place
+from ..records.launch_command import RANK_VARIABLES, of_torchrun, tells_a_place
 from ..sandbox.trackers import NO_TELEMETRY
 from ..subject.packed import SUBJECT_VARIABLE
 

@@ -21,7 +21,7 @@ from typing import Any
 import psutil
 
 from ..patching.patches import caller, patch
-from ..records.launcher_variables import RANK_VARIABLES
+from ..records.launch_command import RANK_VARIABLES
 from ..sandbox.bounds import Bounds, known_caches
 from ..sandbox.children import confine_programs
 from ..sandbox.confinement import made_by_imports

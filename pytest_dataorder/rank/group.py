@@ -22,7 +22,7 @@ from ..disk.journal import RunFolder
 from ..errors import UsageError
 from ..patching.patches import patch
 from ..patching.torch_internals import COLLECTIVES, FileStore, HashStore
-from ..records.launcher_variables import tells_a_place
+from ..records.launch_command import tells_a_place
 from . import waits
 
 OWNERS = dist, dist.distributed_c10d, device_mesh  # the modules that expose the functions that make groups

@@ -1,7 +1,12 @@
-"""Parses the user's launch command, such as `torchrun --nproc-per-node 2 train.py`.
+"""What we know about launchers: their commands, and the environment variables that they set.
+
+`read` parses the user's launch command, such as `torchrun --nproc-per-node 2 train.py`.
 
 If the command is fully understood, we can run its Python program in ranks that we start ourselves. Any other command
 runs as it is.
+
+A launcher or a scheduler tells a process its rank through variables. Our ranks get torchrun's. They must not inherit
+those of a scheduler that pytest itself runs under.
 """
 
 from __future__ import annotations
@@ -18,6 +23,14 @@ ELSEWHERE = ("sbatch", "srun", "salloc", "qsub", "bsub", "ssh", "docker", "podma
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _PYTHON = re.compile(r"python[\d.]*")
 _ASSUMED_GPUS = 2  # the number of ranks for a command that starts one for each GPU
+
+# The variables of torchrun, SLURM, MPI, LSF, PBS and Kubeflow. Those that name a folder do not match, because the job
+# may need them to find its data.
+_OF_A_SCHEDULER = re.compile(
+    r"(SLURM|OMPI|PMIX?|MV2|MPI|LSB|JSM|PBS|PET|TORCHELASTIC)_(?!.*(DIR|PATH|HOME|ROOT)$).*|KUBERNETES_PORT"
+)
+# Open MPI also reads its settings from variables, which container images set. Its other variables come from mpirun.
+_MPI_SETTING = re.compile(r"OMPI_ALLOW_.*|OMPI_MCA_(?!ess$|ess_base_|orte_|pmix$).*")
 
 
 class _Launcher(NamedTuple):
@@ -160,3 +173,27 @@ def _rank_count(processes: str) -> int | None:
     if processes == "{ranks}":
         return None
     return _ASSUMED_GPUS
+
+
+def of_torchrun(rank: int, ranks: int) -> dict[str, str]:
+    """The variables that torchrun would set for this rank, on a single machine."""
+    return {
+        **dict.fromkeys(("RANK", "LOCAL_RANK", "ROLE_RANK"), str(rank)),
+        **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"), str(ranks)),
+        **dict.fromkeys(("GROUP_RANK", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_MAX_RESTARTS"), "0"),
+        "GROUP_WORLD_SIZE": "1",
+        "ROLE_NAME": "default",
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": "29500",
+        "TORCHELASTIC_RUN_ID": "none",
+    }
+
+
+RANK_VARIABLES = frozenset({*of_torchrun(0, 1), "NODE_RANK"})
+
+
+def tells_a_place(name: str) -> bool:
+    """True if this variable could tell a process its rank, or that it runs under a scheduler."""
+    if name in RANK_VARIABLES:
+        return True
+    return bool(_OF_A_SCHEDULER.fullmatch(name)) and not _MPI_SETTING.fullmatch(name)

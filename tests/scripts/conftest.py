@@ -2,7 +2,7 @@ import pytest
 from verdicts import PROGRAMS
 
 import pytest_dataorder as dataorder
-from pytest_dataorder.frontend.plugin.session import session_for
+from pytest_dataorder.frontend.plugin.handover import session_for
 
 
 @pytest.fixture(autouse=True)

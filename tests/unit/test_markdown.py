@@ -3,7 +3,7 @@ from markdown_it import MarkdownIt
 from pytest_dataorder.records.report import CellReport
 from pytest_dataorder.records.results import failed, passed
 from pytest_dataorder.records.warnings import StateLost
-from pytest_dataorder.report.markdown import as_markdown
+from pytest_dataorder.report.documents import as_markdown
 
 MARKUP = "a|b <img src=x> [c](d) *e* ``` `f`"
 

@@ -20,9 +20,8 @@ from ...records.options import Cell
 from ...records.report import CellReport
 from ...report import costs, grid
 from ...report.documents import write_report
-from ...report.progress import Progress
 from ...report.spelling import as_flags
-from ...report.terminal import explain, printable
+from ...report.terminal import Progress, explain, printable
 from .. import api
 from .arguments import Invocation, parse
 

@@ -49,9 +49,9 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def pytest_collection_finish(session: pytest.Session) -> None:
     """Records the patches that exist before the first test, so that no test is warned about them."""
     if any(map(checks_a_job, session.items)):
-        from . import patches
+        from . import misuse
 
-        patches.ignore_existing_patches(session.config)
+        misuse.ignore_existing_patches(session.config)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -62,9 +62,9 @@ def pytest_fixture_setup(
     __tracebackhide__ = True
     if FOREIGN_PATCHES not in request.config.stash:
         return (yield)
-    from . import patches
+    from . import misuse
 
-    with patches.ignoring_plugin_patches(fixturedef, request):
+    with misuse.ignoring_plugin_patches(fixturedef, request):
         return (yield)
 
 

@@ -1,6 +1,7 @@
 """Hands a test's factory to the engine, and turns the verdict into a pytest pass, failure or skip.
 
-A test that asks for `job` comes in through `check_body`, and one that calls `check_resume` through `CheckResume`.
+A test that asks for `job` comes in through `check_body`, and one that calls `check_resume` through `CheckResume`. All
+tests share one engine `Session`, which is created for the first cell and closed with pytest.
 """
 
 from __future__ import annotations
@@ -8,7 +9,8 @@ from __future__ import annotations
 import os
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,6 +18,7 @@ from typing import Any
 import pytest
 
 from ...engine.parsing import SEARCH, narrowed, parse_options
+from ...engine.session import Session
 from ...engine.verify import verify_cell
 from ...errors import LaunchError, Skip, UsageError
 from ...rank.job import Job
@@ -23,14 +26,17 @@ from ...rank.script import Script
 from ...records.report import CellReport, Report, ResumeFailure
 from ...records.settings import Settings
 from ...report.grid import label
-from ...report.terminal import explain
+from ...report.terminal import Progress, explain
 from ...subject.packed import Subject
 from .. import api
-from . import patches
+from . import misuse
 from .flags import FLAGS, flag
 from .marking import CELLS, selection_of
 from .pytest_internals import parameters_of
-from .session import session_for
+
+_SESSION = pytest.StashKey[Session]()
+# Ranks import the test module, which imports these, so the fork servers preload them.
+_IN_EVERY_TEST_MODULE = ("pytest", f"{__package__}.mark")
 
 
 def check_body(item: pytest.Function) -> None:
@@ -98,7 +104,7 @@ def _check(item: pytest.Function, subject: Subject, keywords: dict[str, Any], de
         options = replace(options, search=searching)
     elif flags.search is not None and (selection is None or options.search):
         options = replace(options, search=flags.search)
-    patches.warn_about_user_patches(item)
+    misuse.warn_about_user_patches(item)
 
     matrix = [] if searching else narrowed(options, flags.checks).cells()
     cells: list[CellReport] = []
@@ -159,3 +165,53 @@ def _rerun_command(item: pytest.Function, check: str) -> str:
         if value != getattr(default_settings, name):
             words.append(f"{flag(name)}={value}")
     return shlex.join(words)
+
+
+@contextmanager
+def session_for(item: pytest.Item) -> Iterator[Session]:
+    """Yields the shared session, set up to show this item's progress and warnings on pytest's terminal."""
+    config = item.config
+    if _SESSION not in config.stash:
+        config.stash[_SESSION] = Session(config.stash[FLAGS].settings, preload=_IN_EVERY_TEST_MODULE)
+        config.add_cleanup(config.stash[_SESSION].close)
+    session = config.stash[_SESSION]
+    progress = Progress(item.name, partial(_write, config), partial(_terminal_width, config))
+    has_terminal = config.pluginmanager.has_plugin("terminalreporter") and not hasattr(config, "workerinput")
+    if has_terminal and session.settings.debug is None:
+        session.progress = progress.show
+    if has_terminal:
+        session.warn_at_once = lambda text: _write(config, f"\ndataorder: {text}\n")
+    session.coverage = _coverage_options(config)
+    try:
+        yield session
+    finally:
+        progress.clear()
+
+
+def _write(config: pytest.Config, text: str) -> None:
+    with _uncaptured(config):
+        config.get_terminal_writer().write(text, flush=True)
+
+
+def _terminal_width(config: pytest.Config) -> int | None:
+    with _uncaptured(config):
+        return config.get_terminal_writer().fullwidth if sys.stdout.isatty() else None
+
+
+def _uncaptured(config: pytest.Config) -> Any:
+    """Returns a context manager that suspends pytest's output capture."""
+    capture = config.pluginmanager.get_plugin("capturemanager")
+    return capture.global_and_fixture_disabled() if capture else nullcontext()
+
+
+def _coverage_options(config: pytest.Config) -> dict[str, Any] | None:
+    """Returns the coverage.py options for the ranks, so that pytest-cov finds their data when it combines.
+
+    It returns None unless pytest-cov is measuring.
+    """
+    controller = getattr(config.pluginmanager.get_plugin("_cov"), "cov_controller", None)
+    if not getattr(controller, "started", False):
+        return None
+    coverage = controller.cov  # type: ignore[union-attr]
+    options = {name: coverage.get_option(f"run:{name}") for name in ("data_file", "source", "branch")}
+    return {**options, "config_file": coverage.config.config_file or False}

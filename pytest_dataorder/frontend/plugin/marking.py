@@ -15,7 +15,7 @@ MARK_HELP = f"{MARK}(**options): check that the loader gives the same data after
 CELL = "_dataorder_cell"
 # On an item: the results of the cells that it has checked, as dicts.
 CELLS = pytest.StashKey[list[dict[str, Any]]]()
-# On the config: the patches that the user's tests did not make, by id. See `patches.py`.
+# On the config: the patches that the user's tests did not make, by id. See `misuse.py`.
 FOREIGN_PATCHES = pytest.StashKey[dict[int, object]]()
 
 

@@ -21,8 +21,7 @@ from ...errors import UsageError
 from ...fake_cuda.trainers import before_each_trainer
 from ...records import launch_command
 from ...records.history import SCRIPT
-from ...records.launch_command import LaunchCommand
-from ...records.launcher_variables import tells_a_place
+from ...records.launch_command import LaunchCommand, tells_a_place
 from ...records.sandbox import Sandbox
 from ...records.training import Launching
 from ...records.warnings import FewerDevices, RanOnOneMachine, ShellSendsForReal
