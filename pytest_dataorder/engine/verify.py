@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from ..launch.termination import cleaning_up_first
+from ..launch.cleanup import cleaning_up_first
 from ..planning.runs import Blocked
 from ..planning.trial import Trial
 from ..records.options import Cell

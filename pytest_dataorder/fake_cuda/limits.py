@@ -20,7 +20,7 @@ from ..subject.libraries import is_installed
 _FOR_GPUS = re.compile(
     r"(torch\.cuda(?!\.amp)|torch\.accelerator|torch\.backends\.cud\w+|triton|flash_attn\w*|apex|amp_C|xformers|"
     r"bitsandbytes|transformer_engine|cupy|pynvml|nvidia|cuda|"
-    r"pytest_dataorder\.fake_cuda\.(cuda_functions|streams))\b"
+    r"pytest_dataorder\.fake_cuda\.cuda_functions)\b"
 )
 # Error messages that point to a missing GPU.
 _SIGNS = re.compile(

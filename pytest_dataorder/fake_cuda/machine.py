@@ -17,7 +17,7 @@ from torch.nn import DataParallel
 from ..patching import torch_internals
 from ..patching.patches import Listeners, patch, put
 from ..patching.torch_calls import TorchCalls, plainly, torch_calls
-from . import cuda_functions, streams
+from . import cuda_functions
 from .calls import on_a_gpu
 from .distributed import imitate_nccl
 from .generators import GpuGenerator, refuse_a_moved_state
@@ -62,8 +62,8 @@ def _install() -> bool:
     imitate_nccl()
     patch(torch.Generator, "set_state").before(refuse_a_moved_state)
     patch(torch, "Generator").around(_generator)
-    patch("torch", "Stream").around(streams.for_any_device(streams.Stream))
-    patch("torch", "Event").around(streams.for_any_device(streams.Event))
+    patch("torch", "Stream").around(cuda_functions.for_any_device(cuda_functions.Stream))
+    patch("torch", "Event").around(cuda_functions.for_any_device(cuda_functions.Event))
     patch(torch, "set_default_tensor_type").around(_set_default_tensor_type)
     patch(DataParallel, "forward").instead(_on_its_first_gpu)
     return True

@@ -1,10 +1,23 @@
-"""Tells the launcher how many processes may run at once, given the cores and the free memory."""
+"""Finds out what this machine can do, for the launcher.
+
+Its cores and free memory decide how many processes may run at once. Its kernel decides how far the sandbox can protect
+the user's files.
+"""
 
 import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
 
 import psutil
 
+from ..disk.files import remove_tree
 from ..records.plan import Plan
+from ..records.sandbox import Confinement
+from ..sandbox import landlock
+from . import waits
+from .environment import entry_command
 
 _PER_CORE = 3  # a short run spends much of its time waiting for its peers
 
@@ -32,3 +45,27 @@ def slowdown(plan: Plan) -> float:
     """Returns the factor by which an epoch may take longer because the ranks have to share cores."""
     processes = plan.ranks if plan.collectives else _PER_CORE
     return max(1, processes * _xdist_workers() / cores())
+
+
+def best_confinement(folder: Path, *, is_one_machine: bool) -> Confinement:
+    """Returns the strongest protection that works here. `folder` is where the runs will lie.
+
+    Ranks on several machines cannot share an overlay mount.
+    """
+    if sys.platform == "linux" and is_one_machine and _overlay_works(folder):
+        return "overlay"
+    if landlock.version() >= landlock.VERSION_FOR_A_JOB:
+        return "landlock"
+    return "none"
+
+
+def _overlay_works(folder: Path) -> bool:
+    trial_folder = tempfile.mkdtemp(prefix="probe-", dir=folder)
+    command = entry_command("probe", trial_folder)
+    try:
+        probe = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=waits.FOR_THE_PROBE)
+    except subprocess.TimeoutExpired:
+        return False
+    finally:
+        remove_tree(trial_folder)
+    return probe.returncode == 0

@@ -19,7 +19,7 @@ elif __name__ == "__main__":
     role, *arguments = sys.argv[1:]
     del sys.argv[1:]
     if role == "probe":
-        from ..sandbox.probe import try_the_overlay
+        from ..sandbox.confinement import try_the_overlay
 
         try_the_overlay(Path(arguments[0]))
         sys.exit()

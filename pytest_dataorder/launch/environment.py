@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..records.launch_command import RANK_VARIABLES, of_torchrun, tells_a_place
-from ..sandbox.trackers import NO_TELEMETRY
+from ..sandbox.services import NO_TELEMETRY
 from ..subject.packed import SUBJECT_VARIABLE
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}

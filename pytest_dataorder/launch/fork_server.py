@@ -21,7 +21,7 @@ import psutil
 
 from ..disk.files import remove_tree
 from ..sandbox.libc import adopt_orphans
-from . import reaping, termination, waits
+from . import cleanup, waits
 from .preload import Preloader
 
 # Collapsing the heap takes as long as it saves on some 40 forks, so a single cell does without.
@@ -93,10 +93,10 @@ class _ForkServer:
                 self._tokens[pid] = start.token
                 self._reply("started", start.token, pid)
             case "stop", set() as tokens:
-                reaping.kill_trees(psutil.Process(pid) for pid, token in self._tokens.items() if token in tokens)
+                cleanup.kill_trees(psutil.Process(pid) for pid, token in self._tokens.items() if token in tokens)
             case "end leftovers", _:
                 if self._reap():
-                    reaping.end_own_descendants()
+                    cleanup.end_own_descendants()
                 self._reply("done", None, None)
             case "preload", dict() as modules:
                 unsafe = self._preloader.load(modules)
@@ -134,7 +134,7 @@ class _ForkServer:
         os.close(self._wakeup_reader)
         os.close(self._wakeup_writer)
         os.setpgid(0, 0)
-        termination.let_through()
+        cleanup.let_through()
         _connect_streams(start.output)
         os.chdir(start.directory)
         if start.command:
@@ -151,7 +151,7 @@ class _ForkServer:
 
     @staticmethod
     def _quit(folders: list[str]) -> NoReturn:
-        reaping.end_own_descendants()
+        cleanup.end_own_descendants()
         for folder in folders:
             remove_tree(folder)
         os._exit(0)

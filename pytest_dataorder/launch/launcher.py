@@ -23,14 +23,12 @@ from ..errors import LaunchError
 from ..records.plan import Plan
 from ..records.sandbox import Confinement, Sandbox
 from ..records.settings import Settings
-from . import capacity, kernel, torchrun, waits
+from . import capacity, torchrun, waits
 from .command_run import CommandRun
 from .environment import cell_environment, entry_command, fixed_variables, rank_environment, shared_environment
 from .fork_server import Start
-from .fork_server_client import ForkServerClient
-from .fork_server_pool import Pool
-from .output import Output
-from .run import Outcome, Process, Request, Run
+from .fork_server_client import ForkServerClient, Pool
+from .run import Outcome, Output, Process, Request, Run
 from .torchrun import TorchrunRun
 
 _LONGEST_TEMPORARY = 40  # sockets under TMPDIR fail near 100 characters
@@ -67,7 +65,7 @@ class Launcher:
         """Returns the best sandbox that this machine offers. The first call starts a process to find that out."""
         if self._confinement is None:
             is_one_machine = not self._settings.torchrun_command
-            self._confinement = kernel.best_confinement(self.shared, is_one_machine=is_one_machine)
+            self._confinement = capacity.best_confinement(self.shared, is_one_machine=is_one_machine)
         writable = tuple(dict.fromkeys(os.path.realpath(folder) for folder in (self.scratch, self.shared)))
         return Sandbox(self._confinement, writable, os.path.realpath(shared_data), self._settings.unconfined)
 

@@ -16,7 +16,7 @@ from ..disk.journal import RunFolder
 from ..rank.waits import wait_until
 from ..records.words import clipped, numbered
 from . import waits
-from .reaping import descendants
+from .cleanup import descendants
 
 _PLUMBING = (str(Path(__file__).parent.parent), "<frozen", "<string>", "/runpy.py")
 _FRAME = re.compile(r'  File "(?P<file>.*)", line \S+ in ')

@@ -3,6 +3,9 @@
 `patch(owner, name)` returns the `Patch` of a function or a class. Any number of listeners can be added to it, with
 `before`, `after`, `around` and `instead`. While it has any, the library's attribute is replaced by a wrapper that calls
 them. `put` replaces things that are not called.
+
+`after_import` runs code when a library is imported, so that we can patch it without importing it for jobs that do not
+use it.
 """
 
 from __future__ import annotations
@@ -10,16 +13,17 @@ from __future__ import annotations
 import gc
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from functools import partial, update_wrapper
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
 from inspect import getattr_static
 from operator import attrgetter
 from pkgutil import resolve_name
 from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
-
-from .imports import after_import
 
 Function = Callable[..., Any]
 
@@ -29,6 +33,9 @@ _CAN_BE_A_BASE = 1 << 10  # Py_TPFLAGS_BASETYPE
 
 _patches: dict[tuple[object, str], Patch] = {}
 _replaced_names: dict[str, None] = {}  # what `put` has replaced, as an ordered set
+
+# The actions that have not run yet, by the name of their module.
+_waiting: defaultdict[str, list[Callable[[ModuleType], object]]] = defaultdict(list)
 
 
 def patch(owner: object, name: str) -> Patch:
@@ -243,3 +250,36 @@ def _assign(owner: object, name: str, value: object) -> None:
         ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
     else:
         setattr(owner, name, value)
+
+
+def after_import(name: str, action: Callable[[ModuleType], object]) -> None:
+    """Calls `action(module)` now if the module is already imported, and otherwise as soon as it is."""
+    if name in sys.modules:
+        action(sys.modules[name])
+        return
+    if not _waiting:
+        sys.meta_path.insert(0, _Finder())
+    _waiting[name].append(action)
+
+
+class _Finder:
+    """An import hook that lets the other finders find a module, and runs the waiting actions once it has loaded."""
+
+    _asking = ""  # the module that we are looking up, since `find_spec` calls this finder again
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if not _waiting.get(name) or name == self._asking:
+            return None
+        self._asking = name
+        spec = find_spec(name)
+        self._asking = ""
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_act(module: ModuleType) -> None:
+                execute(module)
+                while _waiting[name]:
+                    _waiting[name].pop(0)(module)
+
+            spec.loader.exec_module = execute_and_act  # type: ignore[method-assign]
+        return spec

@@ -16,8 +16,7 @@ from torch.utils.data import IterableDataset
 from torch.utils.data._utils.fetch import _IterableDatasetFetcher, _MapDatasetFetcher
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from .imports import after_import
-from .patches import patch
+from .patches import after_import, patch
 
 __all__ = ["FileStore", "HashStore"]
 

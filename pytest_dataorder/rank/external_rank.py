@@ -26,7 +26,7 @@ from ..fake_cuda.trainers import before_each_trainer
 from ..patching.patches import patch
 from ..records.history import SCRIPT, RunError
 from ..sandbox.bounds import Bounds
-from ..sandbox.transformers import sandbox_trainers
+from ..sandbox.python_patches import sandbox_trainers
 from ..subject import packed as subject
 from . import apply_plan, group, waits
 from .drivers.command import COMMAND_VARIABLE

@@ -32,7 +32,7 @@ from ..patching.patches import patch
 from ..records.history import RunError
 from ..sandbox import confinement
 from ..sandbox.bounds import Bounds
-from ..sandbox.transformers import sandbox_trainers
+from ..sandbox.python_patches import sandbox_trainers
 from ..subject import packed as subject
 from . import apply_plan, drivers, group
 from .drivers import script  # noqa: F401 (so that the fork server preloads it)

@@ -7,7 +7,7 @@ import os
 import sys
 from pathlib import Path
 
-from ..patching.imports import after_import
+from ..patching.patches import after_import
 from ..sandbox.python_patches import RUN_VARIABLE, sandbox_a_child
 
 

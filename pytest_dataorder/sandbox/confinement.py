@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from ..disk.journal import RunFolder
-from ..disk.layers import leads_through_a_link
+from ..disk.layers import leads_through_a_link, make_whiteout
 from ..errors import SandboxError
 from ..records.sandbox import DIVERTED, OVERLAY, EnteredSandbox, Sandbox, is_within
 from . import landlock, mounts, namespaces
@@ -98,3 +98,26 @@ def _make_folders_again(tree: str, bounds: Bounds) -> None:
                 posix.mkdir(path)  # so native code sees it too
         if not os.path.isdir(path) and not leads_through_a_link(bounds.diverted, path):
             os.makedirs(bounds.diverted + path, exist_ok=True)
+
+
+def try_the_overlay(folder: Path) -> None:
+    """Sets up a sandbox and changes files in it, and raises if any step fails. It needs a process of its own.
+
+    No version number tells whether it works: a container, AppArmor or the file system of TMPDIR can each rule it out.
+    `folder` is an empty one in our scratch folder.
+    """
+    project, own = folder / "project", folder / "own"
+    (project / "logs/old").mkdir(parents=True)
+    own.mkdir()
+    os.chdir(project)
+
+    namespaces.enter_a_new_one()
+    with namespaces.privileged():
+        mounts.mount_sandbox(str(own / "upper"), str(own / "shared"), own / "work", [str(own)])
+        mounts.change_root()
+
+    # To replace a folder takes extended attributes, which not every file system has.
+    os.rmdir("logs/old")
+    os.rmdir("logs")
+    os.mkdir("logs")
+    make_whiteout(own / "whiteout")  # as restoring a checkpoint does

@@ -15,7 +15,7 @@ from ...errors import UsageError
 from ...patching.patches import patch
 from ...sandbox.bounds import Bounds
 from ...sandbox.python_patches import patch_python
-from ...sandbox.trackers import is_from_tracker
+from ...sandbox.services import is_from_tracker
 from ..group import wait_for_all
 from ..job import Job
 from ..recording.recorder import Recorder
