@@ -29,8 +29,7 @@ from ..sandbox.bounds import Bounds
 from ..sandbox.python_patches import sandbox_trainers
 from ..subject import packed as subject
 from . import apply_plan, group, waits
-from .drivers.command import COMMAND_VARIABLE
-from .drivers.watching import start_watching
+from .drivers.script import COMMAND_VARIABLE, start_watching
 from .faults import run_error_of
 from .identity import this_rank
 from .injection.noise import Noise, generator_states, restore_generators

@@ -11,6 +11,7 @@ from inspect import signature
 from pathlib import Path
 from typing import Any
 
+from ...disk import checkpoints
 from ...errors import UsageError
 from ...patching.patches import patch
 from ...sandbox.bounds import Bounds
@@ -19,7 +20,6 @@ from ...sandbox.services import is_from_tracker
 from ..group import wait_for_all
 from ..job import Job
 from ..recording.recorder import Recorder
-from . import trainer_output
 from .base import Driver, Rank, comes_from
 
 _FILE = "lightning.ckpt"
@@ -65,7 +65,7 @@ class Lightning(Driver):
         if job.resume_from:
             keywords = {**keywords, "ckpt_path": job.resume_from / _FILE}
             if job.rank == 0:
-                trainer_output.put_back(recorder.folder)
+                checkpoints.put_back(recorder.folder)
             wait_for_all()
         patch_python(rank.confine())
         trainer.fit(*self._fitted, **keywords)
@@ -176,6 +176,6 @@ class _Offers:
             trainer.save_checkpoint(folder / _FILE)  # which ends in a barrier
             self._recorder.stop_tearing()
             if self._job.rank == 0:
-                trainer_output.carry_along(self._recorder.folder, folder)
+                checkpoints.carry_along(self._recorder.folder, folder)
 
         self._recorder.checkpoint(save)

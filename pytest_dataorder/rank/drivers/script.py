@@ -1,45 +1,62 @@
 """The driver for a `Script`, which is a training command.
 
 If the command is a plain Python program, it runs in this rank's own process. Any other command runs unchanged as a
-child process, through `command.py`.
+child process. The start-up hook then reaches each Python below the command, which can become an external rank.
+
+`start_watching` begins the recording in both cases. `external_rank.py` calls it in a command's own ranks.
 """
 
 from __future__ import annotations
 
 import os
 import runpy
+import shlex
+import shutil
+import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
+from itertools import count
 from pathlib import Path
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
+from ...disk.journal import RunFolder
 from ...errors import UsageError
+from ...fake_cuda.redirecting import CudaToCpuRedirect
 from ...fake_cuda.trainers import before_each_trainer
+from ...patching.patches import patch
+from ...patching.torch_internals import turn_compiling_off
 from ...records import launch_command
 from ...records.history import SCRIPT
-from ...records.launch_command import LaunchCommand, tells_a_place
+from ...records.launch_command import ELSEWHERE, LaunchCommand, tells_a_place
 from ...records.sandbox import Sandbox
 from ...records.training import Launching
 from ...records.warnings import FewerDevices, RanOnOneMachine, ShellSendsForReal
-from ...sandbox.python_patches import RUN_VARIABLE, patch_python
+from ...sandbox.bounds import Bounds
+from ...sandbox.libc import adopt_orphans
+from ...sandbox.python_patches import RUN_VARIABLE, patch_python, variables_for_children
 from ...subject.packed import SourceFinder
-from .. import group, programs
+from .. import group, programs, waits
+from ..identity import this_rank
+from ..loopback import keep_stores_local
 from ..own_ranks import detect_own_ranks
 from ..placeholders import NoMatch, filled
 from ..recording.recorder import Recorder
+from ..recording.scripts.watch import ScriptWatch
 from ..script import Script
 from .base import Driver, Rank
-from .command import host
-from .watching import start_watching
 
 _UNCONFINED = (
     "this kernel offers neither user namespaces nor Landlock, so `{}` could change your files, and it was not started. "
     "Check the Python command inside it instead, or pass --dataorder-unconfined to let it write for real"
 )
+
+COMMAND_VARIABLE = "DATAORDER_HOST"  # this process's id, by which the command itself can be told from its children
 
 
 def driver_for(made: Any) -> Driver | None:
@@ -94,7 +111,7 @@ class ScriptDriver(Driver):
             bounds = rank.confine()
             os.environ[RUN_VARIABLE] = str(recorder.folder.path)
             rank.sign_off()
-            host(program.command, recorder.folder, bounds)
+            _host(program.command, recorder.folder, bounds)
 
     def _launching(self, rank: Rank, folders: list[Path]) -> Launching:
         """Returns how this script has to be launched: with which variables, and whether as a child process.
@@ -176,3 +193,77 @@ def _set_variables(command: LaunchCommand, rank: Rank) -> None:
     for name, value in command.variables.items():
         if name not in fixed and not (tells_a_place(name) and name in os.environ):
             os.environ[name] = value
+
+
+def _host(command: list[str], folder: RunFolder, bounds: Bounds) -> None:
+    """Runs the command in the sandbox, and returns once it and all its background processes have ended."""
+    path = os.pathsep.join([_refusing_programs(folder), programs.search_path()])
+    environment = {**os.environ, **variables_for_children(bounds._replace(may_launch=True)), "PATH": path}
+    adopt_orphans()
+    try:
+        code = subprocess.call(command, env=environment | {COMMAND_VARIABLE: str(os.getpid()), "PWD": os.getcwd()})
+    except OSError as error:
+        raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
+    if code:
+        raise SystemExit(code)
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
+
+
+def _refusing_programs(folder: RunFolder) -> str:
+    """Returns a folder for `PATH` that shadows each program which would start work elsewhere.
+
+    Each replacement writes down its name, asks for the run to be stopped, and waits.
+    """
+    refusing = folder.path / "programs"
+    refusing.mkdir()
+    refused = shlex.quote(str(folder.refused))
+    stop = shlex.quote(str(folder.stop))
+    for name in filter(shutil.which, ELSEWHERE):  # only installed ones, since a script may test for them
+        (refusing / name).write_text(f"#!/bin/sh\nprintf {name} > {refused}\n: > {stop}\nexec sleep 1000\n")
+        (refusing / name).chmod(0o755)
+    return str(refusing)
+
+
+def start_watching(
+    recorder: Recorder, gpus: int, sign_off: Callable[[], None], claim_rank: Callable[[], bool] = lambda: True
+) -> Callable[[], None]:
+    """Installs the patches that record a script, and returns the function to call when it has ended."""
+    if "GLOO_SOCKET_IFNAME" in recorder.config.fixed_variables:  # otherwise ranks may be on several machines
+        keep_stores_local()
+    if recorder.plan.probe.unwatched:
+        _stop_once_it_trains(recorder)
+        return lambda: None
+    turn_compiling_off()
+    if not (recorder.config.on_cpu or recorder.plan.gpu):
+        CudaToCpuRedirect(gpus, recorder.facts)
+    watch = ScriptWatch(recorder, sign_off, claim_rank)
+    _sign_off_before_teardown(watch.sign_off)
+    return watch.finish
+
+
+def _stop_once_it_trains(recorder: Recorder) -> None:
+    """Ends an unrecorded run at its second backward pass, by which time it has shown that it trains."""
+    passes = count()
+
+    def stop_at_the_second(*args: object, **kwargs: object) -> None:
+        if next(passes):
+            recorder.folder.stop.touch()
+            waits.sleep_until_killed()
+
+    patch(torch.autograd, "backward").before(stop_at_the_second)
+
+
+def _sign_off_before_teardown(sign_off: Callable[[], None]) -> None:
+    """Reports the rank as finished when the script destroys its process group or calls `os._exit(0)`.
+
+    A teardown can hang, and scripts call `os._exit` to get past that. A further batch takes the report back.
+    """
+
+    def sign_off_if(is_final: bool) -> None:
+        if is_final and this_rank.is_own_process:
+            sign_off()
+
+    patch(os, "_exit").before(lambda status: sign_off_if(not status))
+    patch(dist, "destroy_process_group").before(lambda group=None: sign_off_if(group is None))

@@ -13,17 +13,16 @@ from typing import Any
 import torch
 from transformers import Trainer, TrainerCallback
 
-from ...disk.checkpoints import OUR_FILES
+from ...disk import checkpoints
 from ...patching.patches import patch
 from ...sandbox.python_patches import patch_python
 from ..group import wait_for_all
 from ..job import Job
 from ..recording.recorder import Recorder
 from ..recording.scripts.batches import data_in, named_inputs
-from . import trainer_output
 from .base import Driver, Rank
 
-_NAME = f"{OUR_FILES}name"  # this file holds the name that the Trainer gave the checkpoint
+_NAME = f"{checkpoints.OUR_FILES}name"  # this file holds the name that the Trainer gave the checkpoint
 
 
 def driver_for(made: Any) -> Driver | None:
@@ -83,8 +82,10 @@ def _put_back(recorder: Recorder, job: Job) -> Path:
     checkpoint = job.dir / (saved / _NAME).read_text()
     if job.rank == 0:
         recorder.ignores_file_reads = True
-        trainer_output.put_back(recorder.folder)
-        shutil.copytree(saved, checkpoint, ignore=shutil.ignore_patterns(f"{OUR_FILES}*"), dirs_exist_ok=True)
+        checkpoints.put_back(recorder.folder)
+        shutil.copytree(
+            saved, checkpoint, ignore=shutil.ignore_patterns(f"{checkpoints.OUR_FILES}*"), dirs_exist_ok=True
+        )
         recorder.ignores_file_reads = False
     wait_for_all()
     return checkpoint
@@ -121,7 +122,7 @@ class _Offers(TrainerCallback):  # type: ignore[misc]
         wait_for_all()
         if self._job.rank == 0:  # job.resume_from is to be the checkpoint itself
             shutil.copytree(self._checkpoint(state), self._folder, symlinks=True, dirs_exist_ok=True)
-            trainer_output.carry_along(self._recorder.folder, self._folder)
+            checkpoints.carry_along(self._recorder.folder, self._folder)
             (self._folder / _NAME).write_text(self._checkpoint(state).name)
         wait_for_all()
         self._recorder.saved()
