@@ -21,8 +21,7 @@ if TYPE_CHECKING:
     from .errors import UsageError
     from .frontend.api import run
     from .frontend.plugin.mark import resume_matrix
-    from .rank.job import Job, current_job
-    from .rank.resumable import Resumable
+    from .rank.job import Job, Resumable, current_job
     from .rank.script import Script
     from .records.report import Report, ResumeFailure
 else:

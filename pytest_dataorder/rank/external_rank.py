@@ -31,9 +31,9 @@ from ..subject import packed as subject
 from . import apply_plan, group, waits
 from .drivers.script import COMMAND_VARIABLE, start_watching
 from .faults import run_error_of
+from .group import meet_through_a_file
 from .identity import this_rank
 from .injection.noise import Noise, generator_states, restore_generators
-from .loopback import meet_through_a_file
 from .recording.generators import DatasetRngWatch
 from .recording.recorder import Recorder
 

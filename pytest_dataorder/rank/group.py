@@ -2,12 +2,16 @@
 
 The group uses gloo and meets through a file, whichever backend and address the job names. A process calls `intercept`,
 and then chooses how it joins: `join`, `join_as_asked` or `join_silently`.
+
+A script may also start a rendezvous or a store by itself. `meet_through_a_file` and `keep_stores_local` keep those on
+this machine, and off the network.
 """
 
 from __future__ import annotations
 
 import inspect
 import os
+import socket
 from collections.abc import Callable
 from datetime import timedelta
 from itertools import count
@@ -35,6 +39,10 @@ _join: Callable[..., None] | None = None  # what the job's `init_process_group` 
 # Keeps all groups alive. A gloo group that is freed with the last DDP model joins its threads, which may be waiting
 # for the GIL, and so it can deadlock.
 _groups: list[Any] = []
+
+LAUNCH_AGENT = "torch.distributed.launcher.api", "launch_agent"  # torchrun ends there, and so do most other launchers
+_ADDRESS = "127.0.0.1"
+_STORE_PARAMETERS = ("host_name", "port", "world_size", "is_master", "timeout", "wait_for_workers", "multi_tenant")
 
 
 def intercept() -> None:
@@ -140,3 +148,39 @@ def _join_with(join: Callable[..., None], *, now: bool = True) -> None:
     _join = join
     if now:
         join()
+
+
+def meet_through_a_file(folder: RunFolder) -> None:
+    """Makes torchrun use one node, no restarts, and a file for its rendezvous.
+
+    Its TCP store would listen on every interface, and on a port that other runs may want.
+    """
+
+    def rearrange(config: Any, *args: object, **kwargs: object) -> None:
+        config.min_nodes = config.max_nodes = 1
+        config.max_restarts = 0
+        config.local_addr = _ADDRESS
+        config.rdzv_backend = "c10d"
+        config.rdzv_configs = {"store_type": "file"}
+        config.rdzv_endpoint = str(folder.path / f"rendezvous-{folder.mark('launches')}")
+        os.environ["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
+
+    patch(*LAUNCH_AGENT).before(rearrange)
+
+
+def keep_stores_local() -> None:
+    """Makes a `TCPStore` that the script creates listen and connect on loopback only."""
+    served_ports: set[int] = set()
+
+    def make(construct: Callable[..., None], store: Any, *args: Any, **given: Any) -> None:
+        positional = dict(zip(_STORE_PARAMETERS, args, strict=False))
+        given = {**positional, **given, "host_name": _ADDRESS}
+        is_shared = given.get("multi_tenant") and given["port"] in served_ports
+        if given.get("is_master") and not is_shared and given.get("master_listen_fd") is None:
+            listener = socket.create_server((_ADDRESS, given["port"]))
+            port = listener.getsockname()[1]
+            served_ports.add(port)
+            given |= {"port": port, "master_listen_fd": listener.detach()}
+        construct(store, **given)
+
+    patch("torch.distributed:TCPStore", "__init__").around(make)

@@ -1,14 +1,16 @@
-"""`Job`, the object that the user's factory gets. `main` creates one in each rank.
+"""What the user's factory gets, a `Job`, and what it may return to describe a loader of any kind, a `Resumable`.
 
-Training scripts import this module, so it stays light: it imports neither torch nor the recorder.
+`main` creates one `Job` in each rank. Training scripts import this module, so it stays light: it imports neither torch
+nor the recorder.
 """
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from ..errors import UsageError
 
@@ -100,3 +102,24 @@ def needs_argument(function: Callable[..., object]) -> bool:
     except ValueError:  # a built-in that does not publish its signature
         return False
     return False
+
+
+@dataclass(frozen=True)
+class Resumable:
+    """A loader with its own way to save and resume.
+
+    Pass either `save(folder)` and `load(folder)`, or `save() -> state` and `load(state)`.
+    """
+
+    loader: Iterable[Any]
+    _: KW_ONLY
+    save: Callable[..., Any]
+    load: Callable[[Any], object]
+    set_epoch: Callable[[int], object] | None = None
+    after_last_batch: Literal["same", "next"] = "same"
+
+    def __post_init__(self) -> None:
+        if self.after_last_batch not in ("same", "next"):
+            raise UsageError(f"after_last_batch is 'same' or 'next', not {self.after_last_batch!r}")
+        if not (callable(self.save) and callable(self.load)):
+            raise UsageError("Resumable takes functions for save= and load=")

@@ -15,6 +15,7 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -34,16 +35,16 @@ from ..sandbox import confinement
 from ..sandbox.bounds import Bounds
 from ..sandbox.python_patches import sandbox_trainers
 from ..subject import packed as subject
+from ..subject.libraries import is_library
 from . import apply_plan, drivers, group
 from .drivers import script  # noqa: F401 (so that the fork server preloads it)
 from .drivers.base import Rank
 from .drivers.probes import EpochDelivery
 from .faults import run_error_of
-from .injection.noise import start_generators
+from .injection.noise import seed_signature, start_generators
 from .job import Job, make_current, needs_argument
 from .recording.digest import digest_of
 from .recording.generators import DatasetRngWatch
-from .recording.imports import ImportWatch
 from .recording.recorder import Recorder
 from .recording.rows import RowReader
 
@@ -201,3 +202,30 @@ def _measure_coverage(options: Any) -> None:
 
 def _refuse_breakpoint(*args: object, **kwargs: object) -> NoReturn:
     raise UsageError("a rank has no terminal for breakpoint(): run pytest -s --dataorder-debug=RANK")
+
+
+class ImportWatch:
+    """Sits first on `sys.meta_path` to see each import, and leaves the importing to the other finders.
+
+    Imports count as progress, and the fork server may preload them for later runs.
+    """
+
+    def __init__(self, beat: Callable[[], None]) -> None:
+        self._beat = beat
+        self._early: dict[str, bool] = {}
+        self._seed_signature: object = None
+        sys.meta_path.insert(0, self)
+
+    def note_seeds(self) -> None:
+        """Remembers how the global RNGs are seeded now, so that later imports can tell if that has changed."""
+        self._seed_signature = seed_signature()
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name not in self._early:
+            self._early[name] = False  # set first, since `seed_signature` may import something
+            self._early[name] = self._seed_signature is None or self._seed_signature == seed_signature()
+            self._beat()
+
+    def loaded(self) -> dict[str, bool]:
+        """Returns each imported library module, and whether it came before the user's code seeded a global RNG."""
+        return {name: early for name, early in list(self._early.items()) if is_library(name)}

@@ -16,7 +16,7 @@ from torch.utils.data import get_worker_info
 from ..disk.journal import TORCH_BELOW, RunFolder
 from ..patching.patches import patch
 from . import group, waits
-from .loopback import LAUNCH_AGENT
+from .group import LAUNCH_AGENT
 
 
 def detect_own_ranks(folder: RunFolder, ranks: int | None = None) -> None:

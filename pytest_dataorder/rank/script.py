@@ -1,23 +1,28 @@
 """`Script`, the user's description of a training command and of how to restart it.
 
+The command holds placeholders, such as `{dir}` and `{latest:step-*}`, which are filled in for each run.
 `drivers.script` runs it. Test modules import this module, so it stays light.
 """
 
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..errors import UsageError
 from ..records import launch_command
 from ..records.launch_command import LaunchCommand
 from .job import Job, current_job
-from .placeholders import filled, named_in
 
 Words = str | Sequence["str | os.PathLike[str]"]
+
+# `${seed}` is left alone, since it belongs to Hydra or the shell.
+_PLACEHOLDER = re.compile(r"(?<!\$)\{(dir|seed|workers|epochs|steps|ranks|(?:latest|number):[^{}]*)\}")
+_WILDCARD = re.compile(r"[*?]|\[.+?\]")
 
 
 class Script:
@@ -97,10 +102,10 @@ class Script:
         lines = self.lines if self.command else [launch_command.read(())]
         for line in lines:
             _refuse_unfit(line)
-        for name in named_in([*self.command, self.cwd or ""]):
+        for name in _named_in([*self.command, self.cwd or ""]):
             if ":" in name:
                 raise UsageError(f"{{{name}}} belongs in resume= or restart=, since a first run has no checkpoint")
-        for name in named_in([*self.resume, *self.restart]):
+        for name in _named_in([*self.resume, *self.restart]):
             kind, has_pattern, pattern = name.partition(":")
             if has_pattern and (not pattern or pattern.startswith("/")):
                 raise UsageError(f"{{{name}}} needs a pattern within {{dir}}, such as {{{kind}:checkpoint-*}}")
@@ -126,7 +131,7 @@ def _refuse_unfit(line: LaunchCommand) -> None:
 def _leads_to_the_folder(words: list[str]) -> bool:
     """True if the words point the script at the run's output folder, by a placeholder or by its path."""
     job = current_job()
-    is_named = any(name == "dir" or name.startswith("latest:") for name in named_in(words))
+    is_named = any(name == "dir" or name.startswith("latest:") for name in _named_in(words))
     return is_named or (job is not None and str(job.dir) in " ".join(words))
 
 
@@ -143,3 +148,59 @@ def _words(what: str, given: Words) -> tuple[str, ...]:
     if not isinstance(given, list | tuple) or not all(isinstance(word, word_types) for word in given):
         raise UsageError(f"{what} is a string or a list of words, not {given!r}")
     return tuple(map(str, given))
+
+
+class NoMatch(Exception):
+    """No file matches the pattern of a `{latest:...}` or `{number:...}` placeholder."""
+
+
+def _named_in(words: Iterable[str]) -> list[str]:
+    """Returns the placeholders in these words, without their braces."""
+    return _PLACEHOLDER.findall(" ".join(words))
+
+
+def filled(word: str, job: Job) -> str:
+    """Returns `word` with each placeholder replaced by its value in this run."""
+
+    def value(placeholder: re.Match[str]) -> str:
+        name, _, pattern = placeholder[1].partition(":")
+        if name == "steps" and job.steps is None:
+            raise UsageError("{steps} has no value: set steps=")
+        if not pattern:
+            return str(getattr(job, "world_size" if name == "ranks" else name))
+        search = _latest if name == "latest" else _highest_number
+        match = search(job.dir, pattern)
+        if match is None:
+            raise NoMatch(placeholder[0])
+        return str(match)
+
+    return _PLACEHOLDER.sub(value, word)
+
+
+def _latest(folder: Path, pattern: str) -> Path | None:
+    """Returns the match that was modified last. A folder is as new as the newest thing in it."""
+
+    # Saves can follow each other within one tick of the file system's clock; then step-10 comes after step-9.
+    def age(path: Path) -> tuple[int, list[int], str]:
+        modified = max(entry.lstat().st_mtime_ns for entry in (path, *path.rglob("*")))
+        return modified, _numbers_in(str(path)), str(path)
+
+    return max(folder.glob(pattern), key=age, default=None)
+
+
+def _highest_number(folder: Path, pattern: str) -> int | None:
+    """Returns the highest number in the paths that match `pattern`.
+
+    Only what the wildcards match counts, so `run7/step-*.fp16` has one number in each path.
+    """
+    numbers = []
+    for path in folder.glob(pattern):
+        name = str(path.relative_to(folder))
+        for literal in filter(None, _WILDCARD.split(pattern)):
+            name = name.replace(literal, " ", 1)
+        numbers += _numbers_in(name)
+    return max(numbers, default=None)
+
+
+def _numbers_in(text: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", text)]

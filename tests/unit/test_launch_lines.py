@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_dataorder import Script
-from pytest_dataorder.rank.placeholders import NoMatch, filled
+from pytest_dataorder.rank.script import NoMatch, filled
 from pytest_dataorder.records.launch_command import read
 from pytest_dataorder.report.spelling import as_flags
 

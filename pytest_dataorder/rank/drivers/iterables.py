@@ -13,8 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from ...errors import UsageError
 from ...records.history import RESUMABLE
-from ..job import needs_argument
-from ..resumable import Resumable
+from ..job import Resumable, needs_argument
 from .base import comes_from
 from .loop import LoaderDriver
 

@@ -42,13 +42,12 @@ from ...sandbox.libc import adopt_orphans
 from ...sandbox.python_patches import RUN_VARIABLE, patch_python, variables_for_children
 from ...subject.packed import SourceFinder
 from .. import group, programs, waits
+from ..group import keep_stores_local
 from ..identity import this_rank
-from ..loopback import keep_stores_local
 from ..own_ranks import detect_own_ranks
-from ..placeholders import NoMatch, filled
 from ..recording.recorder import Recorder
 from ..recording.scripts.watch import ScriptWatch
-from ..script import Script
+from ..script import NoMatch, Script, filled
 from .base import Driver, Rank
 
 _UNCONFINED = (

@@ -6,21 +6,25 @@ The `Recorder` uses the indices to identify samples. For a script, the trace als
 from __future__ import annotations
 
 import operator
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy
 import torch
 from torch.utils.data import Subset
 
+from ...patching.patches import patch
 from ...patching.torch_internals import LoaderPass, after_each_batch, grad_fn_of
-from .weak_id_map import WeakIdMap
 
 _DEEPEST = 3  # levels of nesting that are searched for tensors
 _WIDEST = 8  # items of a list or tuple that are searched
 _BUNDLES = frozenset({tuple, list, dict})
+
+Value = TypeVar("Value")
 
 
 class Provenance(NamedTuple):
@@ -112,3 +116,27 @@ def _arrays(value: Any, depth: int = 0) -> Iterator[Any]:
             items = (value if isinstance(value, Mapping) else getattr(value, "__dict__", {})).values()
         for item in items:
             yield from _arrays(item, depth + 1)
+
+
+class WeakIdMap(Generic[Value]):
+    """Maps an object's `id` to a value until the object dies. Hot code reads `by_id` directly, to save a call."""
+
+    def __init__(self) -> None:
+        self.by_id: dict[int, Value] = {}
+        self._references: dict[int, object] = {}
+        # torch refuses to swap tensors that have weak references, and `to_empty` or `load_state_dict` may swap.
+        patch(torch.utils, "swap_tensors").before(self._let_go)
+
+    def note(self, thing: Any, value: Value) -> None:
+        key = id(thing)
+        self.by_id[key] = value
+        if key not in self._references:
+            self._references[key] = weakref.ref(thing, partial(self._forget, key))
+
+    def _let_go(self, t1: object, t2: object) -> None:
+        self._forget(id(t1))
+        self._forget(id(t2))
+
+    def _forget(self, key: int, reference: object = None) -> None:
+        self.by_id.pop(key, None)
+        self._references.pop(key, None)

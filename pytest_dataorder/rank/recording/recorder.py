@@ -37,8 +37,7 @@ from .epoch_limit import EpochLimit
 from .file_use import FileUse
 from .indices import IndexTracker, Provenance
 from .optimizers import Optimizers
-from .own_state import OwnState
-from .restoring import Restoring
+from .restoring import OwnState, Restoring
 from .rows import RowReader
 from .saves import read_saves
 from .state import StateWatch

@@ -23,8 +23,7 @@ import torch
 from ....patching.draws import OF_TORCH, around_each_draw_of_numbers
 from ....patching.patches import caller, patch
 from ....patching.torch_internals import grad_fn_of, unwrapped, version_of, without_modes, without_transforms
-from ..indices import IndexTracker, Provenance
-from ..weak_id_map import WeakIdMap
+from ..indices import IndexTracker, Provenance, WeakIdMap
 
 _MOST_OPERANDS = 64  # of one tensor; a running sum would gather those of every step
 _NOISE = OF_TORCH | {"randperm", "random_"}

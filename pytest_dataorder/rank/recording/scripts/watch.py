@@ -31,10 +31,8 @@ from ..recorder import Recorder
 from ..sketches import weights_of
 from .batches import BatchWatch, Listeners
 from .length import Length
-from .lockstep import Lockstep
-from .passes import BatchReuseDetector, Example, Pass
-from .warmup import WarmupDetector
-from .writers import OtherWriters
+from .passes import BatchReuseDetector, Example, Pass, WarmupDetector
+from .waiting import Lockstep, OtherWriters
 
 _SAVE_SHOWS_WITHIN = 10  # batches. A copy of the folder may hold an older step, as after a save in the background
 
