@@ -13,7 +13,7 @@ import traceback
 from types import FrameType
 
 from ..records.history import RunError
-from ..records.words import clipped
+from ..records.words import clipped, summary_of
 from ..subject.libraries import is_installed
 
 # The names of modules that need a real GPU.
@@ -59,7 +59,7 @@ def _limit_fault(error: BaseException, rank: int, frames: list[tuple[FrameType, 
     frame, line = next(users_lines, callers[-1])
     call = _name(gpu_frames[0]) if gpu_frames else _source(*callers[-1])
     where = f"{os.path.basename(frame.f_code.co_filename)}:{line}"
-    summary = clipped(": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]]), 200)
+    summary = summary_of(error)
     headline = f"`{call}` at {where} needs a real GPU: that is a limit of pytest-dataorder, and no fault of the job"
     return RunError("limit", rank, headline, (_source(frame, line), summary, _ADVICE))
 

@@ -1,7 +1,7 @@
 """Handles the RNGs of torch, numpy and Python alike, and wraps the calls that take random numbers from them.
 
 A *draw* is one such call, such as `torch.randn` or `random.choice`. Shuffles do not count as draws;
-rank/injection/permutations.py deals with them.
+rank/injection/fixed_rng.py deals with them.
 """
 
 from __future__ import annotations

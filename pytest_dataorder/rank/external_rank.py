@@ -7,9 +7,7 @@ train become the run's ranks. For ranks that we start ourselves, see `main`.
 from __future__ import annotations
 
 import atexit
-import faulthandler
 import os
-import signal
 import sys
 import time
 from collections.abc import Callable
@@ -17,22 +15,20 @@ from functools import partial
 from multiprocessing.process import BaseProcess
 from typing import NoReturn
 
-import psutil
 import torch
 from torch.utils.data import get_worker_info
 
-from ..disk.journal import HOST, TRAINS_ALONE, Ending, HeartbeatOnlyJournal, Journal, RunConfig, RunFolder
+from ..disk.journal import HOST, TRAINS_ALONE, HeartbeatOnlyJournal, Journal, RunConfig, RunFolder
 from ..fake_cuda.trainers import before_each_trainer
 from ..patching.patches import patch
 from ..records.history import SCRIPT, RunError
-from ..sandbox.bounds import Bounds
 from ..sandbox.python_patches import sandbox_trainers
 from ..subject import packed as subject
-from . import apply_plan, group, waits
+from . import group, lifecycle, waits
 from .drivers.script import COMMAND_VARIABLE, start_watching
-from .faults import run_error_of
 from .group import meet_through_a_file
 from .identity import this_rank
+from .injection.fixed_rng import start_experiments
 from .injection.noise import Noise, generator_states, restore_generators
 from .recording.generators import DatasetRngWatch
 from .recording.recorder import Recorder
@@ -66,15 +62,15 @@ class ExternalRank:
         recorder.facts.driver = SCRIPT
         this_rank.is_claimed = False
         recorder.journal.beat()
-        self._show_stacks_as(HOST)
+        lifecycle.show_stacks(folder, HOST)
 
         group.intercept()
         group.join_as_asked(folder, self._note_the_group)
         meet_through_a_file(folder)
         gpus = max(plan.ranks, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
-        apply_plan.give_gpus(recorder, gpus)
-        sandbox_trainers(partial(Bounds.around, folder.diverted, folder.path, config.fixed_variables["TMPDIR"]))
-        apply_plan.start_experiments(recorder)
+        lifecycle.give_gpus(recorder, gpus)
+        sandbox_trainers(partial(lifecycle.bounds_of, config, folder))
+        start_experiments(plan, recorder.facts, folder, lambda: recorder.position)
         if plan.watch_dataset_rngs:
             DatasetRngWatch(plan, folder)
 
@@ -130,7 +126,7 @@ class ExternalRank:
         this_rank.is_claimed = True
         recorder.journal = journal
         recorder.noise = Noise(config.plan, this_rank.rank, config.noise_seed)
-        self._show_stacks_as(this_rank.rank)
+        lifecycle.show_stacks(folder, this_rank.rank)
         self._adopt_the_options()
         return True
 
@@ -151,12 +147,6 @@ class ExternalRank:
         """Asks the launcher to stop the run, and waits to be killed."""
         self._folder.stop.touch()
         waits.sleep_until_killed()
-
-    def _show_stacks_as(self, rank: int) -> None:
-        """Has stack traces written to the file of `rank`, on a crash and on SIGURG."""
-        stacks = os.open(self._folder.of_rank(rank, "stacks"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-        faulthandler.enable(stacks, all_threads=False)
-        faulthandler.register(signal.SIGURG, stacks)
 
     def _run_a_process(self, run: Callable[..., None], process: BaseProcess) -> None:
         """Wraps `Process.run` to see how a child process ends.
@@ -181,7 +171,7 @@ class ExternalRank:
         if not this_rank.is_own_process:
             return
         if error and not self._fault:
-            self._fault = run_error_of(error, self._recorder)
+            self._fault = lifecycle.run_error_of(error, self._recorder)
             if not this_rank.is_claimed:
                 self._folder.add_fault(self._fault)
         self._finish()
@@ -190,6 +180,4 @@ class ExternalRank:
             self._folder.stop.touch()  # or the command might go on, or try again
 
     def _sign_off(self) -> None:
-        """Writes the journal's ending, without which the rank counts as having died."""
-        memory = psutil.Process().memory_info().rss
-        self._recorder.journal.end(Ending(self._recorder.finish(), self._fault, time.time(), {}, memory))
+        lifecycle.write_ending(self._recorder, self._fault, time.time(), imports={})

@@ -7,10 +7,8 @@ calls the user's factory, and hands what that returns to a driver. Its results g
 from __future__ import annotations
 
 import atexit
-import faulthandler
 import multiprocessing
 import os
-import signal
 import sys
 import threading
 import time
@@ -20,27 +18,25 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-import psutil
 import time_machine
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
-from ..disk.journal import DISK_FULL_EXIT, HOST, Ending, Journal, RunConfig, RunFolder
+from ..disk.journal import DISK_FULL_EXIT, HOST, Journal, RunConfig, RunFolder
 from ..errors import UsageError
 from ..fake_cuda.machine import simulate_gpus
 from ..fake_cuda.redirecting import CudaToCpuRedirect
 from ..patching.patches import patch
 from ..records.history import RunError
 from ..sandbox import confinement
-from ..sandbox.bounds import Bounds
 from ..sandbox.python_patches import sandbox_trainers
 from ..subject import packed as subject
 from ..subject.libraries import is_library
-from . import apply_plan, drivers, group
+from . import drivers, group, lifecycle
 from .drivers import script  # noqa: F401 (so that the fork server preloads it)
 from .drivers.base import Rank
 from .drivers.probes import EpochDelivery
-from .faults import run_error_of
+from .injection.fixed_rng import start_experiments
 from .injection.noise import seed_signature, start_generators
 from .job import Job, make_current, needs_argument
 from .recording.digest import digest_of
@@ -81,9 +77,7 @@ def _run_rank(path: Path, rank: int) -> int:
     """Runs the job, writes how it ended to the journal, and returns the exit code."""
     config, folder = RunFolder.opened(path)
     writes_as = HOST if config.launching.is_hosted else rank
-    stacks = os.open(folder.of_rank(writes_as, "stacks"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-    faulthandler.enable(stacks, all_threads=False)
-    faulthandler.register(signal.SIGURG, stacks)  # a signal that processes without this handler ignore
+    lifecycle.show_stacks(folder, writes_as)
     journal = Journal(folder, writes_as)
     imports = ImportWatch(journal.beat)
     recorder = Recorder(config, rank, folder, journal)
@@ -95,7 +89,7 @@ def _run_rank(path: Path, rank: int) -> int:
         if os.getpid() != pid:  # a child that the user forked is leaving
             is_clean_exit = isinstance(error, SystemExit) and not error.code
             return 0 if is_clean_exit else 1
-        fault = run_error_of(error, recorder)
+        fault = lifecycle.run_error_of(error, recorder)
         if config.debug == rank and fault.kind != "skip":
             import pdb
 
@@ -109,11 +103,9 @@ def _run_rank(path: Path, rank: int) -> int:
 
 
 def _sign_off(recorder: Recorder, imports: ImportWatch, fault: RunError | None = None) -> None:
-    """Writes the journal's ending, without which the rank counts as having died."""
-    memory = psutil.Process().memory_info().rss
     # Use the true time, since the first rank to raise is blamed, and shifted clocks differ a little.
     clock = time_machine.escape_hatch.time if time_machine.escape_hatch.is_travelling() else time
-    recorder.journal.end(Ending(recorder.finish(), fault, clock.time(), imports.loaded(), memory))
+    lifecycle.write_ending(recorder, fault, clock.time(), imports.loaded())
 
 
 def _run_job(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: ImportWatch) -> None:
@@ -136,14 +128,14 @@ def _run_job(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: 
     if plan.probe.clock or plan.clock_ahead:
         clock = time_machine.travel(plan.probe.clock or time.time() + plan.clock_ahead).start()
         clock.time_ns()  # time_machine's clock starts to tick when it is first read
-    apply_plan.give_gpus(recorder, plan.ranks)
+    lifecycle.give_gpus(recorder, plan.ranks)
     start_generators(plan, rank, config.noise_seed)
     imports.note_seeds()
-    bounds = partial(Bounds.around, folder.diverted, folder.path, config.fixed_variables["TMPDIR"])
+    bounds = partial(lifecycle.bounds_of, config, folder)
     sandbox_trainers(bounds)
     if config.on_cpu and not plan.gpu:
         CudaToCpuRedirect(plan.ranks, recorder.facts)
-    apply_plan.start_experiments(recorder)
+    start_experiments(plan, recorder.facts, folder, lambda: recorder.position)
 
     # Import the user's code, and call the factory. An own loop does all its training in that call.
     functions, arguments = packed.open()

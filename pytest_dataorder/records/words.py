@@ -58,3 +58,8 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(str(name), choices, n=1)
     advice = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(choices)}"
     return f"unknown {kind} {name!r}; {advice}"
+
+
+def summary_of(error: BaseException) -> str:
+    """Returns an error's class and the first line of its message."""
+    return clipped(": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]]), 200)

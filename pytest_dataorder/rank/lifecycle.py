@@ -1,18 +1,60 @@
-"""Turns an exception that ended a rank into a `RunError`, which is written to the run's folder."""
+"""What every rank does as it starts and as it ends, whoever started it. `main` and `external_rank` both use this.
+
+At the start a rank gets its simulated GPUs, its sandbox's bounds and a file for stack traces. At the end it writes its
+`Ending`, with a `RunError` if an exception ended it.
+"""
+
+from __future__ import annotations
 
 import errno
+import faulthandler
+import os
+import signal
 import traceback
 import unittest
 from pathlib import Path
 
+import psutil
+
+from ..disk.journal import Ending, RunConfig, RunFolder
 from ..errors import SandboxError, UsageError
 from ..fake_cuda.limits import limit_behind
+from ..fake_cuda.machine import simulate_gpus
+from ..fake_cuda.trainers import use_one_device_each
+from ..patching.torch_internals import turn_compiling_off
 from ..records.history import SCRIPT, RunError
-from ..records.words import clipped
+from ..records.words import clipped, summary_of
+from ..sandbox.bounds import Bounds
 from .recording.recorder import Recorder, Stop
 
 PLUGIN_FOLDER = str(Path(__file__).parent.parent)
 _MOST_LINES = 24
+
+
+def give_gpus(recorder: Recorder, number: int) -> None:
+    """Simulates `number` GPUs, if the plan asks for GPUs and no real ones are available."""
+    if recorder.plan.gpu and simulate_gpus(number):
+        recorder.facts.has_simulated_gpu = True
+        use_one_device_each(number)
+        turn_compiling_off()
+
+
+def show_stacks(folder: RunFolder, rank: int) -> None:
+    """Has stack traces written to the file of `rank`, on a crash and on SIGURG."""
+    stacks = os.open(folder.of_rank(rank, "stacks"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    faulthandler.enable(stacks, all_threads=False)
+    faulthandler.register(signal.SIGURG, stacks)  # a signal that processes without this handler ignore
+
+
+def bounds_of(config: RunConfig, folder: RunFolder) -> Bounds:
+    """Returns the bounds of the run's sandbox, given the cache folders that the job has named so far."""
+    return Bounds.around(folder.diverted, folder.path, config.fixed_variables["TMPDIR"])
+
+
+def write_ending(recorder: Recorder, fault: RunError | None, ended_at: float, imports: dict[str, bool]) -> None:
+    """Writes the journal's ending, without which the rank counts as having died."""
+    memory = psutil.Process().memory_info().rss
+    recorder.journal.end(Ending(recorder.finish(), fault, ended_at, imports, memory))
 
 
 def run_error_of(error: BaseException, recorder: Recorder) -> RunError:
@@ -42,7 +84,7 @@ def run_error_of(error: BaseException, recorder: Recorder) -> RunError:
         limit = limit_behind(error, rank)
         if limit:
             return limit
-    summary = clipped(": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]]), 200)
+    summary = summary_of(error)
     if recorder.saving is not None:
         return RunError(
             "unsaveable", rank, f"rank {rank} could not save: {summary}", _traceback(error), recorder.saving
