@@ -38,7 +38,7 @@ def test_every_symptom_has_its_section_and_no_message_needs_the_docs():
 def test_the_reference_names_all_that_is_public():
     reference = (ROOT / "docs/reference.md").read_text()
     names = [*dataorder.__all__, *CHECKS, *(name for kind in (Options, *CHECKS.values()) for name in parsers_of(kind))]
-    names += ["--dataorder-" + name.replace("_", "-") for name in Settings._fields]
+    names += ["--dataorder-" + name.replace("_", "-") for name in parsers_of(Settings)]
     assert [name for name in names if not re.search(f"[`.]{name}\\b", reference)] == []
 
 

@@ -24,6 +24,7 @@ from ..errors import Skip, UsageError
 from ..rank.job import Job, current_job
 from ..rank.script import Script
 from ..records.options import Cell, Options
+from ..records.parsers import parsers_of
 from ..records.report import CellReport, Report, ResumeFailure
 from ..records.settings import Settings
 from ..report.terminal import explain
@@ -39,7 +40,7 @@ def run(factory: Callable[[Job], Any] | Script, *, check: bool = True, **options
     __tracebackhide__ = True
     if current_job():
         raise UsageError('dataorder.run was called inside a rank: put the call under `if __name__ == "__main__":`')
-    given_settings = {name: options.pop(name) for name in Settings._fields if name in options}
+    given_settings = {name: options.pop(name) for name in parsers_of(Settings) if name in options}
     settings = Settings(**given_settings).validated()
     parsed = parse_options(with_own_ranks(factory, options))
     subject = replace(subject_of(factory), caller=Caller.find())

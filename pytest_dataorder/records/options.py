@@ -13,6 +13,7 @@ from typing import Any
 from ..errors import UsageError
 from .history import Cut
 from .parsers import (
+    Cli,
     flag,
     function_or,
     instance,
@@ -96,20 +97,33 @@ class RankOptions:
     Declaring a field here is enough for it to be parsed, sent to the ranks and repeated in a search's pin.
     """
 
-    epochs: int = option(3, number(1, 10_000))
-    seed: int = option(0, number(0, 2**63 - 1))
-    steps: int | None = option(None, optional(number(1, MOST_STEPS)))  # run this many batches in all, instead of epochs
-    ids: Callable[[Any], Any] | None = option(
-        None, optional(instance(Callable, "a function from a batch to its sample ids"))
+    epochs: int = option(3, number(1, 10_000), cli=Cli("N", "the value of {epochs} (default: 3)"))
+    seed: int = option(0, number(0, 2**63 - 1), cli=Cli("N", "the value of {seed} (default: 0)"))
+    # Run this many batches in all, instead of epochs.
+    steps: int | None = option(
+        None,
+        optional(number(1, MOST_STEPS)),
+        cli=Cli("N", "the value of {steps}; a line without that is ended after so many batches"),
     )
-    ignore: tuple[str, ...] = option((), _fields)  # fields to leave out of every comparison
+    ids: Callable[[Any], Any] | None = option(
+        None,
+        optional(instance(Callable, "a function from a batch to its sample ids")),
+        cli=Cli("MODULE:FUNCTION", "gives the sample ids for a dict of the model's arguments"),
+    )
+    ignore: tuple[str, ...] = option(
+        (), _fields, cli=Cli("FIELD,...", "arguments of the model to leave out of every comparison")
+    )
     set_epoch: bool = option(True, flag)  # the standard loop calls set_epoch
     restore_rng: bool = option(False, flag)  # the standard loop restores the global RNGs from the checkpoint
     # We take extra random numbers from the global RNGs, as dropout would. This is a multiple of the usual amount, or a
     # function to call after each batch as well.
-    noise: int | Callable[..., object] = option(1, function_or(_noise))
+    noise: int | Callable[..., object] = option(
+        1,
+        function_or(_noise),
+        cli=Cli("false|N", "extra draws from the global generators in each step, as a multiple (default: 1)"),
+    )
     collectives: bool = option(True, flag)  # False runs the ranks in waves, so they cannot communicate
-    gpu: bool = option(False, flag)  # the ranks get a simulated GPU
+    gpu: bool = option(False, flag, cli=Cli(None, "run on a stand-in for GPUs (default: if it needs one)"))
 
     def for_ranks(self, *, functions: bool) -> dict[str, Any]:
         """Returns either the options whose values are functions, or all the others.
@@ -125,16 +139,37 @@ class RankOptions:
 class Options(RankOptions):
     """All options of a test, except that an option which only one check reads is declared in that check."""
 
-    reseed: bool = option(True, flag)  # False gives each resumed run another `job.seed`
-    allow: Allow = option(Allow(), _allow)
+    reseed: bool = option(True, flag, cli=Cli("true|false", "false gives each restart another {seed}"))
+    allow: Allow = option(Allow(), _allow, cli=Cli("values,order,lost=N,repeated=N", "what may differ after a restart"))
     # This many consecutive ranks must see the same batches. It may also be a function from a rank to its group.
-    replicas: int | Callable[[int], Hashable] = option(1, function_or(number(1, MOST_LONE_RANKS)))
+    replicas: int | Callable[[int], Hashable] = option(
+        1, function_or(number(1, MOST_LONE_RANKS)), cli=Cli("N", "this many consecutive ranks must see one stream")
+    )
 
-    ranks: tuple[int, ...] = option((1, 2), _ranks, pinned=False)
-    workers: tuple[int, ...] = option((0,), numbers(0, MOST_WORKERS), pinned=False)
-    checks: tuple[str, ...] = option((DEFAULT,), names, pinned=False)
-    skip: tuple[str, ...] = option((), names, pinned=False)
-    known: Mapping[str, str] = option({}, instance(Mapping, "a dict of {check: reason}"), pinned=False)
+    ranks: tuple[int, ...] = option(
+        (1, 2),
+        _ranks,
+        pinned=False,
+        cli=Cli("N,...", "numbers of ranks; one is a plain process (default: as the line says, or 1)"),
+    )
+    workers: tuple[int, ...] = option(
+        (0,), numbers(0, MOST_WORKERS), pinned=False, cli=Cli("N,...", "values of {workers} (default: 0)")
+    )
+    checks: tuple[str, ...] = option(
+        (DEFAULT,),
+        names,
+        pinned=False,
+        cli=Cli(
+            "NAME,...", "default (sweep, twice, repeat, partition, variety), state, torn, preempt, progress, all, lock"
+        ),
+    )
+    skip: tuple[str, ...] = option((), names, pinned=False, cli=Cli("NAME,...", "checks to leave out"))
+    known: Mapping[str, str] = option(
+        {},
+        instance(Mapping, "a dict of {check: reason}"),
+        pinned=False,
+        cli=Cli("CHECK[:SYMPTOM]=REASON", "a failure that is expected"),
+    )
     cuts: tuple[Cut, ...] = option((), _cuts, pinned=False)  # the steps at which to save, as a search's pin gives them
     arguments: Mapping[str, Any] = option({}, mapping, pinned=False)  # keyword arguments for the user's factory
     search: int = option(0, number(0, 1_000_000), pinned=False)  # how many random scenarios to try

@@ -1,7 +1,7 @@
 """Declares the options that users can set, and validates their values.
 
-An option is a dataclass field made with `option(default, parser)`, in options.py or in a check. A parser returns the
-value in its normal form, or raises `UsageError`.
+An option is a dataclass field made with `option(default, parser)`, in options.py, in settings.py or in a check. A
+parser returns the value in its normal form, or raises `UsageError`. With `cli=`, the option also gets a flag.
 """
 
 from __future__ import annotations
@@ -9,22 +9,35 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import field, fields
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ..errors import UsageError
 from .words import unknown
 
 T = TypeVar("T")
 Parser = Callable[[str, Any], Any]  # gets an option's name, and the value that the user wrote
+_NUMBER_TYPES = {"N": int, "RANK": int, "RUNS": int, "SECONDS": float}  # by metavar
 
 
-def option(default: T, parse: Parser, *, pinned: bool = True) -> T:
+class Cli(NamedTuple):
+    """How an option appears on a command line. The front ends build their flags from this."""
+
+    metavar: str | None  # shows the form of the value, and so decides how its text is read. None makes a switch
+    help: str
+
+    @property
+    def value_type(self) -> Callable[[str], Any]:
+        """The type of a plain value. The `dataorder` command also reads lists, in frontend/cli/arguments.py."""
+        return _NUMBER_TYPES.get(self.metavar or "", str)
+
+
+def option(default: T, parse: Parser, *, pinned: bool = True, cli: Cli | None = None) -> T:
     """Declares a dataclass field that users can set.
 
     When a search finds a failure, it prints a *pin*: the options that reproduce it. An option that only says what to
     check has `pinned=False`, and is left out of that.
     """
-    metadata = {"parse": parse, "pinned": pinned}
+    metadata = {"parse": parse, "pinned": pinned, "cli": cli}
     if isinstance(default, dict):
         return field(default_factory=default.copy, metadata=metadata)  # type: ignore[return-value]
     return field(default=default, metadata=metadata)
@@ -33,6 +46,11 @@ def option(default: T, parse: Parser, *, pinned: bool = True) -> T:
 def parsers_of(holder: Any) -> dict[str, Parser]:
     """The parser of each option that a dataclass declares, by the option's name."""
     return {declared.name: declared.metadata["parse"] for declared in fields(holder) if declared.metadata}
+
+
+def flags_of(holder: Any) -> dict[str, Cli]:
+    """The `Cli` of each option of a dataclass that has a flag, by the option's name."""
+    return {declared.name: declared.metadata["cli"] for declared in fields(holder) if declared.metadata.get("cli")}
 
 
 def pinned_in(holder: Any) -> list[str]:

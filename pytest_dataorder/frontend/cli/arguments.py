@@ -10,13 +10,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...checks import CHECKS
 from ...disk.files import refuse_unwritable
 from ...engine.parsing import parse_options
 from ...errors import UsageError
 from ...rank import programs
 from ...rank.script import Script
 from ...records.options import Options
-from ...records.settings import SWITCHES, VALUES, Settings
+from ...records.parsers import Cli, flags_of, pinned_in
+from ...records.settings import Settings
 from ...subject.named import NamedFunction
 
 _DESCRIPTION = """\
@@ -76,41 +78,32 @@ def _known_failures(text: str) -> list[tuple[str, str]]:
     return [(key, reason or "named in --known")]
 
 
-# Each option maps to its (metavar, converter, help). One whose converter returns a list may be given several times.
-_OPTIONS: dict[str, tuple[str, Callable[[str], Any], str]] = {
-    "ranks": ("N,...", _numbers, "numbers of ranks; one is a plain process (default: as the line says, or 1)"),
-    "workers": ("N,...", _numbers, "values of {workers} (default: 0)"),
-    "checks": (
-        "NAME,...",
-        _names,
-        "default (sweep, twice, repeat, partition, variety), state, torn, preempt, progress, all, lock",
-    ),
-    "skip": ("NAME,...", _names, "checks to leave out"),
-    "known": ("CHECK[:SYMPTOM]=REASON", _known_failures, "a failure that is expected"),
-    "allow": ("values,order,lost=N,repeated=N", _allowances, "what may differ after a restart"),
-    "ignore": ("FIELD,...", _names, "arguments of the model to leave out of every comparison"),
-    "seed": ("N", int, "the value of {seed} (default: 0)"),
-    "epochs": ("N", int, "the value of {epochs} (default: 3)"),
-    "steps": ("N", int, "the value of {steps}; a line without that is ended after so many batches"),
-    "ids": ("MODULE:FUNCTION", NamedFunction.parse, "gives the sample ids for a dict of the model's arguments"),
-    "reseed": ("true|false", _boolean, "false gives each restart another {seed}"),
-    "noise": (
-        "false|N",
-        _count_or_boolean,
-        "extra draws from the global generators in each step, as a multiple (default: 1)",
-    ),
-    "shuffled": ("true|false", _boolean, "whether the order has to follow both seed and epoch, or neither"),
-    "samples": ("N", int, "the number of samples that an epoch has to cover"),
-    "replicas": ("N", int, "this many consecutive ranks must see one stream"),
-    "max_cuts": ("N", int, "the most checkpoints to restart from (default: 24)"),
-    "max_states": ("N", int, "the most half-written checkpoints that torn restarts from (default: 40)"),
-    "signal": ("NAME", str, "what preempt sends (default: SIGTERM)"),
-    "resume_ranks": ("N,...", _numbers, "also restart on these numbers of ranks"),
-    "resume_workers": ("N,...", _numbers, "also restart with these values of {workers}"),
-    "resume_order": ("true|false", _boolean, "whether such a restart has to keep the global order"),
+# How to read the values that are more than a number or a string, by their metavar. An option that takes a list may be
+# given several times.
+_LISTS: dict[str, Callable[[str], Any]] = {
+    "N,...": _numbers,
+    "NAME,...": _names,
+    "FIELD,...": _names,
+    "CHECK[:SYMPTOM]=REASON": _known_failures,
+    "values,order,lost=N,repeated=N": _allowances,
 }
+_CONVERTERS = _LISTS | {"true|false": _boolean, "false|N": _count_or_boolean, "MODULE:FUNCTION": NamedFunction.parse}
+# The flags of the checks' options that do not declare their own `cli=`.
+_OF_CHECKS = {
+    "shuffled": Cli("true|false", "whether the order has to follow both seed and epoch, or neither"),
+    "samples": Cli("N", "the number of samples that an epoch has to cover"),
+    "max_cuts": Cli("N", "the most checkpoints to restart from (default: 24)"),
+    "max_states": Cli("N", "the most half-written checkpoints that torn restarts from (default: 40)"),
+    "signal": Cli("NAME", "what preempt sends (default: SIGTERM)"),
+    "resume_ranks": Cli("N,...", "also restart on these numbers of ranks"),
+    "resume_workers": Cli("N,...", "also restart with these values of {workers}"),
+    "resume_order": Cli("true|false", "whether such a restart has to keep the global order"),
+}
+_DECLARED = {name: cli for holder in (Options, *CHECKS.values()) for name, cli in flags_of(holder).items()}
+# The help begins with the options that say what to check, which are the ones that a search does not pin.
+_OPTIONS = {name: cli for name, cli in flags_of(Options).items() if name not in pinned_in(Options)}
+_OPTIONS |= _DECLARED | _OF_CHECKS
 _ALIASES = {"ranks": ("--nproc-per-node", "--nproc_per_node")}
-_LIST_CONVERTERS = (_numbers, _names, _allowances, _known_failures)
 
 
 def parse(words: Sequence[str]) -> Invocation:
@@ -125,7 +118,7 @@ def parse(words: Sequence[str]) -> Invocation:
         # Fail early if the program is missing. A name with a placeholder cannot be looked up yet.
         programs.find(script.lines[0], [Path.cwd(), Path(script.cwd or ".")])
     keywords = _option_keywords(given, script)
-    settings = Settings(**{name: given[name] for name in Settings._fields if name in given}).validated()
+    settings = Settings(**{name: given[name] for name in flags_of(Settings) if name in given}).validated()
     options = parse_options(keywords)
     reports = [path.absolute() for path in given.get("report", ())]
     for path in reports:
@@ -138,7 +131,7 @@ def parse(words: Sequence[str]) -> Invocation:
 def _option_keywords(given: dict[str, Any], script: Script) -> dict[str, Any]:
     """Turns the parsed flags into the keywords that a test would pass to `resume_matrix`."""
     keywords: dict[str, Any] = {"ranks": script.ranks or 1}
-    keywords |= {name: given[name] for name in (*_OPTIONS, "gpu") if name in given}
+    keywords |= {name: given[name] for name in _OPTIONS if name in given}
     keywords |= {name: dict(given[name]) for name in ("allow", "known") if name in given}
     return keywords
 
@@ -161,17 +154,21 @@ def _parser() -> tuple[argparse.ArgumentParser, set[str]]:
         add("--cwd", metavar="PATH", help="where the script runs; {dir} if it saves into its working folder"),
         add("--report", metavar="PATH", type=Path, action="append", help="write a .json, .html or .md report"),
     ]
-    for name, (metavar, convert, text) in _OPTIONS.items():
+    for name, cli in _OPTIONS.items():
         names = [_flag(name), *_ALIASES.get(name, ())]
-        action = "extend" if convert in _LIST_CONVERTERS else "store"
-        converter = _with_argparse_errors(convert, metavar)
-        actions.append(add(*names, metavar=metavar, type=converter, action=action, help=text))
+        if cli.metavar is None:
+            add(*names, action=argparse.BooleanOptionalAction, help=cli.help)
+            continue
+        action = "extend" if cli.metavar in _LISTS else "store"
+        converter = _with_argparse_errors(_CONVERTERS.get(cli.metavar, cli.value_type), cli.metavar)
+        actions.append(add(*names, metavar=cli.metavar, type=converter, action=action, help=cli.help))
     # Messages name the settings by their pytest flags, so the `--dataorder-*` spellings are accepted too.
-    for name, (metavar, convert, text) in VALUES.items():
-        actions.append(add(_flag(name), _flag(f"dataorder_{name}"), metavar=metavar, type=convert, help=text))
-    for name, text in SWITCHES.items():
-        add(_flag(name), _flag(f"dataorder_{name}"), action="store_true", help=text)
-    add("--gpu", action=argparse.BooleanOptionalAction, help="run on a stand-in for GPUs (default: if it needs one)")
+    for name, cli in flags_of(Settings).items():
+        names = [_flag(name), _flag(f"dataorder_{name}")]
+        if cli.metavar is None:
+            add(*names, action="store_true", help=cli.help)
+        else:
+            actions.append(add(*names, metavar=cli.metavar, type=cli.value_type, help=cli.help))
     add("-v", "--verbose", action="store_true", help="log each run, and print what the ranks printed")
     return parser, {flag for action in actions for flag in action.option_strings}
 

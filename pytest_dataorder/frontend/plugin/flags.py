@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +9,8 @@ import pytest
 
 from ...disk.files import refuse_unwritable
 from ...errors import UsageError
-from ...records.settings import SWITCHES, VALUES, Settings
+from ...records.parsers import Cli, flags_of
+from ...records.settings import Settings
 from .pytest_internals import ini_value
 
 
@@ -25,11 +25,11 @@ class Flags(NamedTuple):
 
 FLAGS = pytest.StashKey[Flags]()
 
-# Each flag that takes a value maps to its (metavar, converter, help).
-_VALUES: dict[str, tuple[str, Callable[[str], Any], str]] = {
-    "checks": ("NAME,...", str, "run these checks in place of each test's own"),
-    "search": ("N", int, "draw N scenarios for each test; 0 turns every search off"),
-    **VALUES,
+# The two flags that override the options of every test, and then the settings.
+_DECLARED = {
+    "checks": Cli("NAME,...", "run these checks in place of each test's own"),
+    "search": Cli("N", "draw N scenarios for each test; 0 turns every search off"),
+    **flags_of(Settings),
 }
 _REPORT_HELP = "write a .json, .html or .md report; may be given several times"
 
@@ -37,13 +37,13 @@ _REPORT_HELP = "write a .json, .html or .md report; may be given several times"
 def add(parser: pytest.Parser) -> None:
     """Registers every flag, and an ini option for each."""
     group = parser.getgroup("dataorder", "data order after a resume")
-    for name, (metavar, _, text) in _VALUES.items():
-        group.addoption(flag(name), metavar=metavar, help=text)
-        kind: Any = "args" if name == "checks" else "string"
-        parser.addini(f"dataorder_{name}", text, type=kind, default="")
-    for name, text in SWITCHES.items():
-        group.addoption(flag(name), action="store_true", help=text)
-        parser.addini(f"dataorder_{name}", text, type="bool", default=False)
+    for name, cli in _DECLARED.items():
+        if cli.metavar is None:
+            group.addoption(flag(name), action="store_true", help=cli.help)
+            parser.addini(f"dataorder_{name}", cli.help, type="bool", default=False)
+        else:
+            group.addoption(flag(name), metavar=cli.metavar, help=cli.help)
+            parser.addini(f"dataorder_{name}", cli.help, type="args" if name == "checks" else "string", default="")
     group.addoption(flag("report"), action="append", metavar="PATH", help=_REPORT_HELP)
     parser.addini("dataorder_report", _REPORT_HELP, type="linelist")
 
@@ -63,18 +63,17 @@ def read(config: pytest.Config) -> Flags:
 
 def _read(config: pytest.Config) -> Flags:
     values = {}
-    for name in _VALUES:
+    for name in _DECLARED:
         value = _value(config, name)
         if value is not None:
             values[name] = value
-    switches = {name: config.getoption(flag(name)) or config.getini(f"dataorder_{name}") for name in SWITCHES}
     checks = values.pop("checks", None)
     search = values.pop("search", None)
     if checks is not None:
         from ...engine.parsing import parse_checks
 
         checks = parse_checks(flag("checks"), checks.replace(",", " ").split() or [""])
-    settings = Settings(**values, **switches).validated()
+    settings = Settings(**values).validated()
     if settings.debug is not None and (config.getoption("capture") != "no" or config.getoption("numprocesses", None)):
         raise UsageError(f"{flag('debug')} needs the terminal: add -s, and do without xdist")
     reports = _report_paths(config)
@@ -98,18 +97,20 @@ def _report_paths(config: pytest.Config) -> tuple[Path, ...]:
 
 
 def _value(config: pytest.Config, name: str) -> Any:
-    """Returns the converted value of a flag, or else of its ini option. It is None if neither is set."""
+    """Returns the converted value of a flag, or else of its ini option. It is None if it has no value."""
+    cli = _DECLARED[name]
+    if cli.metavar is None:
+        return config.getoption(flag(name)) or config.getini(f"dataorder_{name}")
     text = config.getoption(flag(name))
     if text is None:
         from_ini = ini_value(config, f"dataorder_{name}")
         text = ",".join(map(str, from_ini)) if isinstance(from_ini, list) else str(from_ini)
         if not text:
             return None
-    metavar, convert, _ = _VALUES[name]
     try:
-        value = convert(text)
+        value = cli.value_type(text)
     except ValueError:
         value = -1  # Text that is no number gets the same message as a negative number.
-    if convert is not str and value < 0:
-        raise UsageError(f"{flag(name)}={metavar} takes a number from 0 up, not {text!r}")
+    if cli.value_type is not str and value < 0:
+        raise UsageError(f"{flag(name)}={cli.metavar} takes a number from 0 up, not {text!r}")
     return value
