@@ -1,6 +1,6 @@
 """Tells errors that only the lack of a real GPU causes from the job's own errors.
 
-`rank.faults` asks this when a rank with simulated GPUs raises, so that the job is not blamed for our limits.
+`rank.lifecycle` asks this when a rank with simulated GPUs raises, so that the job is not blamed for our limits.
 """
 
 from __future__ import annotations

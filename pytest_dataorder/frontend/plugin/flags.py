@@ -43,7 +43,8 @@ def add(parser: pytest.Parser) -> None:
             parser.addini(f"dataorder_{name}", cli.help, type="bool", default=False)
         else:
             group.addoption(flag(name), metavar=cli.metavar, help=cli.help)
-            parser.addini(f"dataorder_{name}", cli.help, type="args" if name == "checks" else "string", default="")
+            kind: Any = "args" if name == "checks" else "string"
+            parser.addini(f"dataorder_{name}", cli.help, type=kind, default="")
     group.addoption(flag("report"), action="append", metavar="PATH", help=_REPORT_HELP)
     parser.addini("dataorder_report", _REPORT_HELP, type="linelist")
 

@@ -119,7 +119,10 @@ def _arrays(value: Any, depth: int = 0) -> Iterator[Any]:
 
 
 class WeakIdMap(Generic[Value]):
-    """Maps an object's `id` to a value until the object dies. Hot code reads `by_id` directly, to save a call."""
+    """Maps an object's `id` to a value until the object dies, so tensors and arrays are not kept alive.
+
+    Hot code reads `by_id` directly, to save a call.
+    """
 
     def __init__(self) -> None:
         self.by_id: dict[int, Value] = {}

@@ -1,6 +1,6 @@
 """Records a script's batches, and with each batch the weights and the output files at that moment.
 
-`drivers/watching.py` starts the `ScriptWatch`. It gets backward passes from `BatchWatch`, and writes batches to the
+`drivers/script.py` starts the `ScriptWatch`. It gets backward passes from `BatchWatch`, and writes batches to the
 `Recorder` and everything else to `ScriptFacts`.
 """
 
