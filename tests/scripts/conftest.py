@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from verdicts import PROGRAMS
 
@@ -9,7 +11,7 @@ from pytest_dataorder.frontend.plugin.handover import session_for
 def no_diagnosis(request, monkeypatch):
     """Finding a script's causes takes longer than its verdict, and only test_causes.py reads them."""
     with session_for(request.node) as session:
-        monkeypatch.setattr(session, "settings", session.settings._replace(diagnose=0))
+        monkeypatch.setattr(session, "settings", replace(session.settings, diagnose=0))
 
 
 @pytest.fixture
