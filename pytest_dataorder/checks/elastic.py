@@ -15,7 +15,7 @@ from itertools import chain, product, zip_longest
 from ..errors import UsageError
 from ..records.history import Stream
 from ..records.options import MOST_LONE_RANKS, MOST_WORKERS, Allow, Options
-from ..records.parsers import flag, numbers, option
+from ..records.parsers import Cli, flag, numbers, option
 from ..records.results import Evidence, Result, failed, inconclusive, passed, skipped
 from ..records.warnings import InexactResume
 from ..records.words import count, some
@@ -39,9 +39,15 @@ class Elastic(Check):
     in_all = False
     needs = Needs(offers=True, points=frozenset(_POINTS))
 
-    resume_ranks: tuple[int, ...] = option((), numbers(1, MOST_LONE_RANKS))
-    resume_workers: tuple[int, ...] = option((), numbers(0, MOST_WORKERS))
-    resume_order: bool = option(False, flag)
+    resume_ranks: tuple[int, ...] = option(
+        (), numbers(1, MOST_LONE_RANKS), cli=Cli("N,...", "also restart on these numbers of ranks")
+    )
+    resume_workers: tuple[int, ...] = option(
+        (), numbers(0, MOST_WORKERS), cli=Cli("N,...", "also restart with these values of {workers}")
+    )
+    resume_order: bool = option(
+        False, flag, cli=Cli("true|false", "whether such a restart has to keep the global order")
+    )
 
     def is_implied(self, options: Options) -> bool:
         return bool(self.resume_ranks or self.resume_workers)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ..errors import UsageError
 from ..records.history import History
-from ..records.parsers import option
+from ..records.parsers import Cli, option
 from ..records.plan import Interruption, Reach
 from ..records.results import Evidence, Result, inconclusive, passed, skipped, total_evidence
 from ..records.warnings import NoCheckpointOnSignal
@@ -54,7 +54,7 @@ class Preempt(Check):
     announces_pass = True
     needs = Needs(restarts=True)
 
-    signal: Signals = option(Signals.SIGTERM, _parse_signal)
+    signal: Signals = option(Signals.SIGTERM, _parse_signal, cli=Cli("NAME", "what preempt sends (default: SIGTERM)"))
 
     def judge(self, trial: Trial) -> Result:
         positions = _signal_positions(trial)

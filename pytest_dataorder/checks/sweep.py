@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from ..records.history import Cut, Stream
-from ..records.parsers import number, option
+from ..records.parsers import Cli, number, option
 from ..records.results import Result
 from ..records.words import listed, numbered
 from .base import Check
@@ -22,7 +22,9 @@ class Sweep(Check):
     needs_whole_restarts = True
     default_for_scripts = announces_pass = judges_restarts = True
 
-    max_cuts: int | None = option(None, number(1, 100_000))
+    max_cuts: int | None = option(
+        None, number(1, 100_000), cli=Cli("N", "the most checkpoints to restart from (default: 24)")
+    )
 
     @property
     def needs(self) -> Needs:  # type: ignore[override]

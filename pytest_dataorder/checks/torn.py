@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ..records.history import RESUMABLE
-from ..records.parsers import number, option
+from ..records.parsers import Cli, number, option
 from ..records.results import Result, passed, skipped, total_evidence
 from ..records.warnings import CheckWarning, RefusesTornCheckpoint, StateLost, WriteNotTorn
 from ..records.words import count
@@ -39,7 +39,9 @@ class Torn(Check):
     announces_pass = True
     needs = Needs(offers=True, points=frozenset(POINTS))
 
-    max_states: int = option(40, number(1, 100_000))
+    max_states: int = option(
+        40, number(1, 100_000), cli=Cli("N", "the most half-written checkpoints that torn restarts from (default: 40)")
+    )
 
     def for_experiments(self, failure: Result) -> Check | None:
         return None

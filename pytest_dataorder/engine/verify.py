@@ -10,7 +10,7 @@ from functools import partial
 
 from ..checks.runs.requests import Blocked
 from ..checks.runs.trial import Trial
-from ..launch.termination import cleaning_up_first
+from ..launch.cleanup import cleaning_up_first
 from ..records.options import Cell
 from ..records.plan import Interruption
 from ..records.report import CellReport

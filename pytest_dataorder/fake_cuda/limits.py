@@ -1,6 +1,6 @@
 """Tells errors that only the lack of a real GPU causes from the job's own errors.
 
-`rank.faults` asks this when a rank with simulated GPUs raises, so that the job is not blamed for our limits.
+`rank.lifecycle` asks this when a rank with simulated GPUs raises, so that the job is not blamed for our limits.
 """
 
 from __future__ import annotations
@@ -13,14 +13,14 @@ import traceback
 from types import FrameType
 
 from ..records.history import RunError
-from ..records.words import clipped
+from ..records.words import clipped, summary_of
 from ..subject.libraries import is_installed
 
 # The names of modules that need a real GPU.
 _FOR_GPUS = re.compile(
     r"(torch\.cuda(?!\.amp)|torch\.accelerator|torch\.backends\.cud\w+|triton|flash_attn\w*|apex|amp_C|xformers|"
     r"bitsandbytes|transformer_engine|cupy|pynvml|nvidia|cuda|"
-    r"pytest_dataorder\.fake_cuda\.(cuda_functions|streams))\b"
+    r"pytest_dataorder\.fake_cuda\.cuda_functions)\b"
 )
 # Error messages that point to a missing GPU.
 _SIGNS = re.compile(
@@ -59,7 +59,7 @@ def _limit_fault(error: BaseException, rank: int, frames: list[tuple[FrameType, 
     frame, line = next(users_lines, callers[-1])
     call = _name(gpu_frames[0]) if gpu_frames else _source(*callers[-1])
     where = f"{os.path.basename(frame.f_code.co_filename)}:{line}"
-    summary = clipped(": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]]), 200)
+    summary = summary_of(error)
     headline = f"`{call}` at {where} needs a real GPU: that is a limit of pytest-dataorder, and no fault of the job"
     return RunError("limit", rank, headline, (_source(frame, line), summary, _ADVICE))
 

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..records.launcher_variables import RANK_VARIABLES, of_torchrun, tells_a_place
-from ..sandbox.trackers import NO_TELEMETRY
+from ..records.launch_command import RANK_VARIABLES, of_torchrun, tells_a_place
+from ..sandbox.services import NO_TELEMETRY
 from ..subject.packed import SUBJECT_VARIABLE
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}

@@ -14,7 +14,7 @@ from typing import Any
 from ...errors import UsageError
 from ...records.history import History, plain_ids
 from ...records.options import Options
-from ...records.parsers import number, option, optional
+from ...records.parsers import Cli, number, option, optional
 from ...records.plan import Plan
 from ...records.results import Evidence, Result, inconclusive, passed, skipped
 from ...records.warnings import RepeatsByChance, SamplesNotCompared, WorkersNotAskedFor
@@ -38,7 +38,9 @@ class Partition(Check):
     default = default_for_scripts = True
     in_search = True
 
-    samples: int | tuple[Hashable, ...] | None = option(None, optional(_parse_samples))
+    samples: int | tuple[Hashable, ...] | None = option(
+        None, optional(_parse_samples), cli=Cli("N", "the number of samples that an epoch has to cover")
+    )
 
     def validate(self, options: Options) -> None:
         if isinstance(self.samples, tuple) and options.ids is None:

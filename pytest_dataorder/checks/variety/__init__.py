@@ -9,7 +9,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from ...records.parsers import flag, option, optional
+from ...records.parsers import Cli, flag, option, optional
 from ...records.plan import Plan
 from ...records.results import Evidence, Result, passed
 from ...records.warnings import RanksShareRandomNumbers
@@ -26,7 +26,9 @@ class Variety(Check):
     default = default_for_scripts = True
     needs = Needs(draws=True)
 
-    shuffled: bool | None = option(None, optional(flag))
+    shuffled: bool | None = option(
+        None, optional(flag), cli=Cli("true|false", "whether the order has to follow both seed and epoch, or neither")
+    )
 
     def judge(self, trial: Trial) -> Result:
         trial.runs.ask_for([_reseeded_plan(trial)])
