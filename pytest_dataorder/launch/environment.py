@@ -15,6 +15,9 @@ _ONE_THREAD = {
     **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
     "JE_ARROW_MALLOC_CONF": "background_thread:false",
 }
+# By default glibc hands large blocks back to the kernel at once, and each step then faults their pages in again. That
+# can take a third of a run's time.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20)}
 SIMULATED_GPU_VARIABLE = "DATAORDER_STAND_IN"
 # Lightning imports mpi4py if it is installed. Open MPI would then start a daemon, which fails without a network,
 # and both would listen on every interface.
@@ -35,7 +38,7 @@ def shared_environment(*, local: bool, scheduled: bool, gpu: bool, of_the_comman
     """
     is_dropped = RANK_VARIABLES.__contains__ if scheduled else tells_a_place
     inherited = {name: value for name, value in {**os.environ, **of_the_command}.items() if not is_dropped(name)}
-    environment = {**inherited, "PYTHONUNBUFFERED": "1", **fixed_variables(local=local)}
+    environment = {**_KEEP_FREED_MEMORY, **inherited, "PYTHONUNBUFFERED": "1", **fixed_variables(local=local)}
     if local and gpu:
         environment[SIMULATED_GPU_VARIABLE] = "1"
     elif local:
