@@ -1,8 +1,13 @@
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
 import pytest
 import verdict_record
 from hypothesis import settings
+from verdicts import PROGRAMS
 
 import pytest_dataorder as dataorder
+from pytest_dataorder.frontend.plugin.session import session_for
 
 # The same examples on every run, so that no verdict of this suite depends on luck.
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -43,3 +48,41 @@ def faults(results):
         }
 
     return check
+
+
+@pytest.fixture
+def script(results):
+    """Checks a script of support/programs, and returns its results by check."""
+
+    def check(command, resume="", cwd=None, **options):
+        name, _, arguments = command.partition(" ")
+        return results(dataorder.Script(f"'{PROGRAMS / name}' {arguments}", resume=resume, cwd=cwd), **options)
+
+    return check
+
+
+@pytest.fixture
+def no_diagnosis(request, monkeypatch):
+    """Turns off the search for causes, which takes longer than a script's verdict."""
+    with session_for(request.node) as session:
+        monkeypatch.setattr(session, "settings", session.settings._replace(diagnose=0))
+
+
+@pytest.fixture
+def http_server():
+    """A local server that answers every request with `rows`. Gives its URL, and the method of each request so far."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append(self.command)
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b"rows")
+
+        do_POST = do_PUT = do_GET
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}", requests
+        server.shutdown()

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 HERE = Path(__file__).parent
-TRAIN = HERE.parent / "cases/scripts/train.py"
+TRAIN = HERE.parent / "corpus/cases/scripts/train.py"
 ONE_THREAD = {**os.environ, "OMP_NUM_THREADS": "1"}
 
 
@@ -170,8 +170,8 @@ def trainer():
 def script():
     trainer = "--output_dir {dir} --seed {seed} --save_steps 2 --per_device_train_batch_size 4 --use_cpu"
     for file, arguments, resume in (
-        ("cases/scripts/train.py", "--out {dir} --seed {seed}", "--resume"),
-        ("scripts/programs/with_transformers.py", trainer, "--resume_from_checkpoint {latest:checkpoint-*}"),
+        ("corpus/cases/scripts/train.py", "--out {dir} --seed {seed}", "--resume"),
+        ("support/programs/with_transformers.py", trainer, "--resume_from_checkpoint {latest:checkpoint-*}"),
     ):
         pairs = []
         for _ in range(3):
@@ -184,7 +184,7 @@ def script():
 
 def batches():
     """Counts, and no times: they are the same on every machine."""
-    cases = HERE.parent / "cases/scripts"
+    cases = HERE.parent / "corpus/cases/scripts"
     for what, arguments in {
         "a checkpoint every 50 steps": "evidence.py {dir} --steps 300 --every 50",
         "a checkpoint every 13 steps": "evidence.py {dir} --steps 300 --every 13",
@@ -198,7 +198,7 @@ def batches():
 
 
 def long_script():
-    command = [HERE.parent / "cases/scripts/evidence.py", "{dir}", "--steps=900", "--every=100", "--width=1024"]
+    command = [HERE.parent / "corpus/cases/scripts/evidence.py", "{dir}", "--steps=900", "--every=100", "--width=1024"]
     with tempfile.TemporaryDirectory() as folder:
         plain = python(command[0], folder, *command[2:])[0]
     show(
@@ -239,7 +239,7 @@ def side_by_side():
 
 
 def kills():
-    program = HERE.parent / "cases/scripts/costs.py"
+    program = HERE.parent / "corpus/cases/scripts/costs.py"
     ours, said = python("-m", "pytest_dataorder", "--checks=torn", program, "{dir}")
     our_kills = int(re.search(r"torn: (\d+)", said)[1])
     with tempfile.TemporaryDirectory() as folder:
@@ -252,7 +252,7 @@ def kills():
 
 
 def stand_in():
-    command = [HERE.parent / "cases/scripts/gpu.py", "{dir}", "--device=if-available"]
+    command = [HERE.parent / "corpus/cases/scripts/gpu.py", "{dir}", "--device=if-available"]
     pairs = [[python("-m", "pytest_dataorder", flag, *command)[0] for flag in ("--gpu", "--no-gpu")] for _ in range(3)]
     show("all default checks on gpu.py, with --gpu", *map(statistics.median, zip(*pairs, strict=True)), "without")
 
@@ -272,7 +272,7 @@ def following():
 
 
 def script_disk():
-    program = [HERE.parent / "scripts/programs/loops.py", "--out={dir}", "--save-every=1", "in-place", "large"]
+    program = [HERE.parent / "support/programs/loops.py", "--out={dir}", "--save-every=1", "in-place", "large"]
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "pytest_dataorder", "--resume=--load {dir}/last", *program]
         process, peak = subprocess.Popen(command, env=os.environ | {"TMPDIR": folder}, stdout=subprocess.DEVNULL), 0

@@ -1,25 +1,18 @@
-"""launch.json: launch lines as people paste them, through the `dataorder` command."""
+"""Rows of the tables in cases/scripts, through the `dataorder` command. See cases/README.md."""
 
-import json
 import shlex
 import shutil
 
 import pytest
-from marks import slow
+from script_tables import CASES, assert_verdicts, entries, name_with_ranks
 from sessions import Project
-from tables import CASES
 
-TABLE = json.loads((CASES / "launch.json").read_text())
-IN_CI = (11,)
 EXIT_CODES = {"passed": 0, "failed": 1, "refused": 2}
 
 
-@pytest.mark.parametrize(
-    "entry",
-    [entry if number in IN_CI else slow(entry) for number, entry in enumerate(TABLE)],
-    ids=lambda entry: entry["command"],
-)
-def test_the_table(tmp_path, entry):
+@pytest.mark.parametrize("entry", entries("launch.json"), ids=lambda entry: entry["command"])
+def test_launch(tmp_path, entry):
+    """Launch lines as people paste them."""
     for name in ("train.py", "spawns.py", "job.sh"):
         shutil.copy(CASES / name, tmp_path)
     flags = [f"--{name}={entry[name]}" for name in ("resume", "restart", "steps") if name in entry]
@@ -31,3 +24,14 @@ def test_the_table(tmp_path, entry):
         (results,) = outcome.cells.values()
         assert [results[check]["status"], results[check]["symptom"]][: len(verdict)] == verdict, outcome.output
         assert results[check]["symptom"] not in ("crash", "hang"), outcome.output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("entry", entries("verdicts.json"), ids=name_with_ranks)
+def test_verdicts(tmp_path, entry):
+    flags = [f"--ranks={entry['ranks']}", f"--resume={entry['resume']}", f"--checks={entry.get('checks', 'default')}"]
+    file, *arguments = shlex.split(entry["command"])
+    outcome = Project(tmp_path).command(*flags, CASES / file, *arguments)
+    (results,) = outcome.cells.values()
+    assert_verdicts(entry, {check: (result["status"], result["symptom"]) for check, result in results.items()})
+    assert outcome.code == any(verdict != "passed" for verdict in entry["expect"].values())

@@ -1,27 +1,58 @@
-"""No miss and no false alarm on generated loops, under the default checks."""
+"""No miss and no false alarm on generated loops, under the default checks.
+
+CI runs one loop for each kind of bug, and its fixed version. `-m slow` runs the others.
+"""
 
 from functools import partial
 
 import pytest
-from generated_loops import draw, shows_without_the_plugin, train
+from generated_loops import RESUME_FAULTS, SHARING_FAULTS, VARIETY_FAULTS, draw, shows_without_the_plugin, train
+from marks import slow
 
-IN_CI = {0}
+SEEDS = range(500)
+IN_CI = (0, 2, 4, 5, 13, 19, 20, 26, 29, 37, 71, 84, 85, 255)
+
+# For each kind of bug: all the checks that fail, with their symptoms.
+FAILURES = {
+    "position lost": {"mid-epoch-0": "restarted", "mid-epoch-n": "restarted", "last-batch": "restarted"},
+    "position one behind": {"mid-epoch-0": "repeated", "mid-epoch-n": "repeated", "last-batch": "repeated"},
+    "position one ahead": {"mid-epoch-0": "skipped", "mid-epoch-n": "skipped"},
+    "epoch lost": {"mid-epoch-n": "wrong-epoch", "last-batch": "restarted", "epoch-end": "restarted"},
+    "offset in every epoch": {"mid-epoch-0": "skipped", "mid-epoch-n": "skipped", "last-batch": "ended-early"},
+    "position counts from the resume": {"twice": "repeated"},
+    "epochs count from the resume": {"twice": "wrong-epoch"},
+    "unsaved generator": {"mid-epoch-n": "wrong-epoch", "last-batch": "wrong-epoch", "epoch-end": "wrong-epoch"},
+    "seed per rank": {"partition": "overlap"},
+    "not sharded": {"partition": "overlap"},
+    "sharded twice": {"partition": "missing"},
+    "every rank takes shard 0": {"partition": "overlap"},
+    "no set_epoch": {"variety": "same-every-epoch"},
+    "augmentation seeded alike in each epoch": {"variety": "cloned-rng"},
+}
+
+
+def expected_failures(loop):
+    failures = FAILURES[loop.fault]
+    if loop.order == "sequential":  # all epochs have the same order, so a lost epoch shows only as a longer run
+        return {check: symptom.replace("wrong-epoch", "restarted") for check, symptom in failures.items()}
+    return failures
+
+
+def test_the_sample_in_ci_has_every_kind_of_bug():
+    kinds = {*RESUME_FAULTS, *SHARING_FAULTS, *VARIETY_FAULTS}
+    assert {draw(seed)[1].fault for seed in IN_CI} == {draw(seed)[1].fault for seed in SEEDS} == kinds == set(FAILURES)
 
 
 @pytest.mark.parametrize("twin", ["sound", "broken"])
-@pytest.mark.parametrize(
-    "seed", [pytest.param(n, marks=pytest.mark.slow if n not in IN_CI else ()) for n in range(500)]
-)
+@pytest.mark.parametrize("seed", [seed if seed in IN_CI else slow(seed) for seed in SEEDS])
 def test_loop(results, seed, twin):
     loop = draw(seed)[twin == "broken"]
     assert shows_without_the_plugin(loop) == (twin == "broken"), loop
     found = results(partial(train, loop=loop), **loop.options)
+    said = loop, [result.message for result in found.values() if not result.ok]
     if twin == "broken":
-        assert any(result.status == "failed" and result.symptom != "crash" for result in found.values()), loop
+        failures = {name: result.symptom for name, result in found.items() if result.status == "failed"}
+        assert failures == expected_failures(loop), said
     else:
         not_run = {"partition": "skipped"} if loop.ranks == 1 and not loop.with_ids else {}
-        messages = [result.message for result in found.values() if not result.ok]
-        assert {name: result.status for name, result in found.items() if result.status != "passed"} == not_run, (
-            loop,
-            messages,
-        )
+        assert {name: result.status for name, result in found.items() if result.status != "passed"} == not_run, said

@@ -1,13 +1,38 @@
-"""No miss and no false alarm on generated scripts. `tox -e generated-scripts` runs them all."""
+"""No miss and no false alarm on generated scripts.
+
+CI runs one script for each kind of bug, and its fixed version. `-m slow` runs the others.
+"""
 
 from dataclasses import replace
 
 import pytest
 from generated_scripts import DRAWING, PROGRAM, draw, true_faults
+from marks import slow
 
 import pytest_dataorder as dataorder
 
-SEEDS, IN_CI = range(81), {13}
+pytestmark = pytest.mark.usefixtures("no_diagnosis")
+
+SEEDS = range(81)
+IN_CI = (1, 2, 4, 13, 20, 23, 26, 32, 33, 34, 38, 61, 66, 77)
+
+# For each kind of bug: the check that has to fail, and its symptom.
+FAILURES = {
+    "other-order": ("sweep", "reshuffled"),
+    "one-ahead": ("sweep", "skipped"),
+    "one-behind": ("sweep", "repeated"),
+    "position-lost": ("sweep", "restarted"),
+    "labels": ("sweep", "values"),
+    "one-order": ("variety", "same-every-epoch"),
+    "not-split": ("partition", "overlap"),
+    "seed-per-rank": ("partition", "overlap"),
+    "no-optimizer": ("state", "schedule"),  # the learning rate is lost with the optimizer, and is reported first
+    "no-scheduler": ("state", "schedule"),
+    "no-ema": ("state", "weights"),
+    "deletes-first": ("progress", "destroyed"),
+    "in-place": ("progress", "destroyed"),
+    "sorted-by-name": ("progress", "stale"),
+}
 
 
 def as_a_job(script):
@@ -15,8 +40,13 @@ def as_a_job(script):
     return dataorder.Script(command, resume=f"load={{latest:{script.latest}}}" * bool(script.latest))
 
 
+def test_the_sample_in_ci_has_every_kind_of_bug():
+    kinds = {fault for seed in SEEDS for faults in draw(seed)[0].possible_faults.values() for fault in faults}
+    assert {draw(seed)[1].fault for seed in IN_CI} == kinds == set(FAILURES)
+
+
 @pytest.mark.parametrize("twin", ["sound", "broken"])
-@pytest.mark.parametrize("seed", [pytest.param(n, marks=() if n in IN_CI else pytest.mark.generated) for n in SEEDS])
+@pytest.mark.parametrize("seed", [seed if seed in IN_CI else slow(seed) for seed in SEEDS])
 def test_script(results, seed, twin):
     script = draw(seed)[twin == "broken"]
     planted = {topic for topic, faults in script.possible_faults.items() if script.fault in faults}
@@ -39,10 +69,13 @@ def test_script(results, seed, twin):
     else:
         undecided = [it for it in found.values() if it.status == "inconclusive" or it.harmless]
         assert (failed, undecided) == (planted, []), said
+    if twin == "broken":
+        check, symptom = FAILURES[script.fault]
+        assert (check in failures, found[check].symptom) == (True, symptom), said
 
 
 @pytest.mark.parametrize("twin", ["sound", "broken"])
-@pytest.mark.parametrize("seed", [pytest.param(n, marks=() if n in IN_CI else pytest.mark.generated) for n in SEEDS])
+@pytest.mark.parametrize("seed", [seed if seed == 13 else slow(seed) for seed in SEEDS])
 def test_brief_restarts_give_the_verdict_of_whole_ones(results, seed, twin):
     script = draw(seed)[twin == "broken"]
     script = replace(script, size=2 * script.size, augment="seeded")  # so that most restarts can be stopped early

@@ -10,7 +10,7 @@ import pytest
 from marks import slow
 from sessions import TESTS, Project
 
-CASES = TESTS / "cases"
+CASES = TESTS / "corpus/cases"
 
 
 def table(name):
@@ -82,7 +82,7 @@ def test_each_check_has_the_same_status_with_spawned_ranks(tmp_path, forked, nam
     assert_verdicts(cells, {name: {check: result["status"] for check, result in forked(file)[name].items()}})
 
 
-@pytest.mark.per_accelerate
+@pytest.mark.slow
 def test_verdicts_of_this_accelerate(tmp_path):
     """A release that is not in the table is held to the newest verdicts, so that a change shows."""
     newest = {name: checks for name, checks in VERDICTS.items() if re.match("test_accelerate_", name)}

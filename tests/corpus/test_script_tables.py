@@ -1,56 +1,74 @@
-"""train.py, whose verdicts come from a separate implementation. See ../cases/README.md."""
+"""Each row of the tables in cases/scripts gets its known verdict. See cases/README.md.
 
-import json
-import shlex
+There is one test for each table. test_command_tables.py has the rows that go through the `dataorder` command.
+tests/integration/sandbox runs files.json and safety.json.
+"""
 
 import pytest
-from marks import slow
-from sessions import TESTS, Project
+from script_tables import CASES, assert_verdicts, entries, name, name_with_ranks
 
 import pytest_dataorder as dataorder
+from pytest_dataorder.report import costs
+from pytest_dataorder.report.spelling import as_flags
+from pytest_dataorder.report.terminal import explain
 
-CASES = TESTS / "cases/scripts"
-ENTRIES = json.loads((CASES / "verdicts.json").read_text())
-
-
-def name(entry):
-    return f"{entry['ranks']}{entry['command'].partition('{seed}')[2]} {entry.get('checks', '')}"
+pytestmark = pytest.mark.usefixtures("no_diagnosis")
 
 
-def each(entries):
-    return pytest.mark.parametrize("entry", entries, ids=name)
-
-
-def is_quick(entry):
-    """test_costs.py has `state`, and test_kills.py `torn`. ../unit/test_judge.py tells the other faults apart."""
-    return name(entry).strip() in (
-        "1 --pointer --keep 1",
-        "1 --fault steps-for-batches --accumulate 2",
-        "1 --save-every 5 --recompute --untidy-evaluation",
-    )
-
-
-def assert_verdicts(entry, found):
-    """`found` has a status and a symptom for each check."""
-    expected = {check: verdict.split(":") for check, verdict in entry["expect"].items()}
-    assert {check: list(found[check][: len(verdict)]) for check, verdict in expected.items()} == expected
-
-
-@each([entry if is_quick(entry) else slow(entry) for entry in ENTRIES])
-def test_through_a_test(results, entry, monkeypatch):
+@pytest.fixture(autouse=True)
+def in_the_folder_of_the_scripts(monkeypatch):
     monkeypatch.chdir(CASES)
+
+
+def assert_holds(entry, check_resume):
+    allow = dict.fromkeys(entry["allow"].split(","), True) if "allow" in entry else {}
+    options = {"ranks": entry.get("ranks", 1), "checks": entry.get("checks", "default").split(","), "allow": allow}
+    options |= {"gpu": True} if entry.get("gpu") else {}
+    try:
+        (cell,) = check_resume(dataorder.Script(entry["command"]), **options).cells
+    except dataorder.ResumeFailure as failure:
+        (cell,) = failure.report.cells
+    said = as_flags("\n".join([explain(cell), *cell.notes, *costs.lines(cell.to_dict())]))
+    found = {check: [result.status, result.symptom] for check, result in cell.results.items()}
+    found["*"] = ["passed" if cell.ok else "failed"]
+    expected = {check: verdict.split(":") for check, verdict in entry["expect"].items()}
+    assert {check: found[check][: len(verdict)] for check, verdict in expected.items()} == expected, said
+    failures = [result for result in cell.results.values() if not result.ok]
+    if "failed:crash" not in entry["expect"].values():
+        assert not [result for result in failures if result.symptom in ("crash", "hang")], said
+    observed = {"harmless": all(result.harmless for result in failures), "noted": bool(cell.notes)}
+    assert {key: entry.get(key, value) for key, value in observed.items()} == observed, said
+    assert [words for words in entry.get("says", ()) if words not in said] == [], said
+
+
+@pytest.mark.parametrize("entry", entries("costs.json"), ids=name)
+def test_costs(check_resume, entry):
+    """What a restart costs."""
+    assert_holds(entry, check_resume)
+
+
+@pytest.mark.parametrize("entry", entries("steps.json"), ids=name)
+def test_steps(check_resume, entry):
+    """Training steps of many shapes, and ranks that share one model."""
+    assert_holds(entry, check_resume)
+
+
+@pytest.mark.parametrize("entry", entries("evidence.json"), ids=name)
+def test_evidence(check_resume, entry):
+    """Verdicts that need every checkpoint compared, and every failure counted."""
+    assert_holds(entry, check_resume)
+
+
+@pytest.mark.parametrize("entry", entries("gpu.json"), ids=name)
+def test_gpu(check_resume, entry):
+    """A script that is written for a GPU, on the simulated GPU."""
+    assert_holds(entry, check_resume)
+
+
+@pytest.mark.parametrize("entry", entries("verdicts.json"), ids=name_with_ranks)
+def test_verdicts(results, entry):
+    """These come from a separate implementation. test_command_tables.py repeats them without the two limits."""
     checks = entry["checks"].split(",") if "checks" in entry else "default"
     script = dataorder.Script(entry["command"], resume=entry["resume"])
-    found = results(script, ranks=entry["ranks"], checks=checks, max_cuts=6, max_states=12)  # in full below
+    found = results(script, ranks=entry["ranks"], checks=checks, max_cuts=6, max_states=12)
     assert_verdicts(entry, {check: (result.status, result.symptom) for check, result in found.items()})
-
-
-@pytest.mark.slow
-@each(ENTRIES)
-def test_through_the_command(tmp_path, entry):
-    flags = [f"--ranks={entry['ranks']}", f"--resume={entry['resume']}", f"--checks={entry.get('checks', 'default')}"]
-    file, *arguments = shlex.split(entry["command"])
-    outcome = Project(tmp_path).command(*flags, CASES / file, *arguments)
-    (results,) = outcome.cells.values()
-    assert_verdicts(entry, {check: (result["status"], result["symptom"]) for check, result in results.items()})
-    assert outcome.code == any(verdict != "passed" for verdict in entry["expect"].values())

@@ -28,7 +28,7 @@ def test_installs_into_a_new_environment_and_runs_a_test_and_the_command(tmp_pat
     script = [ROOT / "docs/examples/scripts/train.py", "--out={dir}", "--reseed"]
     command = [tmp_path / "venv/bin/dataorder", "--resume=--resume {latest:step-*}", *script]
     assert "sweep: 7 checkpoints" in subprocess.check_output(command, cwd=tmp_path, text=True)
-    (tmp_path / "job.sh").write_text(f'PYTHONPATH=. python {TESTS}/scripts/programs/light.py "$1" $2')
+    (tmp_path / "job.sh").write_text(f'PYTHONPATH=. python {TESTS}/support/programs/light.py "$1" $2')
     for switch, code in (("", 0), ("one-ahead", 1)):
         job = [tmp_path / "venv/bin/dataorder", "--checks=sweep", "--diagnose=0", "bash", "job.sh", "{dir}", switch]
         done = subprocess.run(job, cwd=tmp_path, capture_output=True, text=True)

@@ -1,6 +1,6 @@
 from sessions import TESTS
 
-FORMAT_1 = TESTS / "plugin/format-1.dataorder.lock"
+FORMAT_1 = TESTS / "integration/plugin/format-1.dataorder.lock"
 DAMAGED = {
     "empty": lambda text: "",
     "cut short": lambda text: text[: len(text) // 2],

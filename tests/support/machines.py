@@ -57,7 +57,7 @@ def _open_the_way_to(folders):
 
 def _become_ordinary():
     """The test has given that user the working folder."""
-    _open_the_way_to([Path(folder).resolve() for folder in (sys.base_prefix, sys.prefix, Path(__file__).parents[1])])
+    _open_the_way_to([Path(folder).resolve() for folder in (sys.base_prefix, sys.prefix, Path(__file__).parents[2])])
     os.chown(os.environ["TMPDIR"], ORDINARY, ORDINARY)
     os.environ["USER"] = "ordinary"
     os.setgroups([ORDINARY + 1])

@@ -18,7 +18,8 @@ from xml.etree import ElementTree
 import psutil
 import verdict_record
 
-TESTS = Path(__file__).parent
+SUPPORT = Path(__file__).parent
+TESTS = SUPPORT.parent
 PRELUDE = "import os, time, pytest\nimport pytest_dataorder as dataorder\nfrom loaders import *\n"
 
 
@@ -60,8 +61,8 @@ class Project:
         environment = {
             name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "VERDICT_"))
         }
-        environment |= {"PYTHONPATH": str(TESTS), "TMPDIR": str(self.temporary), "TEST_TAG": self.tag, "COLUMNS": "200"}
-        environment |= {"TORCHINDUCTOR_CACHE_DIR": str(self.folder / "inductor"), **variables}
+        environment |= {"PYTHONPATH": str(SUPPORT), "TMPDIR": str(self.temporary), "TEST_TAG": self.tag}
+        environment |= {"COLUMNS": "200", "TORCHINDUCTOR_CACHE_DIR": str(self.folder / "inductor"), **variables}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         return subprocess.Popen(
             [*self.machine, sys.executable, *command, *map(str, arguments)],

@@ -2,9 +2,9 @@
 
 Most tests assert only a part of their results. A record shows all that a change to the engine does to the rest:
 
-    VERDICT_RECORD=/tmp/new.jsonl tox -e suite,slow
-    python tests/verdict_record.py /tmp/new.jsonl            lists where it differs from the committed record
-    python tests/verdict_record.py /tmp/new.jsonl --accept   takes its results into that
+    VERDICT_RECORD=/tmp/new.jsonl tox -e suite -- -m ""
+    python tests/support/verdict_record.py /tmp/new.jsonl            lists where it differs from the committed record
+    python tests/support/verdict_record.py /tmp/new.jsonl --accept   takes its results into that
 """
 
 import json
@@ -13,7 +13,7 @@ import re
 import sys
 from pathlib import Path
 
-COMMITTED = Path(__file__).parent / "cases/recorded_verdicts.jsonl"
+COMMITTED = Path(__file__).parents[1] / "corpus/cases/recorded_verdicts.jsonl"
 
 
 def note(test, cells):

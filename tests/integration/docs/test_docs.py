@@ -43,5 +43,5 @@ def test_the_reference_names_all_that_is_public():
 
 
 def test_the_compatibility_page_shows_the_recorded_verdicts():
-    generator = runpy.run_path(str(TESTS / "stacks/page.py"))
+    generator = runpy.run_path(str(TESTS / "libraries/stacks/page.py"))
     assert generator["PAGE"].read_text() == generator["page"]()

@@ -1,4 +1,4 @@
-"""The tests that the manual shows, run as they stand."""
+"""The tests, commands and examples that the manual shows, run as they stand."""
 
 import re
 import shlex
@@ -8,7 +8,7 @@ import pytest
 from sessions import TESTS, Project
 
 ROOT = TESTS.parent
-# The trainers' are run in stacks/test_drivers.py, and those for contributors in test_extending.py.
+# The trainers' are run in libraries/stacks/test_drivers.py, and those for contributors in test_extending.py.
 PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if page.stem not in ("stacks", "how-it-works")]
 PRELUDE = """
 import torch
@@ -66,7 +66,7 @@ def launch_lines(page):
 )
 def test_every_launch_line_runs(tmp_path, words):
     project, is_the_readmes = Project(tmp_path), words in launch_lines(ROOT / "README.md")
-    script = ROOT / ("docs/examples/scripts/train.py" if is_the_readmes else "tests/scripts/programs/loops.py")
+    script = ROOT / ("docs/examples/scripts/train.py" if is_the_readmes else "tests/support/programs/loops.py")
     project.write("train.py", script.read_text().replace('"--load"', '"--load", "--resume"'), prelude="")
     outcome = project.command(*words)
     assert outcome.code == 0, outcome.output
@@ -77,7 +77,7 @@ def test_every_launch_line_runs(tmp_path, words):
 @pytest.mark.slow
 def test_every_other_snippet_runs(tmp_path):
     project, expected = Project(tmp_path), 0
-    shutil.copy(TESTS / "cases/scripts/train.py", tmp_path)
+    shutil.copy(TESTS / "corpus/cases/scripts/train.py", tmp_path)
     for page in PAGES:
         for number, snippet in enumerate(each for each in snippets(page) if "import " not in each):
             for large, small in SMALLER.items():
@@ -93,3 +93,24 @@ def test_every_other_snippet_runs(tmp_path):
     }
     assert failing == {"test_elastic_0"}  # a StatefulDataLoader's position means nothing on another layout
     assert len({cell["nodeid"].partition("::")[0] for cell in outcome.report["cells"]}) == expected
+
+
+@pytest.mark.slow
+def test_each_broken_example_prints_its_cause(tmp_path):
+    """The suite also runs every example as an ordinary test."""
+    for example in (TESTS.parent / "docs/examples").glob("test_*.py"):
+        shutil.copy(example, tmp_path)
+    shutil.copytree(TESTS.parent / "docs/examples/scripts", tmp_path / "scripts")
+    outcome = Project(tmp_path).run("--runxfail", "-k", "broken")
+    first, second, third, fourth = (cell["results"] for cell in outcome.report["cells"])
+
+    assert first["mid-epoch-n"]["symptom"] == "wrong-epoch"
+    assert "set_epoch reaches loader.batch_sampler.batch_sampler.sampler; SkipBatchSampler hides it" in outcome.output
+    points = ("mid-epoch-0", "mid-epoch-n", "last-batch", "epoch-end")
+    assert [second[point]["status"] for point in points] == ["passed", "failed", "failed", "failed"]
+    assert "not the generator behind the permutation" in second["mid-epoch-n"]["causes"][0]
+    assert "use_seedable_sampler=True" in outcome.output
+    assert third["repeat"]["symptom"] == "unseeded"
+    assert "global generator of torch, which nothing has seeded" in outcome.output
+    assert "RandomSampler always gives the same permutation" in fourth["sweep"]["causes"][0]
+    assert "pytest_dataorder/" not in outcome.output

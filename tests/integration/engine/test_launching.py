@@ -1,6 +1,7 @@
 """Ranks start as a real launcher starts them, and get large fixtures without a copy each."""
 
 import os
+import threading
 import time
 
 import numpy
@@ -9,9 +10,12 @@ import pytest
 import torch
 import torch.distributed as dist
 from loaders import Loader
+from sessions import wait_for
 from torch.utils.data import DataLoader, DistributedSampler
 
 import pytest_dataorder as dataorder
+from pytest_dataorder.launch.fork_server import Start
+from pytest_dataorder.launch.fork_server_client import ForkServerClient
 
 
 def test_a_plain_process_takes_the_other_branch(check_resume):
@@ -89,3 +93,26 @@ def test_ranks_share_a_large_fixture_and_keep_their_writes(faults, kind):
 def test_a_fixture_that_each_rank_would_copy_is_refused_past_a_size(check_resume):
     with pytest.raises(dataorder.UsageError, match=r"`data` would be copied into each rank, 2\.1 GB in all"):
         check_resume(lambda job, data: Loader(job), ranks=10, arguments={"data": bytes(210_000_000)})
+
+
+@pytest.mark.parametrize("asked_to_quit", [True, False])
+def test_a_rank_that_ends_as_the_connection_closes(tmp_path, asked_to_quit):
+    """The fork server removes the scratch folders only if pytest has vanished."""
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    client = ForkServerClient(dict(os.environ), tmp_path / "log", [str(scratch)], 60, terminal=False)
+    client.send("start", Start(1, tmp_path, 0, ["sleep", "600"], dict(os.environ), str(tmp_path), None))
+    rank = psutil.Process(client.receive()[2])
+    server = rank.parent()
+
+    # The server wakes up to find that it has to report the rank's end, and that nobody listens.
+    server.suspend()
+    assert wait_for(lambda: server.status() == psutil.STATUS_STOPPED)
+    rank.kill()
+    assert wait_for(lambda: rank.status() == psutil.STATUS_ZOMBIE)
+    if not asked_to_quit:
+        client.connection.close()
+    threading.Timer(0.5, server.resume).start()
+    client.close()
+
+    assert scratch.exists() == asked_to_quit

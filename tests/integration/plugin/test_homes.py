@@ -75,7 +75,7 @@ def test_one_report_and_code_in_ranks_counts_as_covered(project, xdist):
 
 
 def test_a_sandboxed_script_counts_as_covered_too(project):
-    shutil.copy(TESTS / "scripts/programs/light.py", project.folder)
+    shutil.copy(TESTS / "support/programs/light.py", project.folder)
     check = "check_resume(dataorder.Script('light.py {dir}'), ranks=1, checks='repeat')"
     project.write("test_it.py", f"def test_it(check_resume):\n    {check}")
     outcome = project.run("--cov=.", "--cov-report=json")

@@ -42,7 +42,7 @@ def test_xdist_workers_write_one_report_and_one_lock_with_the_fingerprints_of_fo
 
 
 def test_the_locks_of_7bad08a_pass_with_and_without_the_simulated_gpu(project):
-    shutil.copytree(TESTS / "cases/locks", project.folder, dirs_exist_ok=True)
+    shutil.copytree(TESTS / "corpus/cases/locks", project.folder, dirs_exist_ok=True)
     outcome = project.run()
     assert [results["lock"]["status"] for results in outcome.cells.values()] == ["passed"] * 4, outcome.output
 

@@ -17,8 +17,8 @@ class User:
     def __init__(self, top):
         self.top, self.home, self.folder = top, top / "home", top / "project"
         self.home.mkdir()
-        shutil.copytree(TESTS / "cases/scripts", self.folder, ignore=shutil.ignore_patterns("__pycache__"))
-        shutil.copy(TESTS / "scripts/programs/light.py", self.folder)
+        shutil.copytree(TESTS / "corpus/cases/scripts", self.folder, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copy(TESTS / "support/programs/light.py", self.folder)
 
     def write(self, name, source):
         return Project(self.folder).write(name, source, prelude="")

@@ -14,7 +14,7 @@ from machines import machine
 from marks import slow
 from sessions import TESTS, Project
 
-TABLE = json.loads((TESTS / "cases/scripts/safety.json").read_text())
+TABLE = json.loads((TESTS / "corpus/cases/scripts/safety.json").read_text())
 QUICKLY = "--checks=sweep", "--max-cuts=1"
 NATIVE = "safety.py", "native", "--out", "{dir}", "--save-every", "5", "--resume"
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files to another group")
@@ -44,7 +44,7 @@ def test_with_user_namespaces_the_job_works_and_nothing_changes(user, entry, who
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("entry", json.loads((TESTS / "cases/scripts/files.json").read_text()), ids=str)
+@pytest.mark.parametrize("entry", json.loads((TESTS / "corpus/cases/scripts/files.json").read_text()), ids=str)
 @pytest.mark.parametrize("kernel", ["overlay", "landlock", "none"])
 def test_what_python_writes_is_redirected_on_every_kernel(user, entry, kernel):
     outcome = user.check(*shlex.split(entry["command"]), kernel=kernel, user="ordinary")

@@ -1,8 +1,6 @@
 """What a job downloads or builds is made once for a whole check, and only known caches keep it for longer."""
 
 import re
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from marks import slow
@@ -31,24 +29,6 @@ DOWNLOADS = {
 }
 
 
-@pytest.fixture
-def server():
-    """Gives the address of a data set, and the list of requests for it."""
-    requests = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            requests.append(self.path)
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(b"rows")
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as listening:
-        threading.Thread(target=listening.serve_forever).start()
-        yield f"http://127.0.0.1:{listening.server_port}/rows", requests
-        listening.shutdown()
-
-
 def imports(url):
     return f"\n        import os, sys, torch; from urllib.request import urlretrieve; URL = {url!r}"
 
@@ -64,8 +44,8 @@ def imports(url):
         slow("the script", "landlock"),
     ],
 )
-def test_a_data_set_is_fetched_once_for_all_cells(user, server, who, kernel):
-    url, requests = server
+def test_a_data_set_is_fetched_once_for_all_cells(user, http_server, who, kernel):
+    url, requests = http_server
     waits_for_it = '    assert open("data/rows").read() == "rows"'
     user.script(imports(url) + DOWNLOADS[who] + waits_for_it)
     outcome = user.check("--ranks=1,2", "job.py", "{dir}", kernel=kernel, user="ordinary")
@@ -73,8 +53,8 @@ def test_a_data_set_is_fetched_once_for_all_cells(user, server, who, kernel):
 
 
 @pytest.mark.slow
-def test_a_shell_script_that_downloads_and_starts_two_ranks(user, server):
-    url, requests = server
+def test_a_shell_script_that_downloads_and_starts_two_ranks(user, http_server):
+    url, requests = http_server
     user.write(
         "job.sh", f"test -e rows || curl -s --noproxy '*' -o rows {url}\ntorchrun --nproc-per-node=2 light.py $1"
     )
@@ -83,8 +63,8 @@ def test_a_shell_script_that_downloads_and_starts_two_ranks(user, server):
 
 
 @pytest.mark.parametrize("kernel", ["overlay", slow("landlock")])
-def test_shards_that_workers_fetch_during_training(user, server, kernel):
-    url, requests = server
+def test_shards_that_workers_fetch_during_training(user, http_server, kernel):
+    url, requests = http_server
     user.write("job.py", imports(url) + """
         class Shards(torch.utils.data.Dataset):
             def __len__(self):

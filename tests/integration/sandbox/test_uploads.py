@@ -1,4 +1,4 @@
-"""Python's own clients. Those of trackers and stores are in ../services."""
+"""Python's own clients. Those of trackers and stores are in tests/libraries/services."""
 
 import os
 import subprocess

@@ -19,7 +19,7 @@ import pytest_dataorder as dataorder
 PROGRAM = Path(__file__).parent / "programs/ways.py"
 WAYS = list(runpy.run_path(str(PROGRAM))["WAYS"])
 NEED_AN_OVERLAY = ("past_the_patches", "in_a_shell", "in_native_code", "between_python_and_a_shell")
-CASES = TESTS / "cases/scripts"
+CASES = TESTS / "corpus/cases/scripts"
 TRAINS = """
 import sys, torch
 from pathlib import Path

@@ -17,7 +17,7 @@ QUICKLY = "--checks=sweep", "--max-cuts=1", "--diagnose=0"
 
 @pytest.fixture
 def project(tmp_path):
-    shutil.copy(TESTS / "scripts/programs/light.py", tmp_path)
+    shutil.copy(TESTS / "support/programs/light.py", tmp_path)
     return Project(tmp_path)
 
 
@@ -112,7 +112,7 @@ def test_shapes_of_a_job_file(project, job, said):
 @pytest.mark.parametrize("how", ["fork", slow("popen")])
 @pytest.mark.parametrize("switch", [slow(""), "one-ahead"])
 def test_a_script_that_starts_its_own_ranks(check_resume, how, switch):
-    script = dataorder.Script(f"python {TESTS}/scripts/programs/launches.py {how} {{dir}} {switch}")
+    script = dataorder.Script(f"python {TESTS}/support/programs/launches.py {how} {{dir}} {switch}")
     known = {"sweep:skipped": "as planted"} if switch else {}
     (cell,) = check_resume(script, checks="sweep", max_cuts=1, known=known).cells
     assert (cell.ranks, cell.results["sweep"].status) == (2, "known" if switch else "passed")

@@ -11,12 +11,12 @@ from sessions import TESTS, Project
 
 LOOP = ["--resume", "--load {latest:step-*}", "loops.py", "--out", "{dir}", "--seed", "{seed}"]
 
-LOCK = TESTS / "scripts/format-1/loops.dataorder.lock"
+LOCK = TESTS / "integration/scripts/format-1/loops.dataorder.lock"
 
 
 @pytest.fixture
 def project(tmp_path):
-    shutil.copy(TESTS / "scripts/programs/loops.py", tmp_path)
+    shutil.copy(TESTS / "support/programs/loops.py", tmp_path)
     return Project(tmp_path)
 
 
@@ -55,7 +55,7 @@ def test_a_failure_prints_a_command_that_repeats_it(project):
 
 @pytest.mark.slow
 def test_the_report_plots_the_state(project):
-    shutil.copy(TESTS / "cases/scripts/train.py", project.folder)
+    shutil.copy(TESTS / "corpus/cases/scripts/train.py", project.folder)
     words = ["--resume=--resume", "train.py", "--out={dir}", "--save-every=9", "--fault=no-scheduler"]
     outcome = project.command("--checks=state", "--report=r.html", *words)
     ((rate, norm),) = [results["state"]["curves"] for results in outcome.cells.values()]

@@ -1,22 +1,11 @@
-"""evidence.py and rules.py: verdicts that need every checkpoint compared, and every failure counted."""
+"""A report says what was run and compared, and a check that compared nothing does not pass."""
 
-import pytest
+from script_tables import CASES
 from sessions import Project
-from tables import CASES, assert_holds, entries, name
 
 import pytest_dataorder as dataorder
 from pytest_dataorder.records.results import Evidence
 
-IN_CI = (
-    "[default,state]",
-    "--steps 1800 --every 600 --fault no-optimizer [sweep,state]",
-    "--fault crashes-once [default]",
-    "--fault skips-once [default]",
-    "heartbeat [default,state]",
-    "two-passes [all]",
-    "switch --new-rng [default]",
-    "switch --fault --new-rng [default]",
-)
 LATE_SAVE = """
 import copy, os, sys, torch
 torch.manual_seed(0)
@@ -34,12 +23,6 @@ for step in range(first, 600):
     (model(rows[step]) - 1).abs().mean().backward()
     optimizer.step()
 """
-
-
-@pytest.mark.parametrize("entry", entries("evidence.json", IN_CI), ids=name)
-def test_the_table(check_resume, monkeypatch, entry):
-    monkeypatch.chdir(CASES)
-    assert_holds(entry, check_resume)
 
 
 def test_a_report_says_what_was_run_and_compared(check_resume):

@@ -45,7 +45,7 @@ def test_a_mistyped_argument_is_one_failure_and_says_whose(loop):
     ],
 )
 def test_whose_fault_a_crash_is(results, tmp_path, line, options, status, said):
-    (tmp_path / "picky.py").write_text(f"import torch\n{line}\n{(TESTS / 'scripts/programs/light.py').read_text()}")
+    (tmp_path / "picky.py").write_text(f"import torch\n{line}\n{(TESTS / 'support/programs/light.py').read_text()}")
     result = results(dataorder.Script([tmp_path / "picky.py", "{dir}"]), checks="sweep", **options)["sweep"]
     assert (result.status, said in result.message) == (status, True), result.message
 

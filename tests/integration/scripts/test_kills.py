@@ -1,4 +1,4 @@
-"""`torn` and `preempt` on scripts, beyond those of the table."""
+"""`torn` and `preempt` on scripts, beyond the rows of the tables in tests/corpus."""
 
 import signal
 
@@ -29,7 +29,7 @@ def test_no_checkpoint_is_a_note(preempt, switches, options, said):
     assert said in result.notes[0]
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("ranks", [slow(1), 2])
 def test_saving_on_the_signal_and_its_broken_twin(preempt, ranks):
     sound = preempt("graceful --save-every 100" + " agrees" * (ranks > 1), ranks=ranks, signal=signal.SIGTERM)
     assert (sound.status, sound.notes) == ("passed", ())

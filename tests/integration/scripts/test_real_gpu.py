@@ -1,22 +1,16 @@
 """The stand-in is a claim about real GPUs. `tox -e gpu` holds it to one."""
 
-import json
-
 import pytest
 import torch
 from gpus import errors_of_the_behaviours
-from tables import CASES, name
+from script_tables import CASES, entries, name
 
 import pytest_dataorder as dataorder
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="this machine has no GPU")]
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="this machine has no GPU")
 
 # A real GPU cannot be hidden from a script that is to run on it, so these are the entries that use one.
-ENTRIES = [
-    entry
-    for entry in json.loads((CASES / "gpu.json").read_text())
-    if "if-available" not in entry["command"] or "gpu" in entry
-]
+ENTRIES = [entry for entry in entries("gpu.json") if "if-available" not in entry["command"] or "gpu" in entry]
 
 
 def verdicts(entry, **how):

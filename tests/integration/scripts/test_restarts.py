@@ -1,4 +1,7 @@
-"""The default checks follow most restarts for a few batches, and still find the bugs that show late."""
+"""How a script's restarts are run.
+
+The default checks follow most restarts for a few batches, and still find the bugs that show late.
+"""
 
 import logging
 import os
@@ -7,7 +10,8 @@ import subprocess
 import sys
 
 import pytest
-from verdicts import PROGRAMS, not_passed
+from marks import slow
+from verdicts import PROGRAMS, not_passed, notes
 
 # For each bug: the steps at which a kill shows it, and the check that has to fail.
 BUGS = {
@@ -56,3 +60,11 @@ def test_the_fixed_version_passes_on_fewer_batches_unless_sweep_is_named(script,
     assert named["sweep"].evidence.batches == sum(range(5, 80, 5))
     assert default["sweep"].evidence.batches < named["sweep"].evidence.batches / 3
     assert by_default < batches_trained(caplog) * 0.6
+
+
+@pytest.mark.parametrize("switches", ["", slow("compressed"), "compressed lenient"])
+def test_a_checkpoint_that_holds_its_absolute_path(script, switches):
+    """Restarts run side by side, each in a folder of its own, though checkpoints name their files by path."""
+    sound = script(f"light.py {{dir}} {switches}", checks=["sweep", "twice"])
+    assert (not_passed(sound), notes(sound)) == ({}, set())
+    assert script(f"light.py {{dir}} {switches} one-ahead", checks="sweep")["sweep"].symptom == "skipped"

@@ -8,26 +8,14 @@ import pytest
 import torch
 from gpus import errors_of_the_behaviours
 from marks import slow
+from script_tables import CASES
 from sessions import TESTS, Project
-from tables import CASES, assert_holds, entries, name
 from torch.utils.data import DataLoader
 from verdicts import not_passed
 
 import pytest_dataorder as dataorder
 
 LOCKED = ["--checks=lock", "gpu.py", "{dir}", "--noise", "--augment"]
-IN_CI = (
-    "--guarded --augment --noise [default,state]",
-    "--noise --fault no-gpu-generator [default]",
-    "--device if-available --fault no-scaler [default,state] gpu",
-    "--device if-available --fault loads-onto-gpu [default] gpu",
-)
-
-
-@pytest.mark.parametrize("entry", entries("gpu.json", IN_CI), ids=name)
-def test_the_table(check_resume, monkeypatch, entry):
-    monkeypatch.chdir(CASES)
-    assert_holds(entry, check_resume)
 
 
 def test_it_behaves_as_a_gpu(tmp_path):
@@ -74,7 +62,7 @@ def test_a_scripts_own_error_stays_its_own(results, tmp_path):
 def lock(tmp_path):
     """It was written before there was a stand-in, for a script that mixes the GPU's draws into its batches."""
     shutil.copy(CASES / "gpu.py", tmp_path)
-    return Path(shutil.copy(TESTS / "scripts/format-1/gpu.dataorder.lock", tmp_path))
+    return Path(shutil.copy(TESTS / "integration/scripts/format-1/gpu.dataorder.lock", tmp_path))
 
 
 def test_a_lock_that_was_written_without_it_is_checked_without_it(lock):

@@ -9,9 +9,9 @@ import sysconfig
 from importlib.metadata import version
 
 import pytest
+from libraries.stacks.confirm_by_killing import after_a_kill, run
 from programs import PROGRAMS
 from sessions import TESTS, Project
-from stacks.confirm_by_killing import after_a_kill, run
 
 from pytest_dataorder.records import launch_command
 
@@ -24,7 +24,7 @@ def program(request, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.chdir(tmp_path)
-    subprocess.run([sys.executable, TESTS / "gallery/inputs.py", request.param], check=True)
+    subprocess.run([sys.executable, TESTS / "libraries/gallery/inputs.py", request.param], check=True)
     return PROGRAMS[request.param]
 
 

@@ -1,8 +1,21 @@
-"""What a restart costs under Lightning, with loader workers, and under transformers, on two ranks."""
+"""What a restart costs under Lightning, with loader workers, and under transformers, on two ranks.
+
+Correct scripts on five stacks raise no false alarm. The last tests confirm the findings without the plugin: each script
+is killed and restarted.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
 
 import pytest
 from marks import slow
-from verdicts import not_passed
+from verdicts import PROGRAMS, not_passed
+
+pytestmark = pytest.mark.usefixtures("no_diagnosis")
 
 LIGHTNING, TRANSFORMERS = "costly_lightning.py {dir} 2", "costly_transformers.py {dir}"
 DRAWS = {"order": True, "values": True}
@@ -47,3 +60,74 @@ def test_a_kill_before_one_ranks_generators_are_saved(script):
     found = script(command, "--resume_from_checkpoint {latest:checkpoint-*}", ranks=2, checks=["state", "torn"])
     assert not_passed(found) == {"torn": "gradients"}
     assert "rng_state_1.pth" in found["torn"].message
+
+
+JOBS = {
+    "transformers": ("costly_transformers.py {dir} seed={seed}", 1),
+    "lightning": ("costly_lightning.py {dir} 0 seed={seed}", 1),
+    "accelerate": ("with_accelerate.py {dir} augments dropout seed={seed}", 1),
+    "ddp": ("sharded.py {dir} augments ddp seed={seed}", 4),
+    "fsdp2": ("sharded.py {dir} augments seed={seed}", 2),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("seed", range(10))
+def test_no_alarm(script, job, seed):
+    """Correct jobs with augmentation pass every check once other random numbers are allowed."""
+    command, ranks = JOBS[job]
+    found = script(command, ranks=ranks, seed=seed, checks="all", allow={"order": True, "values": True})
+    assert not_passed(found) == {}, [result.message for result in found.values() if not result.ok]
+    assert [note for result in found.values() for note in result.notes if "the data is right" in note] == []
+
+
+# Through a file, so that nothing listens beyond loopback.
+AS_A_RANK = """
+import os, runpy, sys, torch.distributed as dist
+_, store, *sys.argv = sys.argv
+if "RANK" in os.environ:
+    dist.init_process_group("gloo", f"file://{store}", rank=int(os.environ["RANK"]), world_size=2)
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+def printed(program, *words, ranks):
+    shared = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1"}
+    places = [{"RANK": rank, "LOCAL_RANK": rank, **shared} for rank in "01"] if ranks == 2 else [{}]
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-u", "-c", AS_A_RANK, f"{folder}/store", PROGRAMS / program, *words]
+        environments = [os.environ | place | {"TMPDIR": folder} for place in places]
+        processes = [subprocess.Popen(command, env=each, stdout=subprocess.PIPE, text=True) for each in environments]
+        first, *_ = [process.communicate(timeout=300)[0] for process in processes]
+    return first
+
+
+@pytest.mark.slow
+def test_real_kills_show_the_same_under_lightning(tmp_path):
+    before = printed("costly_lightning.py", tmp_path / "killed", "2", "die", ranks=1)
+    ema, shadow = re.search(r"epoch 3 with ema (.*), shadow (.*)", before).groups()
+    found = {}
+    for switch in ("sound", "no-ema", "no-shadow", "sorted-by-name"):
+        after = printed(
+            "costly_lightning.py", shutil.copytree(tmp_path / "killed", tmp_path / switch), "2", switch, ranks=1
+        )
+        step, *averages = re.search(r"starts at (\d+) with ema (.*), shadow (.*)", after).groups()
+        found[switch] = int(step), averages[0] == ema, averages[1] == shadow
+    assert found == {
+        "sound": (12, True, True),
+        "no-ema": (12, False, True),
+        "no-shadow": (12, True, False),
+        "sorted-by-name": (8, False, False),
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("switch", "expected"), [("", (6, True)), ("no-ema", (6, False)), ("deletes-first", (0, False))]
+)
+def test_real_kills_show_the_same_under_transformers(tmp_path, switch, expected):
+    ema = re.search(r"saves at 6 with (.*)", printed("costly_transformers.py", tmp_path, switch, "die", ranks=2))[1]
+    after = printed("costly_transformers.py", tmp_path, switch, ranks=2)
+    step, average = re.search(r"starts at (\d+) with (.*)", after).groups()
+    assert (int(step), average == ema) == expected

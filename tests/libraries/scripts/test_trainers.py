@@ -9,6 +9,8 @@ from verdicts import PROGRAMS, not_passed, notes
 
 import pytest_dataorder as dataorder
 
+pytestmark = pytest.mark.usefixtures("no_diagnosis")
+
 TRAINER = "with_transformers.py --output_dir {dir} --seed {seed} --save_steps 3 --per_device_train_batch_size 4"
 FABRIC = "with_fabric.py +file={dir}/last.pt +seed={seed} +wrapped="
 

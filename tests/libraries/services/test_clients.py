@@ -23,7 +23,7 @@ TURNED_OFF = [
     *("comet_experiment", "neptune_run", "swanlab_run", "trackio_run"),
 ]
 NATIVE_WRITERS = ["with_polars", "with_soundfile", "with_sentencepiece", "with_lmdb"]
-LIGHT = TESTS / "scripts/programs/light.py"
+LIGHT = TESTS / "support/programs/light.py"
 REFUSED = ["wandb_api", "hub_dataset", "s3_by_boto", "s3_by_arrow", "s3_by_arrows_file_system"]
 
 

@@ -7,7 +7,7 @@ import pytest
 from machines import machine
 from sessions import TESTS, Project, wait_for
 
-SCRIPT = TESTS / "scripts/programs/with_lightning.py"
+SCRIPT = TESTS / "support/programs/with_lightning.py"
 
 
 @pytest.fixture(autouse=True)
@@ -28,14 +28,14 @@ def test_a_lightning_script_gets_its_verdict(tmp_path, kernel, switches, status)
 def test_it_starts_in_a_program_without_a_network(tmp_path):
     project = Project(tmp_path)
     starts = "import os, sys; assert os.system(f'{sys.executable} -c \"from mpi4py import MPI\"') == 0\n"
-    project.write("job.py", starts + (TESTS / "scripts/programs/light.py").read_text(), prelude="")
+    project.write("job.py", starts + (TESTS / "support/programs/light.py").read_text(), prelude="")
     outcome = project.command("--checks=repeat", "job.py", "{dir}")
     assert outcome.code == 0, outcome.output
 
 
 def test_it_listens_on_loopback_only(tmp_path):
     project = Project(tmp_path)
-    project.write("job.py", "from mpi4py import MPI\n" + (TESTS / "scripts/programs/light.py").read_text(), prelude="")
+    project.write("job.py", "from mpi4py import MPI\n" + (TESTS / "support/programs/light.py").read_text(), prelude="")
     process = project.start("job.py", "{dir}", "hangs", command=("-m", "pytest_dataorder"))
     assert wait_for(lambda: process.poll() is not None or project.scratch_paths("/cell-*/*/output/hangs-0"))
     sockets = [socket for below in project.processes() for socket in below.net_connections()]

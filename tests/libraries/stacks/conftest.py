@@ -7,7 +7,6 @@ _NEEDS = {
     "test_energon.py": "energon",
     "test_gpu_paths.py": "lightning",
     "test_drivers.py": "lightning",
-    "test_small_jobs.py": "lightning",
     "test_installed_programs.py": "transformers",
     "test_whole_resume.py": "lightning",
 }

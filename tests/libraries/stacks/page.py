@@ -8,7 +8,7 @@ import jinja2
 from packaging.version import Version
 
 HERE = Path(__file__).parent
-PAGE = HERE.parent.parent / "docs/compatibility.md"
+PAGE = HERE.parents[2] / "docs/compatibility.md"
 PROGRAM_VERDICTS = HERE / "installed_programs.json"
 STATE_VERDICTS = HERE / "whole_resume.json"
 GPU_VERDICTS = HERE / "gpu_paths.json"

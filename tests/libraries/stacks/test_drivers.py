@@ -1,6 +1,7 @@
 """What the drivers of trainers and of accelerate do beyond the small jobs."""
 
 import re
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ import pytest
 from catalog.of_accelerate import stateful_dispatch, stateful_seedable
 from catalog.of_lightning import CountingLoader, Module, loader_of
 from catalog.of_transformers import Model, Rows
-from sessions import TESTS
+from sessions import TESTS, Project
 from torch.utils.data import DataLoader, DistributedSampler
 from transformers import Trainer, TrainingArguments
 
@@ -109,3 +110,16 @@ def test_the_manuals_snippets(faults, number):
     )
     ((factory, ranks),) = factories
     assert (len(snippets), faults(factory, ranks=ranks, checks="mid-epoch-n")) == (2, {})
+
+
+@pytest.mark.slow
+def test_each_small_job_has_the_outcome_in_its_name(tmp_path):
+    """The drivers and the launcher have to behave as the real ones do. See tests/corpus/cases/README.md."""
+    shutil.copy(TESTS / "corpus/cases/test_stacks.py", tmp_path)
+    outcome = Project(tmp_path).run("--dataorder-diagnose=0")
+    assert len(outcome.tests) == 16
+    for name, (kind, text) in outcome.tests.items():
+        assert kind == ("failure" if name.startswith("test_fails") else "passed"), (name, text)
+    results = [result for cell in outcome.report["cells"] for result in cell["results"].values()]
+    assert {result["status"] for result in results} == {"passed", "failed"}
+    assert not {result["symptom"] for result in results} & {"crash", "hang"}

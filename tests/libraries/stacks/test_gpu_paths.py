@@ -1,15 +1,14 @@
 """The libraries' code for GPUs, on the stand-in. Held to the verdicts that the page shows."""
 
 import json
-from pathlib import Path
 
 import pytest
 from confirm_by_killing import after_a_kill
 from page import GPU_VERDICTS, release, write_page
+from verdicts import PROGRAMS
 
 import pytest_dataorder as dataorder
 
-PROGRAMS = Path(__file__).parent.parent / "scripts/programs"
 TRAINER = "with_transformers.py --output_dir {dir} --save_steps 4 --per_device_train_batch_size 4"
 FABRIC = "with_fabric.py +file={dir}/last.pt +seed=0 +wrapped=false +precision="
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from page import recorded, release
 
-BUGS = Path(__file__).parent.parent.parent / "docs/examples/bugs"
+BUGS = Path(__file__).parents[3] / "docs/examples/bugs"
 _START = """
 import os, runpy, sys, types
 sys.modules["streaming.vision"] = types.ModuleType("vision")  # see catalog/of_streaming.py

@@ -4,10 +4,8 @@ import ctypes
 import os
 import shutil
 import subprocess
-import threading
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import lightning.pytorch as lightning
@@ -42,24 +40,6 @@ def home(tmp_path, monkeypatch):
     before = contents()
     yield tmp_path
     assert contents() == before
-
-
-@pytest.fixture
-def service():
-    requests = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            requests.append(self.command)
-            self.send_response(200)
-            self.end_headers()
-
-        do_POST = do_PUT = do_GET
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever).start()
-        yield f"http://127.0.0.1:{server.server_port}", requests
-        server.shutdown()
 
 
 def write_everywhere(home):
@@ -137,8 +117,8 @@ def test_what_a_lightning_callback_writes_itself(statuses, home):
     assert statuses(lambda job: fitting(job, [lightning.callbacks.LambdaCallback(on_train_epoch_end=write)])) == PASSED
 
 
-def test_data_code_prepares_once_and_leaves_nothing(statuses, home, service):
-    url, requests = service
+def test_data_code_prepares_once_and_leaves_nothing(statuses, home, http_server):
+    url, requests = http_server
 
     def build(job):
         trainer, module = fitting(job)
@@ -171,8 +151,8 @@ def test_a_factory_stays_outside_the_sandbox_and_its_threads_do_not(statuses, tm
 
 
 @pytest.mark.parametrize(("data", "status"), [(None, "passed"), (b"weights", "inconclusive")])
-def test_a_callback_may_download_and_may_not_upload(results, service, data, status):
-    url, requests = service
+def test_a_callback_may_download_and_may_not_upload(results, http_server, data, status):
+    url, requests = http_server
 
     def build(job):
         request = lightning.callbacks.LambdaCallback(on_train_end=lambda *_: urllib.request.urlopen(url, data).close())
@@ -196,8 +176,8 @@ def test_what_a_trainers_callback_writes_itself(statuses, home):
 
 # Last of all, since its variable restarts the templates, and so would a test after it.
 @pytest.mark.parametrize("output_dir", [slow(None), "old"])
-def test_the_trainers_folder_hub_and_trackers(statuses, home, service, monkeypatch, output_dir):
-    url, requests = service
+def test_the_trainers_folder_hub_and_trackers(statuses, home, http_server, monkeypatch, output_dir):
+    url, requests = http_server
     monkeypatch.setenv("HF_ENDPOINT", url)
 
     def build(job):
