@@ -2,21 +2,24 @@
 
 import shlex
 import shutil
+from operator import itemgetter
 
 import pytest
+from marks import slow
 from script_tables import CASES, assert_verdicts, entries, name_with_ranks
 from sessions import Project
 
 EXIT_CODES = {"passed": 0, "failed": 1, "refused": 2}
+LAUNCH_LINES = entries("launch.json")
+# These cannot be forked, so each of their runs imports torch anew.
+NOT_FORKED = [entry for entry in LAUNCH_LINES if entry["command"].startswith(("bash", "python spawns.py"))]
 
 
-@pytest.mark.parametrize("entry", entries("launch.json"), ids=lambda entry: entry["command"])
-def test_launch(tmp_path, entry):
-    """Launch lines as people paste them."""
+def assert_launch_holds(tmp_path, entry, *limits):
     for name in ("train.py", "spawns.py", "job.sh"):
         shutil.copy(CASES / name, tmp_path)
     flags = [f"--{name}={entry[name]}" for name in ("resume", "restart", "steps") if name in entry]
-    outcome = Project(tmp_path).command("--diagnose=0", *flags, *shlex.split(entry["command"]))
+    outcome = Project(tmp_path).command("--diagnose=0", *limits, *flags, *shlex.split(entry["command"]))
     expected = {check: verdict.split(":") for check, verdict in entry["expect"].items()}
     assert outcome.code == EXIT_CODES[expected.pop("*", ["failed"])[0]], outcome.output
     assert [words for words in entry.get("says", ()) if words not in outcome.output] == []
@@ -24,6 +27,20 @@ def test_launch(tmp_path, entry):
         (results,) = outcome.cells.values()
         assert [results[check]["status"], results[check]["symptom"]][: len(verdict)] == verdict, outcome.output
         assert results[check]["symptom"] not in ("crash", "hang"), outcome.output
+
+
+@pytest.mark.parametrize(
+    "entry", [slow(entry) if entry in NOT_FORKED else entry for entry in LAUNCH_LINES], ids=itemgetter("command")
+)
+def test_launch(tmp_path, entry):
+    """Launch lines as people paste them."""
+    assert_launch_holds(tmp_path, entry)
+
+
+@pytest.mark.parametrize("entry", NOT_FORKED, ids=itemgetter("command"))
+def test_launch_from_one_checkpoint(tmp_path, entry):
+    """The slow rows of `test_launch`, made short enough for CI. `sweep` is the only check that they name."""
+    assert_launch_holds(tmp_path, entry, "--checks=sweep", "--max-cuts=1")
 
 
 @pytest.mark.slow

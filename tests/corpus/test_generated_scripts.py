@@ -71,7 +71,11 @@ def test_script(results, seed, twin):
         assert (failed, undecided) == (planted, []), said
     if twin == "broken":
         check, symptom = FAILURES[script.fault]
-        assert (check in failures, found[check].symptom) == (True, symptom), said
+        symptoms = {symptom}
+        if script.fault == "position-lost" and script.source == "none":
+            symptoms.add("repeated")  # without a loader, the start of a later epoch looks like any other batch
+        assert check in failures, said
+        assert failures[check].symptom in symptoms, said
 
 
 @pytest.mark.parametrize("twin", ["sound", "broken"])
