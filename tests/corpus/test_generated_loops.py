@@ -31,11 +31,13 @@ FAILURES = {
 }
 
 
-def expected_failures(loop):
+def right_answers(loop):
+    """Without shuffling, a lost epoch shows as a run that starts over. Only augmentation can show which epoch it is."""
     failures = FAILURES[loop.fault]
-    if loop.order == "sequential":  # all epochs have the same order, so a lost epoch shows only as a longer run
-        return {check: symptom.replace("wrong-epoch", "restarted") for check, symptom in failures.items()}
-    return failures
+    if loop.order != "sequential":
+        return [failures]
+    starts_over = {check: symptom.replace("wrong-epoch", "restarted") for check, symptom in failures.items()}
+    return [starts_over, failures] if loop.sample == "augmented" else [starts_over]
 
 
 def test_the_sample_in_ci_has_every_kind_of_bug():
@@ -52,7 +54,7 @@ def test_loop(results, seed, twin):
     said = loop, [result.message for result in found.values() if not result.ok]
     if twin == "broken":
         failures = {name: result.symptom for name, result in found.items() if result.status == "failed"}
-        assert failures == expected_failures(loop), said
+        assert failures in right_answers(loop), said
     else:
         not_run = {"partition": "skipped"} if loop.ranks == 1 and not loop.with_ids else {}
         assert {name: result.status for name, result in found.items() if result.status != "passed"} == not_run, said
