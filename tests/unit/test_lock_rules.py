@@ -1,4 +1,4 @@
-"""Reading a lock and comparing with it. ../plugin/test_locks.py does the same through pytest."""
+"""Reading a lock and comparing with it. ../integration/plugin/test_locks.py does the same through pytest."""
 
 from dataclasses import replace
 

@@ -1,0 +1,64 @@
+"""Checks each real program unedited, and holds docs/gallery.md to what the command prints."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+from importlib.metadata import version
+
+import pytest
+from libraries.stacks.confirm_by_killing import after_a_kill, run
+from programs import PROGRAMS
+from sessions import TESTS, Project
+
+from pytest_dataorder.records import launch_command
+
+PAGE = TESTS.parent / "docs/gallery.md"
+CHECKS = "--checks=default,state"
+
+
+@pytest.fixture(params=PROGRAMS)
+def program(request, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.chdir(tmp_path)
+    subprocess.run([sys.executable, TESTS / "libraries/gallery/inputs.py", request.param], check=True)
+    return PROGRAMS[request.param]
+
+
+def test_the_page_shows_what_the_command_prints(program, tmp_path):
+    outcome = Project(tmp_path).command(CHECKS, *shlex.split(program.flags), *shlex.split(program.line))
+    print(outcome.output)
+    line = " \\\n".join(f"  {part.strip()}" for part in program.line.splitlines())
+    title = " with ".join(f"{package} {version(package)}" for package in program.packages)
+    command = f"dataorder {CHECKS} {program.flags}".strip()
+    closing = "\n".join(outcome.output.splitlines()[-4:])
+    section = f"## {title}\n\n```sh\n{command} \\\n{line}\n```\n\n```text\n{closing}\n```\n"
+    assert section in PAGE.read_text(), f"the page should hold:\n{section}"
+
+
+def without_the_plugin(program, monkeypatch):
+    """Its command on one rank. Of the plugin, at most the stand-in for a GPU runs."""
+    first, *arguments = launch_command.read(shlex.split(program.line)).program
+    start = program.starts.split() or [shutil.which(first, path=sysconfig.get_path("scripts")) or first]
+    variables = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"} if "torchrun" in program.line else {}
+    variables |= {"WITH_THE_STAND_IN": "1"} if program.needs_a_gpu else {}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    return shlex.join([*start, *arguments[bool(program.starts) :]])
+
+
+def test_a_real_kill_agrees(program, monkeypatch):
+    compared = "weights" if "mmengine" in program.packages else "tokens"
+    outcome = after_a_kill(without_the_plugin(program, monkeypatch), program.resume, program.kill, compared)
+    (data,) = re.findall(rf"## {program.packages[0]} .*?^data +([^\n]*)", PAGE.read_text(), re.S | re.M)
+    assert (outcome == "same") == ("(sweep)" not in data)
+
+
+@pytest.mark.parametrize("program", ["torchtune"], indirect=True)
+def test_another_seed_really_gives_the_same_order(program, tmp_path, monkeypatch):
+    command = without_the_plugin(program, monkeypatch)
+    first, second = (run(command.replace("{seed}", seed), tmp_path / seed, "never", "tokens") for seed in "12")
+    assert (first, len(first[1])) == (second, 24)
