@@ -1,0 +1,101 @@
+"""Limits that act inside the ranks, with a case on either side. A job lowers a large limit in its own process."""
+
+import json
+import random
+
+import pytest
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from pytest_dataorder.rank.injection import tearing
+from pytest_dataorder.rank.recording import rows
+
+
+def shuffling_loop(job, most_values, *, shards=True):
+    """Records two values for each of its 64 samples in an epoch. Without `shards`, ranks share half their samples."""
+    rows._MOST_VALUES = most_values
+    for epoch in range(job.epochs):
+        order = random.Random(f"{job.seed} {epoch}").sample(range(64), 64)
+        mine = order[job.rank :: job.world_size] if shards else order[16 * job.rank :][: 64 // job.world_size]
+        for batch in torch.tensor(mine).split(4):
+            job.record({"id": batch, "label": batch % 2}, epoch=epoch)
+
+
+@pytest.mark.parametrize(("most_values", "expected"), [(10_000, "overlap"), (40, ["samples-not-compared"])])
+def test_partition_warns_once_rows_are_no_longer_recorded(results, most_values, expected):
+    result = results(lambda job: shuffling_loop(job, most_values, shards=False), ranks=2, checks="partition")[
+        "partition"
+    ]
+    assert (result.symptom or [warning.kind() for warning in result.warnings]) == expected
+
+
+@pytest.mark.parametrize(
+    "most_values",
+    [10_000, pytest.param(100, marks=pytest.mark.xfail(strict=True, reason="an epoch without rows looks unchanged"))],
+)
+def test_a_correct_shuffle_passes_variety_however_many_rows_are_recorded(results, most_values):
+    assert results(lambda job: shuffling_loop(job, most_values), checks="variety")["variety"].ok
+
+
+class LateAugmentation(Dataset):
+    """Gets the same random numbers in every epoch, and uses them from the fetch `first_fetch` on."""
+
+    def __init__(self, first_fetch):
+        self.first_index = 4 * (first_fetch - 1)
+        self.rng = random.Random(0)
+
+    def __len__(self):
+        return 32
+
+    def __getitem__(self, index):
+        noise = self.rng.random() if index >= self.first_index else 0.0
+        if index == len(self) - 1:
+            self.rng.seed(0)
+        return index, noise
+
+
+@pytest.mark.parametrize(("first_fetch", "symptom"), [(3, "cloned-rng"), (4, None)])
+def test_a_cloned_rng_is_found_if_two_of_the_first_four_fetches_use_it(results, first_fetch, symptom):
+    result = results(lambda job: DataLoader(LateAugmentation(first_fetch), batch_size=4), checks="variety")["variety"]
+    assert (result.ok, result.symptom) == (symptom is None, symptom)
+
+
+def loop_that_saves_its_place_last(job, most_states):
+    """Its save is unsafe only in the last file: if that is empty, the job goes on one batch early."""
+    tearing._MOST_STATES = most_states
+    done = 0
+    if job.resume_from and (job.resume_from / "place").exists():
+        done = json.loads((job.resume_from / "place").read_text() or "1")
+
+    def save(folder):
+        for shard in range(3):
+            (folder / f"shard-{shard}").write_text("weights")
+        (folder / "place").write_text(json.dumps(done))
+
+    while done < 8 * job.epochs:
+        job.record(torch.tensor([2 * done, 2 * done + 1]), epoch=done // 8)
+        done += 1
+        job.checkpoint(save)
+
+
+@pytest.mark.parametrize(
+    "most_states",
+    [1000, pytest.param(4, marks=pytest.mark.xfail(strict=True, reason="the later states are dropped silently"))],
+)
+def test_torn_finds_a_bug_at_the_end_of_a_save_or_says_that_it_stopped_early(results, most_states):
+    result = results(lambda job: loop_that_saves_its_place_last(job, most_states), checks="torn")["torn"]
+    assert result.status == "failed" or result.warnings or "sampled" in result.headline
+
+
+def rejection_sampling(job):
+    """Both ranks get every sample, with noise that is tried until it differs from its first try."""
+    for epoch in range(job.epochs):
+        for batch in torch.arange(32.0).split(4):
+            tries = set()
+            while len(tries) < 2:
+                tries.add(random.random())
+            job.record((batch + max(tries)).view(4, 1), epoch=epoch)
+
+
+def test_a_fixed_rng_moves_on_after_1000_calls_so_that_rejection_sampling_ends(results):
+    assert results(rejection_sampling, ranks=2, checks="partition")["partition"].symptom == "overlap"
