@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+import pytest_dataorder as dataorder
 from pytest_dataorder.rank.injection import tearing
 from pytest_dataorder.rank.recording import rows
 
@@ -99,3 +100,45 @@ def rejection_sampling(job):
 
 def test_a_fixed_rng_moves_on_after_1000_calls_so_that_rejection_sampling_ends(results):
     assert results(rejection_sampling, ranks=2, checks="partition")["partition"].symptom == "overlap"
+
+
+# After a restart, the labels of the last term of its loss start over.
+LOSES_ITS_LAST_LABELS = """
+import sys, pathlib, torch
+
+file, terms, levels = pathlib.Path(sys.argv[1], "last.pt"), int(sys.argv[2]), int(sys.argv[3])
+
+class Model(torch.nn.Linear):
+    def forward(self, rows, shift):
+        while isinstance(shift, dict):
+            shift = shift["inner"]
+        return super().forward(rows) + shift
+
+torch.manual_seed(0)
+rows, labels, model, first = torch.randn(8, 4, 4), torch.randn(terms, 8, 4, 1), Model(4, 1), 0
+if file.exists():
+    weights, first = torch.load(file)
+    model.load_state_dict(weights)
+for step in range(first, 8):
+    *others, last = *labels[:-1, step], labels[-1, step - first]
+    shift = last if levels else 0  # with `levels`, those labels go to the model and not to the loss
+    for _ in range(levels):
+        shift = {"inner": shift}
+    output = model(rows[step], shift)
+    sum((output - target).square().mean() / terms for target in (others if levels else [*others, last])).backward()
+    for parameter in model.parameters():
+        parameter.data -= 0.05 * parameter.grad
+        parameter.grad = None
+    if step == 3:
+        torch.save((model.state_dict(), step + 1), file)
+"""
+DROPPED = pytest.mark.xfail(strict=True, reason="these labels are not recorded, and no warning says so")
+
+
+@pytest.mark.parametrize(
+    ("terms", "levels"), [(63, 0), pytest.param(65, 0, marks=DROPPED), (2, 5), pytest.param(2, 6, marks=DROPPED)]
+)
+def test_wrong_labels_do_not_pass_silently_among_many_or_deep_in_an_input(results, tmp_path, terms, levels):
+    (path := tmp_path / "train.py").write_text(LOSES_ITS_LAST_LABELS)
+    result = results(dataorder.Script(f"'{path}' {{dir}} {terms} {levels}"), checks="sweep")["sweep"]
+    assert result.symptom == "values" or (result.ok and result.warnings)

@@ -145,3 +145,11 @@ def test_a_log_shows_progress_after_8_seconds_and_then_every_30(monkeypatch):
     for clock.now in (7, 8, 37, 38):
         shown.show("run 3")
     assert [line.strip() for line in lines] == ["dataorder: test: run 3, 8 s", "dataorder: test: run 3, 38 s"]
+
+
+@pytest.mark.parametrize(("workers", "shows_the_last"), [(2, True), (3, False)])
+def test_a_hang_shows_the_stacks_of_two_workers(monkeypatch, tmp_path, workers, shows_the_last):
+    monkeypatch.setattr(stack_traces, "descendants", lambda rank: [SimpleNamespace(pid=-n) for n in range(workers)])
+    monkeypatch.setattr(stack_traces, "_ask", lambda pid, path: (f"place {abs(pid)}",))  # which sends no signal
+    (stack,) = stack_traces.ask_for_stacks(RunFolder(tmp_path), {0: os.getpid()}).values()
+    assert (f"  place {workers - 1}" in stack) == shows_the_last
