@@ -21,7 +21,6 @@ from .runs.copies import Copies, resumed_copies
 from .runs.requests import Blocked
 from .runs.restart import Restart
 from .runs.trial import Needs, Trial
-from .thresholds import MOST_HIDDEN
 
 
 class Progress(Check):
@@ -93,16 +92,17 @@ def _longest_gap(restarts: Sequence[Restart]) -> int:
 def stale_restarts(restarts: Sequence[Restart]) -> Iterator[Result]:
     """Yields a failure for each restart that passed over a newer checkpoint. It is lazy, since each takes runs.
 
-    We hide the checkpoint that the script chose, and restart it. If it then resumes from a later step, it had chosen
-    an old one.
+    We hide the checkpoint that the script chose and all older ones, and restart it. If it then resumes from a later
+    step, it had chosen an old one. If it loads something else, that is hidden too.
     """
     for first in restarts:
         if not _may_be_stale(first):
             continue
         restart = first
-        for _ in range(MOST_HIDDEN):
-            hidden = restart.checkpoint.hidden | _entries(restart)
+        hidden = _entries(first) | _older_entries(first)
+        while hidden != restart.checkpoint.hidden:
             restart = replace(restart, checkpoint=replace(first.checkpoint, hidden=hidden))
+            hidden |= _entries(restart)
             if not restart.verdict.resume_position.loaded or restart.verdict.restarted.fault:
                 break
             if restart.verdict.starts > first.verdict.starts and _is_no_worse(restart.result, first.result):
@@ -142,8 +142,23 @@ def _is_no_worse(later: Result, earlier: Result) -> bool:
 
 def _entries(restart: Restart) -> frozenset[str]:
     """Returns each file that a restart loaded, or the numbered folder that holds it."""
-    matches = (re.match(r"[^\d]*\d[^/]*|.*", write.path) for write in restart.verdict.resume_position.loaded)
-    return frozenset(match[0] for match in matches if match)
+    return frozenset(_entry_of(write.path) for write in restart.verdict.resume_position.loaded)
+
+
+def _older_entries(restart: Restart) -> set[str]:
+    """Returns the files and folders like those that a restart loaded, which hold nothing newer than they do."""
+    writes = restart.checkpoint.files.values()
+    loaded_kinds = kinds(_entries(restart))
+    alike = {entry for write in writes if kinds([entry := _entry_of(write.path)]) <= loaded_kinds}
+    return alike - {
+        _entry_of(write.path) for write in writes if write.position > restart.verdict.resume_position.written_at
+    }
+
+
+def _entry_of(path: str) -> str:
+    """Returns the outermost folder with a number in its name on this path, or else the path itself."""
+    numbered = re.match(r"\D*\d[^/]*", path)
+    return numbered[0] if numbered else path
 
 
 def _was_named(restart: Restart) -> bool:

@@ -88,6 +88,4 @@ FEW_BATCHES = 4  # most restarts of a script are followed this far; a lost posit
 FEWEST_COPIES = 3  # this many copies of a script's folder are allowed however large they are
 MOST_COPIED_BYTES = 2_000_000_000  # the disk space for those copies, beyond the size of one
 GRACE_BATCHES = 6  # a job that keeps training after a signal has to save within this many batches
-# Checkpoints that are hidden to make a script load a newer one. Sorted by name, step-2 to step-9 follow step-10.
-MOST_HIDDEN = 8
 MOST_DRAWING_LINES = 24  # source lines whose RNG may be fixed; it takes a run to tell what each one does

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from ..records.history import RESUMABLE
 from ..records.parsers import Cli, number, option
 from ..records.results import Result, passed, skipped, total_evidence
-from ..records.warnings import CheckWarning, RefusesTornCheckpoint, StateLost, WriteNotTorn
+from ..records.warnings import CheckWarning, RefusesTornCheckpoint, SaveTornInPart, StateLost, WriteNotTorn
 from ..records.words import count
 from .base import Check
 from .runs import source_of, tears
@@ -59,6 +59,8 @@ class Torn(Check):
         warnings: list[CheckWarning] = []
         if untorn_files := tears.files_written_unobserved(lives[0].history):
             warnings.append(WriteNotTorn(tuple(untorn_files)))
+        if any(stream.facts.has_untorn_states for life in lives for stream in life.history.streams):
+            warnings.append(SaveTornInPart())
         chosen = tears.within_budget(list(checkpoints), self.max_states)
         if not chosen:
             if trial.reference.history.streams[0].facts.in_standard_loop:

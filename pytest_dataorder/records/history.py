@@ -189,6 +189,7 @@ class Facts:
     files_read: set[str] = field(default_factory=set)  # the checkpoint's files that it read before its first batch
     state: TrainingState = field(default_factory=TrainingState)  # recorded only with `Plan.watch_state`
     torn: list[TornSave] = field(default_factory=list)  # recorded for the offers in `Interruption.tears`
+    has_untorn_states: bool = False  # its saves went through more states than we copy
     # The absolute paths that we saw being opened for writing, renamed into place or linked while saves were being torn.
     paths_seen_written: set[str] = field(default_factory=set)
     runs_alone: bool = False  # two runs of this job on one machine would get in each other's way

@@ -444,6 +444,11 @@ class WriteNotTorn(CheckWarning):
 
 
 @dataclass(frozen=True)
+class SaveTornInPart(CheckWarning):
+    text = "torn tried no kill late in the save, since it has more file operations than can be copied"
+
+
+@dataclass(frozen=True)
 class RefusesTornCheckpoint(CheckWarning):
     how_often: str
     example: str

@@ -5,7 +5,7 @@ import pytest
 
 from pytest_dataorder.engine.parsing import parse_options
 from pytest_dataorder.errors import UsageError
-from pytest_dataorder.subject import packing
+from pytest_dataorder.subject import packed as packing
 
 
 @pytest.mark.parametrize(

@@ -55,8 +55,8 @@ def test_values_past_the_eighth_are_not_shown_and_still_count(index, is_shown):
     assert (before.head != after.head) == is_shown
 
 
-@pytest.mark.parametrize(("levels", "is_recorded"), [(5, True), (6, False)])
-def test_a_models_input_is_recorded_five_levels_deep(levels, is_recorded):
+@pytest.mark.parametrize(("levels", "is_recorded"), [(17, True), (18, False)])
+def test_a_models_input_is_recorded_17_levels_deep(levels, is_recorded):
     assert (data_in(nested(torch.ones(2), levels)) is not None) == is_recorded
 
 

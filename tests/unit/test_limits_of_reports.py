@@ -12,13 +12,13 @@ from pytest_dataorder.disk.journal import RunFolder
 from pytest_dataorder.engine.log import Printed
 from pytest_dataorder.frontend.plugin.summary import Summary
 from pytest_dataorder.launch import stack_traces
-from pytest_dataorder.launch.output import Output
-from pytest_dataorder.rank.faults import run_error_of
+from pytest_dataorder.launch.run import Output
+from pytest_dataorder.rank.lifecycle import run_error_of
 from pytest_dataorder.records.history import Facts
 from pytest_dataorder.records.options import Allow
 from pytest_dataorder.records.report import CellReport
 from pytest_dataorder.records.results import failed, passed
-from pytest_dataorder.report import grid, markdown, progress
+from pytest_dataorder.report import documents, grid, terminal
 from pytest_dataorder.report.timeline import timeline
 
 
@@ -120,7 +120,7 @@ def test_a_long_name_in_the_grid_keeps_its_layout(length, is_cut):
 
 @pytest.mark.parametrize(("characters", "is_cut"), [(899_000, False), (900_000, True)])
 def test_markdown_is_cut_before_github_would_refuse_it(characters, is_cut):
-    page = markdown.as_markdown([cell("test", failed("crash", "why", "x" * characters))], {}, str)
+    page = documents.as_markdown([cell("test", failed("crash", "why", "x" * characters))], {}, str)
     assert ("The rest is left out" in page, "| sweep |" in page) == (is_cut, True)
 
 
@@ -139,9 +139,9 @@ def test_a_summary_of_over_40_cells_shows_only_those_that_did_not_pass(cells, sh
 
 def test_a_log_shows_progress_after_8_seconds_and_then_every_30(monkeypatch):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(progress, "time", clock)
+    monkeypatch.setattr(terminal, "time", clock)
     lines = []
-    shown = progress.Progress("test", lines.append, lambda: None)
+    shown = terminal.Progress("test", lines.append, lambda: None)
     for clock.now in (7, 8, 37, 38):
         shown.show("run 3")
     assert [line.strip() for line in lines] == ["dataorder: test: run 3, 8 s", "dataorder: test: run 3, 38 s"]

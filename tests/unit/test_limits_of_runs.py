@@ -162,16 +162,15 @@ def test_copies_take_2_gb_beyond_the_last_but_three_are_always_made(size, headli
     assert (result.status, result.headline) == ("passed", headline)
 
 
-@pytest.mark.parametrize(("older", "symptoms"), [(8, ["stale"]), (9, [])])
-def test_progress_hides_eight_checkpoints_to_find_a_newer_one(older, symptoms):
+@pytest.mark.parametrize("older", [1, 20])
+def test_progress_finds_a_newer_checkpoint_behind_any_number_of_older_ones(older):
     def newest_last(paths):
         return max(paths, key=lambda path: (path != f"output/step-{older + 1}", paths.index(path)))
 
     trial = trial_of(lambda plan: script(plan, range(1, older + 2), pick=newest_last))
-    assert [failure.symptom for failure in stale_restarts(resumed_copies(trial))] == symptoms
+    assert [failure.symptom for failure in stale_restarts(resumed_copies(trial))] == ["stale"]
 
 
-@pytest.mark.xfail(strict=True, reason="nine names sort after 10_model, and only eight are hidden")
 def test_progress_finds_a_script_that_sorts_names_with_a_suffix():
     trial = trial_of(lambda plan: script(plan, range(1, 13), name="{}_model", pick=max))
     assert list(stale_restarts(resumed_copies(trial)))

@@ -87,8 +87,17 @@ def test_an_epoch_is_a_new_order_of_the_first_if_it_has_70_percent_of_its_sample
 @pytest.mark.parametrize(("distinct", "symptom"), [(80, "same-every-epoch"), (79, None)])
 def test_a_field_shows_an_order_if_80_percent_of_its_rows_are_distinct(distinct, symptom):
     rows = [row % distinct for row in range(100)]
-    run, with_another_seed = run_of(rows, rows), run_of(rows[::-1], rows[::-1])
+    nearly_the_same = [*rows[:0:-1], 1]  # as if another seed had dropped another tail
+    run, with_another_seed = run_of(rows, rows), run_of(nearly_the_same, nearly_the_same)
     assert orders.judge(run, with_another_seed, [[0]], None, Allow()).symptom == symptom
+
+
+def test_a_stuck_shuffle_shows_even_if_most_rows_are_equal():
+    rows = [row % 10 for row in range(100)]
+    stuck, shuffled = run_of(rows, rows), run_of(rows, sorted(rows))
+    with_another_seed = run_of(rows[::-1], rows[::-1])
+    assert orders.judge(stuck, with_another_seed, [[0]], None, Allow()).symptom == "same-every-epoch"
+    assert orders.judge(shuffled, with_another_seed, [[0]], None, Allow()).ok
 
 
 @pytest.mark.parametrize(("items", "warnings"), [(8, 1), (7, 0)])

@@ -9,12 +9,12 @@ import pytest
 from pytest_dataorder.disk.folder_watch import FolderWatch
 from pytest_dataorder.disk.journal import RunFolder
 from pytest_dataorder.launch import capacity
-from pytest_dataorder.launch.fork_server_pool import Pool
+from pytest_dataorder.launch.fork_server_client import Pool
 from pytest_dataorder.launch.run import Process, Run
 from pytest_dataorder.rank.recording.epoch_limit import EpochLimit
 from pytest_dataorder.rank.recording.recorder import Stop
 from pytest_dataorder.rank.recording.scripts.length import Length
-from pytest_dataorder.rank.recording.scripts.writers import OtherWriters
+from pytest_dataorder.rank.recording.scripts.waiting import OtherWriters
 from pytest_dataorder.records.plan import Interruption, Plan
 from pytest_dataorder.records.settings import Settings
 from pytest_dataorder.records.training import Write

@@ -7,6 +7,7 @@ the job again with `set_epoch` delivered to every part of the loader, and passes
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -48,7 +49,8 @@ def judge(run: History, reseeded: History, groups: Groups, shuffled: bool | None
                     epoch=int(what == "epoch"),
                 )
     if ours.count > 1 and not by_epoch.reordered:
-        if by_epoch.kept & by_seed.reordered and order_counts and shuffled is not False:
+        is_stuck = by_epoch.kept & by_seed.reordered or (by_seed.permuted and not by_epoch.changed)
+        if is_stuck and order_counts and shuffled is not False:
             return failed(
                 "same-every-epoch", "the data is shuffled, but every epoch has the same order", _ADVICE, epoch=1
             )
@@ -114,6 +116,7 @@ class _Change:
     changed: frozenset[View]
     reordered: frozenset[View]  # changed, and holds the same samples
     kept: frozenset[View]  # unchanged, and tells samples apart
+    permuted: frozenset[View]  # changed, and has each row as often as before, even if many rows are equal
 
     @classmethod
     def over(cls, changes: list[_Change]) -> _Change:
@@ -121,7 +124,8 @@ class _Change:
         changed = frozenset[View]().union(*(change.changed for change in changes))
         reordered = frozenset[View]().union(*(change.reordered for change in changes))
         kept = frozenset[View]().union(*(change.kept for change in changes))
-        return cls(changed, reordered, kept - changed)
+        permuted = frozenset[View]().union(*(change.permuted for change in changes))
+        return cls(changed, reordered, kept - changed, permuted)
 
     @property
     def is_fixed(self) -> bool:
@@ -159,6 +163,10 @@ class _Epochs:
             return [list(stream.samples(span.start, span.stop)) for stream, span in spans]
         return [column(stream, view)[span.start : span.stop] for stream, span in spans]
 
+    def digests(self, epoch: int) -> list[Sequence[int]]:
+        """Returns the digests of each rank's batches in an epoch."""
+        return [stream.digests[stream.epochs[epoch].start : stream.epochs[epoch].stop] for stream in self.streams]
+
     def keeps_its_batches(self, views: frozenset[View]) -> bool:
         """True if every epoch has the same batches, so that the shuffle never mixes samples between batches."""
 
@@ -173,13 +181,16 @@ class _Epochs:
 
 def _compare(run: _Epochs, epoch: int, other: _Epochs, other_epoch: int) -> _Change:
     """Compares an epoch of `run` with an epoch of `other`, which may be the same run."""
-    changed, reordered, kept = set(), set(), set()
+    changed, reordered, kept, permuted = set(), set(), set(), set()
     labels_moved = False
     for view in run.views:
         before, after = run.order(view, epoch), other.order(view, other_epoch)
         samples, others = _distinct(view, before), _distinct(view, after)
-        # A step count can end an epoch early, so only what both have counts.
-        if all(first[: len(second)] == second[: len(first)] for first, second in zip(before, after, strict=True)):
+        if not all((*before, *after)):
+            # A long run stops recording rows. The digests of its batches still show whether anything changed.
+            if not _start_alike(run.digests(epoch), other.digests(other_epoch)):
+                changed.add(view)
+        elif _start_alike(before, after):
             if samples:
                 kept.add(view)
         else:
@@ -187,9 +198,20 @@ def _compare(run: _Epochs, epoch: int, other: _Epochs, other_epoch: int) -> _Cha
             labels_moved |= not samples and view.source is Source.NUMBERS
             if samples and others and share_most(samples, others) and _moved(before, after, samples & others):
                 reordered.add(view)
+            if _counted(before) == _counted(after):
+                permuted.add(view)
     if labels_moved:  # a dataset that shuffles by itself is always asked for the same indices
         kept.discard(INDICES)
-    return _Change(frozenset(changed), frozenset(reordered), frozenset(kept))
+    return _Change(frozenset(changed), frozenset(reordered), frozenset(kept), frozenset(permuted))
+
+
+def _start_alike(before: Sequence[Sequence[object]], after: Sequence[Sequence[object]]) -> bool:
+    """Compares each rank's batches. A step count can end an epoch early, so only what both have counts."""
+    return all(first[: len(second)] == second[: len(first)] for first, second in zip(before, after, strict=True))
+
+
+def _counted(ranks: list[Sequence[Samples]]) -> Counter[Hashable]:
+    return Counter(sample for batches in ranks for batch in batches for sample in batch)
 
 
 def _moved(before: list[Sequence[Samples]], after: list[Sequence[Samples]], common: set[Hashable]) -> bool:

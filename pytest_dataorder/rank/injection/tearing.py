@@ -36,6 +36,7 @@ class Tearing:
     def __init__(self, folder: RunFolder, plan: Plan, facts: Facts) -> None:
         self._folder = folder
         self._plan = plan
+        self._facts = facts
         self._states = facts.torn
         self._heard = facts.paths_seen_written  # the paths that we saw being written
         self._lock = threading.RLock()
@@ -84,6 +85,7 @@ class Tearing:
             if self._watch is None or self._busy:
                 return
             if len(self._states) >= _MOST_STATES and event != "stop":
+                self._facts.has_untorn_states = True
                 return
             self._busy = True  # our own copying raises events too
             try:

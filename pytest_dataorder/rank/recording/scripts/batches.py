@@ -40,7 +40,8 @@ from .partners import PartnerWatch
 from .passes import Call, Input, Pass
 from .values import Origin, Values, copy_of
 
-_DEEPEST = 4
+_DEEPEST = 4  # levels of objects inside one another
+_LEVEL_OF_A_CONTAINER = 0.25  # lists and dicts are cheap to follow, unlike all that an object refers to
 _KEY = "dataorder"
 _GRADIENT = torch.Tensor.grad.__get__  # type: ignore[union-attr]
 
@@ -202,7 +203,7 @@ class BatchWatch:
             return tensors[-1].value
 
         self._calls += 1
-        inputs = data_in(named_inputs(module, args, kwargs), copied) or {}
+        inputs = data_in(named_inputs(module, args, kwargs), copied, as_locked=self._as_locked) or {}
         return Call(self._calls, module, inputs, tensors, self._tracker.provenance_of((*args, *kwargs.values())))
 
     def _backward(self, roots: Sequence[Any], inputs: Sequence[Any] | None, run: Callable[[], Any]) -> Any:
@@ -292,16 +293,18 @@ def _parameter_names(kind: type[nn.Module]) -> list[str]:
     ]
 
 
-def data_in(value: Any, copied: Callable[[torch.Tensor], torch.Tensor] = copy_of, depth: int = 0) -> Any:
+def data_in(
+    value: Any, copied: Callable[[torch.Tensor], torch.Tensor] = copy_of, depth: float = 0, *, as_locked: bool = False
+) -> Any:
     """Copies the data tensors in `value` into nested lists and dicts, or returns None if it has none.
 
-    Parameters, meta tensors and tensors with a `grad_fn` are not data.
+    Parameters, meta tensors and tensors with a `grad_fn` are not data. A lock counts every container as a whole level.
     """
     if isinstance(value, torch.Tensor):
         return None if grad_fn_of(value) or value.is_meta or isinstance(value, nn.Parameter) else copied(value)
     parts = {}
     for key, part in _parts(value, depth):
-        data = data_in(part, copied, depth + 1)
+        data = data_in(part, copied, depth + (1 if as_locked else _level_of(value)), as_locked=as_locked)
         if data is not None:
             parts[key] = data
     if not parts:
@@ -309,15 +312,19 @@ def data_in(value: Any, copied: Callable[[torch.Tensor], torch.Tensor] = copy_of
     return list(parts.values()) if isinstance(value, tuple | list) else parts
 
 
-def _tensors(value: Any, depth: int = 0) -> Iterator[torch.Tensor]:
+def _tensors(value: Any, depth: float = 0) -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         yield value
     else:
         for _, part in _parts(value, depth):
-            yield from _tensors(part, depth + 1)
+            yield from _tensors(part, depth + _level_of(value))
 
 
-def _parts(value: Any, depth: int) -> list[tuple[Any, Any]]:
+def _level_of(value: Any) -> float:
+    return _LEVEL_OF_A_CONTAINER if type(value) in (dict, list, tuple) else 1
+
+
+def _parts(value: Any, depth: float) -> list[tuple[Any, Any]]:
     """Returns the items of a container, or the attributes of an object, each with its key."""
     if depth > _DEEPEST or callable(value):
         return []

@@ -25,7 +25,7 @@ from ....patching.patches import caller, patch
 from ....patching.torch_internals import grad_fn_of, unwrapped, version_of, without_modes, without_transforms
 from ..indices import IndexTracker, Provenance, WeakIdMap
 
-_MOST_OPERANDS = 64  # of one tensor; a running sum would gather those of every step
+_MOST_OPERANDS = 1024  # of one tensor; a running sum would gather those of every step
 _NOISE = OF_TORCH | {"randperm", "random_"}
 _DRAWS = _NOISE | {"dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "gumbel_softmax"}
 _FROM_NUMBERS = ("tensor", "as_tensor", "asarray", "from_numpy", "new_tensor", "full", "full_like", "fill_")
