@@ -29,7 +29,7 @@ else:
     _HOMES = {
         "Job": ".rank.job",
         "Report": ".records.report",
-        "Resumable": ".rank.resumable",
+        "Resumable": ".rank.job",
         "ResumeFailure": ".records.report",
         "Script": ".rank.script",
         "UsageError": ".errors",

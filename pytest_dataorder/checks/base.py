@@ -32,7 +32,7 @@ class Check(ABC):
     in_all: ClassVar[bool] = True  # `all` selects it, as it needs no further option or file
     in_search: ClassVar[bool] = False  # each scenario of a search runs it, if it is selected
     announces_pass: ClassVar[bool] = False  # the headline of a pass is printed below the grid
-    needs_whole_restarts: ClassVar[bool] = False  # if it is asked for, each restart of a script runs to its end
+    needs_whole_restarts: ClassVar[bool] = False  # if the user names it, each restart of a script runs to its end
     needs: ClassVar[Needs] = Needs()  # what it requires of the runs that all checks share
     compares: ClassVar[Literal["batches", "tensors"]] = "batches"  # the evidence without which it cannot pass
 

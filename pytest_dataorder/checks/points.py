@@ -26,7 +26,7 @@ class _AtPoint(ResumeCheck):
 
     def judge(self, trial: Trial) -> Result:
         restart = Offers(trial).at(self.point)
-        trial.runs.ask_for([restart.plan])
+        trial.runs.ask_for([restart.plan])  # so that it goes beside the other checks' runs, and not alone
         return restart.result
 
     def avoid(self, stream: Stream, chain: list[Cut]) -> list[Cut]:

@@ -1,6 +1,7 @@
 """The `sweep` check: a restart from every checkpoint must continue as the uninterrupted run does.
 
-The job's source of checkpoints makes the restarts, in `Source.every`. This module sums up their failures in one result.
+The job's source of checkpoints makes up to `max_cuts` restarts, in `Source.every`. This module sums up their failures
+in one result.
 """
 
 from __future__ import annotations

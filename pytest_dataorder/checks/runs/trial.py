@@ -1,7 +1,7 @@
 """A cell under test, and the two uninterrupted runs that all its checks share.
 
-The discovery run goes first. It never saves, and shows where the job could. The reference then saves at the chosen
-offers, and restarts are compared with it. The engine builds a `Trial` and hands it to each check.
+The discovery run goes first. It is never asked to save, and shows where the job could. The reference then saves at the
+chosen offers, and restarts are compared with it. The engine builds a `Trial` and hands it to each check.
 """
 
 from __future__ import annotations

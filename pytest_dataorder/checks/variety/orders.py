@@ -49,7 +49,8 @@ def judge(run: History, reseeded: History, groups: Groups, shuffled: bool | None
                     epoch=int(what == "epoch"),
                 )
     if ours.count > 1 and not by_epoch.reordered:
-        is_stuck = by_epoch.kept & by_seed.reordered or (by_seed.permuted and not by_epoch.changed)
+        is_only_permuted = by_seed.changed and by_seed.changed <= by_seed.permuted
+        is_stuck = by_epoch.kept & by_seed.reordered or (is_only_permuted and not by_epoch.changed)
         if is_stuck and order_counts and shuffled is not False:
             return failed(
                 "same-every-epoch", "the data is shuffled, but every epoch has the same order", _ADVICE, epoch=1
