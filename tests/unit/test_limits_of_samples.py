@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
-from histories import batched, distinct_epochs, history, stream
+from histories import batched, dealt, distinct_epochs, history, stream
 
 from pytest_dataorder.checks.batches import samples
 from pytest_dataorder.checks.batches.epochs import with_inferred_epochs
@@ -143,3 +143,12 @@ def test_an_epoch_may_repeat_one_sample_in_twenty(repeats, epochs):
 def test_epochs_share_more_than_55_percent_of_their_samples(shared, epochs):
     second = [row if row < shared else row + 1000 for row in range(100)]
     assert inferred_epochs([*range(100), *second]) == epochs
+
+
+def test_an_epoch_without_a_loader_ends_once_the_ranks_have_seen_every_sample():
+    """Here the first batch of the next epoch is new to each rank too."""
+    ranks = dealt([[*range(first, 480), *range(first)] for first in (0, 1, 2)], 3, ids=False)
+    steps = [StepRecord({}, step, None) for step in range(120)]
+    ranks = [replace(rank, facts=replace(rank.facts, script=ScriptFacts(steps))) for rank in ranks]
+    found = with_inferred_epochs(history(*ranks), resumed=False)
+    assert [len(epoch) for epoch in found.streams[0].epochs] == [40, 40, 40]

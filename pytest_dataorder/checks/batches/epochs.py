@@ -133,17 +133,36 @@ def _by_samples(streams: Sequence[Stream], resumed: bool) -> list[int]:
 def _period(ranks: list[list[Samples]]) -> int:
     """Returns the length of an epoch in batches, or 0 if none shows.
 
-    That is the longest stretch in which no rank repeats itself, if all such stretches hold much the same samples.
+    That is the stretch in which the ranks together see every sample, if the next stretch has them all too. If samples
+    are dropped, it is the longest in which no rank repeats itself, provided that all hold much the same samples.
     """
     steps = min(map(len, ranks))
+
+    def stretches(period: int) -> list[list[list[Samples]]]:
+        return [[batches[start : start + period] for batches in ranks] for start in range(0, steps, period)]
+
+    covering = _batches_to_see_all(ranks)
+    if 1 < covering <= steps // 2:
+        epochs = stretches(covering)
+        if _distinct_samples(epochs[0]) == _distinct_samples(epochs[1]) and _look_like_epochs(epochs):
+            return covering
     longest = min(map(_batches_before_a_repeat, ranks))
     for period in range(min(longest, steps - 1), max(1, longest // 2), -1):
-        epochs = []
-        for start in range(0, steps, period):
-            epochs.append([batches[start : start + period] for batches in ranks])
-        if _look_like_epochs(epochs):
+        if _look_like_epochs(stretches(period)):
             return period
     return 0
+
+
+def _batches_to_see_all(ranks: list[list[Samples]]) -> int:
+    """Counts the steps up to the last that brings a new sample on any rank."""
+    seen: set[Hashable] = set()
+    needed = 0
+    for step, batches in enumerate(zip(*ranks, strict=False), 1):
+        size = len(seen)
+        seen.update(*batches)
+        if len(seen) > size:
+            needed = step
+    return needed
 
 
 def _look_like_epochs(epochs: list[list[list[Samples]]]) -> bool:
