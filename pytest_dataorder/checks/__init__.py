@@ -72,4 +72,5 @@ def for_a_script(options: Options) -> Options:
     defaults = [name for name, check_class in CHECKS.items() if check_class.default_for_scripts]
     # The user has asked for more than the defaults if such a check is named, or implied by `all` or by an option.
     is_brief = not any(CHECKS[name].needs_whole_restarts for name in options.wanted - implicit)
-    return replace(options, checks=(*others, *defaults), follows_restarts_briefly=is_brief)
+    unasked = frozenset(defaults) - options.accounted_for
+    return replace(options, checks=(*others, *defaults), follows_restarts_briefly=is_brief, unasked=unasked)

@@ -28,6 +28,7 @@ from .runs import source_of
 from .runs.cuts import Point
 from .runs.restart import Restart
 from .runs.trial import Needs, Trial
+from .state import with_state_on_another_layout
 
 _POINTS = (Point.MID_EPOCH_0, Point.MID_EPOCH_N)
 
@@ -130,6 +131,7 @@ class Elastic(Check):
                 result = result.with_details(
                     "save a position that means the same on every layout, such as a count of samples"
                 )
+            result = with_state_on_another_layout(result, restart, history, when)
         return replace(result, cut=cut, plan=new_plan)
 
 

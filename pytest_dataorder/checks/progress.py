@@ -1,26 +1,31 @@
-"""The `progress` check: a script must load its newest checkpoint, and a kill during a save must leave it one.
+"""The `progress` check: a kill must cost a script no more than the steps since its last save.
 
-It builds on the restarts of `sweep` and the torn saves of `torn`. A pass says how many steps a kill can cost.
+It has to keep its newest checkpoint and load that one. A kill during a save must leave it one, and must not keep it
+from starting. The check builds on the restarts of `sweep` and the torn saves of `torn`. A pass says how many steps a
+kill can cost.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain, pairwise
 
-from ..records.files import kinds, shown
+from ..records.files import kind_of, kinds, shown
 from ..records.results import Result, failed, passed, total_evidence
-from ..records.warnings import ProgressLost
+from ..records.warnings import ProgressLost, ResumeNamesUnfinishedCheckpoint
 from ..records.words import count, listed
 from . import torn
 from .base import Check
+from .runs import tears
 from .runs.copies import Copies, resumed_copies
 from .runs.requests import Blocked
 from .runs.restart import Restart
+from .runs.tears import Tear
 from .runs.trial import Needs, Trial
+from .thresholds import MOST_STATES
 
 
 class Progress(Check):
@@ -31,14 +36,16 @@ class Progress(Check):
 
     def judge(self, trial: Trial) -> Result:
         restarts = resumed_copies(trial)
-        failure = next(stale_restarts(restarts), None) or next(_destroyed(trial, restarts), None)
-        result = failure or passed(f"a kill costs at most {count(_longest_gap(restarts), 'step')}")
+        failures = chain(stale_restarts(restarts), _newest_deleted(trial, restarts), _destroyed(trial, restarts))
+        result = next(failures, None) or _after_torn_saves(trial)
+        if result.ok:
+            result = replace(result, headline=f"a kill costs at most {count(_longest_gap(restarts), 'step')}")
         return result.with_evidence(total_evidence(restart.result for restart in restarts))
 
     def warning_if_not_selected(self, trial: Trial, result: Result) -> ProgressLost | None:
         with suppress(Blocked):
             restarts = resumed_copies(trial) if "sweep" in trial.options.wanted and result.plan else []
-            failure = next(stale_restarts(restarts), None)
+            failure = next(chain(stale_restarts(restarts), _newest_deleted(trial, restarts)), None)
             if not failure and restarts and "torn" in trial.options.wanted:
                 failure = next(_destroyed(trial, restarts), None)
             if failure:
@@ -49,11 +56,74 @@ class Progress(Check):
         return None
 
 
+def _newest_deleted(trial: Trial, restarts: Sequence[Restart]) -> Iterator[Result]:
+    """Yields a failure if a checkpoint is deleted while it is the newest, so that a restart takes an older one."""
+    if not restarts:
+        return
+    reference = trial.run_chain()
+    last = restarts[-1]
+    loaded_kinds = kinds(_entries(last) or map(_entry_of, last.checkpoint.files))
+    saves: dict[int, str] = {}  # by position: the file or folder of the checkpoint
+    for stream in reference.history.streams:
+        for path, position in stream.facts.script.paths_written.items():
+            if kind_of(_entry_of(path)) in loaded_kinds:
+                saves[position] = _entry_of(path)
+    end = len(reference.history.streams[0])
+    for saved_at, next_save in pairwise([*sorted(position for position in saves if 0 < position < end), end]):
+        left = reference.files.at(next_save - 1).values()
+        if any(write.position >= saved_at and kind_of(_entry_of(write.path)) in loaded_kinds for write in left):
+            continue
+        for copy in trial.run_chain(trial.plan_saving_at([next_save - 1])).checkpoints():
+            verdict = Restart(trial, copy).verdict
+            if verdict.resume_position.places and verdict.starts[0] < saved_at:
+                (name,) = shown([saves[saved_at]])
+                lost = count(reference.steps_at(saved_at) - reference.steps_at(verdict.starts[0]), "step")
+                yield failed(
+                    "destroyed",
+                    f"the script deletes its newest checkpoint, {name}, and a restart goes back {lost} before that one",
+                    "when you delete old checkpoints, sort them by their number and not by their name",
+                    'if you keep only the best on purpose, accept this with known={"progress:destroyed": "on purpose"}',
+                    cut=copy.cut,
+                )
+
+
+def _after_torn_saves(trial: Trial) -> Result:
+    """Fails if a kill during a save keeps the script from starting, until someone removes the unfinished files."""
+    checkpoints = torn.half_written(torn.torn_runs(Copies(trial)))
+    chosen = tears.within_budget(list(checkpoints), trial.options.of_checks.get("max_states", MOST_STATES))
+    restarts = {tear: Restart(trial, checkpoints[tear]) for tear in chosen}
+    trial.runs.ask_for(restart.plan for restart in restarts.values())
+    result = passed()
+    for tear, restart in restarts.items():
+        fault = restart.verdict.restarted.fault
+        if fault is None or not restart.verdict.is_refused:
+            continue
+        before_the_save = replace(restart.checkpoint, tear=Tear(tear.before, tear.before, tear.after))
+        if Restart(trial, before_the_save).verdict.is_refused:
+            continue  # it cannot start without a checkpoint either, and had none yet
+        unfinished = {_entry_of(path.rstrip("/")) for path in tear.state.files.keys() - tear.before.files.keys()}
+        if _names_any(restart, unfinished):
+            result = (
+                result if result.warnings else result.with_warnings(ResumeNamesUnfinishedCheckpoint(fault.headline))
+            )
+            continue
+        return failed(
+            "stuck",
+            f"after a kill during the save {restart.checkpoint.cut}, the script takes the unfinished checkpoint "
+            "and cannot start",
+            *tear.describe(),
+            fault.headline,
+            "write the checkpoint under another name and rename it when it is complete, or skip incomplete ones",
+            cut=restart.checkpoint.cut,
+        )
+    return result
+
+
 def _destroyed(trial: Trial, restarts: Sequence[Restart]) -> Iterator[Result]:
     """Yields a failure for each torn save that leaves the script without a checkpoint. It restarts lazily.
 
     A torn save counts only if it harmed files that an earlier restart read. Otherwise the user can recover by removing
-    the new files.
+    the new files, which is the case of `_after_torn_saves`.
     """
     for tear, copy in torn.half_written(torn.torn_runs(Copies(trial))).items():
         previous = next((restart for restart in reversed(restarts) if restart.checkpoint.offer < copy.offer), None)
@@ -116,7 +186,7 @@ def _may_be_stale(restart: Restart) -> bool:
     newer = [path for path, write in restart.checkpoint.files.items() if write.position > position.written_at]
     if not position.loaded:
         return False
-    return kinds(write.path for write in position.loaded) <= kinds(newer) and not _was_named(restart)
+    return kinds(write.path for write in position.loaded) <= kinds(newer) and not _names_any(restart, _entries(restart))
 
 
 def _stale_failure(first: Restart, later: Restart) -> Result:
@@ -161,7 +231,7 @@ def _entry_of(path: str) -> str:
     return numbered[0] if numbered else path
 
 
-def _was_named(restart: Restart) -> bool:
-    """Whether the restart's command named the checkpoint, so that the script did not choose it."""
+def _names_any(restart: Restart, entries: Iterable[str]) -> bool:
+    """Whether the restart's command named one of these checkpoints, so that the script did not choose it."""
     words = " ".join(restart.verdict.restarted.streams[0].facts.script.added)
-    return any(entry.rpartition("/")[2] in words for entry in _entries(restart))
+    return any(entry.rpartition("/")[2] in words for entry in entries)

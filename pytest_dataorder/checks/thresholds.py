@@ -51,23 +51,35 @@ FITTING_VALUES = 0.1
 NEAR_BY_PATH = 1.1
 NEAR_BY_SIZE = 0.05
 
-# The training state (errors are relative)
+# The training state. Errors are relative, and are one norm over all tensors.
 
-# Rounding explains this error in 32-bit gradients.
+# A correct restart's gradients may have this error even if two equal runs agree, as when a kernel is chosen anew.
 ROUNDING = 1e-4
-# From three ranks on, gradients are summed in another order, perhaps in 16 bits, which explains this error.
+# On an H100 that error was up to 1e-4 in the first step. An RNG that was not restored gave 6e-2 or more.
+ROUNDING_ON_A_GPU = 1e-3
+ROUNDING_ON_A_GPU_IN_16_BITS = 1e-2
+# From three ranks on, a restart sums the gradients in another order, perhaps in 16 bits.
 ROUNDING_IN_A_RING = 2e-2
-# Rounding error grows from step to step. Once there is any, an error counts only if it is both large (over
-# GROSS_ERROR) and sudden (over JUMP times the largest so far).
+# An error may be this many times the noise between two equal runs, or the largest error before it.
+NOISE_FACTOR = 10
+# That noise is the largest over this many batches.
+BATCHES_OF_NOISE = 8
+# Adam magnifies the noise in small gradients, so an update may have this error once the gradients differ at all.
+UPDATE_BY_NOISE = 0.1
+# An update may be off by this many roundings of the weights themselves.
+ROUNDINGS = 4
+# Once the weights differ, an error counts from this size on, and only if it lasts for this many batches. A ReLU or a
+# router that noise tips over shows in a single batch.
 GROSS_ERROR = 0.3
-JUMP = 1000
-# A saved tensor may have this many times the error of a live tensor of its size, since it may be a step further on.
-OWN_DRIFT = 10
+LASTING_BATCHES = 3
+# A saved tensor is taken for an average of a parameter if it is this near to it.
+NEAR_THE_WEIGHTS = 0.5
+# A module was overwritten if its difference falls to this fraction within one batch.
+OVERWRITTEN = 0.1
 # A setting such as the learning rate may have this error, since it may have been saved in 32 bits.
 SETTING = 1e-6
-# Once rounding has made the runs differ, a setting may have this error, since it may depend on the loss.
+# Once the runs differ, a setting may have this error, since it may depend on the loss.
 SETTING_AFTER_ROUNDING = 1e-3
-
 
 # Planning runs
 
@@ -84,6 +96,7 @@ MORE_EPOCHS = 13  # extra epochs for a second look at a result that chance might
 REPLANS = 2  # how often the reference is run again because its epochs changed in length
 MOST_CUTS = 200  # checkpoints that a sweep tries by default
 MOST_COPIES = 24  # the same for a script, whose restarts take far longer
+MOST_STATES = 40  # half-written checkpoints that are restarted from by default
 FEW_BATCHES = 4  # most restarts of a script are followed this far; a lost position shows in the first batch
 FEWEST_COPIES = 3  # this many copies of a script's folder are allowed however large they are
 MOST_COPIED_BYTES = 2_000_000_000  # the disk space for those copies, beyond the size of one

@@ -25,6 +25,7 @@ from .runs.tears import Tear
 from .runs.trial import Needs, Trial
 from .runs.verdict import Verdict
 from .state import with_state
+from .thresholds import MOST_STATES
 
 _FIX = "write into a temporary folder and rename it once every rank is done, or load only what is marked complete"
 _HELD = (
@@ -40,7 +41,9 @@ class Torn(Check):
     needs = Needs(offers=True, points=frozenset(POINTS))
 
     max_states: int = option(
-        40, number(1, 100_000), cli=Cli("N", "the most half-written checkpoints that torn restarts from (default: 40)")
+        MOST_STATES,
+        number(1, 100_000),
+        cli=Cli("N", "the most half-written checkpoints that torn restarts from (default: 40)"),
     )
 
     def for_experiments(self, failure: Result) -> Check | None:

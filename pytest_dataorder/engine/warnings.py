@@ -87,7 +87,7 @@ def _idle_options(trial: Trial) -> Iterator[CheckWarning]:
     for stream in (*history.streams, *reference.streams):
         absent -= stream.facts.ignored
         for file in stream.facts.state.saves:
-            absent = {name for name in absent if not any(file.is_named(key, name) for key in file.tensors)}
+            absent = {name for name in absent if not any(file.is_named(key, name) for key in file.tensors or [""])}
     if absent:
         yield IgnoredFieldAbsent(tuple(sorted(absent)), tuple(history.streams[0].batches[0].fields))
     if not trial.cell.workers and facts.workers:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy
 import torch
+from xxhash import xxh3_64_intdigest
 
 from .patches import patch
 from .torch_calls import torch_calls
@@ -79,6 +80,19 @@ Wrapper = Callable[[Any, Callable[[], Any]], Any]  # gets the RNG, and a functio
 def of_gpus() -> tuple[Any, ...]:
     """The global RNGs of the GPUs. There are none until CUDA, or the simulated GPU, is in use."""
     return torch.cuda.default_generators
+
+
+def digests_of_global_rngs() -> dict[str, int]:
+    """Returns a digest of each global RNG's state, by the names of `Plan.generators`."""
+    _, keys, index, *_ = NUMPYS.get_state()
+    digests = {
+        "torch": xxh3_64_intdigest(torch.default_generator.get_state().numpy().tobytes()),
+        "numpy": xxh3_64_intdigest(keys, index),
+        "random": hash(PYTHONS.getstate()[1]),
+    }
+    if of_gpus():
+        digests["cuda"] = xxh3_64_intdigest(of_gpus()[torch.cuda.current_device()].get_state().numpy().tobytes())
+    return digests
 
 
 class _Nesting(threading.local):

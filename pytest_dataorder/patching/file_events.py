@@ -7,6 +7,7 @@ patched as well.
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -41,15 +42,26 @@ def on_file_events(read: Callable[[Any], None], change: Callable[[str, Any], Non
     audit_events().before(on_event)
     before_each_save(lambda path: change("create", path))
     patch("safetensors", "safe_open").before(lambda filename, *_, **__: read(filename))
-    # This is not a "create", since newer releases of safetensors rename the whole file into place.
-    patch("safetensors", "serialize_file").before(lambda data, filename, *_, **__: change("update", filename))
+    patch("safetensors", "serialize_file").before(
+        lambda data, filename, *_, **__: change(_safetensors_event(), filename)
+    )
 
 
-def within(home: Path, names: Sequence[str], path: object, *, is_write: bool = True) -> str | None:
+def _safetensors_event() -> str:
+    """Before 0.8, safetensors writes in place. Later releases rename the whole file, so it is never cut short."""
+    release = tuple(int(number) for number in sys.modules["safetensors"].__version__.split(".")[:2])
+    return "create" if release < (0, 8) else "update"
+
+
+def within(
+    home: Path, names: Sequence[str], path: object, *, is_write: bool = True, follows_a_link: bool = True
+) -> str | None:
     """Returns where a file is really stored, relative to `home`, or None if it is not under one of `names` there."""
     if not isinstance(path, str | bytes | os.PathLike):
         return None
-    stored = locate.call(os.path.realpath(os.fsdecode(path)), is_write)
+    folder, name = os.path.split(os.path.abspath(os.fsdecode(path)))
+    real = os.path.realpath(os.fsdecode(path)) if follows_a_link else os.path.join(os.path.realpath(folder), name)
+    stored = locate.call(real, is_write)
     if stored is None:
         return None
     relative: str = os.path.relpath(stored, os.path.realpath(home))

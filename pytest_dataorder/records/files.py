@@ -39,7 +39,7 @@ class Files:
 
     @cached_property
     def _possible_checkpoint_writes(self) -> list[Write]:
-        return [write for write in self.writes if write.path not in self.logs and not _NO_CHECKPOINT.search(write.path)]
+        return [write for write in self.writes if write.path not in self.logs and may_be_a_checkpoint(write.path)]
 
     def changes(self, end: int) -> list[int]:
         """Returns the positions between the first batch and `end` at which a possible checkpoint file was written."""
@@ -73,7 +73,16 @@ def likely_checkpoints(writes: Iterable[Write], under: str) -> list[str]:
 
 def kinds(paths: Iterable[str]) -> set[str]:
     """Masks the numbers in paths, so that `step-5/model.pt` and `step-10/model.pt` are one kind of file."""
-    return {re.sub(r"\d+", "#", path) for path in paths}
+    return set(map(kind_of, paths))
+
+
+def kind_of(path: str) -> str:
+    return re.sub(r"\d+", "#", path)
+
+
+def may_be_a_checkpoint(path: str) -> bool:
+    """False for pictures, sounds and the like, going by the file's name."""
+    return not _NO_CHECKPOINT.search(path)
 
 
 def shown(paths: Iterable[str]) -> list[str]:

@@ -201,12 +201,14 @@ class Facts:
     on_cpu: bool = False  # the job asked for a GPU, and was redirected to the CPU
     reads_the_gpus_generator: bool = False  # it asked for the state of the GPU's RNG, and got that of the CPU's
     has_simulated_gpu: bool = False  # it ran with the simulated GPU of fake_cuda/
-    # The next three fields are filled in only for a restart.
+    # The next four fields are filled in only for a restart.
     loader_site: str = ""  # where in the code the loader is built
     loader_was_not_loaded: bool = False  # the loader has a load_state_dict, which was never called
     generators_set: set[str] = field(default_factory=set)  # the global RNGs whose state the job set
+    # For each of those that was moved again before the first batch: what did that, and where in the user's code.
+    generators_moved: dict[str, tuple[str, str]] = field(default_factory=dict)
     script: ScriptFacts = field(default_factory=ScriptFacts)
-    model: ModelFacts | None = None  # known once a model with an optimizer has been called, if the state is watched
+    model: ModelFacts | None = None  # known once a model has been called, if the state is watched
 
     @property
     def in_standard_loop(self) -> bool:

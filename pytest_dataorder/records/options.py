@@ -180,6 +180,9 @@ class Options(RankOptions):
 
     # Most restarts of a script are ended after a few batches. The default checks work this way.
     follows_restarts_briefly: bool = False
+    unasked: frozenset[str] = (
+        frozenset()
+    )  # a script's default checks that the user did not name, in `checks` or `known`
     of_checks: Mapping[str, Any] = field(default_factory=dict)  # the values of the options that checks declare
     given: Mapping[str, Any] = field(default_factory=dict)  # the options as the user wrote them
 

@@ -32,7 +32,7 @@ class Probe:
     free_permutations: frozenset[Shuffle] = frozenset()  # the shuffles that are exempt from `fixed_permutations`
     fixed_rng: bool = False  # the global RNGs are seeded anew for each fetch and each layer
     finds_draws: bool = False  # changes nothing, but records the source lines that use random numbers
-    # Before this optimizer step, counted from 0, copies of the schedulers are stepped far ahead to record their rates.
+    # At this position, copies of the schedulers are stepped far ahead to record their rates.
     forecast: int | None = None
     other_reentry: bool = False  # use the opposite of the driver's `after_last_batch`
     one_hash_seed: bool = False  # all ranks get the same PYTHONHASHSEED
@@ -91,6 +91,7 @@ class Plan(RankOptions):
     # Record the tensors in the checkpoints that are saved at offers. A script's checkpoints are read whenever
     # `watch_state` is set.
     reads_saves: bool = False
+    gathers_shards: bool = False  # also record whole tensors, to compare with a run on another number of ranks
     interruption: Interruption = Interruption()
     clock_ahead: int = 0  # the run's clock is this many seconds ahead
     probe: Probe = Probe()

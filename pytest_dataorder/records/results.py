@@ -38,6 +38,7 @@ Symptom = Literal[
     "not-resumed",
     "stale",
     "destroyed",
+    "stuck",
 ]
 SYMPTOMS: tuple[Symptom, ...] = get_args(Symptom)
 # How a batch relates to the reference's batch at the same position:
@@ -123,8 +124,6 @@ class Result:
     # Set if each epoch has the right samples. These keys of `allow` would accept the difference that remains.
     accepted_by: tuple[str, ...] = ()
     harmless: bool = False  # that remaining difference was shown to come from random numbers alone
-    # The training state was compared to the end of the run, and not only as it was loaded.
-    is_whole: bool = field(default=False, repr=False)
     # The samples could not be identified. The verdict might be different if they could.
     samples_unidentified: bool = field(default=False, repr=False)
     # The batches differ, but the first few values, which the message shows, are equal.

@@ -1,4 +1,4 @@
-"""Small summaries of the training state: weights, optimizers, schedulers and saved tensors.
+"""Small summaries of the training state: weights, optimizers, schedulers, RNGs and saved tensors.
 
 rank/recording/ makes them, and checks/state/ compares those of a restart with those of the uninterrupted run. A
 `position` is the number of batches that the run had recorded by then.
@@ -16,16 +16,23 @@ class Sketch(NamedTuple):
 
     digest: int  # a hash, for exact comparisons
     size: int  # the number of elements
-    values: tuple[float, ...]  # a few elements from all over the tensor, to measure how far two tensors differ
+    values: tuple[float, ...]  # a few elements from all over the tensor, for messages
+    # Sums of all elements with random signs. The distance between two of these estimates that between the tensors.
+    projection: tuple[float, ...] = ()
+    epsilon: float = 0  # the relative rounding error of its dtype
 
 
-class Parameter(NamedTuple):
-    """One parameter at an optimizer step. Its weights and buffers are from before the step."""
+@dataclass
+class Parameter:
+    """One trained parameter in one batch. All but `gradient` are from the start of that batch."""
 
     name: str
-    weights: Sketch | None
-    buffers: Mapping[str, Sketch]  # the optimizer's state for this parameter, such as Adam's `exp_avg`
-    gradient: Sketch | None = None
+    weights: Sketch
+    optimizer: str | None = None  # the name of its optimizer, if it has one
+    # The optimizer's state for it, such as Adam's `exp_avg`. None in batches at which no restart can begin.
+    buffers: Mapping[str, Sketch] | None = None
+    has_accumulated: bool = False  # it holds a gradient from earlier batches
+    gradient: Sketch | None = None  # as the optimizer used it; without one, as the backward pass left it
 
 
 # "scores" are the best values and counters that an object such as an early stopper keeps.
@@ -43,25 +50,35 @@ class Part(NamedTuple):
     forecast: Sequence[tuple[float, ...]] = ()
 
 
+class Snapshot(NamedTuple):
+    """The training state as the first backward pass of a batch begins, so before that batch has changed anything."""
+
+    position: int
+    parameters: Sequence[Parameter]
+    parts: Mapping[str, Part] = {}
+    rngs: Mapping[str, int] = {}  # a digest of each global RNG's state
+    never_loaded: Mapping[str, str | None] = {}  # by optimizer: where it was made, if it has loaded no state_dict
+    # With `Plan.gathers_shards`: whole tensors, by the parameter's name and the buffer's. That is "" for the weights.
+    whole: Sequence[tuple[str, str, Sketch]] = ()
+
+
 class Step(NamedTuple):
     """One step of one optimizer."""
 
     position: int
     optimizer: str  # its name
     # Settings such as the learning rate, by parameter group and name.
-    schedule: Mapping[tuple[int, str], tuple[float, ...]]
-    parameters: Sequence[Parameter] = ()  # recorded only for some steps after each checkpoint
-    gradient_norm: float = 0
-    parts: Mapping[str, Part] = {}  # recorded only before the first optimizer step of a batch
-    never_loaded: str | None = None  # where the optimizer was made, if load_state_dict was never called on it
+    settings: Mapping[tuple[int, str], tuple[float, ...]]
 
 
 class Forward(NamedTuple):
-    """A model's buffers and frozen parameters as it is called."""
+    """A call of a model with gradients on. A forward pass changes buffers and RNGs, so they are recorded before it."""
 
     position: int
     model: str
-    tensors: Mapping[str, Sketch]
+    tensors: Mapping[str, Sketch]  # its buffers and frozen parameters
+    rngs: Mapping[str, int] = {}
+    in_eval_mode: tuple[str, ...] = ()  # the names of its modules that are
 
 
 class SavedTensor(NamedTuple):
@@ -78,6 +95,7 @@ class SavedFile(NamedTuple):
     path: str
     position: int
     tensors: Mapping[str, SavedTensor]  # by key; scalars and tensors that are not floating point are left out
+    is_readable: bool = True
 
     @property
     def shown(self) -> str:
@@ -91,8 +109,14 @@ class SavedFile(NamedTuple):
 
 @dataclass
 class TrainingState:
-    """All the state that one rank recorded in one run."""
+    """All the state that one rank recorded in one run. A long run has snapshots of only some batches."""
 
+    snapshots: dict[int, Snapshot] = field(default_factory=dict)  # by position, in order
     steps: list[Step] = field(default_factory=list)
     forwards: list[Forward] = field(default_factory=list)
     saves: list[SavedFile] = field(default_factory=list)
+
+    @property
+    def first(self) -> Snapshot | None:
+        """The snapshot of the run's first batch. It is at position 1 if the loop records a batch before its step."""
+        return next(iter(self.snapshots.values()), None)

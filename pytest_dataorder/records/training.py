@@ -138,6 +138,8 @@ class ScriptFacts:
 
     moments: list[StepRecord] = field(default_factory=list)  # one for each batch; only rank 0 has weights
     writes: list[Write] = field(default_factory=list)  # recorded only on rank 0
+    # When this rank last wrote each path. Unlike `writes`, it has those that were gone again by the next batch.
+    paths_written: dict[str, int] = field(default_factory=dict)
     data_fields: DataFields = field(default_factory=DataFields)
     partners: Partners = field(default_factory=Partners)
     # Files are written by the training loop and not by a background thread, so they show at once.

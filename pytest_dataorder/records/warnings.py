@@ -405,7 +405,7 @@ class ProgressLost(CheckWarning):
 class StateComparedOnlyAsLoaded(CheckWarning):
     text = (
         "the training state was compared only as it was loaded: the data differs after each restart, "
-        "also with the global generators held steady"
+        "also with a fixed RNG"
     )
 
 
@@ -419,13 +419,36 @@ class SavedTensorDiffers(CheckWarning):
 
 
 @dataclass(frozen=True)
-class GradientsDifferSlightly(CheckWarning):
-    when: str
-    error: float
+class SavedFileUnreadable(CheckWarning):
+    files: tuple[str, ...]
 
     @property
     def text(self) -> str:
-        return f"{self.when}, the gradients differ by {self.error:.2%}, which a sum over 3 or more ranks may explain"
+        return f"we cannot read {listed(self.files, 3)}, so what is saved there was not compared; ignore= silences this"
+
+
+@dataclass(frozen=True)
+class RngNotRestored(CheckWarning):
+    finding: str
+
+    @property
+    def text(self) -> str:
+        return (
+            f"after a restart {self.finding}. That is harmless unless you need exact replays; "
+            'allow={"values": True} accepts it'
+        )
+
+
+@dataclass(frozen=True)
+class NoiseDrownsTraining(CheckWarning):
+    noise: float  # the relative error of the gradients
+
+    @property
+    def text(self) -> str:
+        return (
+            f"the gradients of two equal runs differ by {self.noise:.0%}, so only what a restart loads was compared "
+            "closely, and not how it trains on"
+        )
 
 
 # Kills and signals
@@ -446,6 +469,18 @@ class WriteNotTorn(CheckWarning):
 @dataclass(frozen=True)
 class SaveTornInPart(CheckWarning):
     text = "torn tried no kill late in the save, since it has more file operations than can be copied"
+
+
+@dataclass(frozen=True)
+class ResumeNamesUnfinishedCheckpoint(CheckWarning):
+    error: str
+
+    @property
+    def text(self) -> str:
+        return (
+            f"after a kill during a save, the restart's command names the unfinished checkpoint, and {self.error}; "
+            "have whatever restarts the job pick a complete one"
+        )
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..checks import CHECKS
 from ..engine.parsing import SEARCH
-from ..records.warnings import CheckWarning, InexactResume, ProgressLost, StateLost
+from ..records.warnings import CheckWarning, InexactResume, ProgressLost, RngNotRestored, StateLost
 from ..records.words import listed
 from .grid import CellDict, names
 
@@ -26,7 +26,7 @@ def costs(cell: CellDict) -> dict[str, str]:
     restarts = [result for name, result in data_results.items() if name == SEARCH or CHECKS[name].judges_restarts]
     return {
         "data": _data_cost(data_results, has_restarts=bool(restarts), is_script=cell["driver"] == "script"),
-        "draws": _rng_cost(restarts, cell),
+        "draws": _rng_cost(restarts, state_results, cell),
         "state": _opt_in_cost("state", StateLost, state_results, cell),
         "progress": _opt_in_cost("progress", ProgressLost, progress_results, cell),
     }
@@ -63,12 +63,14 @@ def _data_cost(results: Mapping[str, Any], *, has_restarts: bool, is_script: boo
     return "some samples are lost or repeated, within allow" if is_inexact else "a restart loses and repeats no sample"
 
 
-def _rng_cost(restarts: list[Any], cell: CellDict) -> str:
+def _rng_cost(restarts: list[Any], state_results: Mapping[str, Any], cell: CellDict) -> str:
     """Says whether the random numbers differ after a restart, given the results of the checks that judge restarts."""
-    if harmless := [result for result in restarts if result["harmless"]]:
+    if harmless := [result for result in (*restarts, *state_results.values()) if result["harmless"]]:
         return _describe_harmless(harmless)
     if not restarts or any(result["status"] != "passed" for result in restarts):
         return "not compared, for want of a restart with the right data"
+    if warnings := _warnings(cell, RngNotRestored):
+        return str(warnings[0]["finding"])
     is_inexact = _warnings(cell, InexactResume)
     return "they differ after a restart, within allow" if is_inexact else "the same after a restart as without one"
 
@@ -85,14 +87,16 @@ def _describe_harmless(results: list[Any]) -> str:
 
 
 def _opt_in_cost(check: str, loss: type[CheckWarning], results: Mapping[str, Any], cell: CellDict) -> str:
-    """Describes the outcome of `state` or `progress`, which are not default checks.
+    """Describes the outcome of `state` or `progress`.
 
     If the user did not ask for the check, a loss can still show up as a warning of the class `loss`.
     """
-    if outcome := _worst_outcome(results, "LOST"):
+    if outcome := _worst_outcome({name: result for name, result in results.items() if not result["harmless"]}, "LOST"):
         return outcome
     if warnings := _warnings(cell, loss):
         return f"LOST, as a note: {warnings[0]['finding']}"
+    if check in results and results[check]["harmless"]:
+        return "all but the RNG is restored"
     if check in results:
         return str(results[check]["message"]) or "all that was compared is restored"
     if check in cell["results"]:

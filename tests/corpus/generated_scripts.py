@@ -19,6 +19,7 @@ from pathlib import Path
 PROGRAM = Path(__file__).parent / "programs/drawn.py"
 FOR_DDP = ("plain", "criterion", "masked", "soft-labels", "distilled", "probe", "saliency", "optimizer-each")
 WITHOUT_LABELS = ("autoencoder", "gan", "gan-generator-first")
+WITHOUT_ONE_LOSS = ("gan", "gan-generator-first", "functional")
 DRAWING = ("autoencoder", "soft-labels")
 STYLES = (*FOR_DDP, *WITHOUT_LABELS, "prompt", "recomputed", "recurrent", "adversarial", "functional")
 
@@ -39,6 +40,12 @@ class Script:
     find: str  # glob, pointer or argument
     seed: int
     fault: str = "none"
+    noisy: int = 0  # its gradients differ from run to run, as with GPU kernels
+    by_hand: int = 0  # it updates its weights without torch.optim
+    across: int = 0  # it saves between two batches whose gradients accumulate
+    plain: int = 0  # it keeps a loss weight and an average of its weights in plain variables
+    dropout: int = 0  # from a generator that is not saved
+    allowed: int = 0  # it is checked with allow={"order": True, "values": True}
 
     def words(self, **changes):
         return [f"{name}={value}" for name, value in (asdict(self) | changes).items()]
@@ -60,9 +67,29 @@ class Script:
         progress += ["sorted-by-name"] * (self.layout != "last" and self.find == "glob")
         return {"data": data, "state": state, "progress": progress}
 
+    @property
+    def further_faults(self):
+        """The faults that only a script from `with_more_state` gets."""
+        state = ["no-momentum"] * self.by_hand + ["drops-gradients"] * self.across + ["eval-mode"] * self.dropout
+        state += [
+            *["no-shadow"] * (not self.style.startswith("gan")),
+            *["no-loss-weight"] * (self.style not in WITHOUT_ONE_LOSS),
+        ] * self.plain
+        finds_its_own = self.find == "glob" and self.layout != "last"
+        progress = ["deletes-newest"] * finds_its_own + ["takes-unfinished"] * (
+            finds_its_own and self.layout == "folders"
+        )
+        return {"data": [], "state": state, "progress": progress}
+
+    @property
+    def planted(self):
+        """The topics that its fault belongs to."""
+        tables = (self.possible_faults, self.further_faults)
+        return {topic for table in tables for topic, faults in table.items() if self.fault in faults}
+
 
 def draw(seed):
-    """A sound script, and its twin with a fault."""
+    """A sound script, and its twin with a fault. From seed 100 on, they have more kinds of training state."""
     rng = random.Random(seed)
     style, source, ranks = rng.choice(STYLES), rng.choice(["map", "stream", "none"]), rng.choice([1, 1, 2, 2, 3])
     batch, layout = rng.choice([2, 3, 4]), rng.choice(["last", "files", "folders"])
@@ -74,9 +101,33 @@ def draw(seed):
         *(ranks * batch * accumulate * rng.choice([5, 7]), rng.choice([0, 3, 4]), layout),
         *(rng.choice(["glob", "glob", "pointer", *["argument"] * (layout != "folders")]), rng.randrange(1000)),
     )
+    if seed >= 100:
+        return with_more_state(sound, rng, allowed=seed % 2)
     return sound, replace(
         sound, fault=rng.choice(sound.possible_faults[rng.choice(["data", "data", "state", "progress"])])
     )
+
+
+def with_more_state(script, rng, allowed):
+    """A sound script with further traits, and its twin with a fault that `allow` does not accept."""
+    has_one_optimizer = not script.style.startswith("gan") and script.style != "optimizer-each"
+    across = int(rng.random() < 0.3 and script.style not in ("saliency", "adversarial"))
+    accumulate = 2 if across else script.accumulate
+    sound = replace(
+        script,
+        noisy=int(rng.random() < 0.5),
+        by_hand=int(rng.random() < 0.35 and has_one_optimizer),
+        across=across,
+        accumulate=accumulate,
+        size=script.size // script.accumulate * accumulate,
+        plain=int(rng.random() < 0.5),
+        dropout=int(rng.random() < 0.4 and script.style != "functional"),
+        allowed=allowed,
+    )
+    topic = rng.choice(["data", "state", "state", "state", "state", "progress"])
+    without_effect = ["no-optimizer", "no-scheduler"] * sound.by_hand + ["other-order", "one-order", "labels"] * allowed
+    faults = sound.possible_faults[topic] + 3 * sound.further_faults[topic]
+    return sound, replace(sound, fault=rng.choice([fault for fault in faults if fault not in without_effect]))
 
 
 def true_faults(script):
@@ -85,7 +136,7 @@ def true_faults(script):
     cut = -(-10 // every) * every  # the first checkpoint with two digits
     with tempfile.TemporaryDirectory() as folder:
         whole = run(script, Path(folder, "whole"))
-        run(script, Path(folder, "cut"), f"after {cut}")
+        killed = run(script, Path(folder, "cut"), f"after {cut}")
         rest = run(script, Path(folder, "cut"))
         run(script, Path(folder, "torn"), f"saving {cut}")
         after_a_tear = run(script, Path(folder, "torn"))
@@ -93,10 +144,12 @@ def true_faults(script):
     _, loaded, state = rest[0][0]
     epochs = [[indices for rank in whole for at, indices, _ in batches(rank) if at == epoch] for epoch in (0, 1)]
     is_shared_out = sorted(index for indices in epochs[0] for index in indices) == list(range(script.size))
-    goes_on = [batches(rank) for rank in rest] == [batches(rank)[loaded * script.accumulate :] for rank in whole]
+    goes_on = [batches(rank) for rank in rest] == [
+        batches(rank)[loaded * script.accumulate + script.across :] for rank in whole
+    ]
     is_right = {
         "data": goes_on and is_shared_out and epochs[0] != epochs[1],
-        "state": ["state", loaded, state] in whole[0],
+        "state": ["state", loaded, state] in killed[0],
         "progress": loaded == cut and after_a_tear[0] and after_a_tear[0][0][1] > 0,
     }
     return {topic for topic, holds in is_right.items() if not holds}

@@ -13,8 +13,9 @@ import pytest_dataorder as dataorder
 
 pytestmark = pytest.mark.usefixtures("no_diagnosis")
 
-SEEDS = range(81)
-IN_CI = (1, 2, 4, 13, 20, 23, 26, 32, 33, 34, 38, 61, 66, 77)
+UNFINISHED = 828  # a seed with the rarest fault
+SEEDS = [*range(81), *range(100, 200), UNFINISHED]
+IN_CI = (1, 2, 4, 13, 20, 23, 26, 32, 33, 34, 38, 61, 66, 77, 111, 114, 136, 145, 150, 152, UNFINISHED)
 
 # For each kind of bug: the check that has to fail, and its symptom.
 FAILURES = {
@@ -26,9 +27,16 @@ FAILURES = {
     "one-order": ("variety", "same-every-epoch"),
     "not-split": ("partition", "overlap"),
     "seed-per-rank": ("partition", "overlap"),
-    "no-optimizer": ("state", "schedule"),  # the learning rate is lost with the optimizer, and is reported first
+    "no-optimizer": ("state", "optimizer"),
     "no-scheduler": ("state", "schedule"),
     "no-ema": ("state", "weights"),
+    "no-momentum": ("state", "gradients"),
+    "drops-gradients": ("state", "gradients"),
+    "eval-mode": ("state", "gradients"),
+    "no-loss-weight": ("state", "gradients"),
+    "no-shadow": ("state", "saved"),
+    "deletes-newest": ("progress", "destroyed"),
+    "takes-unfinished": ("progress", "stuck"),
     "deletes-first": ("progress", "destroyed"),
     "in-place": ("progress", "destroyed"),
     "sorted-by-name": ("progress", "stale"),
@@ -41,7 +49,7 @@ def as_a_job(script):
 
 
 def test_the_sample_in_ci_has_every_kind_of_bug():
-    kinds = {fault for seed in SEEDS for faults in draw(seed)[0].possible_faults.values() for fault in faults}
+    kinds = {draw(seed)[1].fault for seed in SEEDS}
     assert {draw(seed)[1].fault for seed in IN_CI} == kinds == set(FAILURES)
 
 
@@ -49,19 +57,20 @@ def test_the_sample_in_ci_has_every_kind_of_bug():
 @pytest.mark.parametrize("seed", [seed if seed in IN_CI else slow(seed) for seed in SEEDS])
 def test_script(results, seed, twin):
     script = draw(seed)[twin == "broken"]
-    planted = {topic for topic, faults in script.possible_faults.items() if script.fault in faults}
+    planted = script.planted
     assert true_faults(script) == planted, script
 
+    allows_values = bool(script.allowed) or (script.augment not in ("none", "seeded") and script.fault != "labels")
     found = results(
         as_a_job(script),
         checks=["default", "state", "progress"],
-        allow={"values": script.augment not in ("none", "seeded") and script.fault != "labels"},
+        allow={"order": bool(script.allowed), "values": allows_values},
         **{name: getattr(script, name) for name in ("ranks", "workers", "seed")},
     )
     said = script, {name: result.message for name, result in found.items() if not result.ok}
     failures = {name: it for name, it in found.items() if it.status == "failed" and not it.harmless}
-    if script.style in DRAWING and found["state"].symptom == "gradients":
-        del failures["state"]  # true, since no generator is saved
+    if (script.style in DRAWING or script.dropout) and not allows_values and found["state"].harmless:
+        del found["state"]  # true, since no generator is saved
     failed = {name if name in ("state", "progress") else "data" for name in failures}
     assert not [result for result in found.values() if result.symptom in ("crash", "hang")], said
     if planted == {"data"}:  # wrong data may take the state with it
@@ -81,7 +90,7 @@ def test_script(results, seed, twin):
 
 
 @pytest.mark.parametrize("twin", ["sound", "broken"])
-@pytest.mark.parametrize("seed", [seed if seed == 13 else slow(seed) for seed in SEEDS])
+@pytest.mark.parametrize("seed", [seed if seed == 13 else slow(seed) for seed in range(81)])
 def test_brief_restarts_give_the_verdict_of_whole_ones(results, seed, twin):
     script = draw(seed)[twin == "broken"]
     script = replace(script, size=2 * script.size, augment="seeded")  # so that most restarts can be stopped early

@@ -24,6 +24,7 @@ def assert_holds(entry, check_resume):
     allow = dict.fromkeys(entry["allow"].split(","), True) if "allow" in entry else {}
     options = {"ranks": entry.get("ranks", 1), "checks": entry.get("checks", "default").split(","), "allow": allow}
     options |= {"gpu": True} if entry.get("gpu") else {}
+    options |= {"resume_ranks": entry["resume-ranks"]} if "resume-ranks" in entry else {}
     try:
         (cell,) = check_resume(dataorder.Script(entry["command"]), **options).cells
     except dataorder.ResumeFailure as failure:
@@ -56,6 +57,12 @@ def test_steps(check_resume, entry):
 @pytest.mark.parametrize("entry", entries("evidence.json"), ids=name)
 def test_evidence(check_resume, entry):
     """Verdicts that need every checkpoint compared, and every failure counted."""
+    assert_holds(entry, check_resume)
+
+
+@pytest.mark.parametrize("entry", entries("state.json"), ids=name)
+def test_state(check_resume, entry):
+    """Lost training state, with noisy gradients and under `allow`; and saves that cost a job its progress."""
     assert_holds(entry, check_resume)
 
 

@@ -8,11 +8,10 @@ from histories import distinct_epochs, stream
 from pytest_dataorder.checks.runs.checkpoint import RunChain
 from pytest_dataorder.checks.runs.tears import Tear
 from pytest_dataorder.checks.runs.verdict import Verdict
-from pytest_dataorder.checks.state import _compared
 from pytest_dataorder.records.history import History, RunError, TornSave
 from pytest_dataorder.records.options import Allow
 from pytest_dataorder.records.plan import Origin, Plan
-from pytest_dataorder.records.state import Parameter, Sketch, Step, TrainingState
+from pytest_dataorder.records.state import Parameter, Sketch, Snapshot, TrainingState
 from pytest_dataorder.records.training import ScriptFacts, StepRecord, Write
 
 (BATCHES,) = distinct_epochs(1, 12)
@@ -143,13 +142,13 @@ def test_a_restart_of_a_restart_is_held_to_the_whole_life():
     assert counted_from_the_restart.data.symptom == "repeated"
 
 
-def loop(data_at, weights_at=None, rate=0.1, **facts):
+def loop(data_at, weights_at=None, **facts):
     """A job that makes offers, and trains if it has weights."""
-    steps = [
-        Step(at + 1, "SGD", {(0, "lr"): (rate,)}, [Parameter("w", Sketch(weights_at + at, 1, (0.0,)), {})])
+    snapshots = {
+        at + 1: Snapshot(at + 1, [Parameter("w", Sketch(weights_at + at, 1, (0.0,)))])
         for at in range(0 if weights_at is None else 12 - data_at)
-    ]
-    return History([stream([BATCHES[data_at:]], state=TrainingState(steps), **facts)])
+    }
+    return History([stream([BATCHES[data_at:]], state=TrainingState(snapshots), **facts)])
 
 
 @pytest.mark.parametrize(("data_at", "expected"), [(8, "passed"), (4, "repeated"), (0, "restarted")])
@@ -174,13 +173,6 @@ READ = {"files_read": {"resume-from/model"}}
 )
 def test_from_a_torn_checkpoint_it_may_start_over_if_it_loaded_nothing(reference, restarted, expected):
     assert outcome(verdict(RunChain.uninterrupted(REFERENCE, reference), 8, restarted, tear=TEAR))[0] == expected
-
-
-def test_what_was_loaded_is_judged_whatever_the_data():
-    life = RunChain.uninterrupted(REFERENCE, loop(0, 0))
-    assert _compared(verdict(life, 8, loop(8, 8))).status == "passed"
-    assert _compared(verdict(life, 8, loop(8, 8, rate=0.2))).symptom == "schedule"
-    assert _compared(verdict(life, 8, loop(7, 8, rate=0.2))).symptom == "schedule"
 
 
 def test_a_further_resume_continues_what_an_inexact_one_saw():

@@ -13,7 +13,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ...records.history import History
-from ...records.state import TrainingState
+from ...records.state import Snapshot, TrainingState
 from ...records.training import StepRecord, Weights, Write
 from ..thresholds import FITTING_VALUES, NEAR_BY_PATH, NEAR_BY_SIZE
 from .checkpoint import Checkpoint, Positions
@@ -58,15 +58,15 @@ def _by_offer(checkpoint: Checkpoint, restarted: History) -> list[Positions]:
 
 def _has_the_weights(reference: TrainingState, start: int, resumed: TrainingState) -> bool | None:
     """Whether a run began with the weights that the reference had after `start` batches. None if that is not known."""
-    if not resumed.steps or not resumed.steps[0].parameters:
+    first = resumed.first
+    expected = first and reference.snapshots.get(start + first.position)
+    if not (first and first.parameters and expected):
         return None
-    first = resumed.steps[0]
-    expected = next((step for step in reference.steps if step.position >= start + first.position), None)
-    if expected is None or not expected.parameters:
-        return None
-    return [parameter.weights for parameter in expected.parameters] == [
-        parameter.weights for parameter in first.parameters
-    ]
+    return _digests_of_weights(expected) == _digests_of_weights(first)
+
+
+def _digests_of_weights(snapshot: Snapshot) -> list[int]:
+    return sorted(parameter.weights.digest for parameter in snapshot.parameters)
 
 
 def _has_read_any(restarted: History, paths: set[str]) -> bool:

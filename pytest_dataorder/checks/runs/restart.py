@@ -52,7 +52,8 @@ class Restart:
             clock_ahead=RESTART_SECONDS + 2 * min(before.resumes, 10),
             probe=self.trial.probe,
             stop_after=self.stop_after,
-            watch_state=before.watch_state and self.stop_after is None,
+            watch_state=before.watch_state,
+            gathers_shards=before.gathers_shards,
             reads_saves=before.reads_saves,
             attempt=self.attempt,
         )
@@ -142,7 +143,7 @@ class Restart:
         history = self.trial.runs.history_of(plan)
         allow = self.trial.options.allow
         key = plan, allow, self.checkpoint.cut, id(history), id(self.checkpoint.run_chain.history)
-        return self.trial.verdicts.setdefault(key, Verdict(self.checkpoint, plan, history, allow))
+        return self.trial.remembered(key, Verdict(self.checkpoint, plan, history, allow))
 
 
 def most_batches_after(reference: History) -> int:

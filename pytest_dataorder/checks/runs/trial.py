@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from ...records.files import Files
 from ...records.history import History, Stream
@@ -27,7 +27,8 @@ from . import cuts
 from .checkpoint import RunChain
 from .cuts import Point, evenly, point_of
 from .requests import Blocked, Runs
-from .verdict import Verdict
+
+T = TypeVar("T")
 
 UNINTERRUPTED = "in an uninterrupted run"
 
@@ -95,11 +96,16 @@ class Trial:
     counting: Counting = field(default_factory=Counting)
     fixed_rng_lines: frozenset[str] = frozenset()
     has_fixed_augmentation: bool = False  # `fixed_rng_lines` has the lines that augment samples
-    verdicts: dict[Hashable, Verdict] = field(default_factory=dict)  # kept by `restart.py`, and shared by copies
+    memory: dict[Hashable, Any] = field(default_factory=dict)  # shared by all copies of the trial
 
     @property
     def options(self) -> Options:
         return self.cell.options
+
+    def remembered(self, key: Hashable, comparison: T) -> T:
+        """Returns the first comparison that was made under this key, with all that it has worked out since."""
+        first: T = self.memory.setdefault(key, comparison)
+        return first
 
     def new_plan(self, name: str, **changes: Any) -> Plan:
         """Returns the plan of an uninterrupted run, with `changes` applied.
@@ -121,7 +127,7 @@ class Trial:
         plan = self.new_plan("reference", saves=frozenset(offers), watch_state="state" not in self.options.skip)
         # `ignore=` may name something that is only in a saved file.
         reads_saves = "state" in self.options.wanted and bool(self.options.ignore)
-        return replace(plan, reads_saves=reads_saves)
+        return replace(plan, reads_saves=reads_saves, gathers_shards="elastic" in self.options.wanted)
 
     def finished(self, plan: Plan, when: str = UNINTERRUPTED) -> History:
         """Returns a plan's history. Raises `Blocked` if the run does not reach its end."""

@@ -1,182 +1,291 @@
-"""The `state` check: weights, schedule, optimizer and gradients must continue correctly after a restart.
+"""The `state` check: after a restart, the model has to train on as it would have without one.
 
-It reuses the restarts of the default checks, and adds a few where those leave a doubt. `steps.py` compares each
-with the uninterrupted run. If this check is not selected, a mismatch is only a warning.
+It asks three questions of the restarts that the default checks make, from the most exact to the least:
+
+1. Was the state loaded (`loaded.py`)?
+2. Are the RNGs the same (`rngs.py`)?
+3. Does training go on the same (`training.py`), and are the same files saved (`saves.py`)?
+
+The first is a default check for scripts. Unless `state` is asked for, anything else that it finds is a warning.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from weakref import WeakKeyDictionary
 
 from ...records.history import History
-from ...records.options import Allow
-from ...records.plan import Plan
-from ...records.results import Result, passed, skipped, total_evidence, typical
-from ...records.warnings import CheckWarning, StateComparedOnlyAsLoaded, StateLost
+from ...records.results import Evidence, Result, failed, passed, skipped, typical
+from ...records.warnings import (
+    CheckWarning,
+    RngNotRestored,
+    SavedFileUnreadable,
+    StateComparedOnlyAsLoaded,
+    StateLost,
+)
 from ..base import Check
-from ..batches.resume import differing_ranks
 from ..runs import source_of
 from ..runs.cuts import POINTS
 from ..runs.requests import Blocked
 from ..runs.restart import Restart
 from ..runs.source import Source, restarts_of
 from ..runs.trial import Needs, Trial
-from ..runs.verdict import Verdict
-from . import steps
+from . import loaded, saves
+from .comparison import FIXES, Comparison
+from .training import Errors
+
+_NOT_LOADED = ("weights", "optimizer", "schedule")
+_HARMLESS = 'harmless: with a fixed RNG, training goes on the same; accept it with allow={"values": True}'
 
 
 class State(Check):
     name = "state"
-    needs_whole_restarts = True
+    default_for_scripts = needs_whole_restarts = True
     compares = "tensors"
     needs = Needs(offers=True, points=frozenset(POINTS))
 
     def judge(self, trial: Trial) -> Result:
-        if not steps.trains(trial.reference.history):
-            return skipped("the job steps no torch optimizer")
-        restarts = [restart for restart in restarts_of(source_of(trial).usual()) if _state_of(restart)]
-        if not all(map(_is_conclusive, restarts)):
-            restarts = _add_fixed_rng_restarts(trial, restarts)
-        elif not any(map(_symptom, restarts)):
-            restarts += source_of(trial).saving_later(restarts)
-        results = [result for restart in restarts if (result := _state_of(restart))]
-        failures = [result for result in results if not result.ok]
-        # Gradients may differ only because the random numbers do, so they must not hide state that was not loaded.
-        lost = [result for result in failures if result.symptom != "gradients"]
-        if not lost:
-            lost = list(_schedule_failures(restarts))
-        evidence = total_evidence(results)
-        if lost or failures:
-            return replace(typical(lost or failures), evidence=evidence)
-        warnings: list[CheckWarning] = []
-        for result in results:
-            warnings.extend(result.warnings)
-        warnings = warnings[:1]
-        if not any(result.is_whole for result in results):
-            source_of(trial).correct_restarts()  # raises Blocked with the reason, if no restart has the right data
-            warnings.append(StateComparedOnlyAsLoaded())
-        return passed(evidence=evidence).with_warnings(*warnings)
+        if not any(stream.facts.state.snapshots for stream in trial.reference.history.streams):
+            return skipped("the job trains no parameters")
+        if self.name not in trial.options.unasked:
+            return _in_full(trial)
+        try:
+            return _by_default(trial)
+        except Blocked:
+            return skipped("no restart resumed from a checkpoint: see the sweep check")
 
-    def warning_if_not_selected(self, trial: Trial, result: Result) -> StateLost | None:
-        plan, runs = result.plan, trial.runs
-        state_result = plan and state_after(
-            result, runs.history_of(plan.first), runs.history_of(plan), trial.options.allow
-        )
-        if state_result and not state_result.ok:
-            return StateLost(state_result.headline)
-        return None
+    def warning_if_not_selected(self, trial: Trial, result: Result) -> CheckWarning | None:
+        if result.plan is None:
+            return None
+        reference = trial.runs.history_of(result.plan.first)
+        comparison = _comparison(trial, result, reference, saver=reference)
+        if comparison is None:
+            return None
+        failure = comparison.not_loaded()
+        return StateLost(failure.headline) if failure else _as_a_warning(trial, [comparison])
 
     def for_experiments(self, failure: Result) -> Check | None:
         return None
 
 
-def with_state(source: Source, restart: Restart) -> Result:
-    """Returns the result of a restart after a kill or a signal, including training state that this has lost.
-
-    State that an ordinary restart loses too is left out. A loss is a warning unless the `state` check is selected.
-    """
-    data = restart.result
-    lost = _state_of(restart) if data.ok and restart.verdict.starts[0] else None
-    if lost is None or lost.ok or lost.symptom == "saved":
-        return data
-    with suppress(Blocked):
-        if lost.symptom in [_symptom(ordinary) for ordinary in restarts_of(source.usual())]:
-            return data
-    lost = _compared(restart.verdict, restart.verdict.when) or lost
-    return lost if "state" in source.trial.options.wanted else data.with_warnings(StateLost(lost.headline))
-
-
-_RESULTS: WeakKeyDictionary[Verdict, Result | None] = WeakKeyDictionary()
+def _by_default(trial: Trial) -> Result:
+    """Fails on the first question alone."""
+    restarts = _usual_restarts(source_of(trial))
+    evidence = _evidence_of(restarts.values())
+    if not evidence.tensors:
+        return skipped("no restart resumed from a checkpoint: see the sweep check")
+    if failure := _not_loaded(trial, restarts):
+        return failure.with_evidence(evidence)
+    for comparison in restarts.values():
+        difference = comparison.departure() if comparison.has_the_same_data else None
+        # A rate that goes wrong a few steps on was not loaded either, unless it may be following noise in the loss.
+        if difference and difference.symptom == "schedule" and difference.batch <= comparison.errors.exact_batches:
+            return comparison.failure(difference).with_evidence(evidence)
+    warning = _as_a_warning(trial, list(restarts.values()))
+    return passed(evidence=evidence).with_warnings(*filter(None, [warning]))
 
 
-def _state_of(restart: Restart) -> Result | None:
-    if restart.verdict not in _RESULTS:
-        _RESULTS[restart.verdict] = _compared(restart.verdict, None)
-    return _RESULTS[restart.verdict]
+def _in_full(trial: Trial) -> Result:
+    source = source_of(trial)
+    restarts = _usual_restarts(source)
+    if not restarts:
+        source.correct_restarts()  # raises Blocked with the reason
+    result = _not_loaded(trial, restarts) or _goes_on(source, restarts)
+    if result.ok and (unreadable := saves.unreadable(trial.reference.history, trial.options.ignore)):
+        result = result.with_warnings(SavedFileUnreadable(unreadable))
+    return result.with_evidence(_evidence_of(restarts.values()))
 
 
-def _compared(verdict: Verdict, when: str | None = None) -> Result | None:
+# A restart's offer tells it from the others, and pairs it with its repeat under a fixed RNG.
+_Restarts = dict[int, Comparison]
+
+
+def _usual_restarts(source: Source) -> _Restarts:
+    comparisons = {restart.checkpoint.offer: _of_a_restart(restart) for restart in restarts_of(source.usual())}
+    return {offer: comparison for offer, comparison in comparisons.items() if comparison}
+
+
+def _evidence_of(comparisons: Iterable[Comparison]) -> Evidence:
+    return sum((comparison.evidence for comparison in comparisons), Evidence())
+
+
+def _of_a_restart(restart: Restart) -> Comparison | None:
+    """Returns None unless the restart has loaded a checkpoint, and we know from which step."""
+    verdict = restart.verdict
     if not (verdict.resume_position.places and verdict.resume_position.is_sure):
         return None
-    return state_after(verdict.data, verdict.checkpoint.run_chain.expected, verdict.restarted, verdict.allow, when)
+    chain = verdict.checkpoint.run_chain
+    return _comparison(restart.trial, verdict.data, chain.expected, saver=chain.history)
 
 
-def state_after(
-    data: Result, reference: History, restarted: History, allow: Allow, when: str | None = None
-) -> Result | None:
-    """Compares a restart's training state with the reference's. `data` is the result for the restart's batches.
-
-    Returns None unless this is a first restart that finished, and both runs trained a model.
-    """
-    if data.plan is None or data.plan.resumes != 1 or restarted.fault:
+def _comparison(trial: Trial, data: Result, reference: History, saver: History) -> Comparison | None:
+    """`data` is the result for a restart's batches. Returns None unless that is a first restart which finished."""
+    if data.plan is None or data.plan.resumes != 1:
         return None
-    if not (steps.trains(reference) and steps.trains(restarted)):
+    resumed = trial.runs.history_of(data.plan)
+    if resumed.fault or len(data.starts) != len(resumed.streams):
         return None
-    result = steps.compare(
-        reference,
-        data.starts,
-        restarted,
-        when or f"after resuming {data.cut}",
-        has_the_same_data=not differing_ranks(reference, data.starts, restarted),
-        grants_draws=allow.values,
-        ignore=data.plan.ignore,
-    )
-    return replace(result, cut=data.cut, plan=data.plan, evidence=steps.evidence(reference, data.starts, restarted))
+    comparison = Comparison(reference, data.starts, resumed, data.plan, data.cut, f"after resuming {data.cut}", saver)
+    return trial.remembered((id(reference), data.starts, id(resumed)), comparison)
 
 
-def _symptom(restart: Restart) -> str | None:
-    result = _state_of(restart)
-    return result.symptom if result else None
+# Was it loaded?
 
 
-def _is_conclusive(restart: Restart) -> bool:
-    """Whether a restart saw the same data, and its state either differs or was compared in full."""
-    result = _state_of(restart)
-    return restart.verdict.has_the_same_data and result is not None and (result.is_whole or not result.ok)
+def _not_loaded(trial: Trial, restarts: _Restarts) -> Result | None:
+    scratch = _scratch_modules(trial, restarts)
+    if failures := [failure for comparison in restarts.values() if (failure := comparison.not_loaded(scratch))]:
+        return typical(failures)
+    suspects = [comparison for comparison in restarts.values() if loaded.has_another_scheduler(comparison.ranks[0])]
+    for comparison in dict.fromkeys(suspects[:1] + suspects[-1:]):
+        if failure := comparison.other_rates_ahead(trial.runs):
+            return failure
+    return None
 
 
-def _add_fixed_rng_restarts(trial: Trial, restarts: list[Restart]) -> list[Restart]:
-    """Repeats a few of the restarts with a fixed RNG, so that they see the same data, and adds them to the list."""
-    # A module whose weights differ may be a scratch copy, which only a restart on the same data shows.
-    doubted = [
-        restart for restart in restarts if _symptom(restart) == "weights" and not restart.verdict.has_the_same_data
-    ]
-    offers = [restart.checkpoint.offer for restart in doubted or restarts]
-    source = source_of(trial.with_fixed_rng(only={offers[0], offers[len(offers) // 2], offers[-1]}))
+def _scratch_modules(trial: Trial, restarts: _Restarts) -> set[str]:
+    """Returns the modules that need no restoring. It may take a whole restart that trains alike to see that."""
+    scratch = {key for comparison in restarts.values() for key in comparison.scratch_modules}
+    offer = next((offer for offer, comparison in restarts.items() if comparison.lost_modules.keys() - scratch), None)
+    if offer is None:
+        return scratch
+    whole = _whole_restart(trial, offer)
+    if whole and whole.lost_modules.keys() - whole.scratch_modules and (not whole.has_the_same_data or whole.other_rng):
+        scratch |= whole.scratch_modules
+        whole = _whole_restart(trial.with_fixed_rng(only=[offer]), offer)
+    return scratch | whole.scratch_modules if whole else scratch
+
+
+def _whole_restart(trial: Trial, offer: int) -> Comparison | None:
     with suppress(Blocked):
-        repeated = [restart for restart in restarts_of(source.usual()) if restart.verdict.has_the_same_data]
-        if repeated:
-            trusted = [restart for restart in restarts if restart not in doubted]
-            return [*trusted, *repeated, *source.saving_later(repeated)]
-    return restarts
+        for restart in restarts_of(source_of(trial).usual()):
+            if restart.checkpoint.offer == offer:
+                return _of_a_restart(restart.in_full)
+    return None
 
 
-def _schedule_failures(restarts: Sequence[Restart]) -> Iterator[Result]:
-    """Yields a failure where a restart's scheduler would give other learning rates later on.
+# Does training go on the same?
 
-    If a scheduler's state differs, both runs are repeated, and step their scheduler far ahead.
+
+def _goes_on(source: Source, restarts: _Restarts) -> Result:
+    """Where the data or the gradients differ, the restarts are judged again with a fixed RNG."""
+    trial = source.trial
+    comparable = [comparison for comparison in restarts.values() if comparison.has_the_same_data]
+    natural = _judged(trial, comparable) or passed()
+    if natural.symptom != "gradients" and (len(comparable) == len(restarts) or not natural.ok):
+        return _with_later_saves(source, natural)
+
+    fixed_source = source_of(trial.with_fixed_rng(only=()))
+    fixed: _Restarts = {}
+    with suppress(Blocked):
+        fixed = {offer: it for offer, it in _usual_restarts(fixed_source).items() if it.has_the_same_data}
+    with_fixed_rng = _judged(fixed_source.trial, list(fixed.values()))
+    if with_fixed_rng is None:
+        return natural if comparable else natural.with_warnings(StateComparedOnlyAsLoaded())
+    with_fixed_rng = _with_later_saves(fixed_source, with_fixed_rng)
+    if not with_fixed_rng.ok:
+        return with_fixed_rng
+    if natural.symptom != "gradients":
+        return natural.with_warnings(*with_fixed_rng.warnings)
+    # The experiment proves nothing about a checkpoint from which it did not get the same data.
+    if any(comparison.has_the_same_data and offer not in fixed for offer, comparison in restarts.items()):
+        return natural
+    if trial.options.allow.values:
+        return with_fixed_rng
+    return replace(natural, harmless=True, accepted_by=("values",)).with_details(_HARMLESS)
+
+
+def _judged(trial: Trial, comparisons: Sequence[Comparison]) -> Result | None:
+    """Returns the first failure of these restarts, which have the same data, or else a pass. None if there are none.
+
+    The job's noise is measured only if a restart goes past the floor, and again only if one goes past that noise.
     """
-    suspects = []
-    for restart in restarts:
-        verdict = restart.verdict
-        step = steps.step_with_another_scheduler(
-            verdict.checkpoint.run_chain.expected, verdict.starts, verdict.restarted
-        )
-        if step is not None:
-            suspects.append((verdict, step))
-    if len(suspects) > 2:
-        suspects = [suspects[0], suspects[-1]]
-    for verdict, step in suspects:
-        runs = restarts[0].trial.runs
-        reference = runs.history_of(_with_forecast(verdict.plan.first, step))
-        restarted = runs.history_of(_with_forecast(verdict.plan, 0))
-        if result := steps.compare_forecasts(reference, verdict.starts, restarted, f"after resuming {verdict.cut}"):
-            yield replace(result, cut=verdict.cut)
+    noise: Errors | None = None
+    warnings: list[CheckWarning] = []
+    for comparison in comparisons:
+        difference = comparison.departure(noise)
+        if difference and difference.symptom == "gradients":
+            noise = comparison.noise(trial.runs)
+        result = comparison.goes_on(noise)
+        if not result.ok:
+            return result
+        warnings += result.warnings
+    return passed().with_warnings(*warnings[:1]) if comparisons else None
 
 
-def _with_forecast(plan: Plan, step: int) -> Plan:
-    """Returns the same plan, with its schedulers stepped far ahead before this optimizer step."""
-    return replace(plan, probe=replace(plan.probe, forecast=step))
+def _with_later_saves(source: Source, result: Result) -> Result:
+    """A job that saves only where we ask it to needs one more restart, which saves where its reference did."""
+    if not result.ok:
+        return result
+    restarts = [restart for restart in restarts_of(source.usual()) if restart.verdict.has_the_same_data]
+    comparisons = filter(None, map(_of_a_restart, source.saving_later(restarts)))
+    later = _judged(source.trial, [comparison for comparison in comparisons if comparison.has_the_same_data])
+    return later.with_warnings(*result.warnings) if later else result
+
+
+def _without_experiments(trial: Trial, comparisons: Sequence[Comparison]) -> Result | CheckWarning | None:
+    """Returns how training departs, without the runs under a fixed RNG. An RNG that differs is taken for the cause."""
+    comparable = [comparison for comparison in comparisons if comparison.is_comparable]
+    by_chance = [comparison for comparison in comparable if comparison.other_rng and comparison.departure()]
+    result = _judged(trial, [comparison for comparison in comparable if comparison not in by_chance])
+    if result and not result.ok:
+        return result
+    return RngNotRestored(by_chance[0].other_rng or "") if by_chance and not trial.options.allow.values else None
+
+
+def _as_a_warning(trial: Trial, comparisons: Sequence[Comparison]) -> CheckWarning | None:
+    finding = _without_experiments(trial, comparisons)
+    return StateLost(finding.headline) if isinstance(finding, Result) else finding
+
+
+# For the checks that make restarts of their own
+
+
+def with_state(source: Source, restart: Restart) -> Result:
+    """Returns the result of a restart after a kill or a signal, including training state that this has lost."""
+    data = restart.result
+    comparison = _of_a_restart(restart) if data.ok and restart.verdict.starts[0] else None
+    if comparison is None:
+        return data
+    trial = source.trial
+    scratch: set[str] = set()
+    if comparison.lost_modules:
+        with suppress(Blocked):
+            scratch = _scratch_modules(trial, _usual_restarts(source))
+    lost = _loss(trial, comparison, scratch)
+    if lost is None or lost.symptom == "saved":
+        return data
+    with suppress(Blocked):
+        for ordinary in _usual_restarts(source).values():
+            if (also_lost := _loss(trial, ordinary, scratch)) and also_lost.symptom == lost.symptom:
+                return data  # the `state` check reports that
+    headline = restart.verdict.when + lost.headline.removeprefix(comparison.when)
+    return _failure_or_warning(trial, data, replace(lost, headline=headline))
+
+
+def _loss(trial: Trial, comparison: Comparison, scratch: set[str]) -> Result | None:
+    finding = comparison.not_loaded(scratch) or _without_experiments(trial, [comparison])
+    if isinstance(finding, RngNotRestored):
+        return comparison.goes_on()
+    return finding if isinstance(finding, Result) else None
+
+
+def with_state_on_another_layout(data: Result, restart: Restart, resumed: History, when: str) -> Result:
+    """Adds what was loaded to the result of `resumed`, which repeats `restart` on another number of ranks."""
+    ordinary = _of_a_restart(restart)
+    if not data.ok or ordinary is None or next(loaded.differences(ordinary.ranks), None):
+        return data
+    difference, tensors = loaded.on_another_layout(ordinary.reference, ordinary.starts[0], resumed)
+    if difference is None:
+        return data.with_evidence(Evidence(tensors=tensors))
+    lost = failed(difference.symptom, f"{when}, {difference.text}", FIXES[difference.symptom], evidence=data.evidence)
+    return _failure_or_warning(restart.trial, data, lost)
+
+
+def _failure_or_warning(trial: Trial, data: Result, lost: Result) -> Result:
+    """A loss fails another check only where it would fail `state` itself."""
+    options = trial.options
+    if State.name in options.wanted and (State.name not in options.unasked or lost.symptom in _NOT_LOADED):
+        return lost
+    return data.with_warnings(StateLost(lost.headline))

@@ -12,13 +12,14 @@ from pathlib import Path
 
 from ...disk.snapshots import WATCHED
 from ...patching.file_events import on_file_events, within
+from ...patching.patches import patch
 from .. import waits
 
 _JOINS = ("join", "result", "_shutdown")  # the functions in which one thread waits for another to finish
 
 
 class AsyncSaveDelayer:
-    """Blocks a background thread as it opens a checkpoint file, until training has gone on by one batch.
+    """Blocks a background thread as it begins to save, until training has gone on by one batch.
 
     It must be created in the training loop's thread. `position` returns the number of batches so far.
     """
@@ -28,7 +29,10 @@ class AsyncSaveDelayer:
         self._position = position
         self._training_thread = threading.get_ident()
         self._held: dict[int, tuple[int, threading.Event]] = {}  # by thread: the position at which it may go on
-        on_file_events(lambda path: None, self._hold)
+        on_file_events(lambda path: None, self._before_a_change)
+        # These read the tensors before they open a file, if they open any. Lightning saves into a buffer first.
+        for owner, name in (("torch", "save"), ("safetensors.torch", "save"), ("safetensors.torch", "save_file")):
+            patch(owner, name).before(lambda *_, **__: self._hold())
 
     def release(self) -> None:
         """Lets each thread go on whose delay is over."""
@@ -36,12 +40,14 @@ class AsyncSaveDelayer:
             if due <= self._position():
                 gate.set()
 
-    def _hold(self, event: str, path: object) -> None:
+    def _before_a_change(self, event: str, path: object) -> None:
+        if event in ("create", "update") and within(self._home, WATCHED, path):
+            self._hold()
+
+    def _hold(self) -> None:
         """Blocks a saving thread until it is released, the training loop waits for it, or the time is up."""
         thread = threading.get_ident()
-        if event not in ("create", "update") or thread == self._training_thread:
-            return
-        if not within(self._home, WATCHED, path):
+        if thread == self._training_thread:
             return
         if thread in self._held and self._held[thread][0] >= self._position():  # a further file of the same save
             return

@@ -33,6 +33,7 @@ class FileUse:
         self._position = position
         self._is_us = is_us
         self.written: dict[str, int] = {}  # the position of each file's last write
+        self.last_written_at: int | None = None
         self._loop_thread = threading.get_ident()
         self._loop_wrote = False
         on_file_events(self._note_read, self._note_change)
@@ -49,12 +50,13 @@ class FileUse:
             self.read.add(relative_path)
 
     def _note_change(self, event: str, path: object) -> None:
-        if event not in ("create", "update", "os.rename"):
+        if event not in ("create", "update", "os.rename", "os.link"):
             return
-        relative_path = within(self._home, self._names, path)
+        # A rename onto a link such as `latest` replaces the link, and leaves alone what that led to.
+        relative_path = within(self._home, self._names, path, follows_a_link=event != "os.rename")
         if not relative_path:
             return
-        self.written[relative_path] = self._position()
+        self.written[relative_path] = self.last_written_at = self._position()
         if this_rank.is_own_process and threading.get_ident() == self._loop_thread:
             self._loop_wrote = True
         else:

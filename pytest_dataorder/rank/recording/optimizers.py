@@ -1,14 +1,21 @@
-"""Keeps track of a job's optimizers, through which `StateWatch` and `ScriptWatch` find the trained parameters."""
+"""Keeps track of a job's optimizers, through which `StateWatch` and `ScriptWatch` find the trained parameters.
+
+It also names those parameters. Their order in an optimizer can differ from run to run, as when they come from a set.
+"""
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import torch
+from torch import nn
 from torch.optim import Optimizer
 
 from ...patching.patches import patch
+from .indices import WeakIdMap
+
+_WRAPPERS = ("module", "_orig_mod", "_forward_module", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 
 
 def after_each_new_optimizer(listener: Callable[..., None]) -> None:
@@ -17,12 +24,33 @@ def after_each_new_optimizer(listener: Callable[..., None]) -> None:
 
 
 class Optimizers:
-    """Holds a weak reference to each optimizer that is constructed or unpickled from now on."""
+    """Holds a weak reference to each optimizer and module that is constructed or unpickled from now on."""
 
     def __init__(self) -> None:
-        self.shapes: set[tuple[int, ...]] = set()  # of the parameters that were stepped
+        self.shapes: set[tuple[int, ...]] = set()  # of the parameters that were trained
         self._made: list[weakref.ref[Optimizer]] = []
         after_each_new_optimizer(lambda optimizer, *_, **__: self._made.append(weakref.ref(optimizer)))
+        self._modules = weakref.WeakValueDictionary[int, nn.Module]()
+        self._names = WeakIdMap[str]()
+        for name in ("__init__", "__setstate__"):
+            patch(nn.Module, name).before(self._note_a_module)
+
+    def _note_a_module(self, module: nn.Module, /, *args: object, **kwargs: object) -> None:
+        if not torch.compiler.is_compiling():
+            self._modules[id(module)] = module
+
+    def named(self, parameters: Iterable[torch.Tensor]) -> list[tuple[str, torch.Tensor]]:
+        """Returns the parameters with their names in their outermost module, sorted by name. Names may repeat."""
+        parameters = list(parameters)
+        unnamed = {id(value): value for value in parameters if id(value) not in self._names.by_id}
+        if unnamed:
+            for module in outermost(list(self._modules.values())):
+                for name, value in module.named_parameters():
+                    if unnamed.pop(id(value), None) is not None:
+                        self._names.note(value, display_name(name, module))
+            for loose in unnamed.values():
+                self._names.note(loose, "parameter")
+        return sorted(((self._names.by_id[id(value)], value) for value in parameters), key=lambda pair: pair[0])
 
     def name_of(self, optimizer: Optimizer) -> str:
         """Returns the optimizer's name for messages: its class, and its number if there are several."""
@@ -42,3 +70,21 @@ class Optimizers:
         """Returns the parameters of all live optimizers, each once."""
         groups = [group for optimizer in self.alive for group in optimizer.param_groups]
         return list({id(parameter): parameter for group in groups for parameter in group["params"]}.values())
+
+
+def outermost(modules: list[nn.Module]) -> list[nn.Module]:
+    """Returns the modules that are inside no other, and whose construction has begun."""
+    built = [module for module in modules if "_modules" in vars(module)]
+    inside = {id(child) for module in built for child in vars(module)["_modules"].values()}
+    return [module for module in built if id(module) not in inside]
+
+
+def display_name(name: str, model: nn.Module) -> str:
+    """Returns the name of a model's tensor or submodule without wrappers such as DDP's `module`.
+
+    A lone `weight` says little, so it gets the name of the class in front.
+    """
+    parts = [part for part in name.split(".") if part and part not in _WRAPPERS]
+    if parts and "." in name:
+        return ".".join(parts)
+    return ".".join([type(model).__name__, *parts])

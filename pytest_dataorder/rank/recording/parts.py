@@ -1,7 +1,7 @@
-"""Records the training state that no optimizer step shows.
+"""Records the training state beside the trained model and its optimizers.
 
-This covers averaged weights, schedulers, loss scalers and early stopping. `StateWatch` asks for these parts before an
-optimizer step, and stores them with that step.
+This covers averaged weights, schedulers, loss scalers and early stopping. `StateWatch` asks for these parts at the
+start of a batch, and stores them in its snapshot.
 """
 
 from __future__ import annotations
@@ -49,14 +49,14 @@ class Parts:
         for kind in (nn.Module, Optimizer):
             patch(kind, "load_state_dict").before(lambda thing, *_, **__: self._loaded.add(id(thing)))
 
-    def look(self, is_watched: Callable[[torch.Tensor], bool]) -> dict[str, Part]:
+    def look(self, is_watched: Callable[[torch.Tensor], bool], position: int) -> dict[str, Part]:
         """Sketches every tracked object that is alive. Parameters for which `is_watched` is True are left out."""
         if not self._has_searched:
             self._has_searched = True
             self._find_early_stoppers()
         parts = {}
         counts = Counter[str]()
-        wants_forecast = len(self._facts.state.steps) == self._plan.probe.forecast
+        wants_forecast = position == self._plan.probe.forecast
         for thing, place in self._alive():
             kind, values = _state_of(thing, is_watched)
             if values := sketches(values.items()):

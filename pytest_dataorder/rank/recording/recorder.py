@@ -90,9 +90,10 @@ class Recorder:
         self.cuts: list[int] = []  # the positions from which a restart may resume
         self._deferred: list[tuple[int, int, Batch]] | None = None  # batches that `recording` has yet to write
         self.optimizers = Optimizers()
+        self.state_watch: StateWatch | None = None
         if self.plan.watch_state:
-            StateWatch(self.plan, self.facts, self.optimizers, lambda: self.position, self.cuts)
-        self._restoring = Restoring(self.facts) if self.plan.origin else None
+            self.state_watch = StateWatch(self.plan, self.facts, self.optimizers, lambda: self.position, self.cuts)
+        self._restoring = Restoring(self.facts, lambda: self.position) if self.plan.origin else None
         self.tearing: Tearing | None = None
         if self.plan.interruption.tears:
             self.tearing = Tearing(folder, self.plan, self.facts)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import inspect
 import random
+from collections.abc import Callable
 from itertools import product
 from typing import Any
 
@@ -16,6 +17,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from ...patching.patches import patch
+from ...patching.torch_internals import before_each_iterator
 from ...records.history import Facts
 from .sites import site
 
@@ -25,6 +27,7 @@ _SETTERS = {
     "numpy": [(numpy.random, "set_state")],
     "random": [(random, "setstate")],
 }
+_SEEDERS = {"torch": (torch, "manual_seed"), "numpy": (numpy.random, "seed"), "random": (random, "seed")}
 
 _SAVERS = ("state_dict", "get_state", "save_state", "save_state_rank", "save_checkpoint", "checkpoint", "save")
 _RESTORERS = (
@@ -35,9 +38,10 @@ _called: set[tuple[str, str]] = set()  # the class and the name of each save met
 
 
 class Restoring:
-    """Notes which global RNGs get their state set, and whether a stateful DataLoader's state is loaded."""
+    """Notes where global RNGs are restored and then moved again, and whether a stateful DataLoader is restored."""
 
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: Facts, position: Callable[[], int]) -> None:
+        self._position = position
         self._facts = facts
         self._built: dict[int, tuple[str, bool]] = {}  # by a dataset's id: where its loader was, and if that has state
         self._has_loaded = False
@@ -45,7 +49,23 @@ class Restoring:
         patch(DataLoader, "__setattr__").before(self._note_a_loader)  # a subclass may not call its __init__
         for generator, setters in _SETTERS.items():
             for owner, name in setters:
-                patch(owner, name).before(lambda *_, which=generator, **__: facts.generators_set.add(which))
+                patch(owner, name).before(lambda *_, which=generator, **__: self._note_a_restore(which))
+        for generator, (owner, name) in _SEEDERS.items():
+            patch(owner, name).before(lambda *_, which=generator, **__: self._note_a_move(which, "seeding it"))
+        before_each_iterator(self._note_an_iterator)
+
+    def _note_a_restore(self, generator: str) -> None:
+        self._facts.generators_set.add(generator)
+        if not self._position():
+            self._facts.generators_moved.pop(generator, None)
+
+    def _note_an_iterator(self, loader: Any) -> None:
+        if loader.generator is None:  # it then takes the seed of its workers from the global RNG, even if it has none
+            self._note_a_move("torch", "iter(DataLoader)")
+
+    def _note_a_move(self, generator: str, by: str) -> None:
+        if not self._position() and generator in self._facts.generators_set:
+            self._facts.generators_moved.setdefault(generator, (by, site()))
 
     def note_the_source(self, dataset: Any) -> None:
         """Records where the first batch's loader was built, and whether it has state that was never loaded."""

@@ -1,14 +1,13 @@
 """Sketches the tensors in the files that a job has saved, so that the checkpoints of two runs can be compared.
 
-The `Recorder` calls `read_saves`. A file that cannot be read is left out.
+The `Recorder` calls `read_saves`. A binary file that cannot be read is listed without tensors.
 """
 
 from __future__ import annotations
 
 import io
-import re
+import pickle
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +16,11 @@ import torch
 
 from ...disk.checkpoints import OUR_FILES
 from ...patching.torch_internals import without_modes
+from ...records.files import kind_of, may_be_a_checkpoint
 from ...records.state import SavedFile, SavedTensor
-from .sketches import sketch
+from .sketches import measured
 
+_LAST_SAVES = 2  # of each kind of file. The restart from the last checkpoint shows what is lost, however soon it fades
 _DEEPEST = 8
 _MOST_ITEMS = 10_000  # a longer list is assumed to hold no tensors
 
@@ -31,24 +32,33 @@ def read_saves(home: Path, written: Mapping[str, int], shapes: Collection[tuple[
     the trained parameters.
     """
     saves = []
-    for position, file in _latest_files(home, written):
-        with suppress(Exception), without_modes():
-            tensors = _sketch_file(file, shapes)
-            if tensors:
-                saves.append(SavedFile(str(file.relative_to(home)), position, tensors))
+    for path, position in _latest_files(home, written).items():
+        try:
+            with without_modes():
+                tensors = _sketch_file(home / path, shapes)
+        except Exception:  # unpickling can raise anything
+            saves.append(SavedFile(path, position, {}, is_readable=False))
+            continue
+        if tensors:
+            saves.append(SavedFile(path, position, tensors))
     return saves
 
 
-def _latest_files(home: Path, written: Mapping[str, int]) -> list[tuple[int, Path]]:
-    """Returns the files with their positions. Of files whose paths differ only in numbers, the last one is kept."""
-    latest: dict[str, tuple[int, Path]] = {}
+def _latest_files(home: Path, written: Mapping[str, int]) -> dict[str, int]:
+    """Returns the files of the last saves, with their positions. A file in a folder that was renamed has that time."""
+    positions = {}
     for name, position in sorted(written.items(), key=lambda item: item[1]):
-        candidates = (home / name, *sorted((home / name).rglob("*")))
-        for file in filter(Path.is_file, candidates):
+        if (home / name).is_symlink():
+            continue
+        for file in (home / name, *sorted((home / name).rglob("*"))):
             path = str(file.relative_to(home))
-            if OUR_FILES not in path and not file.is_symlink():
-                latest[re.sub(r"\d+", "#", path)] = position, file
-    return list(latest.values())
+            if file.is_file() and not file.is_symlink() and OUR_FILES not in path and may_be_a_checkpoint(path):
+                positions[path] = position
+    by_kind: dict[str, set[int]] = {}
+    for path, position in positions.items():
+        by_kind.setdefault(kind_of(path), set()).add(position)
+    oldest = {kind: sorted(times)[-_LAST_SAVES:][0] for kind, times in by_kind.items()}
+    return {path: position for path, position in positions.items() if position >= oldest[kind_of(path)]}
 
 
 def _sketch_file(file: Path, shapes: Collection[tuple[int, ...]]) -> dict[str, SavedTensor]:
@@ -56,14 +66,17 @@ def _sketch_file(file: Path, shapes: Collection[tuple[int, ...]]) -> dict[str, S
     for key, tensor in _tensors(_load(file), "", 0):
         if not tensor.is_floating_point() or tensor.numel() <= 1:
             continue
-        if tensor_sketch := sketch(tensor):
+        if tensor_sketch := measured(tensor):
             shape = tuple(tensor.shape)
             tensors[key] = SavedTensor(tensor_sketch, shape, shape in shapes)
     return tensors
 
 
 def _load(file: Path) -> Any:
-    """Loads a file of torch.distributed.checkpoint, safetensors, numpy or torch.save. Any other file gives None."""
+    """Loads a file of torch.distributed.checkpoint, safetensors, numpy, torch.save or pickle.
+
+    A text file gives None, and any other file raises.
+    """
     if file.name == ".metadata":
         from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
@@ -77,9 +90,15 @@ def _load(file: Path) -> Any:
     if file.suffix in (".npy", ".npz"):
         return numpy.load(file)
     with open(file, "rb") as opened:
-        # torch.save writes a zip file, or in its old format a pickle of protocol 2.
-        is_torch_file = opened.read(2) in (b"PK", b"\x80\x02") and file.suffix != ".distcp"
-    return torch.load(file, map_location="cpu", weights_only=False) if is_torch_file else None
+        start = opened.read(1024)
+    if file.suffix == ".distcp" or not (b"\0" in start or start.startswith(b"\x80")):
+        return None
+    # torch.save writes a zip file, or in its old format a pickle of protocol 2.
+    if start.startswith((b"PK", b"\x80\x02")):
+        return torch.load(file, map_location="cpu", weights_only=False)
+    if start.startswith(b"\x80"):
+        return pickle.loads(file.read_bytes())
+    raise ValueError("the format is unknown")
 
 
 def _tensors(value: Any, key: str, depth: int) -> Iterator[tuple[str, torch.Tensor]]:

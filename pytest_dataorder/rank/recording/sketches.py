@@ -6,8 +6,10 @@ The training state is recorded as sketches, so that runs can be compared without
 import numbers
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
+import numpy
 import torch
 from xxhash import xxh3_64_intdigest
 
@@ -16,18 +18,45 @@ from ...records.training import Weights
 
 _VALUES = 16
 _MOST_PARAMETERS = 16
+_SUMS = 17  # in a projection. A prime, so that they do not line up with the tensor's rows
 
 
 def sketch(value: Any) -> Sketch | None:
     """Sketches this rank's part of a tensor, or a plain number. Returns None for anything else."""
-    with suppress(AttributeError, TypeError, ValueError, RuntimeError):  # no tensor, or one without plain memory
+    with suppress(
+        AttributeError, TypeError, ValueError, RuntimeError, BufferError
+    ):  # no tensor, or one without plain memory
         if isinstance(value, numbers.Real):  # a step count is a number or a tensor, depending on how it was saved
             value = torch.tensor(float(value))
         flat = local(value).reshape(-1)
-        digest = xxh3_64_intdigest(flat.view(torch.uint8).numpy(force=True)) if len(flat) else 0
+        # Tensor.numpy() would forbid resizing the storage for good, and FSDP does that to free a gathered parameter.
+        digest = xxh3_64_intdigest(numpy.from_dlpack(flat.view(torch.uint8).cpu()).data) if len(flat) else 0
         stride = len(flat) // _VALUES | 1
         return Sketch(digest, len(flat), tuple(flat[::stride].tolist()))
     return None
+
+
+def measured(tensor: Any) -> Sketch | None:
+    """Like `sketch`, with a projection by which to measure the distance to another tensor."""
+    summary = sketch(tensor) if tensor is not None else None
+    if summary is None or not (flat := local(tensor).reshape(-1)).is_floating_point():
+        return summary
+    epsilon = torch.finfo(flat.dtype).eps
+    flat = flat.float()
+    rows, rest = divmod(len(flat), _SUMS)
+    sums = flat.new_zeros(_SUMS)
+    sums[:rest] = flat[rows * _SUMS :]
+    if rows:
+        sums.addmv_(flat[: rows * _SUMS].view(rows, _SUMS).T, _signs(rows, flat.device))  # in place, so no autocast
+    return summary._replace(projection=tuple(sums.tolist()), epsilon=epsilon)
+
+
+@lru_cache(64)
+def _signs(count: int, device: torch.device) -> torch.Tensor:
+    """Returns +1 or -1 for each index, by a hash. An RNG would show up as the job's own use of random numbers."""
+    mixed = torch.arange(count, device=device) * 0x61C88647 % 2**31
+    mixed = (mixed ^ (mixed >> 15)) * 0x2C1B3C6D
+    return ((mixed >> 30) & 1).float() * 2 - 1
 
 
 def sketches(values: Iterable[tuple[Any, Any]]) -> dict[str, Sketch]:

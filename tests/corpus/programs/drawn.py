@@ -34,22 +34,39 @@ per_epoch = it.size // (ranks * it.batch * it.accumulate)
 for seed in (torch.manual_seed, numpy.random.seed, random.seed):
     seed(it.seed)
 
-net = nn.ModuleDict({"main": nn.Sequential(nn.Linear(6, 8), nn.Tanh(), nn.Linear(8, 3))})
+net = nn.ModuleDict(
+    {"main": nn.Sequential(nn.Linear(6, 8), nn.Tanh(), *[nn.Dropout(0.2)] * it.dropout, nn.Linear(8, 3))}
+)
 net.update({"back": nn.Linear(3, 6), "critic": nn.Linear(6, 1), "frozen": nn.Linear(6, 6).requires_grad_(False)})
 net.prompt = nn.Parameter(torch.zeros(6))
 net["cell"], hidden = nn.GRUCell(6, 6), torch.zeros(it.batch, 6)
-ema = deepcopy(net.main).requires_grad_(False)
+ema = deepcopy(net.main).requires_grad_(False).train(not it.dropout)
 trained = [each for name, each in net.named_parameters() if each.requires_grad and "critic" not in name]
 groups = [[each] for each in trained] if it.style == "optimizer-each" else [trained]
-optimizers = [torch.optim.Adam(group, 0.02) for group in groups]
-critic_optimizer = torch.optim.Adam(net.critic.parameters(), 0.02)
-scheduler = torch.optim.lr_scheduler.LambdaLR(optimizers[0], lambda step: 1 / (1 + step / 9))
+parts, optimizers = {"net": net, "ema": ema}, []
+if not it.by_hand:
+    optimizers = [torch.optim.Adam(group, 0.02) for group in groups]
+    parts["critic"] = critic_optimizer = torch.optim.Adam(net.critic.parameters(), 0.02)
+    parts["scheduler"] = scheduler = torch.optim.lr_scheduler.LambdaLR(optimizers[0], lambda step: 1 / (1 + step / 9))
+# State in plain variables.
+kept = {"momentum": [torch.zeros_like(each) for each in trained] * it.by_hand, "loss-weight": 0.1 if it.plain else 1}
+kept["shadow"] = [each.detach().clone() for each in net.main.parameters()] * it.plain
 main = nn.parallel.DistributedDataParallel(net.main) if it.ddp and ranks > 1 else net.main
-parts = {"net": net, "ema": ema, "scheduler": scheduler, "critic": critic_optimizer}
 parts |= {f"optimizer {number}": each for number, each in enumerate(optimizers)}
 for seed in (torch.manual_seed, numpy.random.seed, random.seed):
     seed(it.seed + 1 + rank)
 step = 0
+unseeded = torch.Generator().manual_seed(int.from_bytes(os.urandom(7), "little"))
+
+
+def jitter(gradient):
+    """Moves a twentieth of the values by 0.5%, as an H100 does in bfloat16."""
+    moved = torch.rand(gradient.shape, generator=unseeded) < 0.05
+    return gradient * (1 + 0.005 * moved * torch.randn(gradient.shape, generator=unseeded).sign())
+
+
+for weight in trained if it.noisy else ():
+    weight.register_hook(jitter)
 
 
 def trace(*event):
@@ -114,8 +131,18 @@ def update(*optimizers):
         optimizer.zero_grad()
 
 
+def update_by_hand():
+    for weight, momentum in zip(trained, kept["momentum"], strict=True):
+        if weight.grad is not None:
+            if ranks > 1 and not it.ddp:
+                dist.all_reduce(weight.grad)
+            weight.data.sub_(momentum.mul_(0.9).add_(weight.grad), alpha=0.02)
+            weight.grad = None
+
+
 def train_a_gan(x):
-    fake = net.back(torch.randn(len(x), 3, generator=torch.Generator().manual_seed(1000 * step + rank)))
+    generator = torch.Generator().manual_seed(1000 * step + 10 * (number % it.accumulate) + rank)
+    fake = net.back(torch.randn(len(x), 3, generator=generator))
     if it.style == "gan-generator-first":
         net.critic(fake).mean().neg().backward()
     critic_optimizer.zero_grad()
@@ -170,7 +197,7 @@ def train(x, y):
     elif it.style == "functional":
         train_by_function(x, y)
     else:
-        loss_of(x, y).backward()
+        (kept["loss-weight"] * loss_of(x, y)).backward()
 
 
 def evaluate():
@@ -185,6 +212,8 @@ def saved():
     if it.layout == "last":
         return list(out.glob("last.pt"))
     found = out.glob("step-*") if it.layout == "files" else (each.parent for each in out.glob("step-*/done"))
+    if it.fault == "takes-unfinished":
+        found = out.glob("step-*")
     return sorted(found, key=lambda path: int(path.name.removeprefix("step-")))
 
 
@@ -207,18 +236,22 @@ def write(state):
     if it.find == "pointer":
         (out / "pointer.draft").write_text(final.name)
         (out / "pointer.draft").replace(out / "pointer")
-    for old in saved()[:-2]:
+    for old in sorted(saved(), key=str if it.fault == "deletes-newest" else saved().index)[:-2]:
         remove(old)
 
 
 def save():
-    hiddens = [hidden] * ranks
+    evaluate()
+    trace_the_state()
+    own = hidden, [each.grad for each in net.parameters()] * it.across
+    by_rank = [own] * ranks
     if ranks > 1:
-        dist.all_gather_object(hiddens, hidden)
+        dist.all_gather_object(by_rank, own)
     if rank == 0:
-        write({name: part.state_dict() for name, part in parts.items()} | {"step": step, "hiddens": hiddens})
+        write({name: part.state_dict() for name, part in parts.items()} | kept | {"step": step, "by rank": by_rank})
     if ranks > 1:
         dist.barrier()
+    die_at(f"after {step}")
 
 
 def latest():
@@ -231,8 +264,10 @@ def latest():
 
 def trace_the_state():
     moments = [each["exp_avg"] for optimizer in optimizers for each in optimizer.state.values()]
-    sums = [sum(each.sum().item() for each in group) for group in (net.parameters(), ema.parameters(), moments)]
-    trace("state", step, [*sums, scheduler.last_epoch])
+    gradients = [each.grad for each in trained if each.grad is not None] * it.across
+    tensors = net.parameters(), ema.parameters(), moments, gradients, kept["momentum"], kept["shadow"]
+    sums = [sum(each.abs().sum().item() for each in group) for group in tensors]
+    trace("state", step, [*sums, it.by_hand or scheduler.last_epoch, kept["loss-weight"], net.main.training])
 
 
 if resumed := bool(path := latest()):
@@ -240,7 +275,11 @@ if resumed := bool(path := latest()):
     for name, part in parts.items():
         if it.fault != f"no-{name.split()[0]}":
             part.load_state_dict(state[name])
-    step, hidden = state["step"], state["hiddens"][rank]
+    kept |= {name: state[name] for name in kept if it.fault != f"no-{name}"}
+    step, (hidden, gradients) = state["step"], state["by rank"][rank]
+    for weight, gradient in zip(net.parameters(), gradients * (it.fault != "drops-gradients"), strict=False):
+        weight.grad = gradient
+    net.main.train(it.fault != "eval-mode")
     labels = labels.roll(int(it.fault == "labels"))
 trace_the_state()
 
@@ -248,21 +287,26 @@ first, skipped = divmod(step, per_epoch)
 if resumed:
     skipped = {"position-lost": 0, "one-ahead": skipped + 1, "one-behind": max(0, skipped - 1)}.get(it.fault, skipped)
 for epoch in range(first, 3):
-    start = skipped * it.accumulate * (epoch == first)
-    for number, (x, y, indices) in enumerate(islice(batches(epoch), start, None), 1):
-        die_at(f"after {step}")
+    start = (skipped * it.accumulate + it.across * resumed) * (epoch == first)
+    for number, (x, y, indices) in enumerate(islice(batches(epoch), start, None), start + 1):
         trace("batch", epoch, indices.tolist(), y.tolist())
         train(x, y)
         if number % it.accumulate:
+            if it.across and step and step % (it.every or per_epoch) == 0:
+                save()
             continue
-        update(*optimizers)
-        scheduler.step()
+        if it.by_hand:
+            update_by_hand()
+        else:
+            update(*optimizers)
+            scheduler.step()
+        for average, weight in zip(kept["shadow"], net.main.parameters(), strict=False):
+            average.lerp_(weight.detach(), 0.1)
+        kept["loss-weight"] += 0.02 * it.plain
         for average, weight in zip(ema.parameters(), net.main.parameters(), strict=True):
             average.lerp_(weight.detach(), 0.1)
         step += 1
-        trace_the_state()
-        if step % (it.every or per_epoch) == 0:
-            evaluate()
+        if not it.across and step % (it.every or per_epoch) == 0:
             save()
 if ranks > 1:
     dist.destroy_process_group()

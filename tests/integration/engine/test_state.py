@@ -63,7 +63,7 @@ def test_a_bias_that_only_rounding_moves_is_no_alarm_and_hides_no_lost_average(r
         (
             ["scheduler-lost"],
             "schedule",
-            "the learning rate of group 0 of AdamW (optimizer 0) is 0.005, and was 0.00111",
+            "is 0, and was 7, so 1 of its steps later the learning rate is 0.005 and not 0.00111",
         ),
         (["momentum-lost"], "optimizer", "`momentum_buffer` of SGD (optimizer 1) for `5.weight` is missing"),
         slow(["generator-lost"], "gradients", "the gradient of"),
@@ -92,10 +92,11 @@ def test_unasked_it_is_a_note(results):
     assert notes() == notes("scheduler-lost", skip="state") == set()
 
 
-def test_wrong_data_is_told_once(results):
-    with_default = results(training("one-behind"), checks=["default", "state"])
-    assert (with_default["mid-epoch-n"].status, with_default["state"].status) == ("failed", "skipped")
-    assert results(training("one-behind"), checks="state")["state"].status == "inconclusive"
+def test_wrong_data_hides_no_lost_state(results):
+    found = results(training("one-behind"), checks=["default", "state"])
+    assert (found["mid-epoch-n"].status, found["state"].status) == ("failed", "passed")
+    assert [warning.kind() for warning in found["state"].warnings] == ["state-compared-only-as-loaded"]
+    assert results(training("one-behind", "momentum-lost"), checks="state")["state"].symptom == "optimizer"
 
 
 def test_all_skips_what_does_not_apply(results):

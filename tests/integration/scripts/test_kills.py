@@ -65,6 +65,13 @@ def test_a_checkpoint_that_is_overwritten_in_place(loop):
     assert "written: last/weights0.pt\nstill the old one: last/place0.json" in result.message
 
 
+def test_safetensors_files_are_cut_short_if_it_writes_them_in_place(loop):
+    """`tox -e old-accelerate` has a release that does."""
+    release = tuple(map(int, pytest.importorskip("safetensors").__version__.split(".")[:2]))
+    result = loop("in-place safetensors", "--load {dir}/last", checks="progress")["progress"]
+    assert result.symptom == ("destroyed" if release < (0, 8) else None), result.message
+
+
 def test_a_kill_before_safetensors_writes(loop):
     result = loop("in-place safetensors", "--load {dir}/last", checks="torn")["torn"]
     assert (result.symptom, "still the old one: last/weights.safetensors" in result.message) == ("skipped", True)

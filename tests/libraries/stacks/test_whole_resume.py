@@ -47,3 +47,21 @@ def confirm(row, command, resume, file):
     assert after_a_kill(command, resume, 10, "weights") == ("same" if row["state"] == "passed" else "differs"), row
     if row.get("torn") == "refuses":
         assert after_a_kill(command, resume, file, "weights") == "refuses", row
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("command", "resume", "file"),
+    [
+        (TRAINER, "--resume_from_checkpoint True", "checkpoint-8/trainer_state.json"),
+        ("with_accelerate.py {dir} dropout", "", "step-008/optimizer.bin"),
+    ],
+    ids=["transformers", "accelerate"],
+)
+def test_a_job_that_takes_the_newest_folder_is_stuck_after_a_kill(
+    results, tmp_path, monkeypatch, command, resume, file
+):
+    monkeypatch.chdir(tmp_path)
+    assert after_a_kill(f"{PROGRAMS}/{command}", resume, file, "weights") == "refuses"
+    found = results(dataorder.Script(f"{PROGRAMS}/{command}", resume=resume), checks="progress", max_states=8)
+    assert found["progress"].symptom == "stuck"

@@ -5,16 +5,21 @@ Without the plugin: run it, and again with `die` and then without, and compare t
 
 import os
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from pathlib import Path
 
 import lightning
 import torch
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from lightning.pytorch.plugins.io import TorchCheckpointIO
 from torch import nn
 from torch.utils.data import DataLoader
 
 out, workers, on = Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3:].__contains__
+if on("noisy"):
+    import noisy  # noqa: F401
 seed = next((int(word.removeprefix("seed=")) for word in sys.argv if word.startswith("seed=")), 0)
 lightning.seed_everything(seed)
 rows = torch.randn(16, 5)
@@ -75,10 +80,27 @@ class Averages(lightning.Callback):
         return f"ema {sum(map(torch.sum, self.ema.parameters())):.5f}, shadow {sum(map(torch.sum, self.shadow)):.5f}"
 
 
+class InThePool(TorchCheckpointIO):
+    """Saves in the background. Unless it copies the tensors first, training changes them meanwhile."""
+
+    pool = ThreadPoolExecutor(1)
+
+    def save_checkpoint(self, checkpoint, path, storage_options=None):
+        self.pool.submit(
+            super().save_checkpoint, checkpoint if on("saves-live-tensors") else deepcopy(checkpoint), path
+        )
+        time.sleep(0.1)  # a tiny model is written before the next step ends, and a real one is not
+
+
 model = Model()
 callbacks = [Averages(model.net), EarlyStopping("loss", patience=9), ModelCheckpoint(out, "{step}", save_top_k=-1)]
 trainer = lightning.Trainer(
-    accelerator="cpu", max_epochs=4, callbacks=callbacks, enable_progress_bar=False, logger=False
+    plugins=[InThePool()] * on("pool"),
+    accelerator="cpu",
+    max_epochs=4,
+    callbacks=callbacks,
+    enable_progress_bar=False,
+    logger=False,
 )
 by = str if on("sorted-by-name") else lambda path: int(path.stem.removeprefix("step="))
 trainer.fit(

@@ -13,6 +13,8 @@ import torch
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainerCallback, TrainingArguments, set_seed
 
 out, on = Path(sys.argv[1]), sys.argv[2:].__contains__
+if on("noisy"):
+    import noisy  # noqa: F401
 seed = next((int(word.removeprefix("seed=")) for word in sys.argv if word.startswith("seed=")), 0)
 set_seed(seed)
 model = GPT2LMHeadModel(GPT2Config(vocab_size=50, n_positions=8, n_embd=8, n_layer=1, n_head=1))

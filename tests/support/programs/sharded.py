@@ -16,6 +16,8 @@ from torch.utils.data import DataLoader, DistributedSampler
 out, on = Path(sys.argv[1]), sys.argv[2:].__contains__
 dist.init_process_group("nccl" if on("cuda") else "gloo")
 mesh = init_device_mesh("cuda" if on("cuda") else "cpu", (dist.get_world_size(),))
+if on("noisy"):
+    import noisy  # noqa: F401
 seed = next((int(word.removeprefix("seed=")) for word in sys.argv if word.startswith("seed=")), 0)
 torch.manual_seed(seed)
 model = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 4))
@@ -44,10 +46,15 @@ def state():
 
 
 saved = sorted(out.glob("step-*") if on("takes-any-folder") else (file.parent for file in out.glob("*/.metadata")))
+saved += [Path(word.removeprefix("from=")) for word in sys.argv if word.startswith("from=")]
 if saved:
     dcp.load(loaded := state(), checkpoint_id=saved[-1])
     set_state_dict(model, optimizer, model_state_dict=loaded["model"], optim_state_dict=loaded["optimizer"])
     step = int(loaded["step"]) - on("one-behind")
+    if on("loses-moments-elsewhere") and dist.get_world_size() == 1:
+        optimizer.state.clear()
+    if on("by-epoch"):  # it was saved on two ranks
+        step = step // 4 * len(loader)
 
 for epoch in range(step // len(loader), 3):
     loader.sampler.set_epoch(epoch)
@@ -60,7 +67,7 @@ for epoch in range(step // len(loader), 3):
             if saving:
                 saving.result()
             saving = dcp.async_save(state(), checkpoint_id=out / f"step-{step:03}", process_group=side_group)
-        elif step % 3 == 0:
+        elif step % (len(loader) if on("by-epoch") else 3) == 0:
             dcp.save(state(), checkpoint_id=out / f"step-{step:03}")
 if saving:
     saving.result()

@@ -10,6 +10,8 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 out, on = Path(sys.argv[1]), sys.argv[2:].__contains__
+if on("noisy"):
+    import noisy  # noqa: F401
 seed = next((int(word.removeprefix("seed=")) for word in sys.argv if word.startswith("seed=")), 0)
 set_seed(seed)
 configuration = DataLoaderConfiguration(use_seedable_sampler=True)

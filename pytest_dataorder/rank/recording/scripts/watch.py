@@ -55,6 +55,9 @@ class ScriptWatch:
         self._files = recorder.watch_files(folder.home, WATCHED)
         self._watches_folder = plan.origin is None or bool(plan.saves)
         recorder.cuts += sorted(position - _SAVE_SHOWS_WITHIN for position in plan.saves | plan.interruption.tears)
+        if recorder.state_watch:
+            recorder.state_watch.finds_batches = False
+            recorder.state_watch.has_just_saved = lambda: self._files.last_written_at == recorder.position
         self._lockstep = Lockstep(folder, plan.ranks)
         self._folder_watch = FolderWatch(
             folder.home,
@@ -99,11 +102,12 @@ class ScriptWatch:
         last = self._last_provenance
         recorder = self._recorder
         facts.saves_in_step = self._files.saves_in_step
+        facts.paths_written = self._files.written
         if last:  # a loop may stop at the loader's length, and never exhaust it
             pass_length = last.loader_pass.handed_over if last.loader_pass.exhausted else last.loader_pass.length
             facts.ended_a_pass = last.number + 1 == pass_length
         is_uninterrupted = recorder.plan.interruption == Interruption()
-        if is_uninterrupted and recorder.facts.state.steps and self._saves_read != self._files.written:
+        if is_uninterrupted and recorder.facts.state.snapshots and self._saves_read != self._files.written:
             self._saves_read = dict(self._files.written)
             recorder.read_saves(recorder.folder.home, self._saves_read)
         if recorder.rank or not facts.moments:
@@ -152,6 +156,8 @@ class ScriptWatch:
             waits.sleep_until_killed()
         if not recorder.position:
             self._partners.see_the_parameters(self._optimizers.parameters())
+        if recorder.state_watch:
+            recorder.state_watch.begin_batch()
         self._record(step_record._replace(weights=self._weights(), optimizer_steps=self._steps))
         recorder.end_step()
         self._in_backward = True
@@ -218,6 +224,8 @@ class ScriptWatch:
         if not self._is_idle:
             self._in_backward = False
             self._warmup_detector.after_backward()
+            if self._recorder.state_watch:
+                self._recorder.state_watch.after_backward()
             self._sign_off_if_signalled()
 
     def _together(self) -> AbstractContextManager[None]:
@@ -269,7 +277,8 @@ class ScriptWatch:
         if not self._parameters:  # for a script that updates them without an optimizer
             calls = self._passes[0].calls
             self._parameters = [param for call in calls for param in call.module.parameters() if param.requires_grad]
-        return weights_of(self._optimizers.parameters() or self._parameters)
+        named = self._optimizers.named(self._optimizers.parameters() or self._parameters)
+        return weights_of([parameter for _, parameter in named])
 
     def _describe_fetch(self, provenance: Provenance) -> Fetch:
         dataset = self._numbers[id(provenance.dataset)]
