@@ -157,6 +157,13 @@ def test_once_the_weights_differ_an_error_has_to_be_gross_sudden_and_lasting(ear
     assert compared(rank(CUT, gradient=gradient, update=times(1 + 1e-5))).symptom == symptom
 
 
+def test_noise_may_grow_unseen_in_batches_that_were_not_recorded():
+    restart = rank(CUT, gradient=lambda at, right: 0.1 if at >= 8 else 1 + 1e-6, update=times(1 + 1e-5))
+    assert compared(restart).symptom == "gradients"
+    del restart.facts.state.snapshots[3]
+    assert compared(restart).ok
+
+
 @pytest.mark.parametrize(("factor", "symptom"), [(1.0009, None), (1.0011, "schedule")])
 def test_once_the_runs_differ_a_rate_may_follow_the_loss(factor, symptom):
     assert compared(rank(CUT, gradient=times(1 + 1e-6), rate=times(factor, since=8))).symptom == symptom

@@ -204,7 +204,10 @@ def first_difference(ranks: Sequence[RankPair], errors: Errors, floor: float, tw
 def _in_training(errors: Errors, floor: float, twins: Errors) -> Iterator[Difference]:
     largest = Noise()  # of the errors that were taken for noise
     suspects: list[Difference] = []  # in consecutive batches
-    for error in errors.batches:
+    for index, error in enumerate(errors.batches):
+        was_exact = index > 0 and errors.batches[index - 1].has_equal_gradients
+        if error.batch != index and not error.has_equal_weights and not was_exact:
+            return  # some batches were not recorded, and noise may have grown by any amount in those
         measured = twins.noise(error.batch)
         if error.has_equal_weights:
             least = Noise(floor, floor if error.has_equal_gradients else max(thresholds.UPDATE_BY_NOISE, 10 * floor))
