@@ -25,6 +25,6 @@ def step_seconds():
 
 
 plain, state = step_seconds(), (facts := Facts()).state
-StateWatch(Plan(name="benchmark", ranks=1, workers=0), facts, Optimizers(), lambda: (len(state.steps), 0))
+StateWatch(Plan(name="benchmark", ranks=1, workers=0), facts, Optimizers(), lambda: len(state.steps), cuts=[])
 print(step_seconds(), plain)
-assert len(state.steps[-1].parameters) == 96
+assert len(state.snapshots[4].parameters) == 96
