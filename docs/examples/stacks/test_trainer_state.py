@@ -19,7 +19,7 @@ def trainer(job, **more):
     return Trainer(Model(2, 1), TrainingArguments(job.dir, seed=job.seed, **more), train_dataset=data)
 
 
-@pytest.mark.xfail(strict=True, reason="the learning rate starts over")
+@pytest.mark.xfail(strict=True, reason="the optimizer and the learning rate start over")
 @matrix
 def test_only_the_model_is_saved(job):
     return trainer(job, save_only_model=True)

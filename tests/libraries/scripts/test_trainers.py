@@ -72,4 +72,4 @@ def test_a_trainer_that_saves_only_its_model(script):
     resume = "--resume_from_checkpoint {latest:checkpoint-*}"
     assert script(TRAINER, resume, checks="state")["state"].status == "passed"
     result = script(f"{TRAINER} --save_only_model", resume, checks="state")["state"]
-    assert "the learning rate of group 0 is 5e-05, and was 4.375e-05" in result.headline
+    assert "`exp_avg` of AdamW for `transformer.wte.weight` is missing" in result.headline
