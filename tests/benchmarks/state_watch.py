@@ -1,11 +1,13 @@
 """Prints the seconds of a training step of 100 million parameters: unwatched, and with its state watched."""
 
+import os
 import statistics
 import time
 
 import torch
 from torch import nn
 
+from pytest_dataorder.rank.identity import this_rank
 from pytest_dataorder.rank.recording.optimizers import Optimizers
 from pytest_dataorder.rank.recording.state import StateWatch
 from pytest_dataorder.records.history import Facts
@@ -25,6 +27,7 @@ def step_seconds():
 
 
 plain, state = step_seconds(), (facts := Facts()).state
+this_rank.pid = os.getpid()
 StateWatch(Plan(name="benchmark", ranks=1, workers=0), facts, Optimizers(), lambda: len(state.steps), cuts=[])
 print(step_seconds(), plain)
 assert len(state.snapshots[4].parameters) == 96

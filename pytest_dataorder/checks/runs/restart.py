@@ -52,7 +52,7 @@ class Restart:
             clock_ahead=RESTART_SECONDS + 2 * min(before.resumes, 10),
             probe=self.trial.probe,
             stop_after=self.stop_after,
-            watch_state=before.watch_state,
+            watch_state=before.watch_state and not before.origin,  # that of a second restart is not compared
             gathers_shards=before.gathers_shards,
             reads_saves=before.reads_saves,
             attempt=self.attempt,

@@ -39,6 +39,7 @@ from .sketches import local, measured, sketch, sketches
 # other save. For other batches, only the optimizers' settings are recorded.
 _FIRST_BATCHES = 500
 _BATCHES_AFTER_A_CHECKPOINT = 50
+_BATCHES_OF_A_BRIEF_RESTART = 16  # the default checks compare little more than what it has loaded
 _STRATEGIES = {"FSDPModule": "FSDP2", "FullyShardedDataParallel": "FSDP", "DistributedDataParallel": "DDP"}
 
 
@@ -85,6 +86,8 @@ class StateWatch:
 
     @property
     def _records_tensors(self) -> bool:
+        if self._plan.origin and self._plan.stop_after:
+            return self._position() < _BATCHES_OF_A_BRIEF_RESTART
         return self._position() < _FIRST_BATCHES or self._is_near_a_checkpoint or self.has_just_saved()
 
     @property
