@@ -191,6 +191,12 @@ def test_parameters_are_paired_in_any_order(name, moment, symptom):
     assert compared(restart, reference=[reference]).symptom == symptom
 
 
+def test_an_optimizer_that_never_steps_again_has_nothing_to_lose():
+    reference = rank(0)
+    reference.facts.state.snapshots[CUT].parameters[0].optimizer = "Adam (optimizer 0)"
+    assert compared(rank(CUT, moment=times(0)), reference=[reference]).ok
+
+
 def test_parameter_groups_may_come_in_another_order():
     def with_rates(run, *rates):
         settings = {(group, "lr"): (rate,) for group, rate in enumerate(rates)}

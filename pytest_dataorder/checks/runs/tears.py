@@ -1,7 +1,7 @@
 """Finds, picks and describes the torn checkpoints that a kill during a save could leave.
 
 The ranks copy the checkpoint before each file operation of a save. The `torn` check turns those copies into
-checkpoints with `tears`, and the `torn` check picks the ones to restart from with `within_budget`.
+checkpoints with `tears`, and picks the ones to restart from with `within_budget`.
 """
 
 from __future__ import annotations

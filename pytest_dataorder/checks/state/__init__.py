@@ -36,6 +36,7 @@ from .comparison import FIXES, Comparison
 from .training import Errors
 
 _NOT_LOADED = ("weights", "optimizer", "schedule")
+_NOTHING_TO_COMPARE = skipped("no restart has loaded a state that we could compare: see the sweep check")
 _HARMLESS = 'harmless: with a fixed RNG, training goes on the same; accept it with allow={"values": True}'
 
 
@@ -53,7 +54,7 @@ class State(Check):
         try:
             return _by_default(trial)
         except Blocked:
-            return skipped("no restart resumed from a checkpoint: see the sweep check")
+            return _NOTHING_TO_COMPARE
 
     def warning_if_not_selected(self, trial: Trial, result: Result) -> CheckWarning | None:
         if result.plan is None:
@@ -74,7 +75,7 @@ def _by_default(trial: Trial) -> Result:
     restarts = _usual_restarts(source_of(trial))
     evidence = _evidence_of(restarts.values())
     if not evidence.tensors:
-        return skipped("no restart resumed from a checkpoint: see the sweep check")
+        return _NOTHING_TO_COMPARE
     if failure := _not_loaded(trial, restarts):
         return failure.with_evidence(evidence)
     for comparison in restarts.values():

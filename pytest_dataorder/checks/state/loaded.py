@@ -72,10 +72,10 @@ def _in_weights(pair: RankPair, ranks: Sequence[RankPair]) -> Iterator[Differenc
 
 def _in_optimizers(pair: RankPair, ranks: Sequence[RankPair], *, only_missing: bool = False) -> Iterator[Difference]:
     """Compares the optimizers' buffers. An optimizer that never steps again has nothing to lose."""
-    _, got = _first(pair)
-    in_use = {step.optimizer.partition(" ")[0] for step in pair.reference.steps if step.position >= pair.start}
+    expected, got = _first(pair)
+    in_use = {step.optimizer for step in pair.reference.steps if step.position >= expected.position}
     for _, before, now in _largest_first(pair):
-        if not (before.optimizer and now.optimizer and before.optimizer.partition(" ")[0] in in_use):
+        if not now.optimizer or before.optimizer not in in_use:
             continue
         old, new = before.buffers or {}, now.buffers or {}
         # A step count says less than a moment, so it comes last.
