@@ -39,7 +39,9 @@ for step in range(first, 1_000_000 if on("endless") else 12):
     order = torch.randperm(16, generator=torch.Generator().manual_seed(epoch)).view(4, ranks, -1)
     model(rows[order[place, rank]]).square().mean().backward()
     for parameter in model.parameters():
-        parameter.data -= 0.05 * parameter.grad
+        if ranks > 1:
+            dist.all_reduce(parameter.grad)
+        parameter.data -= 0.05 * parameter.grad / ranks
         parameter.grad = None
     if step % 3 == 2 and rank == 0:
         torch.save({"model": model.state_dict(), "step": step + 1}, out / f"step-{step + 1}.pt")
