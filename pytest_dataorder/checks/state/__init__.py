@@ -81,7 +81,11 @@ def _by_default(trial: Trial) -> Result:
     for comparison in restarts.values():
         difference = comparison.departure() if comparison.has_the_same_data else None
         # A rate that goes wrong a few steps on was not loaded either, unless it may be following noise in the loss.
-        if difference and difference.symptom == "schedule" and difference.batch <= comparison.errors.exact_batches:
+        if (
+            difference
+            and difference.symptom == "schedule"
+            and difference.batch <= comparison.errors.first_inexact_batch
+        ):
             return comparison.failure(difference).with_evidence(evidence)
     warning = _as_a_warning(trial, list(restarts.values()))
     return passed(evidence=evidence).with_warnings(*filter(None, [warning]))

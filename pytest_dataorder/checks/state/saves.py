@@ -64,7 +64,7 @@ def unreadable(reference: History, ignore: Collection[str]) -> tuple[str, ...]:
 
 def _is_noise_known(errors: Errors, position: int) -> bool:
     """Whether an update was compared shortly before this position, or after it."""
-    return errors.largest_update > 0 and position <= errors.batches[-1].batch + BATCHES_OF_NOISE
+    return errors.largest_update_norm > 0 and position <= errors.batches[-1].batch + BATCHES_OF_NOISE
 
 
 def _other_values(file: SavedFile, keys: list[str]) -> Finding:
@@ -88,7 +88,9 @@ def _differing(old: SavedFile, new: SavedFile, ignore: Collection[str], errors: 
 
     # Tensors that resemble no weights, such as an optimizer's moments, are as noisy as the gradients.
     unlike = {key: before for key, (before, _) in pairs.items() if not _resembles_weights(before, errors)}
-    noise_of_the_unlike = max(ROUNDING, NOISE_FACTOR * errors.largest) * math.hypot(*map(norm, unlike.values()))
+    noise_of_the_unlike = max(ROUNDING, NOISE_FACTOR * errors.largest_gradient_error) * math.hypot(
+        *map(norm, unlike.values())
+    )
     keys = []
     for key, (before, now) in pairs.items():
         allowed = NOISE_FACTOR * errors.drift(before.size) + 2 * before.epsilon * norm(before)

@@ -55,11 +55,10 @@ class Errors:
     # The parameters whose gradient is nothing but noise, such as a bias before a normalization. Adam moves them at
     # full speed in a random direction, so their updates are left out.
     erratic: set[_Key] = field(default_factory=set)
-    largest_update: float = 0  # the norm of that update, and no error
+    largest_update_norm: float = 0
 
     @property
-    def largest(self) -> float:
-        """The largest error of the gradients."""
+    def largest_gradient_error(self) -> float:
         return max((error.gradients for error in self.batches), default=0)
 
     def drift(self, size: int) -> float:
@@ -69,14 +68,14 @@ class Errors:
         """
         own = max((drift for old, drift in self.drifts.values() if old.weights.size == size), default=0)
         of_all = math.hypot(*(drift for key, (_, drift) in self.drifts.items() if key not in self.erratic))
-        return own + of_all + self.largest * self.largest_update
+        return own + of_all + self.largest_gradient_error * self.largest_update_norm
 
     @property
     def is_exact(self) -> bool:
         return all(error.has_equal_weights and error.has_equal_gradients for error in self.batches)
 
     @property
-    def exact_batches(self) -> float:
+    def first_inexact_batch(self) -> float:
         """The number of the first batch whose gradients differ at all, or infinity."""
         return next((error.batch for error in self.batches if not error.has_equal_gradients), math.inf)
 
@@ -170,7 +169,7 @@ def _measure_update(errors: Errors, before: _Pairs, after: _Pairs, scale: _Scale
     if not gaps:
         return
     size = max(math.hypot(*old_norms), math.hypot(*new_norms))
-    errors.largest_update = max(errors.largest_update, size)
+    errors.largest_update_norm = max(errors.largest_update_norm, size)
     error.update = scale.error(math.hypot(*gaps.values()), size) if all(map(math.isfinite, new_norms)) else 1
     rank, _, name = max(sorted(gaps), key=gaps.__getitem__)
     error.worst_update = rank, name
@@ -243,13 +242,13 @@ def _in_settings(ranks: Sequence[RankPair], errors: Errors) -> Iterator[Differen
     Once the gradients differ at all, so may the statistics that an optimizer such as Prodigy keeps among its settings,
     and a rate that follows a score. Then only the learning rate of a job without such a score is compared.
     """
-    exact_batches = errors.exact_batches
+    first_inexact_batch = errors.first_inexact_batch
     for pair in ranks:
         first = pair.resumed.first
         follows_a_score = first is not None and any(part.kind == "scores" for part in first.parts.values())
         for expected, got in pair.steps():
             batch = max(0, got.position - min(1, pair.resumed.steps[0].position))
-            if batch <= exact_batches:
+            if batch <= first_inexact_batch:
                 difference = other_setting(expected, got, thresholds.SETTING)
             elif follows_a_score:
                 break
