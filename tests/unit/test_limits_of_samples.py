@@ -61,9 +61,11 @@ def test_a_field_that_is_better_recognised_is_used_if_it_is_nearly_as_fine(disti
     assert identified.streams[0].inferred_from.field == field
 
 
-@pytest.mark.parametrize(("sizes", "status"), [(16, "inconclusive"), (17, None)])
-def test_equal_samples_are_noticed_in_batches_of_up_to_16_sizes(sizes, status):
-    run = history(stream([[(0,) * size for size in range(1, sizes + 1)]], ids=False))
+@pytest.mark.parametrize("sizes", [2, 17, 200])
+@pytest.mark.parametrize(("last_batch", "status"), [((0, 0), "inconclusive"), ((0, 1), None)])
+def test_equal_samples_are_noticed_in_batches_of_any_number_of_sizes(sizes, last_batch, status):
+    batches = [(0,) * size for size in range(1, sizes + 1)]
+    run = history(stream([[*batches, last_batch]], ids=False))
     result = nothing_to_compare(run, workers=0)
     assert (result and result.status) == status
 

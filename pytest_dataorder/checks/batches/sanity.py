@@ -3,13 +3,10 @@
 The checks call this before they compare runs, and report the result in place of a comparison.
 """
 
-from ...records.history import OWN_LOOP, History, RunError, Stream
+from ...records.history import OWN_LOOP, History, RunError, Source, Stream
 from ...records.results import Result, failed, inconclusive
 from ...records.words import count
 from .samples import all_alike
-
-# Equal samples can make batches that differ in size. With more distinct batches than this, the samples differ too.
-_MOST_SIZES = 16
 
 
 def of_run_error(
@@ -58,7 +55,7 @@ def nothing_to_compare(history: History, *, workers: int) -> Result | None:
     streams, first = history.streams, history.streams[0]
     if all(len(set(stream.digests)) <= 1 for stream in streams):
         return inconclusive("all batches are equal, so any order would pass: use data whose samples differ")
-    if len(set(first.digests)) <= _MOST_SIZES and all_alike(history):
+    if _differs_only_in_size(first) and all_alike(history):
         return inconclusive("all samples are equal, so any order would pass: use data whose samples differ")
     if workers and all(stream.facts.workers == 0 for stream in streams):
         return inconclusive(
@@ -66,6 +63,19 @@ def nothing_to_compare(history: History, *, workers: int) -> Result | None:
             f"pass {'{workers}' if history.is_script else 'job.workers'} to it, or set workers=0"
         )
     return None
+
+
+def _differs_only_in_size(stream: Stream) -> bool:
+    """False if two batches of one size differ, which equal samples cannot cause.
+
+    Ordinary data shows that within a few batches, whereas `all_alike` reads the whole run from disk.
+    """
+    digest_by_size: dict[tuple[int, ...], int] = {}
+    for digest, batch in zip(stream.digests, stream.batches, strict=True):
+        size = tuple(len(rows) for view, rows in batch.views.items() if view.source in (Source.NUMBERS, Source.ROWS))
+        if digest_by_size.setdefault(size, digest) != digest:
+            return False
+    return True
 
 
 def _short_epoch(history: History, epochs: int) -> str | None:
