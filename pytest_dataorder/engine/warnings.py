@@ -1,4 +1,4 @@
-"""Adds the warnings that no single check gives: resume code that never ran, and options that had no effect."""
+"""Adds the warnings that no single check gives: resume code that never ran, idle options and unrecorded data."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from ..records.results import Result
 from ..records.warnings import (
     CheckWarning,
     IgnoredFieldAbsent,
+    InputNestedTooDeep,
+    LabelsLeftOut,
     OptionHasNoEffect,
     RanksKeptOwnState,
     ResumedByReplay,
@@ -29,7 +31,7 @@ def with_warnings(
     """Warnings go on the checks that passed, since they say what a pass does not show."""
     if trial.obstacle or not any(result.status == "passed" for result in results.values()):
         return dict(results)
-    general = [*_overruled(trial.options), *_idle_options(trial), *of_runs]
+    general = [*_overruled(trial.options), *_idle_options(trial), *_unrecorded_data(trial), *of_runs]
     if trial.counting.warm_up:
         general.append(WarmUpLeftOut(trial.counting.warm_up))
     results = _with_remarks(trial, results)
@@ -67,6 +69,16 @@ def _unused_resume_code(trial: Trial) -> Iterator[CheckWarning]:
         yield ResumeMethodsUnused(methods)
 
 
+def _unrecorded_data(trial: Trial) -> Iterator[CheckWarning]:
+    """Data of a script that is past a limit of the recording, on any rank."""
+    scripts = [stream.facts.script for stream in trial.discovery_run.streams]
+    if any(script.lacks_operands for script in scripts):
+        yield LabelsLeftOut()
+    too_deep = {name for script in scripts for name in script.inputs_too_deep}
+    if names := too_deep.difference(trial.options.ignore):
+        yield InputNestedTooDeep(tuple(sorted(names)))
+
+
 def _idle_options(trial: Trial) -> Iterator[CheckWarning]:
     """Options that do not reach this job."""
     options, history = trial.options, trial.discovery_run
@@ -85,7 +97,7 @@ def _idle_options(trial: Trial) -> Iterator[CheckWarning]:
     reference = trial.reference.history
     absent = set(options.ignore)
     for stream in (*history.streams, *reference.streams):
-        absent -= stream.facts.ignored
+        absent -= stream.facts.ignored | stream.facts.script.inputs_too_deep
         for file in stream.facts.state.saves:
             absent = {name for name in absent if not any(file.is_named(key, name) for key in file.tensors or [""])}
     if absent:

@@ -150,6 +150,8 @@ class ScriptFacts:
     # The job did not run, because it has to be started in this other way. A trainer may set this too.
     needs: Launching | None = None
     warnings: list[CheckWarning] = field(default_factory=list)
+    lacks_operands: bool = False  # more labels, masks and the like reached a loss than are recorded
+    inputs_too_deep: set[str] = field(default_factory=set)  # arguments with data that is nested too deep to record
     is_too_long: bool = False  # the script was ended because it took too long
     was_cut: bool = False  # we ended the script, after `steps` batches or earlier
     was_stopped_early: bool = False  # it is a restart that we did not follow to its end

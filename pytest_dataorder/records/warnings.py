@@ -98,6 +98,27 @@ class WarmUpLeftOut(CheckWarning):
 
 
 @dataclass(frozen=True)
+class LabelsLeftOut(CheckWarning):
+    text = (
+        "more than 1,024 labels, masks or other data tensors reach one loss, and the rest were not compared; "
+        "stack them into fewer tensors, or check a smaller batch"
+    )
+
+
+@dataclass(frozen=True)
+class InputNestedTooDeep(CheckWarning):
+    names: tuple[str, ...]  # arguments of a module's `forward`
+
+    @property
+    def text(self) -> str:
+        names = listed(f"`{name}`" for name in self.names)
+        return (
+            f"the model gets tensors in {names} that lie below more than 16 lists and dicts or 4 other objects, and "
+            "those were not compared; pass them less deeply nested, or name the argument in ignore="
+        )
+
+
+@dataclass(frozen=True)
 class OptionHasNoEffect(CheckWarning):
     option: str
     reason: str  # continues the sentence, so it begins with a space or a comma

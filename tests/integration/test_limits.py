@@ -136,10 +136,97 @@ for step in range(first, 8):
 
 
 @pytest.mark.parametrize(
-    ("terms", "levels", "is_seen"),
-    [(100, 0, True), slow(1023, 0, True), slow(1025, 0, False), (2, 17, True), (2, 18, False)],
+    ("terms", "levels", "expected"),
+    [
+        (100, 0, "values"),
+        slow(1023, 0, "values"),  # the input counts as one more
+        slow(1024, 0, ["labels-left-out"]),
+        (2, 17, "values"),
+        (2, 18, ["input-nested-too-deep"]),
+    ],
 )
-def test_wrong_labels_do_not_pass_silently_among_many_or_deep_in_an_input(results, tmp_path, terms, levels, is_seen):
+def test_wrong_labels_do_not_pass_silently_among_many_or_deep_in_an_input(results, tmp_path, terms, levels, expected):
     (path := tmp_path / "train.py").write_text(LOSES_ITS_LAST_LABELS)
     result = results(dataorder.Script(f"'{path}' {{dir}} {terms} {levels}"), checks="sweep")["sweep"]
-    assert result.symptom == ("values" if is_seen else None)
+    assert (result.symptom or kinds_of_warning(result, but="state-lost")) == expected
+
+
+def kinds_of_warning(result, but=None):
+    return [warning.kind() for warning in result.warnings if warning.kind() != but]
+
+
+# A correct script. `{setup}` may replace `extra`, which the model is given, and set the numbers of terms.
+TAKES_AN_EXTRA_INPUT = """
+import logging, sys, pathlib, torch
+from types import SimpleNamespace
+from pytest_dataorder.rank.recording.scripts import values
+
+class Model(torch.nn.Linear):
+    def forward(self, rows, extra):
+        return super().forward(rows)
+
+def below(levels, value):
+    for _ in range(levels):
+        value = SimpleNamespace(inner=value)
+    return value
+
+values._MOST_OPERANDS = 4  # the input and three labels
+extra, terms, evaluated_terms = lambda step: None, 1, 0
+torch.manual_seed(0)
+rows, labels, model, first = torch.randn(8, 4, 4), torch.randn(8, 9, 4, 1), Model(4, 1), 0
+{setup}
+if (file := pathlib.Path(sys.argv[1], "last.pt")).exists():
+    weights, first = torch.load(file)
+    model.load_state_dict(weights)
+for step in range(first, 8):
+    output = model(rows[step], extra(step))
+    sum((output - target).square().mean() for target in labels[step, :terms]).backward()
+    with torch.no_grad():
+        print(sum((model(rows[0], None) - target).sum() for target in labels[0, :evaluated_terms]))
+    for parameter in model.parameters():
+        parameter.data -= 0.05 * parameter.grad
+        parameter.grad = None
+    if step == 3:
+        torch.save((model.state_dict(), step + 1), file)
+"""
+
+NO_DATA_DEEP_DOWN = """
+def extra(step):
+    batch = SimpleNamespace(labels=labels[step], log=below(6, logging.getLogger()), library=below(6, torch))
+    batch.owner = below(6, batch)
+    batch.state = below(6, [model, model.weight, model.weight.detach() * 2])
+    return batch
+"""
+
+CONFIG_AND_CACHE = """
+from transformers import DynamicCache, EncoderDecoderCache, LlavaConfig
+config, cache = LlavaConfig(), DynamicCache()
+cache.update(torch.ones(1, 1, 2, 2), torch.ones(1, 1, 2, 2), 0)
+extra = lambda step: dict(config=config, past_key_values=EncoderDecoderCache(cache, DynamicCache()))
+"""
+
+
+@pytest.mark.parametrize(
+    ("setup", "ignore", "warnings"),
+    [
+        pytest.param("terms, evaluated_terms = 3, 9", (), [], id="labels up to the limit, and a long evaluation"),
+        pytest.param("terms = 4", (), ["labels-left-out"], id="one label more"),
+        pytest.param("extra = lambda step: below(5, labels[step])", (), [], id="within reach"),
+        pytest.param("extra = lambda step: below(6, labels[step])", (), ["input-nested-too-deep"], id="too deep"),
+        pytest.param("extra = lambda step: below(6, labels[step])", ("extra",), [], id="too deep and ignored"),
+        pytest.param(
+            "extra = lambda step: below(6, labels[step] if step > 4 else None)",
+            (),
+            ["input-nested-too-deep"],
+            id="too deep in later steps",
+        ),
+        pytest.param(NO_DATA_DEEP_DOWN, (), [], id="deep objects without new data"),
+        pytest.param(CONFIG_AND_CACHE, (), [], id="a config and a cache of transformers", marks=pytest.mark.slow),
+    ],
+)
+def test_a_script_is_warned_only_if_data_was_really_left_out(results, tmp_path, setup, ignore, warnings):
+    if "transformers" in setup:
+        pytest.importorskip("transformers")
+    (path := tmp_path / "train.py").write_text(TAKES_AN_EXTRA_INPUT.format(setup=setup))
+    result = results(dataorder.Script(f"'{path}' {{dir}}"), checks="repeat", ignore=ignore)["repeat"]
+    assert (result.status, kinds_of_warning(result)) == ("passed", warnings)

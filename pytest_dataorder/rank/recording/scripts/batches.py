@@ -9,9 +9,11 @@ from __future__ import annotations
 import inspect
 import threading
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
@@ -86,6 +88,7 @@ class BatchWatch:
         self._calls = 0
         self._passes = 0
         self._values = Values(tracker, lambda: self._nesting.inside or self._nesting.is_fetching)
+        self._deep_data = _DeepDataSearch(self._values)
         self.partners = PartnerWatch(partners, lambda: self._nesting.in_forward and not self._passes)
         patch(nn.Module, "__call__").around(self._call)
         around_each_backward(self._backward)
@@ -158,7 +161,7 @@ class BatchWatch:
             is_a_model = next(module.parameters(), None) is not None or any(
                 argument.requires_grad for _, argument in given
             )
-            recorded = self._record_call(module, args, kwargs) if is_a_model else None
+            recorded = self._record_call(module, args, kwargs, given) if is_a_model else None
             origin = self._values.enter_a_model(given) if is_a_model and not nesting.is_fetching else None
         nesting.has_entered = nesting.in_forward = is_a_model or self._as_locked  # other modules count as functions
         try:
@@ -187,8 +190,13 @@ class BatchWatch:
             return True
         return module is wrapped and hasattr(module, "training_step") and "forward" in vars(module)
 
-    def _record_call(self, module: nn.Module, args: Any, kwargs: Any) -> Call | None:
-        """Returns the call with copies of its inputs, which the module may change. It is None without gradients."""
+    def _record_call(
+        self, module: nn.Module, args: Any, kwargs: Any, given: Sequence[tuple[str, torch.Tensor]]
+    ) -> Call | None:
+        """Returns the call with copies of its inputs, which the module may change. It is None without gradients.
+
+        `given` has the tensors that were found in the arguments, each with its argument's name.
+        """
         if not torch.is_grad_enabled():
             return None
         groups = (_tensors((args, kwargs)), module.parameters())
@@ -203,8 +211,18 @@ class BatchWatch:
             return tensors[-1].value
 
         self._calls += 1
-        inputs = data_in(named_inputs(module, args, kwargs), copied, as_locked=self._as_locked) or {}
-        return Call(self._calls, module, inputs, tensors, self._tracker.provenance_of((*args, *kwargs.values())))
+        inputs = {}
+        too_deep = []
+        depth = 1 if self._as_locked else _LEVEL_OF_A_CONTAINER  # the arguments together count as a dict
+        for name, value in named_inputs(module, args, kwargs).items():
+            unopened: list[Any] = []
+            data = data_in(value, copied, depth, as_locked=self._as_locked, unopened=unopened)
+            if data is not None:
+                inputs[name] = data
+            if unopened and self._deep_data.finds_any(module, name, unopened, given):
+                too_deep.append(name)
+        provenance = self._tracker.provenance_of((*args, *kwargs.values()))
+        return Call(self._calls, module, inputs, tensors, provenance, too_deep)
 
     def _backward(self, roots: Sequence[Any], inputs: Sequence[Any] | None, run: Callable[[], Any]) -> Any:
         """Wraps a backward pass, and tells the listeners if it is an outermost one that trains parameters on data."""
@@ -255,7 +273,8 @@ class BatchWatch:
             operand.tensor = operand.value = None
         calls = [call for call in calls if call.inputs or not self._as_locked]
         values = [value for value in operands.values() if value is not None]
-        return Pass(calls, list(operands), values, site()) if inputs or operands else None
+        lacks_operands = any(origin.lacks_operands for origin in origins)
+        return Pass(calls, list(operands), values, site(), lacks_operands) if inputs or operands else None
 
     def _calls_reached_from(self, roots: Sequence[Any]) -> list[Call]:
         """Walks the autograd graph, and takes out the pending calls that it finds. Returns them in call order."""
@@ -272,6 +291,33 @@ class BatchWatch:
             seen |= fresh
             queue += fresh
         return sorted(reached, key=lambda call: call.serial)
+
+
+class _DeepDataSearch:
+    """Tells whether the depth limit really left data out, so that a deep config or logger causes no warning.
+
+    The search has no depth limit, and may be slow. So it is made only the 1st, 2nd, 4th, 8th, ... time that an argument
+    is too deep.
+    """
+
+    def __init__(self, values: Values) -> None:
+        self._values = values
+        self._times = Counter[tuple[type, str]]()  # by the module's class and the argument's name
+        self._found: set[tuple[type, str]] = set()
+
+    def finds_any(
+        self, module: nn.Module, name: str, unopened: Sequence[Any], given: Sequence[tuple[str, torch.Tensor]]
+    ) -> bool:
+        """True if the `unopened` parts of the argument `name` hold data other than the tensors in `given`."""
+        argument = type(module), name
+        self._times[argument] += 1
+        if argument not in self._found and self._times[argument].bit_count() == 1:
+            compared = {id(tensor) for _, tensor in given}
+            for tensor in _tensors_at_any_depth(unopened):
+                if id(tensor) not in compared and _is_data(tensor) and not self._values.is_known_as_computed(tensor):
+                    self._found.add(argument)
+                    break
+        return argument in self._found
 
 
 def named_inputs(module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -294,22 +340,55 @@ def _parameter_names(kind: type[nn.Module]) -> list[str]:
 
 
 def data_in(
-    value: Any, copied: Callable[[torch.Tensor], torch.Tensor] = copy_of, depth: float = 0, *, as_locked: bool = False
+    value: Any,
+    copied: Callable[[torch.Tensor], torch.Tensor] = copy_of,
+    depth: float = 0,
+    *,
+    as_locked: bool = False,
+    unopened: list[Any] | None = None,
 ) -> Any:
     """Copies the data tensors in `value` into nested lists and dicts, or returns None if it has none.
 
-    Parameters, meta tensors and tensors with a `grad_fn` are not data. A lock counts every container as a whole level.
+    A lock counts every container as a whole level. Whatever lies too deep to be looked into is added to `unopened`.
     """
     if isinstance(value, torch.Tensor):
-        return None if grad_fn_of(value) or value.is_meta or isinstance(value, nn.Parameter) else copied(value)
+        return copied(value) if _is_data(value) else None
+    if depth > _DEEPEST and unopened is not None:
+        unopened.append(value)
     parts = {}
     for key, part in _parts(value, depth):
-        data = data_in(part, copied, depth + (1 if as_locked else _level_of(value)), as_locked=as_locked)
+        data = data_in(
+            part, copied, depth + (1 if as_locked else _level_of(value)), as_locked=as_locked, unopened=unopened
+        )
         if data is not None:
             parts[key] = data
     if not parts:
         return None
     return list(parts.values()) if isinstance(value, tuple | list) else parts
+
+
+def _is_data(tensor: torch.Tensor) -> bool:
+    return not (grad_fn_of(tensor) or tensor.is_meta or isinstance(tensor, nn.Parameter))
+
+
+def _tensors_at_any_depth(roots: Sequence[Any]) -> Iterator[torch.Tensor]:
+    """Yields each tensor below `roots` once. A mapping that is no dict is not asked for items, since it may be lazy."""
+    waiting = list(roots)
+    seen: dict[int, Any] = {}  # it keeps the objects alive, so that no id is used twice
+    while waiting:
+        value = waiting.pop()
+        if id(value) in seen:
+            continue
+        seen[id(value)] = value
+        with suppress(Exception):  # a proxy may raise on any question, and the job never asked us to look here
+            if isinstance(value, torch.Tensor):
+                yield value
+            elif isinstance(value, dict):
+                waiting += dict.values(value)
+            elif isinstance(value, tuple | list):
+                waiting += value
+            elif not (callable(value) or isinstance(value, ModuleType)):
+                waiting += [part for _, part in _attributes(value)]
 
 
 def _tensors(value: Any, depth: float = 0) -> Iterator[torch.Tensor]:
@@ -332,5 +411,9 @@ def _parts(value: Any, depth: float) -> list[tuple[Any, Any]]:
         return list(value.items())
     if isinstance(value, tuple | list):
         return list(enumerate(value))
+    return _attributes(value)
+
+
+def _attributes(value: Any) -> list[tuple[str, Any]]:
     slots = [(name, getattr(value, name, None)) for name in getattr(value, "__slots__", ())]
     return [*getattr(value, "__dict__", {}).items(), *slots]

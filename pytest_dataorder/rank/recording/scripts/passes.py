@@ -44,6 +44,7 @@ class Call:
     inputs: dict[str, Any]
     tensors: Sequence[Input]
     provenance: Provenance | None
+    too_deep: Sequence[str]  # the arguments with data that is nested too deep to be recorded
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Pass:
     operands: Sequence[Operand]  # all that reached the loss, and those from which an input was computed
     values: Sequence[torch.Tensor]  # the copies of the operands' tensors
     line: str
+    lacks_operands: bool  # more operands reached the loss than are kept
 
     @cached_property
     def inputs(self) -> list[Input]:

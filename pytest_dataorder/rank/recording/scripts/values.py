@@ -50,6 +50,7 @@ class Origin(NamedTuple):
     draws: frozenset[int] = frozenset()  # a value from a source that we cannot see counts as a use of an RNG
     is_noise: bool = False  # it is nothing but random numbers
     operands: tuple[Operand, ...] = ()
+    lacks_operands: bool = False  # it depends on more operands than we keep
 
 
 _DATA, _COMPUTED = Origin(), Origin(is_computed=True)
@@ -85,6 +86,11 @@ class Values:
             draws = frozenset(draw for draw in origin.draws if draw > self._step_began)
             return origin._replace(draws=draws, is_noise=origin.is_noise and bool(draws))
         return origin
+
+    def is_known_as_computed(self, tensor: torch.Tensor) -> bool:
+        """True if the tensor was seen to come from parameters. Unlike `origin_of`, this notes nothing about it."""
+        origin, _ = self._known.by_id.get(id(tensor), (_DATA, None))
+        return origin.is_computed
 
     def note(self, tensor: torch.Tensor, origin: Origin = _DATA) -> Origin:
         self._known.note(tensor, (origin, version_of(tensor)))
@@ -162,8 +168,8 @@ class Values:
         # A few rows of a random table are a batch, so noise stays noise only at its full size.
         stays_noise = all(origin.is_noise and _has_as_many(tensor, output) for _, tensor, origin in inputs)
         is_noise = name in _NOISE or bool(draws and stays_noise)
-        operands = self._combine(inputs, is_computed=False).operands if draws else ()
-        return Origin(False, draws, is_noise, operands)
+        combined = self._combine(inputs, is_computed=False) if draws else _DATA
+        return Origin(False, draws, is_noise, combined.operands, combined.lacks_operands)
 
     def _combine(self, inputs: Sequence[tuple[str, torch.Tensor, Origin]], *, is_computed: bool) -> Origin:
         """Returns an origin with the operands of all inputs, and makes operands of the inputs that are data.
@@ -178,7 +184,9 @@ class Values:
             provenance = self._tracker.provenance_of(tensor)
             if is_computed or (provenance and not origin.draws):
                 operands.append(Operand(f"{name}@{_line()}", tensor, copy_of(tensor), origin, provenance))
-        return Origin(is_computed, operands=tuple(dict.fromkeys(operands))[:_MOST_OPERANDS])
+        distinct = tuple(dict.fromkeys(operands))
+        lacks_operands = len(distinct) > _MOST_OPERANDS or any(origin.lacks_operands for _, _, origin in inputs)
+        return Origin(is_computed, operands=distinct[:_MOST_OPERANDS], lacks_operands=lacks_operands)
 
     def _draw_numbers(self, generator: object, draw: Callable[[], Any]) -> Any:
         if not self._is_off():

@@ -200,6 +200,10 @@ class ScriptWatch:
             self._last_provenance = provenance
             recorder.facts.workers = provenance.loader_pass.workers
             recorder.facts.drops_last = provenance.loader_pass.drops_last
+        for backward_pass in self._passes:
+            self._facts.lacks_operands |= backward_pass.lacks_operands
+            for call in backward_pass.calls:
+                self._facts.inputs_too_deep.update(call.too_deep)
         fields = recorder.write(example.inputs, 0, provenance, example)
         fetch = provenance and self._describe_fetch(provenance)
         self._facts.moments.append(step_record._replace(fetch=fetch, lineage=example.lineage(fields)))
