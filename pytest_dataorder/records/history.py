@@ -83,7 +83,10 @@ class Batch(NamedTuple):
 
 
 class Draw(NamedTuple):
-    """A fetch of one batch from a dataset that used random numbers, as an augmentation does."""
+    """A fetch of one batch from a dataset that used random numbers, as an augmentation does.
+
+    If a pass begins to use them late, its first fetch is recorded too, without states.
+    """
 
     worker: int | None  # the id of the DataLoader worker; None in the rank's own process
     fetcher: int  # is the same for all fetches of one process in one pass through the dataset

@@ -13,7 +13,7 @@ from .history import Shuffle
 from .options import RankOptions
 from .training import Counting
 
-WATCHED_FETCHES = 4  # RNG use is recorded for this many fetches of each process, in each pass through a dataset
+WATCHED_FETCHES = 4  # each RNG is recorded in this many fetches that use it, in each process and pass through a dataset
 
 # Who gets a signal: every process, the ranks without their workers, or the last rank one batch before the others.
 Reach = Literal["all", "ranks", "one ahead"]

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, Dataset
 
 import pytest_dataorder as dataorder
 from pytest_dataorder.rank.injection import tearing
-from pytest_dataorder.rank.recording import rows
+from pytest_dataorder.rank.recording import generators, rows
 
 
 def shuffling_loop(job, most_values, *, shards=True):
@@ -42,7 +42,9 @@ def test_a_correct_shuffle_passes_variety_however_many_rows_are_recorded(results
 class LateAugmentation(Dataset):
     """Gets the same random numbers in every epoch, and uses them from the fetch `first_fetch` on."""
 
-    def __init__(self, first_fetch):
+    def __init__(self, first_fetch, *, is_cloned=True):
+        generators._MOST_FETCHES = 7
+        self.is_cloned = is_cloned
         self.first_index = 4 * (first_fetch - 1)
         self.rng = random.Random(0)
 
@@ -51,15 +53,43 @@ class LateAugmentation(Dataset):
 
     def __getitem__(self, index):
         noise = self.rng.random() if index >= self.first_index else 0.0
-        if index == len(self) - 1:
+        if index == len(self) - 1 and self.is_cloned:
             self.rng.seed(0)
         return index, noise
 
 
-@pytest.mark.parametrize(("first_fetch", "symptom"), [(3, "cloned-rng"), (4, None)])
-def test_a_cloned_rng_is_found_if_two_of_the_first_four_fetches_use_it(results, first_fetch, symptom):
-    result = results(lambda job: DataLoader(LateAugmentation(first_fetch), batch_size=4), checks="variety")["variety"]
+@pytest.mark.parametrize(
+    ("first_fetch", "is_cloned", "symptom"),
+    [(4, True, "cloned-rng"), (6, True, "cloned-rng"), (7, True, None), (6, False, None)],
+)
+def test_a_cloned_rng_is_found_if_two_of_the_watched_fetches_use_it(results, first_fetch, is_cloned, symptom):
+    def loader(job):
+        return DataLoader(LateAugmentation(first_fetch, is_cloned=is_cloned), batch_size=4)
+
+    result = results(loader, checks="variety")["variety"]
     assert (result.ok, result.symptom) == (symptom is None, symptom)
+
+
+class RareClassAugmentation(Dataset):
+    """Adds noise to a tenth of its samples, from an RNG that each worker inherits."""
+
+    def __init__(self):
+        self.rng = random.Random(0)
+
+    def __len__(self):
+        return 160
+
+    def __getitem__(self, index):
+        return index, self.rng.random() if index >= 144 else 0.0
+
+
+def test_workers_that_share_a_seldom_used_rng_are_found(results):
+    def loader(job):
+        return DataLoader(RareClassAugmentation(), batch_size=4, num_workers=job.workers)
+
+    result = results(loader, workers=2, checks="variety")["variety"]
+    assert result.symptom == "cloned-rng"
+    assert "the workers draw the same numbers" in result.headline
 
 
 def loop_that_saves_its_place_last(job, most_states):

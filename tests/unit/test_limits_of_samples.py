@@ -119,6 +119,17 @@ def test_repeated_random_numbers_are_looked_for_in_eight_epochs(repeating_epoch,
     assert [clone.between for clone in clones.suspects({0: run})] == suspects
 
 
+@pytest.mark.parametrize(("second_pass", "same_batches"), [((0, 1), True), ((0, 2), False)])
+def test_a_pass_that_ends_early_has_the_same_batches_if_it_begins_alike(second_pass, same_batches):
+    (batches,) = distinct_epochs(1, 3)
+    run = stream([batches, [batches[step] for step in second_pass]])
+    for epoch, span in enumerate(run.epochs):
+        for state, position in enumerate(span):
+            fields = frozenset(field.digest for field in run.batches[position].fields.values())
+            run.facts.draws.append(Draw(None, epoch, True, {"rng": state}, fields))
+    assert [clone.same_batches for clone in clones.suspects({0: run})] == [same_batches]
+
+
 # The epochs of a script that has no DataLoader
 
 

@@ -22,6 +22,7 @@ _FIXES = {
     "workers": "seed the dataset's generator in each worker, from torch.utils.data.get_worker_info().seed",
     "epochs": "mix the epoch into its seed; torch.utils.data.get_worker_info().seed differs in each epoch and worker",
 }
+# Of epochs, and of passes with one state. A seed that ignores the epoch or the worker shows in the second one already.
 _MOST_COMPARED = 8
 
 
@@ -45,7 +46,7 @@ class _Pass(NamedTuple):
     """What one RNG did while one process went through the dataset once."""
 
     rank: int
-    first: Draw  # the first fetch during which an RNG was used
+    first: Draw  # an early fetch, by which the pass is matched to an epoch
     epochs: frozenset[int]  # the epochs in which its batches were recorded
     batches: tuple[frozenset[int], ...]  # for each fetch, the digests of its fields
 
@@ -64,7 +65,9 @@ def suspects(streams: dict[int, Stream]) -> list[Clone]:
     for (generator, _), with_same_state in passes.items():
         for earlier, later in combinations(with_same_state[:_MOST_COMPARED], 2):
             if between := _between(earlier, later):
-                clone = Clone(generator, between, later.rank, earlier.first.iterable, earlier.batches == later.batches)
+                # A step limit may have ended one of the passes early.
+                same_batches = all(old == new for old, new in zip(earlier.batches, later.batches, strict=False))
+                clone = Clone(generator, between, later.rank, earlier.first.iterable, same_batches)
                 clones.setdefault((generator, between), clone)
     return sorted(clones.values(), key=lambda clone: ("workers", "epochs", "ranks").index(clone.between))
 
@@ -103,7 +106,7 @@ def _passes(rank: int, stream: Stream) -> Iterator[tuple[str, set[int], _Pass]]:
         epochs = frozenset(epoch for epoch, fields in recorded if fields <= first.fields or first.fields <= fields)
         if not epochs:  # The pass never reached the model, as in a validation.
             continue
-        for generator in first.states.keys() | draws[-1].states.keys():
+        for generator in dict.fromkeys(name for draw in draws for name in draw.states):
             states = {draw.states[generator] for draw in draws if generator in draw.states}
             if len(states) > 1:  # The RNG is used all along, and not just once for a shuffle.
                 yield generator, states, _Pass(rank, first, epochs, tuple(draw.fields for draw in draws))

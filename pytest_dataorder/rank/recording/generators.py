@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import multiprocessing
 import pickle
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -31,10 +31,12 @@ from .digest import digest_of
 
 _MOST_OBJECTS = 300  # that one search for RNGs visits
 _MOST_ITEMS = 16  # that it follows in each list, tuple or dict
+# An RNG that is seldom used is watched for this many fetches of a pass. Each fetch costs two digests of its state.
+_MOST_FETCHES = 256
 
 
 class DatasetRngWatch:
-    """Records which RNGs advance during the first fetches of each pass through a dataset."""
+    """Records the first few fetches in which each RNG advances, in each pass through a dataset."""
 
     def __init__(self, plan: Plan, folder: RunFolder) -> None:
         self._plan, self._folder = plan, folder
@@ -55,27 +57,40 @@ class DatasetRngWatch:
         if "_dataorder" not in vars(fetcher):
             fetcher._dataorder = _Pass()
         watched: _Pass = fetcher._dataorder
-        if watched.fetches >= WATCHED_FETCHES:
+        if watched.fetches >= _MOST_FETCHES:
             return fetch()
         if watched.fetches < 2:  # search again after the first fetch, which often creates the RNG
             watched.generators |= dict(_find_rngs(fetcher_parts(fetcher)))
         watched.fetches += 1
-        if disturbed := watched.generators.get(self._plan.probe.advanced_dataset_rng or ""):
+        is_early = watched.fetches <= WATCHED_FETCHES
+        if is_early and (disturbed := watched.generators.get(self._plan.probe.advanced_dataset_rng or "")):
             KINDS[type(disturbed)].draw(disturbed)
-        before = {name: _state_digest(rng) for name, rng in watched.generators.items()}
+        before = {
+            name: _state_digest(rng) for name, rng in watched.generators.items() if watched.uses[name] < WATCHED_FETCHES
+        }
         batch = fetch()
         moved = {name: state for name, state in before.items() if _state_digest(watched.generators[name]) != state}
         if moved:
-            self._write(fetcher.dataset, watched.key, moved, batch)
+            if not (is_early or watched.uses):  # only an early batch shows to which epoch the pass belongs
+                self._write(fetcher.dataset, watched.key, {}, watched.first_fields)
+            self._write(fetcher.dataset, watched.key, moved, self._fields_of(batch))
+            watched.uses.update(moved.keys())
+        elif watched.fetches == 1:
+            watched.first_fields = self._fields_of(batch)
         return batch
 
-    def _write(self, dataset: Any, key: int, states: dict[str, int], batch: Any) -> None:
+    def _fields_of(self, batch: Any) -> frozenset[int] | None:
         with suppress(UsageError):  # such a batch is not the one that gets recorded
-            fields = frozenset(field.digest for field in digest_of(batch, self._plan.ignore).fields.values())
-            info = get_worker_info()
-            worker = info.id if info else None
-            draw = Draw(worker, key, isinstance(dataset, IterableDataset), states, fields)
-            self._folder.add_draw(this_rank.rank, draw)
+            return frozenset(field.digest for field in digest_of(batch, self._plan.ignore).fields.values())
+        return None
+
+    def _write(self, dataset: Any, key: int, states: dict[str, int], fields: frozenset[int] | None) -> None:
+        if fields is None:
+            return
+        info = get_worker_info()
+        worker = info.id if info else None
+        draw = Draw(worker, key, isinstance(dataset, IterableDataset), states, fields)
+        self._folder.add_draw(this_rank.rank, draw)
 
 
 def _in_a_worker(plan: Plan, folder: RunFolder, rank: int) -> DatasetRngWatch:
@@ -90,6 +105,8 @@ class _Pass:
         self.key = uuid4().int
         self.fetches = 0
         self.generators = dict(GLOBAL)
+        self.uses = Counter[str]()  # for each RNG, the number of fetches in which it was seen to advance
+        self.first_fields: frozenset[int] | None = None  # the digests of the first batch, if no RNG advanced for it
 
 
 def _state_digest(rng: Any) -> int:
