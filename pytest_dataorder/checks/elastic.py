@@ -11,16 +11,17 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, product, zip_longest
+from math import ceil
 
 from ..errors import UsageError
-from ..records.history import Stream
+from ..records.history import History, Stream
 from ..records.options import MOST_LONE_RANKS, MOST_WORKERS, Allow, Options
 from ..records.parsers import Cli, flag, numbers, option
 from ..records.results import Evidence, Result, failed, inconclusive, passed, skipped
 from ..records.warnings import InexactResume
 from ..records.words import count, some
 from .base import Check
-from .batches import epochs, samples, sanity, sharing
+from .batches import epochs, samples, sanity, sharing, token_counts
 from .batches.recurrence import counted
 from .batches.sharing import Gap, epoch_ids, global_batch, leaders, uneven
 from .batches.symptoms import first_difference
@@ -97,7 +98,7 @@ class Elastic(Check):
         `restart` itself runs on the layout that saved, and shows which position its checkpoint holds.
         """
         plan, cut = restart.plan, restart.verdict.cut
-        options, reference = trial.options, trial.reference
+        reference = trial.reference
         assert plan.most_batches is not None
         when = f"after resuming {cut} on {count(ranks, 'rank')} with {count(workers, 'worker')}"
         new_plan = replace(
@@ -116,23 +117,64 @@ class Elastic(Check):
                 headline = f"{when}, the job refuses the new layout, so no sample is lost unnoticed: {fault.headline}"
                 result = replace(result, symptom="refused", headline=headline)
         else:
-            groups, new_groups = trial.groups, sharing.replica_groups(history, options)
-            starts = [restart.verdict.starts[group[0]] for group in groups]
             history = epochs.ending_like(history, reference.history)
-            identified = samples.identified(reference.history, history)
-            if not identified:
-                return inconclusive(samples.NOT_TOLD_APART, cut=cut, plan=new_plan, samples_unidentified=True)
-            before, after = identified
-            layouts = Layouts(leaders(before, groups), starts, leaders(after, new_groups))
-            result = judge_layouts(layouts, options.allow, self.resume_order, when)
-            samples_seen = sum(len(batch) for stream in layouts.new for batch in stream.samples())
-            result = result.with_evidence(Evidence(restarts=1, batches=history.batch_count, samples=samples_seen))
+            result = self._compare(trial, restart, history, when)
+            if result.samples_unidentified:
+                return replace(result, cut=cut, plan=new_plan)
             if result.symptom in ("skipped", "repeated"):
                 result = result.with_details(
                     "save a position that means the same on every layout, such as a count of samples"
                 )
             result = with_state_on_another_layout(result, restart, history, when)
         return replace(result, cut=cut, plan=new_plan)
+
+    def _compare(self, trial: Trial, restart: Restart, resumed: History, when: str) -> Result:
+        """Compares the samples of the two layouts, or their tokens if the new layout packs them into other rows."""
+        groups, new_groups = trial.groups, sharing.replica_groups(resumed, trial.options)
+        starts = [restart.verdict.starts[group[0]] for group in groups]
+        old = History(leaders(trial.reference.history, groups))
+        new = History(leaders(resumed, new_groups))
+        evidence = Evidence(restarts=1, batches=resumed.batch_count)
+        if tokens := token_counts.repacked(old, new):
+            stretches = list(token_counts.stretches_of(tokens, old.streams, starts, new.streams))
+            result = judge_tokens(stretches, trial.options.allow, self.resume_order)
+            if result.ok:
+                result = uneven(new.streams) or result
+            rows = sum(len(text.row_lengths) for text in tokens.other)
+            if not result.ok:
+                result = replace(result, headline=f"{when}, {result.headline}")
+            return result.with_evidence(replace(evidence, samples=rows))
+        identified = samples.identified(trial.reference.history, resumed)
+        if not identified:
+            return inconclusive(samples.NOT_TOLD_APART, samples_unidentified=True)
+        layouts = Layouts(leaders(identified[0], groups), starts, leaders(identified[1], new_groups))
+        result = judge_layouts(layouts, trial.options.allow, self.resume_order, when)
+        samples_seen = sum(len(batch) for stream in layouts.new for batch in stream.samples())
+        return result.with_evidence(replace(evidence, samples=samples_seen))
+
+
+def judge_tokens(stretches: Sequence[token_counts.Stretch], allow: Allow, in_order: bool) -> Result:
+    """Judges a resume on another layout that packs its tokens into other rows.
+
+    Each rank may pad its last batch, and each worker may drop one. But the tokens that were due right after the
+    checkpoint are no such tail: they were in a packing buffer.
+    """
+    lost = repeated = 0
+    for stretch in stretches:
+        absent = int(stretch.absent.sum())
+        if absent > stretch.tail:
+            lost += absent
+        elif not stretch.is_a_new_epoch:
+            lost += stretch.absent_early(stretch.expected[0].text.workers)
+        repeated += stretch.repeated(with_last_batch=False)
+    per_row = stretches[0].tokens.per_row
+    lost_rows, repeated_rows = ceil(lost / per_row), ceil(repeated / per_row)
+    if lost_rows > allow.lost or repeated_rows > allow.repeated:
+        headline = f"the job silently loses {count(lost, 'token')} and repeats {repeated:,}"
+        return failed("skipped" if lost > repeated else "repeated", headline)
+    if in_order:
+        return failed("reshuffled", "the tokens are packed into other rows, so the global order is another")
+    return passed().with_warnings(InexactResume(lost_rows, repeated_rows)) if lost or repeated else passed()
 
 
 Steps = list[list[tuple[Hashable, ...]]]  # ids, by rank and step

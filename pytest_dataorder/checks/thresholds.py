@@ -19,8 +19,27 @@ WELL_RECOGNISED = 0.9
 MOVING = 0.25
 # Fewer samples than this can look alike by chance.
 FEWEST_SAMPLES = 8
+# Random numbers pick samples if at least this many rows or tokens move to another batch. One or two may by chance.
+FEWEST_MOVED = 3
 # This many batches in a row have to match before we say where in the uninterrupted run a stream is.
 EVIDENCE_BATCHES = 8
+
+# Identifying tokens
+
+# A run of tokens identifies a place if any two runs of that length are equal with less than this chance.
+CHANCE_OF_A_RUN = 0.01
+SHORTEST_RUN = 4
+LONGEST_RUN = 16  # documents are seldom shorter
+# A token is padding if this fraction of the rows has it twice at one end. In text, a few rows in a hundred have.
+PADDED_ROWS = 0.2
+# Rows are packed differently if this fraction of the new ones has known text. The others may hold new documents.
+REPACKED_ROWS = 0.25
+# Labels are the inputs shifted, and rows overlap, if this fraction of the tokens says so. A few labels may be masked.
+SHIFTED_TOKENS = 0.9
+# A flat field is text if its commonest value is this many times as common as the mean. Ids and labels are more even.
+COMMONEST_TOKEN = 8
+# A repeated stretch counts as one more document for this many tokens, since we cannot see where documents end.
+TOKENS_OF_A_DOCUMENT = 256
 
 # Sharing samples out between ranks
 

@@ -24,6 +24,7 @@ from ..records.history import Batch, Draw, Facts, Field, RunError, Source, Strea
 from ..records.plan import Plan
 from ..records.sandbox import DATA_FILES, DIVERTED, OVERLAY, EnteredSandbox, Sandbox
 from ..records.training import Launching
+from ..records.variables import Variable
 
 _ROW = struct.Struct("qqqq")  # one batch: its label, digest and key, and its offset in the "batches" file
 _OFFER = struct.Struct("q")  # the position of one offer
@@ -148,6 +149,12 @@ class RunFolder:
 
     def draws(self, rank: int) -> list[Draw]:
         return self._added(rank, "draws")
+
+    def add_variables(self, rank: int, variables: list[Variable]) -> None:
+        self._add(rank, "variables", variables)
+
+    def variables(self, rank: int) -> list[Variable]:
+        return [variable for variables in self._added(rank, "variables") for variable in variables]
 
     def add_fault(self, fault: RunError) -> None:
         """Records an error for a process that a command started, and that is not a rank."""

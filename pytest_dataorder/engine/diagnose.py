@@ -16,7 +16,7 @@ from ..records.history import Batch
 from ..records.plan import Plan, Probe
 from ..records.report import alike
 from ..records.results import Result
-from .experiments import Failure, likeliest_first
+from .experiments import Failure, forgotten_variable, likeliest_first, smaller_layouts
 from .runs import CellRuns, OutOfBudget
 from .schedule import answer
 from .thresholds import DIAGNOSIS_RUNS, DIAGNOSIS_SECONDS
@@ -52,7 +52,12 @@ def diagnose(
         try:
             details += _collected(runs, _where_fields_differ, runs, failure)
             for experiment in likeliest_first(failure):
-                causes += _collected(runs, experiment, Failure(focused, rerun, failure, now, tuple(causes)))
+                found = _collected(runs, experiment, Failure(focused, rerun, failure, now, tuple(causes)))
+                causes += found
+                if found and experiment is forgotten_variable:
+                    break  # that is the whole cause. A later experiment could pass only by moving the data.
+            else:
+                details += _collected(runs, smaller_layouts, Failure(focused, rerun, failure, now))
         except OutOfBudget:
             details.append(f"(the search for causes stopped at its budget of {budget} runs or {seconds} s)")
         results[check.name] = replace(failure.with_details(*details), causes=tuple(causes))

@@ -17,6 +17,7 @@ from ..records.plan import Plan, Probe
 from ..records.results import Result, SharingSymptom, VarietySymptom
 from ..records.words import listed
 from .judge import judge
+from .variables import forgotten_variables
 
 _ABOUT_ORDER = ("values", "wrong-epoch", "reshuffled")
 _SETTERS = {
@@ -118,6 +119,20 @@ def _unsaved_generator(failure: Failure) -> Iterator[str]:
                 yield "with use_seedable_sampler=True and set_epoch, it follows from seed and epoch instead"
 
 
+def _persistent_workers(failure: Failure) -> Iterator[str]:
+    applies = failure.trial.discovery_run.streams[0].facts.has_persistent_workers
+    if applies and failure.passes(failure.changed(Probe(no_persistent_workers=True))):
+        yield (
+            "passes with persistent_workers=False. Persistent workers keep the dataset and the RNGs that they had in "
+            "their first epoch, so set_epoch never reaches them, and a restart's new workers differ from them"
+        )
+
+
+def forgotten_variable(failure: Failure) -> Iterator[str]:
+    if failure.resumes and not failure.causes:
+        yield from forgotten_variables(failure.trial.runs, failure.result, failure.trial.options.allow)
+
+
 def _unsaved_permutation(failure: Failure) -> Iterator[str]:
     """Makes every shuffle give one permutation. In a loop that is not ours, we cannot restore a generator in time."""
     if not failure.resumes or failure.in_standard_loop or failure.result.symptom not in _ABOUT_ORDER or failure.causes:
@@ -204,6 +219,12 @@ def _clock(failure: Failure) -> Iterator[str]:
         yield "passes when every run starts at the same time of day: a seed or a field comes from the clock"
 
 
+def smaller_layouts(failure: Failure) -> Iterator[str]:
+    """Says on which smaller layout the failure does not show. That helps to debug it, but is no cause."""
+    yield from _workers(failure)
+    yield from _ranks(failure)
+
+
 def _workers(failure: Failure) -> Iterator[str]:
     cell = failure.trial.cell
     # One rank without workers has nothing to share out; and only workers can be clones.
@@ -225,23 +246,23 @@ def _needs(failure: Failure, smaller: Trial, what: str, layout: str) -> Iterator
     here, there = (len(trial.discovery_run.streams[0].epochs[0]) for trial in (failure.trial, smaller))
     spares_a_rank = any(all(span.relation == "same" for span in trace.spans) for trace in failure.result.traces)
     if here == there or not failure.resumes or (spares_a_rank and smaller.cell.ranks == 1 < failure.trial.cell.ranks):
-        yield f"it needs {what}: passes with {layout}"
+        yield f"it shows only with {what}: passes with {layout}"
     else:
         yield f"passes with {layout}, but an epoch has {there} batches there and {here} here, which may be the reason"
 
 
 _EXPERIMENTS: tuple[Callable[[Failure], Iterator[str]], ...] = (
+    _persistent_workers,
     _hidden_set_epoch,
     _unsaved_generator,
-    _unsaved_permutation,
     _other_reentry,
     _order_from_seed,
+    forgotten_variable,
+    _unsaved_permutation,
     _global_generators,
     _restored_generators,
     _hash_seed,
     _noise,
-    _workers,
-    _ranks,
     _clock,
 )
 

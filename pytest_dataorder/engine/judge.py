@@ -114,12 +114,14 @@ def with_fixed_augmentation(trial: Trial) -> Trial | None:
     all_fixed = replace(plan, fixed_rng_lines=lines)
     all_fixed_but = {line: replace(plan, fixed_rng_lines=lines - {line}) for line in lines}
     trial.runs.ask_for([all_fixed, *all_fixed_but.values()])
-    # A line augments if the samples look different once it alone is random again.
-    augmenting = frozenset(
-        line
-        for line in lines
-        if not samples.look_the_same(trial.runs.history_of(all_fixed_but[line]), trial.runs.history_of(all_fixed))
-    )
+    # A line augments if the samples look different once it alone is random again, and still come in the same batches.
+    # A fixed RNG on a line that picks a mixture's source would change which samples come, and prove nothing.
+    fixed = trial.runs.history_of(all_fixed)
+    augmenting: frozenset[str] = frozenset()
+    for line in lines:
+        random_again = trial.runs.history_of(all_fixed_but[line])
+        if not samples.look_the_same(random_again, fixed) and not samples.have_moved(random_again, fixed):
+            augmenting |= {line}
     if not augmenting:
         return None
     unaugmented = trial.runs.history_of(replace(plan, fixed_rng_lines=augmenting))

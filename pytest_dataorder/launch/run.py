@@ -215,9 +215,11 @@ class Run:
             for rank in range(self._plan.ranks)
         ]
         streams[0].facts.drawing_lines = self._folder.drawing_lines()
-        if self._plan.watch_dataset_rngs:
-            for rank, stream in enumerate(streams):
+        for rank, stream in enumerate(streams):  # DataLoader workers record these too
+            if self._plan.watch_dataset_rngs:
                 stream.facts.draws = self._folder.draws(rank)
+            if self._plan.probe.variables:
+                stream.facts.variables = self._folder.variables(rank)
         read = frozenset(name for name in ("seed", "epochs", "steps") if self._folder.read_flag(name).exists())
         history = History(streams, self._fault(endings), read, self._folder.script_flag.exists())
         if history.is_script:

@@ -13,7 +13,7 @@ import torch.serialization
 from torch._C._distributed_c10d import FileStore, HashStore, ProcessGroup
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import IterableDataset
-from torch.utils.data._utils.fetch import _IterableDatasetFetcher, _MapDatasetFetcher
+from torch.utils.data._utils.fetch import _BaseDatasetFetcher, _IterableDatasetFetcher, _MapDatasetFetcher
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from .patches import after_import, patch
@@ -53,6 +53,7 @@ class LoaderPass:
     def __init__(self, iterator: Any) -> None:
         self.dataset = iterator._dataset
         self.workers = iterator._num_workers
+        self.key = pass_key_of(iterator)
         self.drops_last = iterator._drop_last if iterator._auto_collation else None
         # Batches can be matched to indices only for a map-style dataset, and only if they come in order.
         self.has_indices = not isinstance(self.dataset, IterableDataset) and getattr(iterator, "_in_order", True)
@@ -272,6 +273,61 @@ def fetcher_parts(fetcher: Any) -> dict[str, Any]:
     """The user's objects that a DataLoader's fetcher holds, by the names that messages use for them."""
     iterator = getattr(fetcher, "dataset_iter", None)
     return {"dataset": fetcher.dataset, "iter(dataset)": iterator, "collate_fn": fetcher.collate_fn}
+
+
+def around_each_next_index(wrapper: Callable[[Any, Callable[[], Any]], Any]) -> None:
+    """Calls `wrapper(iterator, next_index)` in place of asking a DataLoader's sampler for the indices of a batch."""
+    patch(LoaderIterator, "_next_index").around(lambda real, iterator: wrapper(iterator, lambda: real(iterator)))
+
+
+def sampler_parts(iterator: Any) -> dict[str, Any]:
+    """The samplers that a DataLoader's iterator reads, by the names that messages use for them."""
+    outer = iterator._index_sampler
+    if not iterator._auto_collation:
+        return {"sampler": outer, "iter(sampler)": iterator._sampler_iter}
+    inner = getattr(outer, "sampler", None)
+    return {"sampler": inner, "batch_sampler": outer, "iter(batch_sampler)": iterator._sampler_iter}
+
+
+_latest_pass = [0, 0]  # the number of the latest DataLoader iterator, and of the fetchers made since
+
+
+def number_passes(iterators_so_far: int) -> None:
+    """Gives each pass through a DataLoader a key that its iterator and its workers' fetchers agree on.
+
+    The key is the number of the iterator, and that of the pass, since persistent workers keep one iterator.
+    """
+    _latest_pass[:] = iterators_so_far, 0
+
+    def number_an_iterator(iterator: Any, loader: Any) -> None:
+        _latest_pass[:] = _latest_pass[0] + 1, 0
+        iterator._dataorder_key = tuple(_latest_pass)
+
+    def count_a_pass(iterator: Any, loader: Any, first_iter: bool = False) -> None:
+        number, passes = pass_key_of(iterator)
+        iterator._dataorder_key = number, passes + (not first_iter)
+
+    def number_a_fetcher(fetcher: Any, *args: Any, **kwargs: Any) -> None:
+        fetcher._dataorder_key = tuple(_latest_pass)
+        _latest_pass[1] += 1
+
+    patch(LoaderIterator, "__init__").before(number_an_iterator)
+    patch(LoaderIterator, "_reset").before(count_a_pass)
+    patch(_BaseDatasetFetcher, "__init__").before(number_a_fetcher)
+
+
+def latest_iterator() -> int:
+    return _latest_pass[0]
+
+
+def pass_key_of(iterator_or_fetcher: Any) -> tuple[int, int]:
+    key: tuple[int, int] = vars(iterator_or_fetcher).get("_dataorder_key", (0, 0))
+    return key
+
+
+def turn_persistent_workers_off() -> None:
+    """A DataLoader refuses to have this attribute set once it is built, so it is written past `__setattr__`."""
+    before_each_iterator(lambda loader: vars(loader).update(persistent_workers=False))
 
 
 def unsync_batch_norm() -> None:

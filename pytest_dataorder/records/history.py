@@ -21,6 +21,7 @@ from typing import Any, Literal, NamedTuple
 from ..errors import UsageError
 from .state import TrainingState
 from .training import ScriptFacts
+from .variables import LoaderPlace, Variable
 
 # Values of `Facts.driver` that other code tests for.
 OWN_LOOP = "own loop"
@@ -61,7 +62,7 @@ class Source(IntEnum):
     NUMBERS = 1  # a field with one whole number per sample
     ROWS = 2  # fingerprints of a field's rows
     UNPADDED = 3  # the same, without their padding
-    PIECES = 4  # fingerprints of short runs of tokens
+    TOKENS = 4  # the tokens of each row, as bytes. They are identified one by one (checks/batches/tokens.py)
 
 
 class View(NamedTuple):
@@ -72,6 +73,7 @@ class View(NamedTuple):
 
 
 INDICES = View(Source.INDICES, "")
+TOKEN_TYPE = "uint16"  # a token is recorded by its low 16 bits, which is enough to tell runs of tokens apart
 
 
 class Batch(NamedTuple):
@@ -176,6 +178,7 @@ class Facts:
     after_last_batch: str = "same"
     epochs_entered: int = 0  # counted only by the standard loop, which alone can see an empty epoch
     workers: int | None = None  # the loader's workers; None if it has some, but does not say how many
+    has_persistent_workers: bool = False  # some DataLoader of the job has
     drops_last: bool | None = None  # the loader's `drop_last`; None if it does not say
     dataset_size: int | None = None
     replays: bool = False  # the loader has no state to restore, so it resumes by replaying the epoch
@@ -188,6 +191,8 @@ class Facts:
     # The source lines that used random numbers during training, on any rank. Only experiments record them.
     drawing_lines: frozenset[str] = frozenset()
     probed: list[ProbedPart] = field(default_factory=list)  # the parts of the loader that the plan's `Probe` reached
+    loader_place: LoaderPlace | None = None  # these two are recorded only for a `VariableProbe`
+    variables: list[Variable] = field(default_factory=list)
     shuffles: Counter[Shuffle] = field(default_factory=Counter)  # how often each permutation was made
     files_read: set[str] = field(default_factory=set)  # the checkpoint's files that it read before its first batch
     state: TrainingState = field(default_factory=TrainingState)  # recorded only with `Plan.watch_state`

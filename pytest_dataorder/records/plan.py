@@ -12,6 +12,7 @@ from typing import Literal
 from .history import Shuffle
 from .options import RankOptions
 from .training import Counting
+from .variables import VariableProbe
 
 WATCHED_FETCHES = 4  # each RNG is recorded in this many fetches that use it, in each process and pass through a dataset
 
@@ -39,6 +40,8 @@ class Probe:
     advanced_dataset_rng: str | None = None  # we advance the dataset's RNG of this name before each watched fetch
     clock: int | None = None  # the clock of every run starts at this time
     capture: tuple[int, int] | None = None  # (rank, position) of a batch to write out whole
+    no_persistent_workers: bool = False  # each epoch starts new DataLoader workers
+    variables: VariableProbe | None = None  # the variables of the data pipeline are read, or set
     unwatched: bool = False  # a script is sandboxed but not recorded, and is ended once it trains
 
 

@@ -324,11 +324,12 @@ class RowsMayBeSamples(CheckWarning):
 class FewRepeats(CheckWarning):
     epoch: int
     samples: int
+    unit: str = "sample"  # or "token"
 
     @property
     def text(self) -> str:
         return (
-            f"epoch {self.epoch} has {count(self.samples, 'sample')} more than once, "
+            f"epoch {self.epoch} has {count(self.samples, self.unit)} more than once, "
             f"too few to tell from draws with replacement; {_STATE_THE_SAMPLES}"
         )
 

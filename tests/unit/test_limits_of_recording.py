@@ -16,7 +16,7 @@ from pytest_dataorder.rank.recording.rows import RowReader
 from pytest_dataorder.rank.recording.scripts.batches import data_in
 from pytest_dataorder.records.history import Source, View
 
-ROWS, UNPADDED, PIECES = (View(source, "x") for source in (Source.ROWS, Source.UNPADDED, Source.PIECES))
+ROWS, UNPADDED, TOKENS = (View(source, "x") for source in (Source.ROWS, Source.UNPADDED, Source.TOKENS))
 
 
 def nested(value, levels):
@@ -90,22 +90,16 @@ def test_padding_is_looked_for_in_fields_of_up_to_a_million_elements(width, is_u
     assert (UNPADDED in views_of(numpy.zeros((2, width), numpy.float32))) == is_unpadded
 
 
-@pytest.mark.parametrize(("tokens", "has_pieces"), [(8, True), (7, False)])
-def test_documents_are_followed_through_rows_of_eight_tokens_or_more(tokens, has_pieces):
-    assert (PIECES in views_of(numpy.arange(2 * tokens).reshape(2, tokens))) == has_pieces
+@pytest.mark.parametrize(("width", "are_kept"), [(8, True), (7, False)])
+def test_tokens_are_kept_from_rows_of_eight_or_more(width, are_kept):
+    assert (TOKENS in views_of(numpy.arange(2 * width).reshape(2, width))) == are_kept
 
 
-@pytest.mark.parametrize(("pieces", "keeps_all"), [(255, True), (256, False)])
-def test_from_256_runs_of_tokens_only_some_are_kept(pieces, keeps_all):
-    kept = views_of(numpy.arange(pieces + 3).reshape(1, -1))[PIECES]
-    assert len(kept) > 100
-    assert (len(kept) == pieces) == keeps_all
-
-
-def test_runs_of_tokens_are_kept_for_1000_batches():
+def test_tokens_are_kept_up_to_a_limit(monkeypatch):
+    monkeypatch.setattr("pytest_dataorder.rank.recording.rows._MOST_TOKENS", 32)
     reader = RowReader()
-    views = [views_of(numpy.arange(16).reshape(2, 8), reader) for _ in range(1001)]
-    assert [PIECES in batch for batch in views[-2:]] == [True, False]
+    views = [views_of(numpy.arange(16).reshape(2, 8), reader) for _ in range(3)]
+    assert [TOKENS in batch for batch in views] == [True, True, False]
     assert ROWS in views[-1]
 
 

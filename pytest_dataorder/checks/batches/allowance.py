@@ -1,6 +1,7 @@
 """Decides whether a run's differences from the uninterrupted run (the reference) stay within what `allow=` grants.
 
 `resume.py` and `repeat.py` call `measure` once they know that two runs differ, and which samples each batch holds.
+Where tokens are packed into other rows, `resume.py` calls `of_tokens` instead.
 """
 
 from bisect import bisect_left, bisect_right
@@ -8,15 +9,18 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
+from itertools import accumulate, takewhile
+from math import ceil
 from typing import Literal, NamedTuple
 
 from ...records.history import Stream
 from ...records.options import Allow
 from ...records.warnings import InexactResume
 from ...records.words import count
+from .epochs import lap_length
 from .samples import share_most
 from .symptoms import first_difference
+from .token_counts import TokenTally
 
 
 class Use(NamedTuple):
@@ -30,6 +34,9 @@ class Use(NamedTuple):
     @property
     def within(self) -> bool:
         return self.verdict == "within"
+
+
+_OTHER_ORDER = Use("beyond", "the order differs, which allow= does not grant")
 
 
 class _Tally(NamedTuple):
@@ -47,6 +54,10 @@ class _Rank:
     reference: Stream
     start: int
     other: Stream
+
+    @cached_property
+    def past(self) -> list[Hashable]:
+        return list(self.reference.ids(0, self.start))
 
     @cached_property
     def expected(self) -> list[Hashable]:
@@ -70,22 +81,59 @@ def measure(allow: Allow, references: Sequence[Stream], starts: Sequence[int], o
             "beyond", f"{count(tally.foreign, 'sample')} that the reference never had, which allow= cannot grant"
         )
 
-    extra_batches = {len(rank.other) - len(rank.reference) + rank.start for rank in ranks}
-    if extra_batches != {0} and not (allow.lost or allow.repeated):
-        return Use("beyond", "the number of batches differs, which allow= does not grant")
-    if len(extra_batches) > 1 or (_are_even(references, starts) and not _are_even(others, [0] * len(others))):
-        return Use("beyond", "the ranks get unequal numbers of batches, which allow= cannot grant")
+    if refusal := _other_length(allow, references, starts, others):
+        return refusal
     if not allow.order and not _in_order(allow, ranks, tally, open_ended):
-        return Use("beyond", "the order differs, which allow= does not grant")
+        return _OTHER_ORDER
     if not allow.values and not all(map(_same_values, ranks)):
         return Use("beyond", "values differ, which allow= does not grant")
 
     remaining = sum(len(rank.expected) for rank in ranks)
     if allow.lost >= remaining and (tally.lost or any(rank.expected != rank.got for rank in ranks)):
-        reason = f"allow= grants {count(allow.lost, 'lost sample')}, and only {remaining:,} were still to come"
-        return Use("unsure", f"{reason}, so losing all would pass: use more data, or a smaller allowance")
+        return _grants_all(allow, remaining)
     inexact = InexactResume(tally.lost, tally.repeated)
     return Use("within", inexact.summary, inexact)
+
+
+def of_tokens(
+    allow: Allow,
+    tally: TokenTally,
+    per_row: int,
+    references: Sequence[Stream],
+    starts: Sequence[int],
+    others: Sequence[Stream],
+) -> Use:
+    """Like `measure`, for tokens that are packed into other rows. A row's worth of tokens counts as one sample."""
+    lost, repeated = ceil(tally.lost / per_row), ceil(tally.repeated / per_row)
+    if lost > allow.lost or repeated > allow.repeated:
+        granted = f"{allow.repeated:,} repeated and {count(allow.lost, 'lost row')} of {per_row:,} tokens"
+        return Use("beyond", f"{tally.text}, where allow= grants {granted}", counts_samples=True)
+    if refusal := _other_length(allow, references, starts, others):
+        return refusal
+    if not allow.order and not tally.is_in_order:
+        return _OTHER_ORDER
+    if allow.lost and allow.lost >= tally.owed // per_row:
+        return _grants_all(allow, tally.owed // per_row)
+    inexact = InexactResume(lost, repeated)
+    return Use("within", f"{inexact.summary}: {tally.text}", inexact)
+
+
+def _other_length(
+    allow: Allow, references: Sequence[Stream], starts: Sequence[int], others: Sequence[Stream]
+) -> Use | None:
+    """Refuses another number of batches, unless lost or repeated samples explain it and the ranks stay even."""
+    ranks = zip(references, starts, others, strict=True)
+    extra_batches = {len(other) - len(reference) + start for reference, start, other in ranks}
+    if extra_batches != {0} and not (allow.lost or allow.repeated):
+        return Use("beyond", "the number of batches differs, which allow= does not grant")
+    if len(extra_batches) > 1 or (_are_even(references, starts) and not _are_even(others, [0] * len(others))):
+        return Use("beyond", "the ranks get unequal numbers of batches, which allow= cannot grant")
+    return None
+
+
+def _grants_all(allow: Allow, remaining: int) -> Use:
+    reason = f"allow= grants {count(allow.lost, 'lost sample')}, and only {remaining:,} were still to come"
+    return Use("unsure", f"{reason}, so losing all would pass: use more data, or a smaller allowance")
 
 
 def _tally(ranks: Sequence[_Rank], *, in_any_order: bool) -> _Tally:
@@ -95,8 +143,26 @@ def _tally(ranks: Sequence[_Rank], *, in_any_order: bool) -> _Tally:
         return _tally_to_the_end(ranks)
     same_epoch_ends = all(_epoch_ends(rank.reference, rank.start) == _epoch_ends(rank.other, 0) for rank in ranks)
     if in_any_order and same_epoch_ends and len(reference.epochs) > 1:
-        return _tally_by_epoch(ranks)
-    return _tally_to_a_step_count(ranks)
+        return _tally_by_epoch(ranks, [_epochs_in_samples(rank.reference) for rank in ranks])
+    tallies = [_tally_to_a_step_count(ranks)]
+    if in_any_order and (laps := _laps(ranks)):
+        tallies.append(_tally_by_epoch(ranks, [laps] * len(ranks)))
+    return min(tallies, key=sum)  # after a skip, the laps no longer begin at the same steps
+
+
+def _epochs_in_samples(stream: Stream) -> list[range]:
+    """Returns the epochs as ranges of samples, and not of batches."""
+    before = list(accumulate(map(len, stream.samples()), initial=0))
+    return [range(before[span.start], before[span.stop]) for span in stream.epochs]
+
+
+def _laps(ranks: Sequence[_Rank]) -> list[range]:
+    """Finds the epochs of a job that cuts them all from one iterator, by where its samples come round again."""
+    if any(len(rank.got) != len(rank.expected) for rank in ranks):
+        return []
+    uninterrupted = [rank.past + rank.expected for rank in ranks]
+    length = lap_length(uninterrupted)
+    return [range(start, start + length) for start in range(0, len(uninterrupted[0]), length)] if length else []
 
 
 def _epoch_ends(stream: Stream, start: int) -> list[int]:
@@ -104,30 +170,24 @@ def _epoch_ends(stream: Stream, start: int) -> list[int]:
     return [span.stop - start for span in stream.epochs if span.stop > start]
 
 
-def _tally_by_epoch(ranks: Sequence[_Rank]) -> _Tally:
+def _tally_by_epoch(ranks: Sequence[_Rank], epochs: Sequence[Sequence[range]]) -> _Tally:
     """Counts for a job that ends at a step count and is allowed to reorder its epochs.
 
     The step count ends the last epoch early. In another order that epoch may hold any samples, each once, so nothing
     counts as lost in it.
     """
-    lost = repeated = 0
-    epochs = ranks[0].reference.epochs
-    resumed_epoch, _ = ranks[0].reference.locate(ranks[0].start)
-    for epoch in range(resumed_epoch, len(epochs)):
-        expected = Counter[Hashable]()
-        got = Counter[Hashable]()
-        for rank in ranks:
-            span = rank.reference.epochs[epoch]
-            expected.update(rank.reference.ids(span.start, span.stop))
-            got.update(rank.reference.ids(span.start, max(span.start, rank.start)))  # before the checkpoint
-            got.update(rank.other.ids(max(0, span.start - rank.start), span.stop - rank.start))
-        shortfall = max(0, len(expected) - len(got))
-        repeated += shortfall
-        if epoch < len(epochs) - 1:
-            lost += shortfall
-    known = {sample for rank in ranks for sample in rank.reference.ids()}
+    uninterrupted = [rank.past + rank.expected for rank in ranks]
+    resumed = [rank.past + rank.got for rank in ranks]
+
+    def distinct(runs: Sequence[list[Hashable]], spans: Sequence[range]) -> int:
+        return len({sample for run, span in zip(runs, spans, strict=True) for sample in run[span.start : span.stop]})
+
+    shortfalls = []
+    for spans in zip(*epochs, strict=False):
+        shortfalls.append(max(0, distinct(uninterrupted, spans) - distinct(resumed, spans)))
+    known = set[Hashable]().union(*uninterrupted)
     foreign = sum(sample not in known for rank in ranks for sample in rank.got)
-    return _Tally(lost, repeated, foreign)
+    return _Tally(sum(shortfalls[:-1]), sum(shortfalls), foreign)
 
 
 def _tally_to_the_end(ranks: Sequence[_Rank]) -> _Tally:

@@ -90,12 +90,13 @@ def tally(references: Sequence[Stream], starts: Sequence[int], others: Sequence[
         balance.subtract(reference.ids(start) if with_ids else reference.digests[start:])
     lost = (-balance).total()
     surplus = (+balance).total()
+    known = {item for reference in references for item in (reference.ids() if with_ids else reference.digests)}
+    foreign = sum(times for item, times in (+balance).items() if item not in known)
     if with_ids:
         if not lost and not surplus:
             return "no sample is lost or seen twice"
-        return f"{count(lost, 'sample')} lost and {surplus:,} seen twice"
-    known = {digest for reference in references for digest in reference.digests}
-    foreign = sum(times for digest, times in (+balance).items() if digest not in known)
+        new = f", and {foreign:,} that the reference never got to" if foreign else ""
+        return f"{count(lost, 'sample')} lost and {surplus - foreign:,} seen twice{new}"
     parts = {"never came": lost, "came twice": surplus - foreign, "unknown to the reference": foreign}
     return ", ".join(f"{count(number, 'batch')} {what}" for what, number in parts.items() if number) or None
 

@@ -6,12 +6,12 @@ in any other job.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate, groupby, pairwise
 from typing import TypeVar
 
-from ...records.history import History, Samples, Source, Stream
+from ...records.history import INDICES, History, Samples, Source, Stream
 from ...records.training import Fetch
 from ..thresholds import DISTINCT_IN_AN_EPOCH, FEWEST_SAMPLES, SHARED_BY_EPOCHS
 from .samples import column
@@ -22,7 +22,8 @@ T = TypeVar("T")
 def with_inferred_epochs(history: History, *, resumed: bool) -> History:
     """Returns the history with an epoch label on each batch.
 
-    An epoch is a pass through the training loader, or else the stretch after which the samples come again.
+    An epoch is a pass through the training loader. If there is no loader, or its one pass never ends, it is the stretch
+    after which the samples come again.
     """
     streams = history.streams
     if not is_complete(history):
@@ -30,6 +31,10 @@ def with_inferred_epochs(history: History, *, resumed: bool) -> History:
     loader_labels = [_by_loader(stream) for stream in streams]
     rank0_labels = loader_labels[0] or _by_samples(streams, resumed)
     is_whole = streams[0].facts.script.ended_a_pass if loader_labels[0] else len(set(rank0_labels)) > 1
+    if loader_labels[0] and not any(rank0_labels) and not is_whole:
+        # The job may cut all its epochs from one endless iterator.
+        rank0_labels = _by_samples(streams, resumed, only_indices=True)
+        loader_labels = [None] * len(streams)
     labelled = []
     for stream, labels in zip(streams, loader_labels, strict=True):
         if not labels:
@@ -106,13 +111,15 @@ def _by_loader(stream: Stream) -> list[int] | None:
     return labels
 
 
-def _by_samples(streams: Sequence[Stream], resumed: bool) -> list[int]:
+def _by_samples(streams: Sequence[Stream], resumed: bool, *, only_indices: bool = False) -> list[int]:
     """Labels rank 0's batches by the period after which the samples come again. Without one, all are epoch 0.
 
     A restart begins inside an epoch, so its epochs are counted from its end.
     """
     data = with_new_data(History(streams)).streams
-    views = [view for view in data[0].views if view.source not in (Source.PIECES, Source.INDICES)]
+    views = [view for view in data[0].views if view.source not in (Source.TOKENS, Source.INDICES)]
+    if only_indices:
+        views = [INDICES] if INDICES in data[0].views else []
     direction = -1 if resumed else 1
     choices = []  # the batches of each rank, for each way to identify samples
     if all(stream.has_ids for stream in data):
@@ -130,6 +137,11 @@ def _by_samples(streams: Sequence[Stream], resumed: bool) -> list[int]:
     return list(accumulate(int(position in epoch_starts) for position in range(len(streams[0]))))
 
 
+def lap_length(ranks: Sequence[Sequence[Hashable]]) -> int:
+    """Returns after how many of its samples each rank has finished an epoch, or 0 if none shows."""
+    return _period([[(sample,) for sample in samples] for samples in ranks])
+
+
 def _period(ranks: list[list[Samples]]) -> int:
     """Returns the length of an epoch in batches, or 0 if none shows.
 
@@ -141,28 +153,33 @@ def _period(ranks: list[list[Samples]]) -> int:
     def stretches(period: int) -> list[list[list[Samples]]]:
         return [[batches[start : start + period] for batches in ranks] for start in range(0, steps, period)]
 
-    covering = _batches_to_see_all(ranks)
+    distinct = _distinct_by_step(ranks)
+    covering = distinct.index(distinct[-1])
     if 1 < covering <= steps // 2:
         epochs = stretches(covering)
         if _distinct_samples(epochs[0]) == _distinct_samples(epochs[1]) and _look_like_epochs(epochs):
             return covering
     longest = min(map(_batches_before_a_repeat, ranks))
+    total = list(accumulate((sum(map(len, batches)) for batches in zip(*ranks, strict=False)), initial=0))
     for period in range(min(longest, steps - 1), max(1, longest // 2), -1):
-        if _look_like_epochs(stretches(period)):
+        # The second stretch rules out most lengths quickly: it has too many new samples, or soon repeats one.
+        stop = min(2 * period, steps)
+        if distinct[stop] - distinct[period] > (1 - SHARED_BY_EPOCHS) * (total[stop] - total[period]):
+            continue
+        second = map(ranks[0].__getitem__, range(period, stop))
+        if _batches_before_a_repeat(second) == stop - period and _look_like_epochs(stretches(period)):
             return period
     return 0
 
 
-def _batches_to_see_all(ranks: list[list[Samples]]) -> int:
-    """Counts the steps up to the last that brings a new sample on any rank."""
+def _distinct_by_step(ranks: list[list[Samples]]) -> list[int]:
+    """Counts the distinct samples of all ranks before each step, and after the last."""
     seen: set[Hashable] = set()
-    needed = 0
-    for step, batches in enumerate(zip(*ranks, strict=False), 1):
-        size = len(seen)
+    distinct = [0]
+    for batches in zip(*ranks, strict=False):
         seen.update(*batches)
-        if len(seen) > size:
-            needed = step
-    return needed
+        distinct.append(len(seen))
+    return distinct
 
 
 def _look_like_epochs(epochs: list[list[list[Samples]]]) -> bool:
@@ -192,15 +209,17 @@ def _hardly_repeat(epochs: list[list[list[Samples]]]) -> bool:
     return distinct >= DISTINCT_IN_AN_EPOCH * total
 
 
-def _batches_before_a_repeat(batches: list[Samples]) -> int:
+def _batches_before_a_repeat(batches: Iterable[Samples]) -> int:
     """Counts the leading batches whose samples are mostly new. A batch may repeat a few samples as padding."""
     seen: set[Hashable] = set()
-    for step, batch in enumerate(batches):
+    fresh = 0
+    for batch in batches:
         size = len(seen)
         seen.update(batch)
         if len(seen) - size <= len(batch) / 2:
-            return step
-    return len(batches)
+            break
+        fresh += 1
+    return fresh
 
 
 def _positions_of_data(stream: Stream) -> list[int]:

@@ -7,13 +7,16 @@ replacement repeats samples too, so each finding says whether chance can explain
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from math import log
+from math import comb, log
+
+import numpy
 
 from ...records.history import Samples
-from ..thresholds import CHANCE, GROSS_REPEATS
+from ..thresholds import CHANCE, GROSS_REPEATS, RECOGNISED, TOKENS_OF_A_DOCUMENT
+from .tokens import Array, Mask, Text, Tokens, joined, stretches
 
 Steps = Sequence[Samples]  # one rank's batches
 
@@ -26,6 +29,11 @@ class Repeats:
     samples: Sequence[Hashable] = ()  # one entry for each repeat
     epoch: int = 0
     beyond_chance: bool = False
+    tokens: int = 0  # the number of repeated tokens, if tokens were compared; `compared` then counts their rows
+
+    @property
+    def are_found(self) -> bool:
+        return bool(self.samples or self.tokens)
 
 
 def counted(ranks: Sequence[Steps]) -> Counter[Hashable]:
@@ -33,12 +41,12 @@ def counted(ranks: Sequence[Steps]) -> Counter[Hashable]:
     return Counter(sample for steps in ranks for batch in steps for sample in batch)
 
 
-def in_a_stream(ranks: Sequence[Steps], single: Steps, lag: int, *, inferred: bool, pieces: bool = False) -> Repeats:
+def in_a_stream(ranks: Sequence[Steps], single: Steps, lag: int, *, inferred: bool) -> Repeats:
     """Looks for repeats at the start of a stream.
 
     It compares only half as many samples as one rank gets before its first repeat, since shards may differ in size.
     `lag` is the number of steps between two batches of one worker. `inferred` means that the samples do not come from
-    `ids`, and `pieces` that they are short runs of tokens.
+    `ids`.
     """
     trimmed = _without_spanning(single, 1)
     if _fresh_steps(trimmed) > _fresh_steps(single):
@@ -52,15 +60,13 @@ def in_a_stream(ranks: Sequence[Steps], single: Steps, lag: int, *, inferred: bo
 
     seen: set[Hashable] = set()
     again: list[Hashable] = []
-    compared = batches_hit = steps_compared = 0
+    compared = steps_compared = 0
     for step in zip(*ranks, strict=False):
         step_size = sum(map(len, step))
         if compared + step_size > len(fresh) / 2:
             break
         for batch in step:
-            if repeated := _seen_before(batch, seen):
-                again += repeated
-                batches_hit += 1
+            again += _seen_before(batch, seen)
         compared += step_size
         steps_compared += 1
     if steps_compared * len(ranks) < 2:
@@ -69,11 +75,101 @@ def in_a_stream(ranks: Sequence[Steps], single: Steps, lag: int, *, inferred: bo
     gross = len(again) >= max(2, GROSS_REPEATS * compared)
     # Synthetic data is often periodic. That looks like a stream that wraps around, and gives distinct samples equal
     # rows.
-    if inferred and later and later == fresh[: len(later)] and (pieces or not gross):
+    if inferred and later and later == fresh[: len(later)] and not gross:
         return Repeats(0 if again else compared)
-    events = batches_hit if pieces else len(again)  # The pieces of one document are repeated together.
-    beyond_chance = (gross and not pieces) or _is_beyond_chance(events, compared**2, len(fresh) ** 2)
+    beyond_chance = gross or _is_beyond_chance(len(again), compared**2, len(fresh) ** 2)
     return Repeats(compared, again, 0, beyond_chance)
+
+
+def among_tokens(tokens: Tokens, steps: int, single_steps: int) -> Repeats:
+    """Looks for text that the ranks repeat in their first `steps` batches. `tokens.standard` is the run on one rank.
+
+    A small source may come round again, and phrases recur. The run on one rank does that too, so the first n tokens of
+    the ranks are compared with its first 2n, for ever larger n. Only what one of the two alone repeats counts.
+    """
+    found = Repeats(0)
+    (single,) = tokens.standard
+    for ours, theirs in _windows(tokens.other, steps, single, single_steps):
+        got, expected = tokens.counted(ours), tokens.counted([theirs])
+        surplus = tokens.without_noise((got - 1) * (expected <= 1))
+        own_surplus = tokens.without_noise((expected - 1) * (got <= 1))
+        # A worker with a tiny shard repeats itself early, so only what several workers share can be gross.
+        holders = tokens.counted(map(numpy.unique, ours))
+        excess = int(numpy.minimum(surplus, (holders - 1).clip(0)).sum() - own_surplus.sum())
+        rows = int(got.sum()) // tokens.per_row
+        # Text that the run on one rank never saw may just be more repetitive, so only a gross amount of it counts.
+        repeats = _documents(ours, (surplus > 0) & (expected == 1), tokens.run_length)
+        own_repeats = _documents([theirs], own_surplus > 0, tokens.run_length)
+        if excess >= GROSS_REPEATS * got.sum() or _outnumber(repeats, own_repeats):
+            return Repeats(rows, beyond_chance=True, tokens=int(surplus.sum()))
+        # Finding no repeat shows nothing if tokens are masked at random. The run on one rank would then know no text.
+        is_recognised = any(tokens.is_known[text].sum() > RECOGNISED * len(text) for text in ours)
+        if is_recognised and (expected == 1).any():
+            found = Repeats(rows, tokens=int(surplus.sum()) if repeats > max(1, own_repeats) else 0)
+    return found
+
+
+def among_laps(ranks: Sequence[Steps], single: Steps, lag: int) -> Repeats:
+    """Like `among_tokens`, for samples. `in_a_stream` stops short where a small source of a mixture comes round."""
+    numbers: dict[Hashable, int] = {}
+
+    def as_text(steps: Steps, workers: int) -> Text:
+        batches = []
+        for batch in _without_spanning(steps, workers):
+            batches.append(numpy.array([numbers.setdefault(sample, len(numbers)) for sample in batch], numpy.int64))
+        return Text(batches, (), workers)
+
+    if counted([single]).keys() == counted([single[: _fresh_steps(single) + 1]]).keys():
+        return Repeats(0)  # All the data comes round at once, so `in_a_stream` has seen all that there is.
+    alone = as_text(single, 1)
+    texts = [as_text(steps, lag) for steps in ranks]
+    samples = list(numbers)
+    for ours, theirs in _windows(texts, min(map(len, ranks)), alone, len(single)):
+        got, expected = (numpy.bincount(ids, minlength=len(samples)) for ids in (joined(ours), theirs))
+        repeated = numpy.flatnonzero((got > 1) & (expected == 1))
+        if _outnumber(len(repeated), int(((expected > 1) & (got <= 1)).sum())):
+            return Repeats(int(got.sum()), [samples[number] for number in repeated], beyond_chance=True)
+    return Repeats(0)
+
+
+def _windows(ranks: Sequence[Text], steps: int, single: Text, single_steps: int) -> Iterator[tuple[list[Array], Array]]:
+    """Yields ever longer beginnings of each worker's text, with twice as much of the run on one rank as all have."""
+    whole = single.between(0, single_steps)
+    workers = ranks[0].workers
+    sizes = numpy.cumsum([sum(len(text.batches[step]) for text in ranks) for step in range(steps)])
+    longest = int(numpy.searchsorted(sizes, len(whole) / 2, side="right"))
+    lengths = []
+    while longest >= workers and longest * len(ranks) >= 2:
+        lengths.append(longest)
+        longest = longest * 2 // 3
+    for length in reversed(lengths):
+        ours = [text.of_a_worker(worker, length) for text in ranks for worker in range(workers)]
+        yield ours, whole[: 2 * sizes[length - 1]]
+
+
+def _documents(texts: Sequence[Array], is_repeated: Mask, run_length: int) -> int:
+    """Estimates how many documents the repeated ids belong to, from the stretches in which they come a second time."""
+    ids = joined(texts)
+    places = numpy.flatnonzero(is_repeated[ids])
+    _, first_times = numpy.unique(ids[places], return_index=True)
+    first_place = numpy.zeros(len(is_repeated), numpy.int64)
+    first_place[ids[places[first_times]]] = places[first_times]
+    again = numpy.delete(places, first_times)
+    # A stretch ends where the text before it or its first time stops being continuous.
+    starts, stops = stretches((numpy.diff(again) == 1) & (numpy.diff(first_place[ids[again]]) == 1))
+    lengths = stops - starts + 1
+    return int(numpy.ceil(lengths[lengths >= run_length] / TOKENS_OF_A_DOCUMENT).sum())
+
+
+def _outnumber(repeats: int, own_repeats: int) -> bool:
+    """True if chance cannot explain the ranks' repeats, beside those of a run on one rank that is twice as long.
+
+    That run has four times as many pairs of samples, so one repeat in five should be the ranks'.
+    """
+    if repeats <= own_repeats:
+        return False
+    total = repeats + own_repeats
+    return log(comb(total, repeats)) + repeats * log(1 / 5) + own_repeats * log(4 / 5) < log(CHANCE)
 
 
 def across_ranks(epochs: Sequence[Sequence[Steps]], single: Sequence[Steps]) -> Repeats:

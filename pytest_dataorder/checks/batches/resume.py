@@ -11,9 +11,9 @@ from ...records.options import Allow
 from ...records.plan import Plan
 from ...records.results import Evidence, Result, Trace, failed, inconclusive, passed
 from ...records.words import ranks_among
-from . import allowance, describe, samples
+from . import allowance, describe, samples, token_counts
 from .sanity import of_run_error
-from .symptoms import classify, first_difference
+from .symptoms import classify, first_difference, named_by_tokens
 from .traces import trace
 
 _MOST_TRACES = 4
@@ -38,18 +38,25 @@ def continues(
         return failed("flaky", headline, "look for a race, or state that outlives a run", rank=next(iter(hit)))
 
     longer_runs = [beyond] if beyond else []
-    identified = samples.identified(reference, resumed, *longer_runs)
+    tokens = token_counts.repacked(reference, resumed)
+    token_tally = tokens and token_counts.tally(tokens, reference.streams, starts, resumed.streams)
+    identified = None if tokens else samples.identified(reference, resumed, *longer_runs)
     if identified:
         reference, resumed = identified[:2]
         beyond = identified[2] if beyond else None
     remarks = []
     is_counted = False
-    if allow != Allow() and not identified:
+    if allow != Allow() and not identified and not tokens:
         remarks.append(f"allow= cannot be applied, since {samples.NOT_TOLD_APART}")
     elif allow != Allow():
-        use = allowance.measure(allow, reference.streams, starts, resumed.streams)
+        if tokens and token_tally:
+            use = allowance.of_tokens(allow, token_tally, tokens.per_row, reference.streams, starts, resumed.streams)
+        else:
+            use = allowance.measure(allow, reference.streams, starts, resumed.streams)
         if use.inexact:
             sample_count = sum(len(batch) for stream in resumed.streams for batch in stream.samples())
+            if tokens:
+                sample_count = sum(len(text.row_lengths) for text in tokens.other)
             return passed(use.text, evidence=Evidence(samples=sample_count)).with_warnings(use.inexact)
         if use.verdict == "unsure":
             return inconclusive(f"{when}, {use.text}")
@@ -65,7 +72,10 @@ def continues(
     position = start + departure.at
     epoch, step = expected.locate(position)
     lost = None
-    if not is_counted and departure.name != "values":
+    if token_tally:
+        departure = named_by_tokens(departure, token_tally)
+        lost = None if is_counted else token_tally.text
+    elif not is_counted and departure.name != "values":
         lost = describe.tally(reference.streams, starts, resumed.streams)
     recovery = describe.recovery(expected, start, position, got)
     if extent := "; ".join(filter(None, [lost, recovery])):

@@ -13,7 +13,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ...records.history import INDICES, History, Samples, Source, Stream, View
-from ..thresholds import AS_FINE, DISTINCT_ROWS, FEWEST_SAMPLES, MOVING, RECOGNISED, SHARED_SAMPLES, WELL_RECOGNISED
+from ..thresholds import (
+    AS_FINE,
+    DISTINCT_ROWS,
+    FEWEST_MOVED,
+    FEWEST_SAMPLES,
+    MOVING,
+    RECOGNISED,
+    SHARED_SAMPLES,
+    WELL_RECOGNISED,
+)
+from . import tokens
 
 WHOLE_ROWS = View(Source.ROWS, "")
 WHOLE_UNPADDED = View(Source.UNPADDED, "")
@@ -143,7 +153,7 @@ def candidates(standard: Sequence[Stream], other: Sequence[Stream]) -> list[Cand
 def _complete_views(standard: Sequence[Stream], other: Sequence[Stream]) -> list[View]:
     """Returns the views that every batch of both runs has."""
     streams = [stream for stream in (*standard, *other) if len(stream)]
-    views = [WHOLE_ROWS, *(view for view in standard[0].views if view.source is not Source.PIECES)]
+    views = [WHOLE_ROWS, *(view for view in standard[0].views if view.source is not Source.TOKENS)]
     if any(view.source is Source.UNPADDED for view in views):
         views.append(WHOLE_UNPADDED)
     if len({stream.facts.dataset_size for stream in streams}) > 1:
@@ -182,6 +192,29 @@ def look_the_same(run: History, other: History) -> bool:
         if Candidate(view, run.streams, run.streams).stable:
             return True
         if not other.fault and Candidate(view, other.streams, run.streams).recognised >= WELL_RECOGNISED:
+            return True
+    return False
+
+
+def have_moved(run: History, other: History) -> bool:
+    """True if most of the rows or tokens that both runs have come in other batches. Augmentation moves nothing."""
+    if run.fault or other.fault:
+        return False
+    contents: list[
+        list[list[Sequence[Sequence[Hashable]]]]
+    ] = []  # for each way to identify them: by run, rank and batch
+    contents.append([[column(stream, WHOLE_ROWS) for stream in history.streams] for history in (run, other)])
+    if found := tokens.identify(run.streams, other.streams):
+        texts = (found.standard, found.other)
+        contents.append([[[batch.tolist() for batch in text.batches] for text in ranks] for ranks in texts])
+    for ours, theirs in contents:
+        known = {item for batches in theirs for batch in batches for item in batch}
+        recognised = stayed = 0
+        for our_batches, their_batches in zip(ours, theirs, strict=True):
+            for batch, their_batch in zip(our_batches, their_batches, strict=False):
+                recognised += len(known.intersection(batch))
+                stayed += len(set(batch).intersection(their_batch))
+        if recognised - stayed >= max(FEWEST_MOVED, stayed):
             return True
     return False
 

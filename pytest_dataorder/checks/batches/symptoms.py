@@ -15,6 +15,7 @@ from ...records.history import INDICES, Stream
 from ...records.results import ResumeSymptom
 from ...records.words import count
 from ..thresholds import EVIDENCE_BATCHES
+from .token_counts import TokenTally
 
 
 class Departure(NamedTuple):
@@ -54,6 +55,17 @@ def classify(reference: Stream, cut: int, resumed: Stream, beyond: Stream | None
     if None in by_fields:  # one field is in the right order, but it may not be what tells samples apart
         return Departure("values", at, None, "get batches that are right in some fields and not in others")
     return by_keys
+
+
+def named_by_tokens(departure: Departure, tally: TokenTally) -> Departure:
+    """Replaces a symptom that only says that the batches are unknown, if their tokens show what happened."""
+    if departure.name not in ("reshuffled", "values"):
+        return departure
+    if tally.is_in_order and tally.lost and not tally.repeated:
+        return Departure("skipped", departure.at, None, f"jump ahead by {count(tally.lost, 'token')}")
+    if tally.repeated and not tally.lost and not tally.has_laps:
+        return Departure("repeated", departure.at, None, f"train on {count(tally.repeated, 'token')} again")
+    return Departure("reshuffled", departure.at, None, "continue with documents in another order")
 
 
 def first_difference(expected: Sequence[object], got: Sequence[object]) -> int | None:

@@ -25,7 +25,7 @@ from ...records.warnings import (
     SamplesNotCompared,
 )
 from ...records.words import count
-from ..batches import recurrence, samples
+from ..batches import recurrence, samples, tokens
 from ..batches.recurrence import Repeats, Steps
 from ..batches.sharing import Gap, Groups, about_repeats, leaders, twins, whole_epochs
 from ..thresholds import NEARLY_HALF, PADDED, WELL_RECOGNISED, WHOLE_DATASET
@@ -44,17 +44,39 @@ class Coverage(NamedTuple):
 
 def compare(history: History, groups: Groups, single: Stream, workers: int) -> Coverage:
     """Compares the samples of all ranks in `history` with those of `single`. Without `ids`, they are inferred."""
+    if copies := _workers_with_equal_batches(history, groups, single, workers):
+        return Coverage(copies)
     if single.has_ids:
         return _Comparison(history, groups, single, workers).judge()
     streams = leaders(history, groups)
     view = _best_view(streams, single)
     if view:
         coverage = _compare_by_view(view, history, groups, single, workers)
+        identified = view == INDICES or samples.Candidate(view, [single], streams).recognised > WELL_RECOGNISED
     else:
-        coverage = _Comparison(history, groups, single, workers).judge()
-    identified = view and (view == INDICES or samples.Candidate(view, [single], streams).recognised > WELL_RECOGNISED)
+        comparison = _Comparison(history, groups, single, workers)
+        coverage = comparison.judge()
+        identified = comparison.repeated_tokens.compared > 0
     result = replace(coverage.result, samples_unidentified=coverage.result.ok and not identified)
     return coverage._replace(result=result)
+
+
+def _workers_with_equal_batches(history: History, groups: Groups, single: Stream, workers: int) -> Result | None:
+    """Fails if each batch is followed by its copy from the next worker. This holds however small the data is."""
+
+    def has_copies(stream: Stream) -> bool:
+        digests = stream.digests[: len(stream.epochs[0])]
+        pairs = list(zip(digests[::workers], digests[1::workers], strict=False))
+        return len(set(pairs)) > 1 and all(first == second for first, second in pairs)
+
+    if workers < 2 or has_copies(single):
+        return None
+    for rank, *_ in groups:
+        if has_copies(history.streams[rank]):
+            advice = "give each worker its own share of the data, by torch.utils.data.get_worker_info()"
+            headline = f"the workers of rank {rank} get the same batches"
+            return failed("overlap", headline, advice, rank=rank, epoch=0, step=1)
+    return None
 
 
 def _compare_by_view(view: View, history: History, groups: Groups, single: Stream, workers: int) -> Coverage:
@@ -159,18 +181,19 @@ class _Comparison:
         if single.has_ids:
             ranks = [_steps(stream, 0) for stream in self.streams]
             findings.append(recurrence.in_a_stream(ranks, _steps(single, 0), lag, inferred=single.inferred is not None))
+            findings.append(recurrence.among_laps(ranks, _steps(single, 0), lag))
         if single.batches[0].ids is None:
             if samples.rows_behave_like_samples(samples.WHOLE_ROWS, single, self.streams):
                 findings.append(self._repeats_by_content(samples.WHOLE_ROWS, lag))
             findings.append(self._repeats_by_content(None, lag))
-            findings += [self._repeats_by_content(view, lag) for view in _piece_views(single)]
-        worst = max(findings, key=lambda repeats: (repeats.beyond_chance, bool(repeats.samples), repeats.compared))
-        if worst.samples or single.has_ids or self._pieces_are_recognised:
+            findings.append(self.repeated_tokens)
+        worst = max(findings, key=lambda repeats: (repeats.beyond_chance, repeats.are_found, repeats.compared))
+        if worst.are_found or single.has_ids or self.repeated_tokens.compared:
             return worst
         return Repeats(0)  # Finding no repeat among rows that cannot be recognised shows nothing.
 
     def _repeats_by_content(self, view: View | None, lag: int) -> Repeats:
-        """Counts equal rows or runs of tokens as repeats, whatever else differs. Without a view, it uses batches."""
+        """Counts equal rows as repeats, whatever else differs. Without a view, it uses batches."""
 
         def steps(stream: Stream) -> Steps:
             if view:
@@ -180,16 +203,20 @@ class _Comparison:
             return [tuple(map(samples.Row, batch)) for batch in batches]  # type: ignore[arg-type]
 
         ranks = [steps(stream) for stream in self.streams]
-        pieces = view is not None and view.source is Source.PIECES
-        return recurrence.in_a_stream(ranks, steps(self.single), lag, inferred=True, pieces=pieces)
+        return recurrence.in_a_stream(ranks, steps(self.single), lag, inferred=True)
 
-    @property
-    def _pieces_are_recognised(self) -> bool:
-        """True if short runs of tokens can be matched between runs or epochs, as in a packed stream."""
-        return any(samples.Candidate(view, [self.single], self.streams).reliable for view in _piece_views(self.single))
+    @cached_property
+    def repeated_tokens(self) -> Repeats:
+        """Looks for text that comes again in the first epoch, however it is packed."""
+        found = tokens.identify([self.single], self.streams)
+        if found is None:
+            return Repeats(0)
+        # An epoch's last batch may be padding.
+        steps = min(len(stream.epochs[0]) for stream in self.streams) - bool(self.finished_epochs)
+        return recurrence.among_tokens(found, steps, len(self.single.epochs[0]))
 
     def _why_stream_is_not_compared(self) -> str:
-        if not (self.single.has_ids or self._pieces_are_recognised):
+        if not (self.single.has_ids or self.repeated_tokens.compared):
             return _UNKNOWN
         return (
             "samples were not compared: one rank repeats some so early that the data is too small, or drawn at random"
@@ -200,15 +227,17 @@ class _Comparison:
         if not repeats.compared:
             return Coverage(passed(why_not).with_warnings(SamplesNotCompared(why_not)))
         evidence = Evidence(samples=repeats.compared)
-        if not repeats.samples:
+        if not repeats.are_found:
             return Coverage(passed(evidence=evidence))
-        again = f"{count(len(set(repeats.samples)), 'sample')} more than once"
+        amount, unit = (repeats.tokens, "token") if repeats.tokens else (len(set(repeats.samples)), "sample")
         if not repeats.beyond_chance:
-            few = FewRepeats(repeats.epoch, len(set(repeats.samples)))
+            few = FewRepeats(repeats.epoch, amount, unit)
             return Coverage(passed(evidence=evidence).with_warnings(few), by_chance=True)
         repeated = list(dict.fromkeys(repeats.samples))
         details, rank, step = about_repeats(self.history, self.groups, repeats.epoch, repeated)
-        headline = f"epoch {repeats.epoch} has {again}, in a stretch in which {SINGLE_RANK_RUN} repeats none"
+        headline = (
+            f"epoch {repeats.epoch} has {count(amount, unit)} more than once, which {SINGLE_RANK_RUN} does not repeat"
+        )
         result = failed("overlap", headline, *details, rank=rank, epoch=repeats.epoch, step=step)
         return Coverage(result, by_chance=True)
 
@@ -310,11 +339,6 @@ def _labels_follow_indices(streams: Sequence[Stream]) -> bool:
 def _row_count(stream: Stream) -> int:
     """Counts the rows of the first epoch."""
     return sum(map(len, _steps(stream, 0, samples.WHOLE_ROWS)))
-
-
-def _piece_views(stream: Stream) -> list[View]:
-    """Returns the views that identify samples by short runs of tokens."""
-    return [view for view in stream.views if view.source is Source.PIECES]
 
 
 def _steps(stream: Stream, epoch: int, view: View | None = None) -> Steps:

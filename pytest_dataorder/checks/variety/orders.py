@@ -149,7 +149,7 @@ class _Epochs:
     def __init__(self, streams: Sequence[Stream]) -> None:
         self.streams = streams
         self.count = min(len(stream.epochs) for stream in streams)
-        inferred = [view for view in streams[0].views if view.source is not Source.PIECES]
+        inferred = [view for view in streams[0].views if view.source is not Source.TOKENS]
         self.views = [_IDS] if streams[0].has_ids else inferred
 
     @cached_property

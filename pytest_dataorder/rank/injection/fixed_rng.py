@@ -28,7 +28,12 @@ from xxhash import xxh32_intdigest
 from ...disk.journal import RunFolder
 from ...patching.draws import GLOBAL, KINDS, NUMPYS, PYTHONS, around_each_draw, of_gpus
 from ...patching.patches import caller, patch
-from ...patching.torch_internals import after_each_hand_over, around_each_fetch, before_each_iterator
+from ...patching.torch_internals import (
+    after_each_hand_over,
+    around_each_fetch,
+    before_each_iterator,
+    turn_persistent_workers_off,
+)
 from ...records.history import Facts, Shuffle
 from ...records.plan import Plan, Probe
 from ...subject.libraries import is_library
@@ -43,6 +48,8 @@ def start_experiments(plan: Plan, facts: Facts, folder: RunFolder, position: Cal
     """Installs the plan's experiments. `position` returns the number of batches so far."""
     if plan.probe.fixed_permutations or plan.probe.epoch_starts:
         _watch_permutations(facts, plan.probe)
+    if plan.probe.no_persistent_workers:
+        turn_persistent_workers_off()
     if plan.probe.fixed_rng:
         _fix_the_rng()
     if plan.probe.fixed_rng or plan.probe.finds_draws or plan.fixed_rng_lines:

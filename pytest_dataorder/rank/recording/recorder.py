@@ -28,6 +28,7 @@ from ...disk.checkpoints import settle_links
 from ...disk.journal import Journal, RunConfig, RunFolder
 from ...errors import UsageError
 from ...patching.patches import patch
+from ...patching.torch_internals import before_each_iterator
 from ...records.history import INDICES, OWN_LOOP, Batch, Facts, Field, plain_ids
 from ..identity import this_rank
 from ..injection.noise import Noise
@@ -37,6 +38,7 @@ from .epoch_limit import EpochLimit
 from .file_use import FileUse
 from .indices import IndexTracker, Provenance
 from .optimizers import Optimizers
+from .pipeline.watch import VariableWatch
 from .restoring import OwnState, Restoring
 from .rows import RowReader
 from .saves import read_saves
@@ -99,6 +101,9 @@ class Recorder:
             self.tearing = Tearing(folder, self.plan, self.facts)
         if self.plan.origin and self.plan.origin.torn and folder.home == folder.path:
             self.watch_files(folder.path, (folder.resume_from.name, folder.output.name))
+        variables = self.plan.probe.variables
+        self._variable_watch = VariableWatch(variables, folder, self.facts) if variables else None
+        before_each_iterator(self._note_persistent_workers)
         os.register_at_fork(after_in_parent=self._note_a_process)
         patch(BaseProcess, "start").after(self._note_a_process)  # from Python 3.14 on, workers are not forked
 
@@ -276,6 +281,8 @@ class Recorder:
             self._look_for_workers()
         if self.plan.probe.capture == (self.rank, self.position):
             self._capture(batch)
+        if self._variable_watch:
+            self._variable_watch.note_a_batch(self.position, batch, provenance)
         # Without `ids=`, samples are identified by their dataset indices and by the batch's rows.
         tracker = self._indices if self.plan.ids is None and self._rows.has_room else None
         digest, fields, ignored, locked = digest_of(batch, self.plan.ignore, self._rows.see if tracker else None)
@@ -304,8 +311,9 @@ class Recorder:
             if ignored_names := {name, name.partition("@")[0]}.intersection(self.plan.ignore):
                 ignored |= ignored_names
                 continue
-            identifies_samples = tells_samples and name in extra.in_place_of_inputs
-            see = partial(_as_field, self._rows.see, name) if identifies_samples else None
+            # Labels identify no samples, but they may hold the last token of each row.
+            read = self._rows.see if name in extra.in_place_of_inputs else self._rows.see_tokens
+            see = partial(_as_field, read, name) if tells_samples else None
             with suppress(UsageError, ValueError):  # a kind of tensor that cannot be compared, or not as one field
                 (fields[name],) = digest_of(value, watch=see).fields.values()
         self.facts.ignored |= ignored
@@ -330,6 +338,9 @@ class Recorder:
             if extra and not batch:  # such as a penalty's own pass, which `ids` need not expect
                 return ()
             raise UsageError(f"ids= failed on a batch: {type(error).__name__}: {error}") from None
+
+    def _note_persistent_workers(self, loader: Any) -> None:
+        self.facts.has_persistent_workers |= bool(getattr(loader, "persistent_workers", False))
 
     def _note_a_process(self, *about: object) -> None:
         self._has_started_a_process = True

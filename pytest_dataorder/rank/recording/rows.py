@@ -8,21 +8,19 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy
 from xxhash import xxh3_64_intdigest
 
-from ...records.history import Source, View
+from ...records.history import TOKEN_TYPE, Samples, Source, View
 
 _MOST_VALUES = 2_000_000  # per rank and run; later batches get no views
 _ROW_BYTES = 4096  # of a longer row only the start and the middle are read, which keeps recording fast
 _MOST_PADDED = 1 << 20  # elements in a field that may be padded sequences
-_PIECE = 4  # consecutive tokens that are hashed together
-_MOST_PIECES = 256  # per batch
-_PIECE_BATCHES = 1000  # later batches get no pieces
-_MIXERS = numpy.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0xD6E8FEB86659FD93], numpy.uint64)
+_SHORTEST_ROW = 8  # of tokens
+_MOST_TOKENS = 2**25  # per rank and run, over all fields; those of later batches are not kept
 _ITEM = re.compile(r"\[\d\]")
 
 
@@ -30,12 +28,12 @@ class RowReader:
     """Builds the views of each batch. `digest_of` calls `see` for every leaf, and `take` then returns the views."""
 
     def __init__(self) -> None:
-        self._views: defaultdict[View, list[int]] = defaultdict(list)
+        self._views: defaultdict[View, list[Hashable]] = defaultdict(list)
         self._padding: defaultdict[str, Counter[tuple[bool, Any]]] = defaultdict(Counter)
         self._items: defaultdict[str, dict[str, tuple[object, int]]] = defaultdict(dict)  # of short lists
         self._types: defaultdict[str, set[type]] = defaultdict(set)  # of the items of each list
-        self._strides: dict[str, int] = {}
-        self._values = self._batches = 0
+        self._holds_tokens: dict[str, bool] = {}  # by field, as its first batch suggests
+        self._values = self._tokens = 0
 
     @property
     def has_room(self) -> bool:
@@ -61,7 +59,7 @@ class RowReader:
         else:
             self._views[View(Source.ROWS, field)].append(digest)
 
-    def take(self) -> dict[View, tuple[int, ...]]:
+    def take(self) -> dict[View, Samples]:
         """Returns the views of the batch that was just seen, and gets ready for the next one."""
         # The fields of a record have one row per sample. Items of one kind and of several lengths are samples.
         ragged = {field for items in self._items.values() if _is_ragged(items.values()) for field in items}
@@ -72,7 +70,6 @@ class RowReader:
         self._items.clear()
         self._types.clear()
         self._values += sum(map(len, views.values()))
-        self._batches += 1
         return views
 
     def _see_an_item(self, field: str, value: Any, digest: int) -> None:
@@ -87,8 +84,18 @@ class RowReader:
             self._views[View(Source.ROWS, field)] += map(_fingerprint, array.reshape(len(array), -1))
         if array.ndim in (2, 3) and array.size <= _MOST_PADDED and array.dtype.kind in "biuf":
             self._views[View(Source.UNPADDED, field)] += map(_fingerprint, self._unpadded(field, array))
-        if whole_numbers and array.ndim <= 2 and array.shape[-1] >= 2 * _PIECE and self._batches < _PIECE_BATCHES:
-            self._views[View(Source.PIECES, field)] += self._pieces(field, array)
+        self.see_tokens(field, array)
+
+    def see_tokens(self, field: str, array: Any, digest: int = 0) -> None:
+        """Keeps the rows of a field that may be text: its first rows are long enough, and are no mask."""
+        if not (isinstance(array, numpy.ndarray) and array.dtype.kind in "iu" and array.ndim in (1, 2) and array.size):
+            return
+        if field not in self._holds_tokens:
+            self._holds_tokens[field] = array.shape[-1] >= _SHORTEST_ROW and array.max() > 1
+        if self._holds_tokens[field] and self._tokens < _MOST_TOKENS:
+            self._tokens += array.size
+            rows = array.astype(TOKEN_TYPE).reshape(-1, array.shape[-1])
+            self._views[View(Source.TOKENS, field)] += [row.tobytes() for row in rows]
 
     def _unpadded(self, field: str, array: Any) -> list[Any]:
         """Returns the rows without their padding.
@@ -108,18 +115,6 @@ class RowReader:
         (((on_left, value), _),) = votes.most_common(1)
         runs = _run_lengths(steps if on_left else steps[:, ::-1], value)
         return [row[run:] if on_left else row[: len(row) - run] for row, run in zip(steps, runs, strict=True)]
-
-    def _pieces(self, field: str, tokens: Any) -> list[int]:
-        """Hashes short runs of tokens. Packing moves a document between rows, but these runs stay the same."""
-        width = tokens.shape[-1] - _PIECE + 1
-        tokens = tokens.astype(numpy.uint64)
-        mixed = numpy.zeros((*tokens.shape[:-1], width), numpy.uint64)
-        for offset in range(_PIECE):
-            mixed = (mixed ^ (mixed >> numpy.uint64(29)) ^ tokens[..., offset : offset + width]) * _MIXERS[offset]
-        # The hashes are thinned out by their value, so that every run keeps the same ones.
-        stride = self._strides.setdefault(field, 1 << (mixed.size // _MOST_PIECES).bit_length())
-        is_kept = (mixed >> numpy.uint64(40)) % numpy.uint64(stride) == 0
-        return list(dict.fromkeys(mixed[is_kept].tolist()))
 
 
 def _form(value: Any) -> tuple[object, int]:

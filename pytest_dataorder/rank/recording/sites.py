@@ -2,8 +2,9 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from types import FrameType
+from collections.abc import Iterator, Mapping
+from types import CodeType, FrameType
+from typing import Any
 
 from ...subject.libraries import is_installed
 
@@ -31,14 +32,21 @@ def _users_frames() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe(1)
     while frame:
         file = _file_of(frame)
-        if not (file.startswith(("<", _OURS)) or is_installed(file)):
+        if not (file.startswith("<") or is_ours(file) or is_installed(file)):
             yield frame
         frame = frame.f_back
 
 
+def is_ours(file: str) -> bool:
+    return file.startswith(_OURS + os.sep)
+
+
 def _file_of(frame: FrameType) -> str:
-    """Returns the frame's file name. cloudpickle strips that from the code of a function that it sends by value."""
-    file = frame.f_code.co_filename
-    if file == "<dynamic-code>":
-        return frame.f_globals.get("__file__") or file
-    return file
+    return file_of_code(frame.f_code, frame.f_globals)
+
+
+def file_of_code(code: CodeType, its_globals: Mapping[str, Any]) -> str:
+    """Returns a function's file name. cloudpickle strips that from the code of a function that it sends by value."""
+    if code.co_filename == "<dynamic-code>":
+        return its_globals.get("__file__") or code.co_filename
+    return code.co_filename

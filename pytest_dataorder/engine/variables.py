@@ -1,0 +1,248 @@
+"""Finds the variable of the data pipeline that a checkpoint forgot.
+
+It reads the pipeline's variables at the checkpoint in the uninterrupted run, and at the same place in the restart. Many
+differ for harmless reasons: a counter for logging, a cache, or state that a library restores a little later. So a
+variable is named only if the restart's data gets better when it is given its value from the uninterrupted run.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from ..checks.batches import resume
+from ..checks.runs.requests import Runs
+from ..records.history import History
+from ..records.options import Allow
+from ..records.plan import Plan
+from ..records.results import Result
+from ..records.variables import LOOP, Address, Variable, VariableProbe
+from ..records.words import clipped, count
+from .thresholds import MOST_NAMED_VARIABLES, MOST_SINGLE_VARIABLES
+
+
+class Difference(NamedTuple):
+    """A variable that a restart has another value for, on one rank."""
+
+    rank: int
+    expected: Variable
+    got: Variable
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A variable of the source code, with each rank and worker in which it differs."""
+
+    differences: Sequence[Difference]
+
+    @property
+    def variable(self) -> Variable:
+        return self.differences[0].got
+
+    @property
+    def text(self) -> str:
+        rank, expected, got = self.differences[0]
+        name = clipped(got.address.name, 120)
+        if got.address.call >= 0:
+            name = f"the local variable `{name}` of {got.address.function.rpartition(' ')[2]}"
+        if site := got.site or expected.site:
+            name += f" ({site})"
+        if rank:
+            name += f" on rank {rank}"
+        after = "once the restart's iterator has started" if got.address.is_after_set_up else "after the restart"
+        if expected.size is not None and got.size is not None and expected.size != got.size:
+            return f"{name} held {count(expected.size, 'item')} at the checkpoint, and {got.size:,} {after}"
+        if expected.shown and got.shown:
+            return f"{name} was {expected.shown} at the checkpoint, and is {got.shown} {after}"
+        return f"{name} has another state {after} than at the checkpoint"
+
+    @property
+    def advice(self) -> str:
+        if self.variable.is_in_a_library:
+            return "The library does not restore it"
+        if self.variable.address.call >= 0:
+            return "Keep it in an attribute, and save and restore that"
+        if self.variable.address.is_after_set_up:
+            return "Do not reset it when the iterator starts"
+        return "Save and restore it"
+
+
+def forgotten_variables(runs: Runs, failure: Result, allow: Allow) -> Iterator[str]:
+    """Yields a cause for each variable that the restart in `failure` lacks."""
+    plan = failure.plan
+    if plan is None or plan.origin is None or plan.origin.torn or not failure.traces or not failure.starts:
+        return
+    reference = runs.history_of(plan.first)
+    restart = _Restart(runs, plan, reference, failure.starts, allow)
+    suspects = restart.suspects()
+    for found, outcome in _search(suspects, restart):
+        named = [suspect for suspect in found if not suspect.variable.is_a_global_rng]
+        # A set-up that refills a lost buffer moves other variables too. They were restored.
+        named = [suspect for suspect in named if not suspect.variable.address.is_after_set_up] or named
+        for suspect in named[:MOST_NAMED_VARIABLES]:
+            values = "that value" if len(found) == 1 else f"that value and {len(found) - 1} more"
+            yield f"{suspect.text}; with {values} set, {outcome}. {suspect.advice}"
+
+
+def _search(suspects: Sequence[Suspect], restart: _Restart) -> Iterator[tuple[Sequence[Suspect], str]]:
+    """Yields the fewest suspects that cure the restart or, failing that, that help it most. It may yield nothing."""
+    if all(suspect.variable.is_a_global_rng for suspect in suspects):
+        return
+    cured = "the data is right"
+    # A local variable that the loop assigns anyway is more likely to do harm, so it is only tried alone.
+    together = [suspect for suspect in suspects if not suspect.variable.is_assigned_in_the_loop]
+    singles = [[suspect] for suspect in suspects[:MOST_SINGLE_VARIABLES] if not suspect.variable.is_a_global_rng]
+    attempts = [*singles[:1], together, *singles[1:]]
+    for attempt in filter(None, attempts):
+        if restart.is_cured_by(attempt):
+            yield _fewest(attempt, restart.is_cured_by), cured
+            return
+    best = max(filter(None, attempts), key=lambda attempt: (restart.right_batches(attempt), -len(attempt)))
+    most = restart.right_batches(best)
+    if gain := max(0, most - restart.right_batches([])):
+        helping = _fewest(best, lambda attempt: restart.right_batches(attempt) >= most)
+        yield helping, f"{count(gain, 'more batch')} of the restart {'is' if gain == 1 else 'are'} right, but not all"
+
+
+def _fewest(
+    suspects: Sequence[Suspect], suffice: Callable[[Sequence[Suspect]], bool], beside: Sequence[Suspect] = ()
+) -> list[Suspect]:
+    """Returns those of the suspects that are needed. All of them suffice, together with `beside`."""
+    if len(suspects) == 1:
+        return list(suspects)
+    first, second = suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]
+    for half in (first, second):
+        if suffice([*beside, *half]):
+            return _fewest(half, suffice, beside)
+    of_first = _fewest(first, suffice, [*beside, *second])
+    return of_first + _fewest(second, suffice, [*beside, *of_first])
+
+
+class _Restart:
+    """The restart that failed, with ways to run it again. Each method may raise `RunsNeeded`."""
+
+    def __init__(self, runs: Runs, plan: Plan, reference: History, starts: tuple[int, ...], allow: Allow) -> None:
+        self._runs, self._reference, self._starts, self._allow = runs, reference, starts, allow
+        self._plan = replace(plan, saves=frozenset(), watch_state=False)
+        self._uninterrupted = replace(plan.first, watch_state=False)
+        if reference.is_script:  # it saves by itself, and we need no copy of that
+            self._uninterrupted = replace(self._uninterrupted, saves=frozenset())
+        at_the_checkpoint, at_the_start = VariableProbe(starts), VariableProbe((0,) * len(starts))
+        runs.ask_for([_probed(self._uninterrupted, at_the_checkpoint), _probed(self._plan, at_the_start)])
+        expected = runs.history_of(_probed(self._uninterrupted, self._placed(self._uninterrupted, at_the_checkpoint)))
+        self._expected = [stream.facts.variables for stream in expected.streams]
+        methods = frozenset(variable.address.function for variables in self._expected for variable in variables)
+        self._probe = replace(self._placed(self._plan, at_the_start), methods=methods)
+
+    def _placed(self, plan: Plan, probe: VariableProbe) -> VariableProbe:
+        """Adds to a probe where each rank's DataLoader is as it hands over the batch."""
+        streams = self._runs.history_of(_probed(plan, probe)).streams
+        return replace(probe, places=tuple(stream.facts.loader_place for stream in streams))
+
+    def suspects(self) -> list[Suspect]:
+        """Returns the variables that differ and can be set, the likeliest cause first."""
+        history = self._with([])
+        if history.fault or self.is_cured_by([]):  # the failure comes and goes, so no cure would prove anything
+            return []
+        differences: list[Difference] = []
+        for rank, (expected, stream) in enumerate(zip(self._expected, history.streams, strict=True)):
+            differences += (Difference(rank, *pair) for pair in differing(expected, stream.facts.variables))
+        return likeliest_first(differences)
+
+    def is_cured_by(self, suspects: Sequence[Suspect]) -> bool:
+        return resume.continues(self._reference, self._starts, self._with(suspects), self._allow, "").status == "passed"
+
+    def right_batches(self, suspects: Sequence[Suspect]) -> int:
+        """Counts the batches of all ranks before their first wrong one."""
+        history = self._with(suspects)
+        wrong_from = resume.differing_ranks(self._reference, self._starts, history)
+        return sum(wrong_from.get(rank, len(stream)) for rank, stream in enumerate(history.streams))
+
+    def _with(self, suspects: Sequence[Suspect]) -> History:
+        values = frozenset(
+            (rank, got.address, expected.pickled)
+            for suspect in suspects
+            for rank, expected, got in suspect.differences
+            if expected.pickled
+        )
+        return self._runs.history_of(_probed(self._plan, replace(self._probe, values=values)))
+
+
+def _probed(plan: Plan, variables: VariableProbe) -> Plan:
+    return replace(plan, probe=replace(plan.probe, variables=variables))
+
+
+def differing(expected: Sequence[Variable], got: Sequence[Variable]) -> Iterator[tuple[Variable, Variable]]:
+    """Pairs the variables of one rank in the two runs, and yields the pairs that differ and can be set."""
+    calls = _paired_calls(expected, got)
+    by_address: dict[Address, Variable] = {}
+    for variable in expected:
+        address = variable.address
+        if address.call < 0:
+            by_address.setdefault(address, variable)
+        elif address[:3] in calls:
+            by_address.setdefault(address._replace(call=calls[address[:3]]), variable)
+    first_read_in: dict[tuple[str, str], str] = {}
+    for variable in got:
+        address = variable.address
+        before = by_address.get(address) or by_address.get(address._replace(is_after_set_up=False))
+        if before is None:
+            continue
+        # Several methods may read one object. By the time of the later ones, the first has changed it.
+        if address.call < 0 and first_read_in.setdefault((address.part, address.name), address.function) != address[1]:
+            continue
+        if before.digest != variable.digest and before.pickled:
+            yield before, variable
+
+
+_Call = tuple[str, str, int]  # the first three fields of an `Address`
+
+
+def _paired_calls(expected: Sequence[Variable], got: Sequence[Variable]) -> dict[_Call, int]:
+    """Pairs each suspended generator with the restart's generator of that function that has the most equal locals."""
+
+    def locals_by_call(variables: Sequence[Variable]) -> dict[_Call, set[tuple[str, int]]]:
+        calls = defaultdict[_Call, set[tuple[str, int]]](set)
+        for variable in variables:
+            if variable.address.call >= 0:
+                calls[variable.address[:3]].add((variable.address.name, variable.digest))
+        return calls
+
+    unpaired = locals_by_call(got)
+    pairs = {}
+    for call, variables in locals_by_call(expected).items():
+        equal_locals = {other: len(variables & theirs) for other, theirs in unpaired.items() if other[:2] == call[:2]}
+        if equal_locals:
+            partner = max(equal_locals, key=equal_locals.__getitem__)
+            pairs[call] = partner[2]
+            del unpaired[partner]
+    return pairs
+
+
+def likeliest_first(differences: Iterable[Difference]) -> list[Suspect]:
+    """Groups the differences by variable, and orders those for a search that may run out of budget."""
+    groups = defaultdict[tuple[str, str], list[Difference]](list)
+    for difference in differences:
+        address = difference.got.address
+        groups[address.function if address.call >= 0 else "", address.name].append(difference)
+    suspects = [Suspect(group) for group in groups.values()]
+    names = [suspect.variable.address.name for suspect in suspects]
+
+    def unlikeliness(suspect: Suspect) -> tuple[bool, ...]:
+        variable = suspect.variable
+        holds_another = any(
+            name.startswith((f"{variable.address.name}[", f"{variable.address.name}.")) for name in names
+        )
+        looks_new = variable.size == 0 or variable.shown in ("0", "None")
+        return (
+            variable.is_a_global_rng,
+            variable.is_assigned_in_the_loop,
+            variable.is_in_a_library,
+            holds_another,
+            variable.address.part == LOOP,
+            not looks_new,
+        )
+
+    return sorted(suspects, key=unlikeliness)
