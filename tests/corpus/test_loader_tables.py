@@ -110,3 +110,33 @@ def test_each_small_job_has_the_outcome_in_its_name(tmp_path):
     assert outcome.output.count("* resumed by replay") == 1
     (row,) = [line for line in outcome.output.splitlines() if line.startswith("test_noted_when_resumed_by_replay")]
     assert row.split()[1:] == ["ok*"] * 5 + ["ok", "-", "ok"]
+
+
+STREAM_TESTS = re.findall(r"^def (test_\w+)", (CASES / "test_streams.py").read_text(), re.MULTILINE)
+
+
+def test_each_expected_cause_is_of_a_stream():
+    assert table("test_streams.says").keys() <= set(STREAM_TESTS)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", STREAM_TESTS)
+def test_each_stream_has_the_outcome_in_its_name(tmp_path, name):
+    """The search for causes is on only where test_streams.says.json has words for the failure to say."""
+    says = table("test_streams.says").get(name, [])
+    shutil.copy(CASES / "test_streams.py", tmp_path)
+    outcome = Project(tmp_path).run(f"--dataorder-diagnose={40 if says else 0}", f"test_streams.py::{name}")
+    (cell,) = outcome.report["cells"]
+    results = cell["results"].values()
+    expected = name.split("_")[1]
+    statuses = {result["status"] for result in results}
+    if expected == "fails":
+        assert "failed" in statuses, outcome.output
+    else:
+        assert statuses <= {"passed", "skipped"}, outcome.output
+    assert not {result["symptom"] for result in results} & {"crash", "hang"}, outcome.output
+    if expected == "clean":
+        assert not cell["notes"], outcome.output
+    # The output is not searched, since it may quote the test's name or its source.
+    messages = "\n".join(result["message"] for result in results)
+    assert [words for words in says if words not in messages] == [], outcome.output

@@ -5,14 +5,19 @@ tests/integration/sandbox runs files.json and safety.json.
 """
 
 import pytest
-from script_tables import CASES, assert_verdicts, entries, name, name_with_ranks
+from script_tables import CASES, assert_verdicts, entries, name, name_with_allow, name_with_ranks
 
 import pytest_dataorder as dataorder
 from pytest_dataorder.report import costs
 from pytest_dataorder.report.spelling import as_flags
 from pytest_dataorder.report.terminal import explain
 
-pytestmark = pytest.mark.usefixtures("no_diagnosis")
+
+@pytest.fixture(autouse=True)
+def causes_only_on_request(request, entry):
+    """A row with `diagnose` keeps the search for causes on, with its default budget of 40 runs."""
+    if not entry.get("diagnose"):
+        request.getfixturevalue("no_diagnosis")
 
 
 @pytest.fixture(autouse=True)
@@ -63,6 +68,12 @@ def test_evidence(check_resume, entry):
 @pytest.mark.parametrize("entry", entries("state.json"), ids=name)
 def test_state(check_resume, entry):
     """Lost training state, with noisy gradients and under `allow`; and saves that cost a job its progress."""
+    assert_holds(entry, check_resume)
+
+
+@pytest.mark.parametrize("entry", entries("tokens.json"), ids=name_with_allow)
+def test_tokens(check_resume, entry):
+    """Packed token streams, and the variable that a restart lost."""
     assert_holds(entry, check_resume)
 
 

@@ -19,6 +19,11 @@ def name(entry):
     )
 
 
+def name_with_allow(entry):
+    """The test id of an entry of tokens.json, where the same command runs with and without `allow`."""
+    return f"{name(entry)} {entry.get('allow', '')}".strip()
+
+
 def name_with_ranks(entry):
     """The test id of an entry of verdicts.json, where the same command runs on several numbers of ranks."""
     return f"{entry['ranks']}{entry['command'].partition('{seed}')[2]} {entry.get('checks', '')}"
