@@ -17,7 +17,7 @@ from ..records.plan import Plan, Probe
 from ..records.results import Result, SharingSymptom, VarietySymptom
 from ..records.words import listed
 from .judge import judge
-from .variables import forgotten_variables
+from .variables import Finding, forgotten_variables
 
 _ABOUT_ORDER = ("values", "wrong-epoch", "reshuffled")
 _SETTERS = {
@@ -129,8 +129,21 @@ def _persistent_workers(failure: Failure) -> Iterator[str]:
 
 
 def forgotten_variable(failure: Failure) -> Iterator[str]:
-    if failure.resumes and not failure.causes:
-        yield from forgotten_variables(failure.trial.runs, failure.result, failure.trial.options.allow)
+    """Names the variable that the checkpoint forgot, if that is all that is wrong."""
+    finding = _variables(failure)
+    if finding.is_the_whole_cause:
+        yield from finding.causes
+
+
+def _telling_variable(failure: Failure) -> Iterator[str]:
+    """Names a variable that explains only a part, or may itself be an effect, if nothing else was found."""
+    yield from _variables(failure).causes
+
+
+def _variables(failure: Failure) -> Finding:
+    if failure.causes or not failure.resumes:
+        return Finding()
+    return forgotten_variables(failure.trial.runs, failure.result, failure.trial.options.allow)
 
 
 def _unsaved_permutation(failure: Failure) -> Iterator[str]:
@@ -264,6 +277,7 @@ _EXPERIMENTS: tuple[Callable[[Failure], Iterator[str]], ...] = (
     _hash_seed,
     _noise,
     _clock,
+    _telling_variable,
 )
 
 

@@ -29,6 +29,7 @@ class Difference(NamedTuple):
     rank: int
     expected: Variable
     got: Variable
+    is_restored_late: bool  # it is right once the restart's iterator has started
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,14 @@ class Suspect:
         return self.differences[0].got
 
     @property
+    def may_be_derived(self) -> bool:
+        """True if it has as many items as before, but others. A permutation from an unsaved RNG looks like that."""
+        _, expected, got, _ = self.differences[0]
+        return expected.size is not None and expected.size == got.size and not got.shown
+
+    @property
     def text(self) -> str:
-        rank, expected, got = self.differences[0]
+        rank, expected, got, _ = self.differences[0]
         name = clipped(got.address.name, 120)
         if got.address.call >= 0:
             name = f"the local variable `{name}` of {got.address.function.rpartition(' ')[2]}"
@@ -69,41 +76,51 @@ class Suspect:
         return "Save and restore it"
 
 
-def forgotten_variables(runs: Runs, failure: Result, allow: Allow) -> Iterator[str]:
-    """Yields a cause for each variable that the restart in `failure` lacks."""
+class Finding(NamedTuple):
+    causes: Sequence[str] = ()
+    is_the_whole_cause: bool = False  # setting these variables cures the restart, and they are no mere effect
+
+
+def forgotten_variables(runs: Runs, failure: Result, allow: Allow) -> Finding:
+    """Returns a cause for each variable that the restart in `failure` lacks."""
     plan = failure.plan
     if plan is None or plan.origin is None or plan.origin.torn or not failure.traces or not failure.starts:
-        return
-    reference = runs.history_of(plan.first)
-    restart = _Restart(runs, plan, reference, failure.starts, allow)
-    suspects = restart.suspects()
-    for found, outcome in _search(suspects, restart):
-        named = [suspect for suspect in found if not suspect.variable.is_a_global_rng]
-        # A set-up that refills a lost buffer moves other variables too. They were restored.
-        named = [suspect for suspect in named if not suspect.variable.address.is_after_set_up] or named
-        for suspect in named[:MOST_NAMED_VARIABLES]:
-            values = "that value" if len(found) == 1 else f"that value and {len(found) - 1} more"
-            yield f"{suspect.text}; with {values} set, {outcome}. {suspect.advice}"
+        return Finding()
+    restart = _Restart(runs, plan, runs.history_of(plan.first), failure.starts, allow)
+    found = _search(restart.suspects(), restart)
+    if not found:
+        return Finding()
+    is_cured = restart.is_cured_by(found)
+    if is_cured:
+        outcome = "the data is right"
+    else:
+        outcome = (
+            f"the data is right for {count(restart.right_batches(found) - restart.right_batches([]), 'batch')} more"
+        )
+    values = "that value" if len(found) == 1 else f"that value and {len(found) - 1} more"
+    named = [suspect for suspect in found if not suspect.variable.is_a_global_rng]
+    # A set-up that refills a lost buffer moves other variables too. They were restored.
+    named = [suspect for suspect in named if not suspect.variable.address.is_after_set_up] or named
+    causes = [f"{suspect.text}; with {values} set, {outcome}. {suspect.advice}" for suspect in named]
+    return Finding(causes[:MOST_NAMED_VARIABLES], is_cured and not all(suspect.may_be_derived for suspect in found))
 
 
-def _search(suspects: Sequence[Suspect], restart: _Restart) -> Iterator[tuple[Sequence[Suspect], str]]:
-    """Yields the fewest suspects that cure the restart or, failing that, that help it most. It may yield nothing."""
-    if all(suspect.variable.is_a_global_rng for suspect in suspects):
-        return
-    cured = "the data is right"
+def _search(suspects: Sequence[Suspect], restart: _Restart) -> list[Suspect]:
+    """Returns the fewest suspects that cure the restart or, failing that, that help it most. There may be none."""
+    singles = [[suspect] for suspect in suspects[:MOST_SINGLE_VARIABLES] if not suspect.variable.is_a_global_rng]
+    if not singles:
+        return []
     # A local variable that the loop assigns anyway is more likely to do harm, so it is only tried alone.
     together = [suspect for suspect in suspects if not suspect.variable.is_assigned_in_the_loop]
-    singles = [[suspect] for suspect in suspects[:MOST_SINGLE_VARIABLES] if not suspect.variable.is_a_global_rng]
-    attempts = [*singles[:1], together, *singles[1:]]
-    for attempt in filter(None, attempts):
+    attempts = [singles[0], together, *singles[1:]]
+    for attempt in attempts:
         if restart.is_cured_by(attempt):
-            yield _fewest(attempt, restart.is_cured_by), cured
-            return
-    best = max(filter(None, attempts), key=lambda attempt: (restart.right_batches(attempt), -len(attempt)))
+            return _fewest(attempt, restart.is_cured_by)
+    best = max(attempts, key=lambda attempt: (restart.right_batches(attempt), -len(attempt)))
     most = restart.right_batches(best)
-    if gain := max(0, most - restart.right_batches([])):
-        helping = _fewest(best, lambda attempt: restart.right_batches(attempt) >= most)
-        yield helping, f"{count(gain, 'more batch')} of the restart {'is' if gain == 1 else 'are'} right, but not all"
+    if most <= restart.right_batches([]):
+        return []
+    return _fewest(best, lambda attempt: restart.right_batches(attempt) >= most)
 
 
 def _fewest(
@@ -148,7 +165,7 @@ class _Restart:
             return []
         differences: list[Difference] = []
         for rank, (expected, stream) in enumerate(zip(self._expected, history.streams, strict=True)):
-            differences += (Difference(rank, *pair) for pair in differing(expected, stream.facts.variables))
+            differences += differing(rank, expected, stream.facts.variables)
         return likeliest_first(differences)
 
     def is_cured_by(self, suspects: Sequence[Suspect]) -> bool:
@@ -164,7 +181,7 @@ class _Restart:
         values = frozenset(
             (rank, got.address, expected.pickled)
             for suspect in suspects
-            for rank, expected, got in suspect.differences
+            for rank, expected, got, _ in suspect.differences
             if expected.pickled
         )
         return self._runs.history_of(_probed(self._plan, replace(self._probe, values=values)))
@@ -174,7 +191,7 @@ def _probed(plan: Plan, variables: VariableProbe) -> Plan:
     return replace(plan, probe=replace(plan.probe, variables=variables))
 
 
-def differing(expected: Sequence[Variable], got: Sequence[Variable]) -> Iterator[tuple[Variable, Variable]]:
+def differing(rank: int, expected: Sequence[Variable], got: Sequence[Variable]) -> Iterator[Difference]:
     """Pairs the variables of one rank in the two runs, and yields the pairs that differ and can be set."""
     calls = _paired_calls(expected, got)
     by_address: dict[Address, Variable] = {}
@@ -184,6 +201,7 @@ def differing(expected: Sequence[Variable], got: Sequence[Variable]) -> Iterator
             by_address.setdefault(address, variable)
         elif address[:3] in calls:
             by_address.setdefault(address._replace(call=calls[address[:3]]), variable)
+    after_set_up = {variable.address[:4]: variable.digest for variable in got if variable.address.is_after_set_up}
     first_read_in: dict[tuple[str, str], str] = {}
     for variable in got:
         address = variable.address
@@ -194,7 +212,7 @@ def differing(expected: Sequence[Variable], got: Sequence[Variable]) -> Iterator
         if address.call < 0 and first_read_in.setdefault((address.part, address.name), address.function) != address[1]:
             continue
         if before.digest != variable.digest and before.pickled:
-            yield before, variable
+            yield Difference(rank, before, variable, after_set_up.get(address[:4]) == before.digest)
 
 
 _Call = tuple[str, str, int]  # the first three fields of an `Address`
@@ -238,6 +256,7 @@ def likeliest_first(differences: Iterable[Difference]) -> list[Suspect]:
         looks_new = variable.size == 0 or variable.shown in ("0", "None")
         return (
             variable.is_a_global_rng,
+            all(difference.is_restored_late for difference in suspect.differences),
             variable.is_assigned_in_the_loop,
             variable.is_in_a_library,
             holds_another,

@@ -51,4 +51,5 @@ def test_verdicts(tmp_path, entry):
     outcome = Project(tmp_path).command(*flags, CASES / file, *arguments)
     (results,) = outcome.cells.values()
     assert_verdicts(entry, {check: (result["status"], result["symptom"]) for check, result in results.items()})
-    assert outcome.code == any(verdict != "passed" for verdict in entry["expect"].values())
+    loses_state = "no-scheduler" in arguments  # that fails by default, although the entry asks only about the data
+    assert outcome.code == (loses_state or any(verdict != "passed" for verdict in entry["expect"].values()))

@@ -11,6 +11,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from math import comb, log
+from typing import NamedTuple
 
 import numpy
 
@@ -87,23 +88,23 @@ def among_tokens(tokens: Tokens, steps: int, single_steps: int) -> Repeats:
     A small source may come round again, and phrases recur. The run on one rank does that too, so the first n tokens of
     the ranks are compared with its first 2n, for ever larger n. Only what one of the two alone repeats counts.
     """
+    # Finding no repeat shows nothing if tokens are masked at random. The run on one rank would then know no text.
+    texts = (text.of_a_worker(worker, steps) for text in tokens.other for worker in range(text.workers))
+    is_recognised = any(tokens.is_known[text].sum() > RECOGNISED * len(text) for text in texts)
     found = Repeats(0)
-    (single,) = tokens.standard
-    for ours, theirs in _windows(tokens.other, steps, single, single_steps):
-        got, expected = tokens.counted(ours), tokens.counted([theirs])
+    for window in _windows(tokens.other, steps, tokens.standard[0].between(0, single_steps), tokens.run_length):
+        got, expected = window.counted(window.ours), window.counted([window.theirs])
         surplus = tokens.without_noise((got - 1) * (expected <= 1))
         own_surplus = tokens.without_noise((expected - 1) * (got <= 1))
         # A worker with a tiny shard repeats itself early, so only what several workers share can be gross.
-        holders = tokens.counted(map(numpy.unique, ours))
-        excess = int(numpy.minimum(surplus, (holders - 1).clip(0)).sum() - own_surplus.sum())
-        rows = int(got.sum()) // tokens.per_row
+        holders = sum(window.counted([text]).clip(0, 1) for text in window.ours)
+        excess = numpy.minimum(surplus, numpy.maximum(holders - 1, 0)).sum() - own_surplus.sum()
         # Text that the run on one rank never saw may just be more repetitive, so only a gross amount of it counts.
-        repeats = _documents(ours, (surplus > 0) & (expected == 1), tokens.run_length)
-        own_repeats = _documents([theirs], own_surplus > 0, tokens.run_length)
+        repeats = _documents(window.ours, (surplus > 0) & (expected == 1), tokens.run_length)
+        own_repeats = _documents([window.theirs], own_surplus > 0, tokens.run_length)
+        rows = int(got.sum()) // tokens.per_row
         if excess >= GROSS_REPEATS * got.sum() or _outnumber(repeats, own_repeats):
             return Repeats(rows, beyond_chance=True, tokens=int(surplus.sum()))
-        # Finding no repeat shows nothing if tokens are masked at random. The run on one rank would then know no text.
-        is_recognised = any(tokens.is_known[text].sum() > RECOGNISED * len(text) for text in ours)
         if is_recognised and (expected == 1).any():
             found = Repeats(rows, tokens=int(surplus.sum()) if repeats > max(1, own_repeats) else 0)
     return found
@@ -124,27 +125,40 @@ def among_laps(ranks: Sequence[Steps], single: Steps, lag: int) -> Repeats:
     alone = as_text(single, 1)
     texts = [as_text(steps, lag) for steps in ranks]
     samples = list(numbers)
-    for ours, theirs in _windows(texts, min(map(len, ranks)), alone, len(single)):
-        got, expected = (numpy.bincount(ids, minlength=len(samples)) for ids in (joined(ours), theirs))
-        repeated = numpy.flatnonzero((got > 1) & (expected == 1))
+    for window in _windows(texts, min(map(len, ranks)), alone.between(), run_length=1):
+        got, expected = window.counted(window.ours), window.counted([window.theirs])
+        repeated = window.ids[(got > 1) & (expected == 1)]
         if _outnumber(len(repeated), int(((expected > 1) & (got <= 1)).sum())):
             return Repeats(int(got.sum()), [samples[number] for number in repeated], beyond_chance=True)
     return Repeats(0)
 
 
-def _windows(ranks: Sequence[Text], steps: int, single: Text, single_steps: int) -> Iterator[tuple[list[Array], Array]]:
-    """Yields ever longer beginnings of each worker's text, with twice as much of the run on one rank as all have."""
-    whole = single.between(0, single_steps)
+class _Window(NamedTuple):
+    """The beginning of each worker's text, and twice as much of the run on one rank as they have together."""
+
+    ids: Array  # those that occur in it, in order. The texts hold indices into this.
+    ours: Sequence[Array]
+    theirs: Array
+
+    def counted(self, texts: Sequence[Array]) -> Array:
+        return numpy.bincount(joined(texts), minlength=len(self.ids))
+
+
+def _windows(ranks: Sequence[Text], steps: int, single: Array, run_length: int) -> Iterator[_Window]:
+    """Yields ever longer windows. One ends just before the run on one rank first repeats itself: it shows the most."""
     workers = ranks[0].workers
     sizes = numpy.cumsum([sum(len(text.batches[step]) for text in ranks) for step in range(steps)])
-    longest = int(numpy.searchsorted(sizes, len(whole) / 2, side="right"))
-    lengths = []
-    while longest >= workers and longest * len(ranks) >= 2:
-        lengths.append(longest)
-        longest = longest * 2 // 3
-    for length in reversed(lengths):
-        ours = [text.of_a_worker(worker, length) for text in ranks for worker in range(workers)]
-        yield ours, whole[: 2 * sizes[length - 1]]
+    # Ids are given in order, so one that is not the highest so far has come before.
+    starts, stops = stretches(single[1:] <= numpy.maximum.accumulate(single)[:-1])
+    fresh = min(starts[stops - starts >= run_length] + 1, default=len(single))
+    longest, clearest = numpy.searchsorted(sizes, [len(single) / 2, fresh / 2], side="right").tolist()
+    lengths = {clearest, *(longest >> halvings for halvings in range(longest.bit_length()))}
+    for length in sorted(lengths):
+        if length >= workers and length * len(ranks) >= 2:
+            texts = [text.of_a_worker(worker, length) for text in ranks for worker in range(workers)]
+            ids, indices = numpy.unique(joined([*texts, single[: 2 * sizes[length - 1]]]), return_inverse=True)
+            *ours, theirs = numpy.split(indices, numpy.cumsum([len(text) for text in texts]))
+            yield _Window(ids, ours, theirs)
 
 
 def _documents(texts: Sequence[Array], is_repeated: Mask, run_length: int) -> int:

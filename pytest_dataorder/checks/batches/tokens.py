@@ -91,7 +91,7 @@ class Tokens:
                 return True
         return False
 
-    @property
+    @cached_property
     def per_row(self) -> int:
         """The mean number of tokens in a row of the standard, rounded up."""
         total = sum(len(batch) for text in self.standard for batch in text.batches)

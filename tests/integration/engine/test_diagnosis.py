@@ -4,7 +4,7 @@ from functools import partial
 import numpy
 import pytest
 import torch
-from loaders import Loader, Restarting, own_ids, shuffled
+from loaders import Loader, own_ids, shuffled
 from marks import slow
 from torch.utils.data import DataLoader, DistributedSampler, get_worker_info
 
@@ -37,9 +37,14 @@ def test_the_global_generator_is_named(explained, name, check):
     assert f"the order depends on the global generator of {name}," in result.message
 
 
+def backwards_after_a_resume(job, applies=True):
+    """No variable of this loader shows why it is wrong."""
+    return Loader(job, collate=lambda ids: ids[::-1] if job.resume_from and applies else ids)
+
+
 def test_where_nothing_was_shown_nothing_is_claimed(explained):
-    result = explained(Restarting, ranks=2)
-    assert (result.symptom, result.causes) == ("restarted", ())
+    result = explained(backwards_after_a_resume, ranks=2)
+    assert (result.status, result.causes) == ("failed", ())
 
 
 def test_values_give_the_largest_gap_and_pass_with_restore_rng(explained):
@@ -72,8 +77,8 @@ def test_a_wrapper_that_hides_set_epoch_is_named(explained):
 
 
 def test_it_needs_several_ranks(explained):
-    result = explained(lambda job: (Restarting if job.rank else Loader)(job), ranks=2)
-    assert result.causes == ("it needs several ranks: passes with ranks=1",)
+    result = explained(lambda job: backwards_after_a_resume(job, job.rank), ranks=2)
+    assert (result.causes, result.details[-1]) == ((), "it shows only with several ranks: passes with ranks=1")
 
 
 def reversed_in_resumed_workers(job, ids):
@@ -86,7 +91,8 @@ def test_it_needs_workers(explained):
         workers = {"num_workers": job.workers, "multiprocessing_context": "fork"} if job.workers else {}
         return DataLoader(range(16), 4, collate_fn=partial(reversed_in_resumed_workers, job), **workers)
 
-    assert explained(build, "epoch-end", workers=1).causes == ("it needs workers: passes with workers=0",)
+    result = explained(build, "epoch-end", workers=1)
+    assert (result.causes, result.details[-1]) == ((), "it shows only with workers: passes with workers=0")
 
 
 def test_the_hash_seed(explained):
@@ -99,9 +105,10 @@ def test_an_order_that_comes_from_the_seed_and_not_the_checkpoint(explained):
 
 
 def test_one_rank_that_passes_only_by_its_longer_epochs_is_no_proof(explained):
-    result = explained(lambda job: (Restarting if 32 // job.world_size < 32 else Loader)(job), ranks=2)
-    assert result.causes == (
-        "passes with ranks=1, but an epoch has 8 batches there and 4 here, which may be the reason",
+    result = explained(lambda job: backwards_after_a_resume(job, 32 // job.world_size < 32), ranks=2)
+    assert (
+        result.details[-1]
+        == "passes with ranks=1, but an epoch has 8 batches there and 4 here, which may be the reason"
     )
 
 

@@ -211,9 +211,12 @@ class _Reader:
                 address = Address(self._part, function, call, slot.name, is_after_set_up)
                 if not self._probe.values:
                     variables.append(describe(slot, address)._replace(is_assigned_in_the_loop=late))
-                elif pickled := self._values.get((this_rank.rank, address)):
-                    assign(slot, pickled)
+                elif pickled := self._value_for(address) or self._value_for(address._replace(is_after_set_up=False)):
+                    assign(slot, pickled)  # a set-up may overwrite what we had set before it
         self._folder.add_variables(this_rank.rank, variables)
+
+    def _value_for(self, address: Address) -> bytes | None:
+        return self._values.get((this_rank.rank, address))
 
 
 class _Generator:
