@@ -21,6 +21,8 @@ MOVING = 0.25
 FEWEST_SAMPLES = 8
 # This many batches in a row have to match before we say where in the uninterrupted run a stream is.
 EVIDENCE_BATCHES = 8
+# A shard is still seen as one block of a shuffle if the dataset reads this many in turns, a sample from each.
+INTERLEAVED_SHARDS = 8
 
 # Sharing samples out between ranks
 

@@ -352,6 +352,14 @@ class BatchesKeepTheirMembers(CheckWarning):
 
 
 @dataclass(frozen=True)
+class RanksKeepTheirSamples(CheckWarning):
+    text = (
+        "each rank gets the same samples in every epoch, so the shuffle never mixes them between ranks; "
+        "if that is not meant, shuffle before sharding"
+    )
+
+
+@dataclass(frozen=True)
 class ShuffleHasNoEffect(CheckWarning):
     place: str
     items: int

@@ -1,7 +1,8 @@
 import random
+from itertools import zip_longest
 
 import pytest
-from histories import batched, history, stream
+from histories import batched, dealt, history, stream
 
 from pytest_dataorder.checks.variety import clones, orders
 from pytest_dataorder.records.history import Draw, Field, History
@@ -83,3 +84,101 @@ def test_a_field_that_workers_share_counts_only_if_luck_cannot_explain_it(rounds
     for position, batch in enumerate(recorded.batches):
         batch.fields["x"] = Field(hash(values := rounds[position // 2]), "tensor", values)
     assert bool(clones.in_a_field(0, recorded, workers=2)) == is_cloned
+
+
+def permuted(items, *key):
+    return random.Random(repr(key)).sample(list(items), len(items))
+
+
+def judged(streams_for, allow=None):
+    """`streams_for(seed)` gives the stream of each rank."""
+    runs = [History(streams_for(seed)) for seed in (0, 1)]
+    return orders.judge(*runs, [[rank] for rank in range(len(runs[0].streams))], None, allow or Allow())
+
+
+@pytest.mark.parametrize("ids", [True, False])
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize(
+    ("keys", "pair"),
+    [([0, 1, 2], None), ([0, 0, 1], "0 and 1"), ([0, 1, 1], "1 and 2"), ([0, 1, 2, 0], "0 and 3")],
+)
+def test_two_epochs_in_one_order_fail(keys, pair, ranks, ids):
+    def streams_for(seed):
+        return dealt([permuted(range(32), seed, key) for key in keys], ranks, ids=ids)
+
+    result = judged(streams_for)
+    assert result.headline == (f"the data is shuffled, but epochs {pair} have the same order" if pair else "")
+    assert result.symptom == (pair and "same-every-epoch")
+    assert judged(streams_for, Allow(order=True)).ok
+
+
+def test_two_epochs_in_one_order_pass_if_another_seed_does_not_repeat_them():
+    assert judged(lambda seed: dealt([permuted(range(32), seed, key) for key in (0, seed, 2)], 1)).ok
+
+
+@pytest.mark.parametrize(("kept", "is_ok"), [(1, True), (8, False)])
+def test_a_last_epoch_that_is_cut_short_counts_with_what_it_holds(kept, is_ok):
+    first, second = permuted(range(32), 0), permuted(range(32), 1)
+    assert judged(lambda seed: dealt([first, second, second[:kept]], 1, size=1, step_bound=True)).ok == is_ok
+
+
+def in_turns(sequences):
+    return [item for items in zip_longest(*sequences) for item in items if item is not None]
+
+
+def joined(shards):
+    return [sample for shard in shards for sample in shard]
+
+
+@pytest.mark.parametrize("count", [3, 4])
+@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize(
+    ("workers", "read"),
+    [
+        (0, lambda shards: batched(joined(shards))),
+        (0, lambda shards: batched(joined(shards))[:7]),
+        (0, lambda shards: batched(in_turns(shards))),
+        (2, lambda shards: in_turns(batched(joined(shards[worker::2])) for worker in range(2))),
+        (3, lambda shards: in_turns(batched(joined(shards[worker::3]), 10) for worker in range(3))),
+    ],
+    ids=["one after another", "capped", "in turns", "two workers", "three workers"],
+)
+def test_a_few_shards_may_repeat_an_order_by_chance(workers, read, ranks, count):
+    def streams(key, rank):
+        shards = [range(1000 * shard + rank, 1000 * shard + 90 + 37 * shard, ranks) for shard in range(count)]
+        epochs = [read(permuted(shards, key, epoch)) for epoch in range(4)]
+        return stream(epochs, workers=workers)
+
+    # The job ignores the seed, so only the number of blocks can excuse it.
+    for key in range(25):
+        made = History([streams(key, rank) for rank in range(ranks)])
+        assert orders.judge(made, made, [[rank] for rank in range(ranks)], None, Allow()).ok
+
+
+def test_many_shards_in_one_order_fail_although_workers_interleave_them():
+    def streams_for(seed):
+        shards = [range(100 * shard, 100 * shard + 12) for shard in range(32)]
+        shuffles = [permuted(shards, seed, key) for key in (0, 0, 1)]
+        epochs = [in_turns(batched(joined(order[worker::2])) for worker in range(2)) for order in shuffles]
+        return [stream(epochs, workers=2)]
+
+    assert judged(streams_for).symptom == "same-every-epoch"
+
+
+@pytest.mark.parametrize("ids", [True, False])
+@pytest.mark.parametrize(
+    ("share", "is_warned"),
+    [
+        (lambda rank, *key: permuted(range(rank, 36, 2), *key), True),
+        (lambda rank, *key: permuted(range(rank, 36, 2), *key)[:16], True),
+        (lambda rank, *key: permuted(range(36), *key)[rank::2], False),
+        (lambda rank, *key: list(range(rank, 36, 2)), False),
+    ],
+)
+def test_ranks_that_keep_their_samples_get_a_warning(share, is_warned, ids):
+    def streams_for(seed):
+        return [stream([batched(share(rank, seed, epoch)) for epoch in range(3)], ids=ids) for rank in range(2)]
+
+    result = judged(streams_for)
+    assert result.ok
+    assert [warning.kind() for warning in result.warnings] == ["ranks-keep-their-samples"] * is_warned

@@ -7,19 +7,21 @@ the job again with `set_epoch` delivered to every part of the loader, and passes
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, combinations
+from math import comb
 
 from ...records.history import INDICES, History, Samples, Source, Stream, View
 from ...records.options import Allow
 from ...records.results import Result, failed, passed
-from ...records.warnings import BatchesKeepTheirMembers, ShuffleHasNoEffect
+from ...records.warnings import BatchesKeepTheirMembers, RanksKeepTheirSamples, ShuffleHasNoEffect
 from ..batches.samples import column, share_most
 from ..batches.sharing import Groups, leaders
-from ..thresholds import DISTINCT_IN_AN_ORDER, FEWEST_SAMPLES
+from ..thresholds import CHANCE, DISTINCT_IN_AN_ORDER, FEWEST_SAMPLES
+from .blocks import Blocks
 
 _IDS = View(Source.NUMBERS, "")
 _ADVICE = (
@@ -28,10 +30,12 @@ _ADVICE = (
 )
 
 
-def judge(run: History, reseeded: History, groups: Groups, shuffled: bool | None, allow: Allow) -> Result:
+def judge(
+    run: History, reseeded: History, groups: Groups, shuffled: bool | None, allow: Allow, workers: int = 0
+) -> Result:
     """Compares the order between the epochs of `run`, and between `run` and `reseeded`, which has another seed.
 
-    `shuffled` is what the user declared, or None if they did not say.
+    `shuffled` is what the user declared, or None if they did not say. `workers` is the number that the cell asks for.
     """
     ours = _Epochs(leaders(run, groups))
     theirs = _Epochs(leaders(reseeded, groups))
@@ -70,13 +74,48 @@ def judge(run: History, reseeded: History, groups: Groups, shuffled: bool | None
             "pass the seed on to whatever shuffles",
             epoch=0,
         )
-    if by_epoch.reordered and order_counts and ours.keeps_its_batches(by_epoch.reordered):
-        return passed().with_warnings(BatchesKeepTheirMembers())
+    if by_epoch.reordered and order_counts:
+        return _judge_a_shuffle(ours, theirs, workers)
     # A script's epochs may be visible only once its samples can be identified.
     may_hide = bool(by_epoch.changed) or (run.is_script and ours.count == 1 and INDICES not in ours.views)
-    return passed(
-        samples_unidentified=order_counts and may_hide and not by_epoch.reordered and not run.streams[0].has_ids
-    )
+    return passed(samples_unidentified=order_counts and may_hide and not run.streams[0].has_ids)
+
+
+def _judge_a_shuffle(ours: _Epochs, theirs: _Epochs, workers: int) -> Result:
+    """Judges a job whose order changes between some epochs. `theirs` is the run with another seed."""
+    if pair := _epochs_in_one_order(ours, theirs, workers):
+        return failed(
+            "same-every-epoch",
+            f"the data is shuffled, but epochs {pair[0]} and {pair[1]} have the same order",
+            "give each epoch's shuffle its own seed, and call set_epoch(epoch) before that epoch's iterator starts",
+            epoch=pair[1],
+        )
+    result = passed()
+    if ours.keeps_its_batches(ours.by_epoch.reordered):
+        result = result.with_warnings(BatchesKeepTheirMembers())
+    if ours.ranks_keep_their_samples and theirs.ranks_keep_their_samples:
+        result = result.with_warnings(RanksKeepTheirSamples())
+    return result
+
+
+def _epochs_in_one_order(ours: _Epochs, theirs: _Epochs, workers: int) -> tuple[int, int] | None:
+    """Returns the first two epochs that have the same order, if chance cannot explain that."""
+    # Chance picks other epochs with another seed, and a bug picks the same ones.
+    if not ours.pairs_in_one_order or ours.pairs_in_one_order != theirs.pairs_in_one_order:
+        return None
+    loader_workers = ours.streams[0].facts.workers
+    if loader_workers is not None:
+        workers = loader_workers
+    blocks_by_view = []
+    for view in ours.by_epoch.reordered:
+        epochs = [ours.order(view, epoch) for epoch in range(ours.count)]
+        # A sampler shuffles the indices for all workers at once.
+        blocks_by_view.append(Blocks(epochs, workers=1 if view == INDICES else max(1, workers)))
+    for pair in ours.pairs_in_one_order:
+        orders = max(min(map(blocks.possible_orders, pair)) for blocks in blocks_by_view)
+        if comb(ours.count, 2) / orders < CHANCE:  # any pair of epochs could have met by chance
+            return pair
+    return None
 
 
 def has_one_order(run: History, groups: Groups) -> bool:
@@ -156,6 +195,39 @@ class _Epochs:
     def by_epoch(self) -> _Change:
         """How the later epochs differ from the first."""
         return _Change.over([_compare(self, 0, self, epoch) for epoch in range(1, self.count)])
+
+    @cached_property
+    def pairs_in_one_order(self) -> list[tuple[int, int]]:
+        """The pairs of epochs that have the same order, under a view that shows other epochs to be shuffled."""
+        candidates: set[tuple[int, int]] = set()
+        for view in self.by_epoch.reordered:
+            # There may be hundreds of epochs, so only those that begin with the same batch are compared.
+            by_first_batch = defaultdict[Samples, list[int]](list)
+            for epoch in range(self.count):
+                for first_batch in self.order(view, epoch)[0][:1]:
+                    by_first_batch[first_batch].append(epoch)
+            for epochs in by_first_batch.values():
+                candidates.update(combinations(epochs, 2))
+        pairs = []
+        for earlier, later in sorted(candidates):
+            change = _compare(self, earlier, self, later)
+            if change.kept & self.by_epoch.reordered and not change.reordered:
+                pairs.append((earlier, later))
+        return pairs
+
+    @cached_property
+    def ranks_keep_their_samples(self) -> bool:
+        """True if there are several ranks, and the shuffle never moves a sample from one of them to another."""
+        if len(self.streams) < 2:
+            return False
+        for view in self.by_epoch.reordered:
+            shares: list[set[Hashable]] = [set() for _ in self.streams]
+            for epoch in range(self.count):
+                for share, batches in zip(shares, self.order(view, epoch), strict=True):
+                    share.update(*batches)
+            if sum(map(len, shares)) == len(set[Hashable]().union(*shares)):
+                return True
+        return False
 
     def order(self, view: View, epoch: int) -> list[Sequence[Samples]]:
         """Returns each rank's batches in an epoch, under a view."""

@@ -100,3 +100,38 @@ def test_a_cloned_generator_in_workers_that_are_not_forked(faults, start, expect
         return DataLoader(Augmented(job.seed), 4, shuffle=True, **options)
 
     assert faults(build, workers=2, epochs=2, checks="variety") == expected
+
+
+@pytest.mark.parametrize(("lag", "headline"), [(1, "epochs 0 and 1 have the same order"), (0, "")])
+def test_an_epoch_that_reaches_the_shuffle_late(results, lag, headline):
+    class Lagging(Loader):
+        def order(self):
+            return shuffled(range(32), self.job.seed, max(0, self.epoch - lag))
+
+    result = results(Lagging, checks="variety")["variety"]
+    assert result.ok == (not lag)
+    assert headline in result.headline
+
+
+def test_four_shards_that_workers_interleave_may_repeat_an_order(faults):
+    class FourShards(IterableDataset):
+        def set_epoch(self, epoch):
+            self.epoch = epoch
+
+        def __iter__(self):
+            shards = [[2, 0, 3, 1], [2, 0, 3, 1], [1, 2, 0, 3]][self.epoch % 3]
+            for shard in shards[torch.utils.data.get_worker_info().id :: 2]:
+                yield from range(100 * shard, 100 * shard + 21 + 9 * shard)
+
+    assert faults(lambda job: DataLoader(FourShards(), 4, num_workers=job.workers), workers=2, checks="variety") == {}
+
+
+@pytest.mark.parametrize("shards_first", [True, False])
+def test_sharding_before_the_shuffle_gets_a_warning(results, shards_first):
+    class ShardsFirst(Loader):
+        def mine(self):
+            return shuffled(range(self.job.rank, 32, 2), self.job.seed, self.epoch)
+
+    result = results(ShardsFirst if shards_first else Loader, ranks=2, checks="variety")["variety"]
+    assert result.ok
+    assert any("same samples in every epoch" in note for note in result.notes) == shards_first
