@@ -38,6 +38,8 @@ NEARLY_HALF = 0.45
 WHOLE_DATASET = 0.75
 # Ranks that share the data count at most this many times the samples of the one-rank run, padding included.
 PADDED = 1.25
+# Under repeated augmentation, this fraction of the samples comes equally often in a row. A few may be duplicates.
+REPEATED_ALIKE = 0.9
 
 # A script's epochs and weights
 

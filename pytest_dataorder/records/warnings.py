@@ -322,6 +322,18 @@ class RepeatsByChance(CheckWarning):
 
 
 @dataclass(frozen=True)
+class RepeatedAugmentation(CheckWarning):
+    copies: int
+
+    @property
+    def text(self) -> str:
+        return (
+            f"several ranks get the same sample, which was taken for repeated augmentation: {SINGLE_RANK_RUN} "
+            f"gets each sample {self.copies} times in a row, and the ranks together get no more copies than it does"
+        )
+
+
+@dataclass(frozen=True)
 class EpochIsShorter(CheckWarning):
     samples: int
 

@@ -3,9 +3,9 @@ import random
 import pytest
 from histories import batched, dealt, history, stream
 
-from pytest_dataorder.checks.batches import sharing
-from pytest_dataorder.checks.partition import coverage
-from pytest_dataorder.records.history import History
+from pytest_dataorder.checks.batches import samples, sharing
+from pytest_dataorder.checks.partition import coverage, repetition
+from pytest_dataorder.records.history import History, Source, View
 from pytest_dataorder.records.options import Allow
 
 
@@ -110,7 +110,8 @@ def test_a_document_may_reach_into_the_next_batch():
 
 def test_what_needs_no_samples():
     def symptom(*streams, groups=([0], [1])):
-        return (result := sharing.shares(history(*streams), groups, Allow())) and result.symptom
+        result = sharing.shares(history(*streams), groups, Allow()) or sharing.twins(history(*streams), groups)
+        return result and result.symptom
 
     first, second = dealt(orders(32), 2)
     assert symptom(first, second) is None
@@ -123,3 +124,70 @@ def test_what_needs_no_samples():
 def test_samples_makes_it_strict(kept, symptom, ids):
     made = History(dealt([order[:kept] for order in orders(64)], 2, **ids))
     assert sharing.covers_declared(made, [[0], [1]], 64).symptom == symptom
+
+
+def test_ranks_are_said_to_get_the_same_batches_only_if_they_do():
+    def headline(*streams):
+        return sharing.twins(history(*streams), [[0], [1]]).headline.removeprefix("ranks 0 to 1 get the same ")
+
+    def salted(salt, **more):
+        return alone(orders(32), salt=lambda position: salt, **more)
+
+    assert headline(salted(0), salted(0)) == "batches"
+    assert headline(salted(0), salted(1)) == "ids at every step, although their batches differ"
+    inferred = [samples.seen_through(salted(salt, ids=False), View(Source.NUMBERS, "id")) for salt in (0, 1)]
+    assert headline(*inferred) == "`id` at every step, although their batches differ"
+
+
+def repeated(epochs, copies):
+    return [[sample for sample in order for _ in range(copies)] for order in epochs]
+
+
+def is_on_purpose(streams, single):
+    result = repetition.judge(streams, history(single))
+    assert result is None or [warning.kind() for warning in result.warnings] == ["repeated-augmentation"]
+    return result is not None
+
+
+@pytest.mark.parametrize(("ranks", "copies"), [(2, 2), (2, 3), (3, 3), (4, 3)])
+@pytest.mark.parametrize("kept", [48, None], ids=["truncated", "whole"])
+def test_repeated_augmentation_has_to_be_dealt_out(ranks, copies, kept, ids):
+    def lists(key=0):
+        return [order[:kept] for order in repeated(orders(48, key), copies)]
+
+    single = alone(lists(), **ids)
+    assert is_on_purpose(dealt(lists(), ranks, **ids), single)
+    assert not is_on_purpose([single] * ranks, single)
+    unsharded_but_shortened = alone([order[: len(order) // ranks] for order in lists()], **ids)
+    assert not is_on_purpose([unsharded_but_shortened] * ranks, single)
+    # With a seed for each rank, the copies are right only if every rank gets every sample once.
+    seeded_apart = [dealt(lists(rank), ranks, **ids)[rank] for rank in range(ranks)]
+    assert is_on_purpose(seeded_apart, single) == (ranks == copies and not kept)
+    assert not is_on_purpose(dealt([order[: len(order) // 2] for order in lists()], ranks, **ids), single)
+
+
+def test_repeated_augmentation_may_be_padded_and_may_repeat_whole_batches():
+    lists = repeated(orders(15), 3)
+    assert is_on_purpose(dealt([order + order[:1] for order in lists], 2), alone(lists))
+
+    def in_chunks(size):  # as TRL's RepeatSampler with repeat_count=2
+        return [[sample for chunk in batched(order, size) for sample in chunk * 2] for order in repeated(orders(16), 4)]
+
+    assert is_on_purpose(dealt(in_chunks(16), 2, size=8), alone(in_chunks(8), size=8))
+
+
+def test_an_endless_stream_of_repeated_samples_has_to_be_sharded():
+    (laps,) = repeated([list(range(12)) * 20], 2)
+    single = alone([laps], step_bound=True)
+    assert is_on_purpose(dealt([laps[:240]], 2, step_bound=True), single)
+    assert not is_on_purpose([alone([laps[:120]], step_bound=True)] * 2, single)
+
+
+@pytest.mark.parametrize("rows", [lambda document: 2, lambda document: 1 + document % 3], ids=["equal", "unequal"])
+def test_documents_that_span_rows_are_no_repeated_augmentation(rows):
+    def packed(documents):
+        return alone([[document for document in documents for _ in range(rows(document))]], step_bound=True)
+
+    single = packed(range(160))
+    assert not is_on_purpose([packed(range(40)), packed(range(39, 79))], single)
+    assert not is_on_purpose([packed(range(40)), packed(range(40, 80))], single)

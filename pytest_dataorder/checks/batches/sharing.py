@@ -1,7 +1,7 @@
 """Checks that the ranks share out each epoch, with no sample repeated and none left out.
 
-The `partition` check calls `shares` first, and `covers_declared` if the user gave `samples=`. The comparison with a
-one-rank run is in `coverage.py`, which uses the helpers here.
+The `partition` check calls `shares` and `twins` first, and `covers_declared` if the user gave `samples=`. The
+comparison with a one-rank run is in `coverage.py`, which uses the helpers here.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations, zip_longest
 
-from ...records.history import History, Stream
+from ...records.history import INDICES, History, Stream
 from ...records.options import Allow, Options
 from ...records.results import Evidence, Result, SharingSymptom, failed, inconclusive, passed
 from ...records.words import count, listed, numbered, some
@@ -28,15 +28,13 @@ _ONE_PROCESS = (
 
 
 def shares(history: History, groups: Groups, allow: Allow, *, are_alike: bool = True) -> Result | None:
-    """Applies the rules that need no sample ids. Returns the first failure, or None.
+    """Returns a failure if the ranks are uneven, or if replicas get different batches. It needs no sample ids.
 
     `are_alike` says that the ranks of a group should get the same batches. The stages of a pipeline do not.
     """
     if result := uneven(history.streams if are_alike else leaders(history, groups)):
         return result
-    if are_alike and (result := _diverged_replicas(history.streams, groups, allow)):
-        return result
-    return twins(history, groups)
+    return _diverged_replicas(history.streams, groups, allow) if are_alike else None
 
 
 def _diverged_replicas(streams: Sequence[Stream], groups: Groups, allow: Allow) -> Result | None:
@@ -54,15 +52,29 @@ def _diverged_replicas(streams: Sequence[Stream], groups: Groups, allow: Allow) 
 
 
 def twins(history: History, groups: Groups) -> Result | None:
-    """Returns a failure if two groups get exactly the same batches."""
+    """Returns a failure if two groups get the same samples at every step."""
     holders: dict[tuple[int, ...], list[int]] = {}
     for leader, *_ in groups:
         holders.setdefault(tuple(history.streams[leader].keys), []).append(leader)
-    if alike := next((ranks for ranks in holders.values() if len(ranks) > 1), None):
-        return failed(
-            "overlap", f"{numbered('rank', alike)} get the same batches", _ONE_PROCESS, rank=alike[1], epoch=0, step=0
-        )
-    return None
+    alike = next((ranks for ranks in holders.values() if len(ranks) > 1), None)
+    if alike is None:
+        return None
+    streams = [history.streams[rank] for rank in alike]
+    if len({tuple(stream.digests) for stream in streams}) == 1:
+        finding = "get the same batches"
+    else:
+        finding = f"get the same {_what_keys_cover(streams[0])} at every step, although their batches differ"
+    return failed("overlap", f"{numbered('rank', alike)} {finding}", _ONE_PROCESS, rank=alike[1], epoch=0, step=0)
+
+
+def _what_keys_cover(stream: Stream) -> str:
+    """Names the part of a batch that the stream's `keys` are digests of."""
+    view = stream.inferred_from
+    if view is None:
+        return "ids" if stream.has_ids else "inputs"
+    if view == INDICES:
+        return "dataset indices"
+    return f"`{view.field}`" if view.field else "rows"
 
 
 def uneven(streams: Sequence[Stream]) -> Result | None:

@@ -1,8 +1,8 @@
 """The `partition` check: ranks and workers must share out each epoch, with no sample lost or repeated.
 
 The samples of the uninterrupted run are compared with those that the user declared in `samples=`. Failing that, they
-are compared with a baseline: a run on one rank without workers. The rules are in `batches/sharing.py` and
-`coverage.py`.
+are compared with a baseline: a run on one rank without workers. The rules are in `batches/sharing.py`,
+`repetition.py` and `coverage.py`.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from ..base import Check
 from ..batches import sharing
 from ..runs.trial import Trial
 from ..thresholds import DISTANT_SEED, MORE_EPOCHS
-from . import coverage
+from . import coverage, repetition
 
 _MOST_STEPS = 500  # at most this many steps of a job with `steps=` are compared
 
@@ -58,9 +58,26 @@ class Partition(Check):
         history = trial.reference.history
         if not self._is_declared(trial):
             trial.runs.ask_for([_on_one_rank(trial, trial.reference.plan)])
-        result = sharing.shares(history, trial.groups, trial.options.allow, are_alike=trial.groups == cell.groups)
-        if result:
-            return result
+        failure = sharing.shares(history, trial.groups, trial.options.allow, are_alike=trial.groups == cell.groups)
+        if failure is None:
+            return self._judge_samples(trial)
+        epoch_counts = {len(stream.epochs) for stream in history.streams}
+        if failure.symptom == "uneven" and len(epoch_counts) == 1:
+            # An overlap is worse, and often the reason for the unevenness. Padding the ranks would not mend it.
+            of_samples = self._judge_samples(trial)
+            if of_samples.symptom == "overlap":
+                return of_samples.with_details(f"also, {failure.headline}")
+        return failure
+
+    def _judge_samples(self, trial: Trial) -> Result:
+        """Judges which samples the ranks get, whatever their numbers of batches."""
+        history = trial.reference.history
+        if not self._is_declared(trial):
+            baseline = _run_baseline(trial, trial.reference.plan)
+            if on_purpose := repetition.judge(sharing.leaders(history, trial.groups), baseline):
+                return on_purpose
+        if same_samples := sharing.twins(history, trial.groups):
+            return same_samples
         if self.samples is not None and self._is_declared(trial):
             return sharing.covers_declared(history, trial.groups, self.samples)
         first = _compare(trial, trial.reference.plan)

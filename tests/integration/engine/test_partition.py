@@ -1,6 +1,7 @@
 import random
 
 import pytest
+import torch
 from loaders import Loader, own_ids, shuffled
 from marks import slow
 from torch.utils.data import DataLoader, DistributedSampler
@@ -80,3 +81,44 @@ def test_replicas_agree_and_their_groups_share_the_data(partition, replicas, sha
         return Loader(job, mine=lambda: shuffled(range(32))[share(job.rank, job.world_size)])
 
     assert partition(build, ranks=4, replicas=replicas).symptom == symptom
+
+
+class Augmented:
+    def __len__(self):
+        return 48
+
+    def __getitem__(self, index):
+        return {"id": index, "x": torch.rand(2)}
+
+
+@pytest.mark.parametrize("ids", [own_ids, None], ids=["ids", "no-ids"])
+@pytest.mark.parametrize(("copies", "is_sharded"), [(2, True), slow(3, True), (2, False)])
+def test_repeated_augmentation_passes_with_a_warning_if_it_is_sharded(partition, copies, is_sharded, ids):
+    class RepeatAugSampler:
+        def __init__(self, job):
+            self.share = slice(job.rank, None, job.world_size) if is_sharded else slice(None)
+            self.kept = 48 // job.world_size
+
+        def set_epoch(self, epoch):
+            self.epoch = epoch
+
+        def __iter__(self):
+            indices = [index for index in shuffled(range(48), self.epoch) for _ in range(copies)]
+            return iter(indices[self.share][: self.kept])
+
+    result = partition(lambda job: DataLoader(Augmented(), 4, sampler=RepeatAugSampler(job)), ids=ids)
+    assert result.symptom == (None if is_sharded else "overlap")
+    assert [warning.kind() for warning in result.warnings] == ["repeated-augmentation"] * is_sharded
+    assert "the same batches" not in result.message  # each rank augments in its own way
+
+
+@pytest.mark.parametrize("ids", [own_ids, None], ids=["ids", "no-ids"])
+@pytest.mark.parametrize(("second_start", "symptom"), [(8, "overlap"), (20, "uneven")])
+def test_an_overlap_is_reported_before_unevenness(partition, second_start, symptom, ids):
+    def build(job):
+        shares = [range(20), range(second_start, 32)] if job.world_size > 1 else [range(32)]
+        return DataLoader(shares[job.rank], 4)
+
+    result = partition(build, ids=ids)
+    assert result.symptom == symptom
+    assert "unequal numbers of batches" in result.message
