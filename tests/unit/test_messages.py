@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 
+import pytest
 import torch
 from histories import distinct_epochs, history, stream
 
+from pytest_dataorder.checks.batches.describe import first_mismatch
 from pytest_dataorder.checks.batches.resume import continues
 from pytest_dataorder.engine.log import Printed
 from pytest_dataorder.rank.recording.digest import digest_of
+from pytest_dataorder.records.history import Batch, Stream
 from pytest_dataorder.records.options import Allow
 from pytest_dataorder.records.report import CellReport
 from pytest_dataorder.records.results import failed
@@ -24,9 +27,28 @@ def test_samples_are_shown_from_the_first_that_differs():
     assert "after 20 equal samples, expected samples [20], got [99]" in result.message
 
 
-def test_one_field_that_differs_may_be_ignored():
+@pytest.mark.parametrize(
+    ("differing", "equal", "is_suggested"),
+    [
+        (torch.zeros(4), torch.ones(4, 8), True),  # a timestamp for each sample
+        (0.5, torch.ones(4), True),  # one for the batch
+        (torch.zeros(4, 8), torch.ones(4, 8), False),  # input_ids beside an attention_mask
+        (torch.zeros(4, 8), torch.ones(4, 8, 8), False),
+        (torch.zeros(4, 3, 8, 8), torch.ones(4), False),  # images beside their labels
+        (torch.zeros(4), torch.ones(4), False),
+    ],
+)
+def test_ignore_is_never_suggested_for_the_main_input(differing, equal, is_suggested):
+    def holding(value):
+        digest = digest_of({"x": value, "other": equal})
+        return Stream([0], [digest.whole], [digest.whole], [Batch(None, digest.fields)], ())
+
+    lines = first_mismatch(0, holding(differing), 0, holding(differing + 1), 0)
+    assert ("ignore='x'" in lines[-1]) == is_suggested
+
+
+def test_ignore_is_not_suggested_for_other_samples():
     (epoch,) = distinct_epochs(1, 4)
-    assert "ignore='x'" in resumed([epoch], 2, epoch[2:], salt=lambda at: 1).message
     assert "ignore=" not in resumed([epoch], 2, epoch[1:]).message
 
 

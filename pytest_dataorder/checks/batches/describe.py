@@ -4,9 +4,11 @@
 and `at` is the matching position in the other run.
 """
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from itertools import islice
+from math import prod
 
 from ...records.history import Batch, Samples, Stream
 from ...records.words import clipped, count, listed, some
@@ -50,9 +52,26 @@ def _describe_fields(where: str, expected: Batch, got: Batch) -> list[str]:
             lines.append(f"  both begin {_field_text(got, name)}, and differ further on or in later digits")
         else:
             lines += [f"  expected {_field_text(expected, name)}", f"  got      {_field_text(got, name)}"]
-    if same and len(names) == 1 and names[0] in expected.fields.keys() & got.fields.keys():
+    if same and len(names) == 1 and _may_be_metadata(expected, names[0]) and _may_be_metadata(got, names[0]):
         lines.append(f"if that field is meant to differ, as a timestamp is, leave it out with ignore={names[0]!r}")
     return lines
+
+
+def _may_be_metadata(batch: Batch, name: str) -> bool:
+    """True if the field has one value for the batch or for each sample, and is smaller than another field.
+
+    Any other field may be the model's main input, and ignoring that would leave nothing to check.
+    """
+    if name not in batch.fields:
+        return False
+    largest = max((_shape(field.kind) for field in batch.fields.values()), key=prod)
+    size = prod(_shape(batch.fields[name].kind))
+    return size < prod(largest) and size in (1, largest[0])
+
+
+def _shape(kind: str) -> list[int]:
+    """Reads the shape from a field's kind, such as "int64[4, 8]". A single value has the shape [1]."""
+    return [int(length) for length in re.findall(r"\d+", kind.partition("[")[2])] or [1]
 
 
 def shown_values_are_equal(reference: Stream, position: int, other: Stream, at: int) -> bool:
