@@ -39,7 +39,7 @@ class Sweep(Check):
         if first.status != "failed":
             return first
         failing = {result.cut for result in failures if result.cut}
-        which = "the first" if first.cut == min(failing, key=tried.index) else "a typical one"
+        which = "the first" if first.cut == min(failing, key=tried.index) else "the worst"
         details = (f"{len(failing):,} of {otherwise.headline}; {which}:", first.headline, *first.details)
         headline = f"resuming fails from {in_ranges(trial.reference.history.streams[0], list(tried), failing)}"
         accepted_by: set[str] = set()

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ..records.history import Cut, Stream
-from ..records.results import Evidence, Result, inconclusive, skipped
+from ..records.results import Evidence, Result, inconclusive, skipped, worst
 from ..records.warnings import NoLaterSecondResume
 from .base import ResumeCheck
 from .progress import stale_restarts
@@ -37,9 +37,11 @@ class Twice(ResumeCheck):
             for result in _restart_twice(source, choice, is_optional=is_late and not choice.is_offered):
                 if is_late and result.status == "inconclusive" and not result.fault:
                     result = skipped(result.headline).with_warnings(NoLaterSecondResume(result.headline))
-                if not result.ok or (result.status == "skipped" and choice.is_offered and not is_late):
+                if result.status == "skipped" and choice.is_offered and not is_late:
                     return result
                 results.append(result)
+        if failures := [result for result in results if not result.ok]:
+            return worst(failures)
         if not results:
             return _without_a_second_restart(source)
         shown = next((result for result in results if result.status == "passed"), results[-1])

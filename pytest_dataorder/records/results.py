@@ -129,6 +129,7 @@ class Result:
     # The batches differ, but the first few values, which the message shows, are equal.
     hides_the_difference: bool = field(default=False, repr=False)
     summary: bool = False  # the headline covers several failures
+    damage: int = field(default=0, repr=False)  # the samples that a restart lost or repeated, as far as that is known
 
     @property
     def ok(self) -> bool:
@@ -179,9 +180,28 @@ def inconclusive(reason: str, *details: str, **more: Any) -> Result:
 
 
 def typical(failures: Sequence[Result]) -> Result:
-    """Picks the failure to report: the first one with the most common symptom.
+    """Returns the first failure with the most common symptom.
 
     Near a start, one bug can look like another, so the very first failure may mislead.
     """
     symptoms = Counter[str | None](result.symptom for result in failures if result.symptom)
     return max(failures, key=lambda result: symptoms[result.symptom])
+
+
+def severity(result: Result) -> tuple[bool, bool, bool, bool, int]:
+    """Sort key: the worse a result is, the greater its key.
+
+    From worst to best, these are a run that broke off, wrong samples by their number, the right samples in another
+    order or with other values, no verdict, and a pass.
+    """
+    has_broken_off = result.symptom in get_args(RunSymptom)
+    return not result.ok, result.status == "failed", has_broken_off, not result.accepted_by, result.damage
+
+
+def worst(failures: Sequence[Result]) -> Result:
+    """Picks the failure to report: the worst one, or a typical one among those that are equally bad.
+
+    A user who accepts that failure, with `allow` or `known`, should not then meet a worse one.
+    """
+    highest = max(map(severity, failures))
+    return typical([failure for failure in failures if severity(failure) == highest])

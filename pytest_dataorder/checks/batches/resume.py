@@ -13,7 +13,7 @@ from ...records.results import Evidence, Result, Trace, failed, inconclusive, pa
 from ...records.words import ranks_among
 from . import allowance, describe, samples
 from .sanity import of_run_error
-from .symptoms import classify, first_difference
+from .symptoms import classify, first_difference, worst_rank
 from .traces import trace
 
 _MOST_TRACES = 4
@@ -56,7 +56,7 @@ def continues(
         remarks.append(use.text)
         is_counted = use.counts_samples
 
-    rank = next(iter(hit))
+    rank = worst_rank(hit, reference.streams, starts, resumed.streams)
     expected = reference.streams[rank]
     start = starts[rank]
     got = resumed.streams[rank]

@@ -56,6 +56,21 @@ def classify(reference: Stream, cut: int, resumed: Stream, beyond: Stream | None
     return by_keys
 
 
+def worst_rank(
+    differing: Iterable[int], references: Sequence[Stream], cuts: Sequence[int], resumed: Sequence[Stream]
+) -> int:
+    """Picks the rank whose symptom is reported, or the first of several that are equally bad.
+
+    The worst has the most batches too many or too few. After that, other samples are worse than other values.
+    """
+
+    def badness(rank: int) -> tuple[int, bool]:
+        expected, got = references[rank].keys[cuts[rank] :], resumed[rank].keys
+        return abs(len(got) - len(expected)), list(got) != list(expected)
+
+    return max(differing, key=badness)
+
+
 def first_difference(expected: Sequence[object], got: Sequence[object]) -> int | None:
     """Returns the first index at which the sequences differ or only one of them has ended. None if they are equal."""
     if expected == got:

@@ -17,7 +17,7 @@ from typing import TypeVar
 from ...records.files import kinds, likely_checkpoints
 from ...records.history import Cut, Stream
 from ...records.plan import Interruption, Plan
-from ...records.results import Result, passed, skipped, typical
+from ...records.results import Result, passed, skipped, worst
 from ...records.sandbox import LAYERS
 from ...records.training import Write
 from ...records.warnings import CheckpointsNotJudged
@@ -134,7 +134,7 @@ class Copies(Source):
         otherwise = passed(scope, plan=middle.plan, cut=middle.cut, starts=middle.starts)
         otherwise = otherwise.drawing_on(*judged).with_warnings(*warnings)
         if failures:
-            failures = [typical(failures), *failures]
+            failures = [worst(failures), *failures]
         return Survey(tried, failures, otherwise)
 
     def only_at(self, cut: Cut) -> Result:

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from ...records.history import Cut
 from ...records.plan import Interruption, Plan
-from ...records.results import Result, inconclusive, passed, total_evidence
+from ...records.results import Result, inconclusive, passed, total_evidence, worst
 from ...records.warnings import SavingMayDisturb
 from ...records.words import count, listed
 from ..batches import resume
@@ -103,9 +103,8 @@ class Offers(Source):
             if result.symptom == "hang":
                 scope += ", as far as the first hang"
                 break
-        failures.sort(key=lambda result: result.status != "failed")
         if failures:
-            failures[0] = self.explained(failures[0])
+            failures.insert(0, self.explained(worst(failures)))
             warnings = []
         else:
             warnings = _warn_that_saving_disturbs([restart for restart in shared.values() if not restart.result.ok])

@@ -10,7 +10,7 @@ from functools import cached_property
 
 from ...records.history import History
 from ...records.plan import Origin, Plan
-from ...records.results import Result
+from ...records.results import Result, severity
 from ..batches import resume, sanity
 from ..thresholds import OTHER_SEED, RESTART_SECONDS
 from .checkpoint import Checkpoint, RunChain
@@ -62,15 +62,12 @@ class Restart:
     def verdict(self) -> Verdict:
         """The judge's verdict.
 
-        If ranks race to write one file, each possible winner is tried until one does not pass, and that one counts.
+        If ranks race to write one file, each possible winner is tried, and the worst outcome counts.
         """
         if self.stop_after is not None:
             return self._verdict_of_a_brief_one()
-        verdicts = map(self._with_winner, self.checkpoint.last_writers)  # lazy, since each takes a run
-        first = next(verdicts)
-        if not first.data.ok:
-            return first
-        return next((verdict for verdict in verdicts if not verdict.data.ok), first)
+        verdicts = map(self._with_winner, self.checkpoint.last_writers)
+        return max(verdicts, key=lambda verdict: severity(verdict.data))
 
     @property
     def result(self) -> Result:

@@ -6,6 +6,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,7 +17,7 @@ from ...records.options import Allow
 from ...records.plan import Plan
 from ...records.results import Evidence, Result, inconclusive, passed
 from ...records.warnings import PlacedByTime
-from ..batches import first_try, resume
+from ..batches import first_try, resume, samples
 from . import cuts
 from .checkpoint import Checkpoint, Positions, RunChain
 from .placing import ResumePosition, place
@@ -78,6 +80,8 @@ class Verdict:
             result = result.with_details(race)
         if result.symptom in ("values", "reshuffled", "wrong-epoch"):
             result = replace(result, accepted_by=self._accepted_by())
+        if result.traces and not result.accepted_by:
+            result = replace(result, damage=self._damage())
         result = result.with_evidence(Evidence(restarts=1, batches=self.restarted.batch_count))
         return replace(result, cut=self.cut, starts=self.starts, plan=self.plan)
 
@@ -113,6 +117,21 @@ class Verdict:
             if resume.continues(self.checkpoint.run_chain.expected, self.starts, self.restarted, allow, "").ok:
                 return names
         return ()
+
+    def _damage(self) -> int:
+        """Counts the samples that the restart lost or repeated, over all ranks.
+
+        If samples cannot be told apart, all that shows is how many batches it has too many or too few.
+        """
+        expected = self.checkpoint.run_chain.expected
+        identified = samples.identified(expected, self.restarted)
+        if not identified:
+            return abs(sum(self.starts) + self.restarted.batch_count - expected.batch_count)
+        balance: Counter[Hashable] = Counter()
+        for reference, start, restarted in zip(identified[0].streams, self.starts, identified[1].streams, strict=True):
+            balance.update(restarted.ids())
+            balance.subtract(reference.ids(start))
+        return sum(map(abs, balance.values()))
 
     def _goes_on_from(self, starts: Positions) -> bool:
         return resume.continues(self.checkpoint.run_chain.expected, starts, self.restarted, self.allow, "").ok
