@@ -23,6 +23,9 @@ FEWEST_SAMPLES = 8
 EVIDENCE_BATCHES = 8
 # A shard is still seen as one block of a shuffle if the dataset reads this many in turns, a sample from each.
 INTERLEAVED_SHARDS = 8
+# A resume reads its way to its step if it throws away this many batches for each earlier one. It need not be 1, since
+# a script may take two backward passes over each.
+REREAD = 0.5
 
 # Sharing samples out between ranks
 

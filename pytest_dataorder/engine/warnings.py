@@ -1,4 +1,4 @@
-"""Adds the warnings that no single check gives: resume code that never ran, and options that had no effect."""
+"""Adds the warnings that no single check gives: resume code that is slow or never ran, and options without effect."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ..checks import CHECKS, configured
 from ..checks.base import Check
+from ..checks.runs import rereading
 from ..checks.runs.trial import Trial
 from ..records.history import OWN_LOOP, SCRIPT
 from ..records.options import Options
 from ..records.parsers import parsers_of
-from ..records.results import Result
+from ..records.results import Result, all_rereads
 from ..records.warnings import (
     CheckWarning,
     IgnoredFieldAbsent,
@@ -32,7 +33,7 @@ def with_warnings(
     general = [*_overruled(trial.options), *_idle_options(trial), *of_runs]
     if trial.counting.warm_up:
         general.append(WarmUpLeftOut(trial.counting.warm_up))
-    results = _with_remarks(trial, results)
+    results = _with_slow_resumes(_with_remarks(trial, results))
     about_resumes = list(_unused_resume_code(trial))
     resuming_checks = {check.name for check in checks if check.needs.offers}
     for name, result in results.items():
@@ -54,6 +55,16 @@ def _with_remarks(trial: Trial, results: Mapping[str, Result]) -> dict[str, Resu
             if result.status == "passed" and (remark := check.warning_if_not_selected(trial, result)):
                 results[name] = result.with_warnings(remark)
                 break
+    return results
+
+
+def _with_slow_resumes(results: Mapping[str, Result]) -> dict[str, Result]:
+    """Warns once if resumes get slower as training goes on. It may take the restarts of several checks to see that."""
+    results = dict(results)
+    resuming = {name: result for name, result in results.items() if result.status == "passed" and result.rereads}
+    if warning := rereading.warning_for(all_rereads(resuming.values())):
+        first = next(iter(resuming))
+        results[first] = results[first].with_warnings(warning)
     return results
 
 

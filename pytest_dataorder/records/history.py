@@ -176,6 +176,7 @@ class Facts:
     drops_last: bool | None = None  # the loader's `drop_last`; None if it does not say
     dataset_size: int | None = None
     replays: bool = False  # the loader has no state to restore, so it resumes by replaying the epoch
+    read_before_training: int | None = None  # batches of the training DataLoader; None if the job has none
     step_bound: bool = False  # a step count ends the run, so its last epoch may be incomplete
     offered_at_start: bool = False  # the job could save before its first batch, which is offer 0
     saved: set[int] = field(default_factory=set)  # the offers at which a checkpoint was saved

@@ -78,6 +78,14 @@ class Curve(NamedTuple):
     resumed: tuple[tuple[int, float], ...]
 
 
+class Reread(NamedTuple):
+    """How many batches rank 0 of one restart read and threw away, to get to its position."""
+
+    batches: int
+    position: int  # the number of batches before the checkpoint
+    step: int  # how many of those are in the epoch that the restart goes on with
+
+
 @dataclass(frozen=True)
 class Evidence:
     """How much a check compared, over all its runs and ranks. A check that compared nothing cannot pass."""
@@ -86,6 +94,7 @@ class Evidence:
     batches: int = 0
     samples: int = 0  # those identified one by one, which is not needed for batches that are equal as a whole
     tensors: int = 0  # of the training state
+    reread: int = 0  # batches that restarts read and threw away, to get to their position
 
     def __add__(self, other: Evidence) -> Evidence:
         return Evidence(
@@ -93,11 +102,16 @@ class Evidence:
             self.batches + other.batches,
             self.samples + other.samples,
             self.tensors + other.tensors,
+            self.reread + other.reread,
         )
 
 
 def total_evidence(results: Iterable[Result]) -> Evidence:
     return sum((result.evidence for result in results), Evidence())
+
+
+def all_rereads(results: Iterable[Result]) -> frozenset[Reread]:
+    return frozenset(reread for result in results for reread in result.rereads)
 
 
 @dataclass(frozen=True)
@@ -119,6 +133,7 @@ class Result:
     curves: tuple[Curve, ...] = ()
     warnings: tuple[CheckWarning, ...] = ()
     evidence: Evidence = Evidence()
+    rereads: frozenset[Reread] = field(default=frozenset(), repr=False)  # of the restarts that passed
     fault: RunError | None = field(default=None, repr=False)  # what ended a run before it could be judged
     plan: Plan | None = field(default=None, repr=False)  # the plan of the run that was judged, if it is a single run
     # Set if each epoch has the right samples. These keys of `allow` would accept the difference that remains.
@@ -153,11 +168,11 @@ class Result:
         return replace(self, evidence=self.evidence + evidence)
 
     def drawing_on(self, *results: Result) -> Result:
-        """Returns a copy that also has the warnings and the evidence of the results that it sums up."""
+        """Returns a copy that also has the warnings, the evidence and the rereads of the results that it sums up."""
         summary = self
         for result in results:
             summary = summary.with_warnings(*result.warnings).with_evidence(result.evidence)
-        return summary
+        return replace(summary, rereads=self.rereads | all_rereads(results))
 
     def with_details(self, *lines: str) -> Result:
         return replace(self, details=(*self.details, *lines))

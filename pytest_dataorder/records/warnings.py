@@ -200,6 +200,21 @@ class ResumedByReplay(CheckWarning):
 
 
 @dataclass(frozen=True)
+class ResumeRereads(CheckWarning):
+    batches: int
+    step: int  # counted from the start of the job
+    is_per_epoch: bool  # only the batches of the checkpoint's own epoch are read again
+
+    @property
+    def text(self) -> str:
+        return (
+            f"a resume reads all earlier batches again ({self.batches:,} at step {self.step:,}), "
+            f"so it gets slower as training goes on{', within each epoch' if self.is_per_epoch else ''}; "
+            "skip indices in the sampler, or give the dataset a state_dict"
+        )
+
+
+@dataclass(frozen=True)
 class RanksKeptOwnState(CheckWarning):
     text = (
         "the ranks' loaders have different states, and each was given back its own, while save_state keeps only "

@@ -14,4 +14,6 @@ def not_passed(results):
 
 
 def notes(results):
-    return {note for result in results.values() for note in result.notes}
+    """Most test programs resume with `islice`, so the warning about that is left out."""
+    warnings = {warning for result in results.values() for warning in result.warnings}
+    return {warning.text for warning in warnings if warning.kind() != "resume-rereads"}

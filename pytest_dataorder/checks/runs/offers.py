@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from ...records.history import Cut
 from ...records.plan import Interruption, Plan
-from ...records.results import Result, inconclusive, passed, total_evidence, worst
+from ...records.results import Result, all_rereads, inconclusive, passed, total_evidence, worst
 from ...records.warnings import SavingMayDisturb
 from ...records.words import count, listed
 from ..batches import resume
@@ -108,7 +108,7 @@ class Offers(Source):
             warnings = []
         else:
             warnings = _warn_that_saving_disturbs([restart for restart in shared.values() if not restart.result.ok])
-        otherwise = passed(scope, evidence=total_evidence(judged)).with_warnings(*warnings)
+        otherwise = passed(scope, evidence=total_evidence(judged), rereads=all_rereads(judged)).with_warnings(*warnings)
         return Survey(list(chosen.values()), failures, otherwise)
 
     def only_at(self, cut: Cut) -> Result:
@@ -138,7 +138,7 @@ class Offers(Source):
             if not result.ok:
                 earlier = f"this is resume {index + 1}; the earlier ones, {listed(chain[:index])}, were right"
                 return result.with_details(earlier) if index else result
-        return replace(result, evidence=total_evidence(results))
+        return replace(result, evidence=total_evidence(results), rereads=all_rereads(results))
 
     def tearing(self) -> Plan:
         offers = frozenset([self.correct_restarts()[0].checkpoint.offer])

@@ -18,7 +18,7 @@ from ...records.plan import Plan
 from ...records.results import Evidence, Result, inconclusive, passed
 from ...records.warnings import PlacedByTime
 from ..batches import first_try, resume, samples
-from . import cuts
+from . import cuts, rereading
 from .checkpoint import Checkpoint, Positions, RunChain
 from .placing import ResumePosition, place
 
@@ -83,6 +83,8 @@ class Verdict:
         if result.traces and not result.accepted_by:
             result = replace(result, damage=self._damage())
         result = result.with_evidence(Evidence(restarts=1, batches=self.restarted.batch_count))
+        if self.resume_position.places and not self.checkpoint.tear:
+            result = rereading.with_count(result, self.checkpoint.run_chain.expected, self.starts, self.restarted)
         return replace(result, cut=self.cut, starts=self.starts, plan=self.plan)
 
     @property

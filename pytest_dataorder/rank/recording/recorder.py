@@ -40,6 +40,7 @@ from .optimizers import Optimizers
 from .restoring import OwnState, Restoring
 from .rows import RowReader
 from .saves import read_saves
+from .skipping import SkipCounter
 from .state import StateWatch
 
 
@@ -85,6 +86,7 @@ class Recorder:
         self._own_state: OwnState | None = None
         self._rows = RowReader()
         self._indices: IndexTracker | None = None
+        self._skip_counter: SkipCounter | None = SkipCounter()
         self._threads_at_start = threading.active_count()
         self._has_started_a_process = False
         self.cuts: list[int] = []  # the positions from which a restart may resume
@@ -283,9 +285,12 @@ class Recorder:
         if extra:
             fields |= self._digest_extra_fields(extra, tells_samples=bool(tracker))
         views = self._rows.take()
-        source = tracker and (provenance or tracker.provenance_of(batch))
+        source = (provenance or tracker.provenance_of(batch)) if tracker else None
         if source and self._restoring and not self.position:
             self._restoring.note_the_source(source.loader_pass.dataset)
+        if self._skip_counter:
+            self.facts.read_before_training = self._skip_counter.finish(provenance or source)
+            self._skip_counter = None
         if source and source.whole and source.indices is not None:
             views[INDICES], self.facts.dataset_size = source.indices, len(source.dataset)
         ids = None if self.plan.ids is None else self._ids_of(self.plan.ids, batch, extra)

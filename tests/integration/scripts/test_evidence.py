@@ -38,7 +38,13 @@ def test_a_report_says_what_was_run_and_compared(check_resume):
     report = cell.to_dict()
     job = {"ranks": 2, "device": "cpu", "strategy": "DDP", "precision": "float32", "steps": 24, "checkpoints": 4}
     assert report["job"] == job
-    assert report["results"]["sweep"]["evidence"] == {"restarts": 4, "batches": batches, "samples": 0, "tensors": 0}
+    assert report["results"]["sweep"]["evidence"] == {
+        "restarts": 4,
+        "batches": batches,
+        "samples": 0,
+        "tensors": 0,
+        "reread": 0,
+    }
 
 
 def test_a_report_has_the_simulated_gpu_and_its_precision(check_resume):

@@ -36,7 +36,8 @@ def test_a_sound_script_and_its_broken_twin(
     name, _, arguments = sound.partition(" ")
     (cell,) = check_resume(dataorder.Script(f"'{PROGRAMS / name}' {arguments}", resume=resume), ranks=2).cells
     assert not_passed(cell.results) == {}
-    assert (["GPU" in note for note in cell.notes], notes(cell.results)) == ([True] * for_gpus, set())
+    others = [warning.text for warning in cell.warnings if warning.kind() != "resume-rereads"]
+    assert (["GPU" in note for note in others], notes(cell.results)) == ([True] * for_gpus, set())
     result = script(broken, resume, ranks=2, checks="sweep")["sweep"]
     assert result.status == "failed"
     assert result.symptom in ([symptom] if symptom else ["repeated", "restarted", "reshuffled"])
