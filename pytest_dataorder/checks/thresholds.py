@@ -23,6 +23,11 @@ FEWEST_SAMPLES = 8
 FEWEST_MOVED = 3
 # This many batches in a row have to match before we say where in the uninterrupted run a stream is.
 EVIDENCE_BATCHES = 8
+# A shard is still seen as one block of a shuffle if the dataset reads this many in turns, a sample from each.
+INTERLEAVED_SHARDS = 8
+# A resume reads its way to its step if it throws away this many batches for each earlier one. It need not be 1, since
+# a script may take two backward passes over each.
+REREAD = 0.5
 
 # Identifying tokens
 
@@ -55,6 +60,8 @@ NEARLY_HALF = 0.45
 WHOLE_DATASET = 0.75
 # Ranks that share the data count at most this many times the samples of the one-rank run, padding included.
 PADDED = 1.25
+# Under repeated augmentation, this fraction of the samples comes equally often in a row. A few may be duplicates.
+REPEATED_ALIKE = 0.9
 
 # A script's epochs and weights
 

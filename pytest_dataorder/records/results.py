@@ -78,6 +78,14 @@ class Curve(NamedTuple):
     resumed: tuple[tuple[int, float], ...]
 
 
+class Reread(NamedTuple):
+    """How many batches rank 0 of one restart read and threw away, to get to its position."""
+
+    batches: int
+    position: int  # the number of batches before the checkpoint
+    step: int  # how many of those are in the epoch that the restart goes on with
+
+
 @dataclass(frozen=True)
 class Evidence:
     """How much a check compared, over all its runs and ranks. A check that compared nothing cannot pass."""
@@ -86,6 +94,7 @@ class Evidence:
     batches: int = 0
     samples: int = 0  # those identified one by one, which is not needed for batches that are equal as a whole
     tensors: int = 0  # of the training state
+    reread: int = 0  # batches that restarts read and threw away, to get to their position
 
     def __add__(self, other: Evidence) -> Evidence:
         return Evidence(
@@ -93,11 +102,16 @@ class Evidence:
             self.batches + other.batches,
             self.samples + other.samples,
             self.tensors + other.tensors,
+            self.reread + other.reread,
         )
 
 
 def total_evidence(results: Iterable[Result]) -> Evidence:
     return sum((result.evidence for result in results), Evidence())
+
+
+def all_rereads(results: Iterable[Result]) -> frozenset[Reread]:
+    return frozenset(reread for result in results for reread in result.rereads)
 
 
 @dataclass(frozen=True)
@@ -119,6 +133,7 @@ class Result:
     curves: tuple[Curve, ...] = ()
     warnings: tuple[CheckWarning, ...] = ()
     evidence: Evidence = Evidence()
+    rereads: frozenset[Reread] = field(default=frozenset(), repr=False)  # of the restarts that passed
     fault: RunError | None = field(default=None, repr=False)  # what ended a run before it could be judged
     plan: Plan | None = field(default=None, repr=False)  # the plan of the run that was judged, if it is a single run
     # Set if each epoch has the right samples. These keys of `allow` would accept the difference that remains.
@@ -129,6 +144,7 @@ class Result:
     # The batches differ, but the first few values, which the message shows, are equal.
     hides_the_difference: bool = field(default=False, repr=False)
     summary: bool = False  # the headline covers several failures
+    damage: int = field(default=0, repr=False)  # the samples that a restart lost or repeated, as far as that is known
 
     @property
     def ok(self) -> bool:
@@ -152,11 +168,11 @@ class Result:
         return replace(self, evidence=self.evidence + evidence)
 
     def drawing_on(self, *results: Result) -> Result:
-        """Returns a copy that also has the warnings and the evidence of the results that it sums up."""
+        """Returns a copy that also has the warnings, the evidence and the rereads of the results that it sums up."""
         summary = self
         for result in results:
             summary = summary.with_warnings(*result.warnings).with_evidence(result.evidence)
-        return summary
+        return replace(summary, rereads=self.rereads | all_rereads(results))
 
     def with_details(self, *lines: str) -> Result:
         return replace(self, details=(*self.details, *lines))
@@ -179,9 +195,28 @@ def inconclusive(reason: str, *details: str, **more: Any) -> Result:
 
 
 def typical(failures: Sequence[Result]) -> Result:
-    """Picks the failure to report: the first one with the most common symptom.
+    """Returns the first failure with the most common symptom.
 
     Near a start, one bug can look like another, so the very first failure may mislead.
     """
     symptoms = Counter[str | None](result.symptom for result in failures if result.symptom)
     return max(failures, key=lambda result: symptoms[result.symptom])
+
+
+def severity(result: Result) -> tuple[bool, bool, bool, bool, int]:
+    """Sort key: the worse a result is, the greater its key.
+
+    From worst to best, these are a run that broke off, wrong samples by their number, the right samples in another
+    order or with other values, no verdict, and a pass.
+    """
+    has_broken_off = result.symptom in get_args(RunSymptom)
+    return not result.ok, result.status == "failed", has_broken_off, not result.accepted_by, result.damage
+
+
+def worst(failures: Sequence[Result]) -> Result:
+    """Picks the failure to report: the worst one, or a typical one among those that are equally bad.
+
+    A user who accepts that failure, with `allow` or `known`, should not then meet a worse one.
+    """
+    highest = max(map(severity, failures))
+    return typical([failure for failure in failures if severity(failure) == highest])

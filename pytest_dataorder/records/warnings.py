@@ -221,6 +221,21 @@ class ResumedByReplay(CheckWarning):
 
 
 @dataclass(frozen=True)
+class ResumeRereads(CheckWarning):
+    batches: int
+    step: int  # counted from the start of the job
+    is_per_epoch: bool  # only the batches of the checkpoint's own epoch are read again
+
+    @property
+    def text(self) -> str:
+        return (
+            f"a resume reads all earlier batches again ({self.batches:,} at step {self.step:,}), "
+            f"so it gets slower as training goes on{', within each epoch' if self.is_per_epoch else ''}; "
+            "skip indices in the sampler, or give the dataset a state_dict"
+        )
+
+
+@dataclass(frozen=True)
 class RanksKeptOwnState(CheckWarning):
     text = (
         "the ranks' loaders have different states, and each was given back its own, while save_state keeps only "
@@ -344,6 +359,18 @@ class RepeatsByChance(CheckWarning):
 
 
 @dataclass(frozen=True)
+class RepeatedAugmentation(CheckWarning):
+    copies: int
+
+    @property
+    def text(self) -> str:
+        return (
+            f"several ranks get the same sample, which was taken for repeated augmentation: {SINGLE_RANK_RUN} "
+            f"gets each sample {self.copies} times in a row, and the ranks together get no more copies than it does"
+        )
+
+
+@dataclass(frozen=True)
 class EpochIsShorter(CheckWarning):
     samples: int
 
@@ -370,6 +397,14 @@ class BatchesKeepTheirMembers(CheckWarning):
     text = (
         "the batches move between epochs and keep their members, so a sample always meets the same others; "
         "if that is not meant, shuffle before batching"
+    )
+
+
+@dataclass(frozen=True)
+class RanksKeepTheirSamples(CheckWarning):
+    text = (
+        "each rank gets the same samples in every epoch, so the shuffle never mixes them between ranks; "
+        "if that is not meant, shuffle before sharding"
     )
 
 
