@@ -145,6 +145,25 @@ def allowance():
     show("a cell that loses 100,000 samples within allow=", large, small, "10,000")
 
 
+def tokens():
+    few, many = (list(map(float, python("token_streams.py", size)[1].split())) for size in (10**6, 10**7))
+    show("counting what a resume lost of 10 million tokens", many[0], few[0], "of 1 million")
+    show("partition on 10 million tokens", many[1], few[1], "on 1 million")
+
+
+def causes():
+    on, off = (further("test_small", f"--dataorder-diagnose={runs}") for runs in (40, 0))
+    show("a passing cell with the search for causes on", on, off, "off")
+    script = ["-m", "pytest_dataorder", HERE.parent / "corpus/cases/scripts/tokens.py", "{dir}"]
+    with tempfile.TemporaryDirectory() as folder:
+        plain = python(script[2], folder)[0]
+    show("all default checks on tokens.py", python(*script)[0], plain, "one plain run")
+    started = time.perf_counter()
+    with suppress(subprocess.CalledProcessError):
+        python(*script, "--forgets=buffer")
+    show("the same with a lost buffer, which is named", time.perf_counter() - started, plain, "one plain run")
+
+
 def sweep():
     _, whole = seconds("test_warm or test_sweep")
     with_resume, without = further("test_one_resume"), further("test_no_resume")
@@ -306,6 +325,8 @@ BENCHMARKS = {
         length,
         memory_per_step,
         allowance,
+        tokens,
+        causes,
         sweep,
         real_ranks,
         waves,

@@ -65,7 +65,8 @@ def named_by_tokens(departure: Departure, tally: TokenTally) -> Departure:
         return Departure("skipped", departure.at, None, f"jump ahead by {count(tally.lost, 'token')}")
     if tally.repeated and not tally.lost and not tally.has_laps:
         return Departure("repeated", departure.at, None, f"train on {count(tally.repeated, 'token')} again")
-    return Departure("reshuffled", departure.at, None, "continue with documents in another order")
+    without = f", without {count(tally.lost, 'token')}" if tally.lost else ""
+    return Departure("reshuffled", departure.at, None, f"continue with documents in another order{without}")
 
 
 def worst_rank(

@@ -57,6 +57,17 @@ def test_a_real_kill_agrees(program, monkeypatch):
     assert (outcome == "same") == ("(sweep)" not in data)
 
 
+@pytest.mark.parametrize("program", ["torchtitan"], indirect=True)
+def test_a_loader_that_is_not_loaded_is_counted_and_only_its_variables_are_named(program, tmp_path):
+    line = [*shlex.split(program.line), "--checkpoint.exclude_from_loading", "dataloader"]
+    outcome = Project(tmp_path).command("--checks=sweep", "--diagnose=40", *line)
+    print(outcome.output)
+    ((sweep,),) = (results.values() for results in outcome.cells.values())
+    assert sweep["status"] == "failed"
+    assert re.search(r"\d (tokens were trained on|seen twice)", sweep["message"])
+    assert all(cause.startswith("dataset.") for cause in sweep["causes"])
+
+
 @pytest.mark.parametrize("program", ["torchtune"], indirect=True)
 def test_another_seed_really_gives_the_same_order(program, tmp_path, monkeypatch):
     command = without_the_plugin(program, monkeypatch)

@@ -4,6 +4,7 @@ from marks import slow
 _SLOW = ("grain", "litdata")
 _NEEDS = {
     "test_what_trainers_write.py": "lightning",
+    "test_token_streams.py": "datasets",
     "test_energon.py": "energon",
     "test_gpu_paths.py": "lightning",
     "test_drivers.py": "lightning",
