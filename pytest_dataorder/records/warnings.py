@@ -325,6 +325,15 @@ class SamplesNotCompared(CheckWarning):
 
 
 @dataclass(frozen=True)
+class OnlyFirstStepsCompared(CheckWarning):
+    steps: int
+
+    @property
+    def text(self) -> str:
+        return f"partition looked for shared samples only in the first {count(self.steps, 'step')}"
+
+
+@dataclass(frozen=True)
 class RowsMayBeSamples(CheckWarning):
     field: str  # empty for whole batches
     finding: str

@@ -55,6 +55,16 @@ def test_the_same_when_the_data_wraps_around():
     assert not measure(generous, [reference], [5], [stream([batched(laps[:76])])]).within
 
 
+def test_epochs_that_are_cut_from_one_iterator_may_each_have_another_order():
+    def laps(*seeds):
+        return [sample for seed in seeds for sample in random.Random(seed).sample(range(10), 10)]
+
+    # A lap ends within a batch, and the run within a lap.
+    reference = stream([batched(laps(0, 1, 2, 3, 4)[:44])], step_bound=True)
+    assert measure(Allow(order=True), [reference], [5], [stream([batched(laps(7, 8, 9)[:24])])]).within
+    assert not measure(Allow(order=True), [reference], [5], [stream([batched(laps(7, 8, 9)[4:28])])]).within
+
+
 def test_a_repeat_in_one_epoch_does_not_make_up_for_a_loss_in_another():
     use = measure(Allow(order=True), [numbers(range(6), range(6))], [3], [numbers(range(2, 6), [0, 1, 3, 4, 5])])
     assert use.text.startswith("1 sample lost and 1 repeated")

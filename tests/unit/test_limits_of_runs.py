@@ -90,7 +90,9 @@ def test_partition_compares_the_first_500_steps_of_a_stream(step, status):
             batches[1][step] = batches[0][0][::-1]
         return history(*(stream([share], step_bound=True) for share in batches))
 
-    assert judge(Partition(), trial_of(job, ranks=2, steps=600)).status == status
+    result = judge(Partition(), trial_of(job, ranks=2, steps=600))
+    assert result.status == status
+    assert ("only in the first 500 steps" in "".join(result.notes)) == (status == "passed")
 
 
 @pytest.mark.parametrize(("lines", "expected"), [(24, "overlap"), (25, ["samples-not-compared"])])

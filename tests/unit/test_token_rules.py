@@ -8,7 +8,7 @@ from histories import history
 from packing import Mixture, batches_of, documents, packed, recorded
 
 from pytest_dataorder.checks import elastic
-from pytest_dataorder.checks.batches import resume, samples, token_counts, tokens
+from pytest_dataorder.checks.batches import recurrence, resume, samples, token_counts, token_fields, tokens
 from pytest_dataorder.checks.partition import coverage
 from pytest_dataorder.records.options import Allow
 
@@ -210,6 +210,69 @@ def test_a_source_that_is_not_split_fails_although_no_two_rows_are_equal(unsplit
     for seed in SEEDS:
         result = shared_out(seed, 400, lambda source, number, shard: source if number in unsplit else source[shard::4])
         assert result.symptom == "overlap", seed
+
+
+@pytest.mark.parametrize(("shared", "chance"), [(1, 1), (2, 0.04), (5, 0.2**5), (6, 1e-4)])
+def test_two_shared_documents_ask_for_another_seed_and_six_fail(shared, chance):
+    text = documents(0, 400)
+    second = text[100:200]
+    for number in range(shared):
+        second[3 * number] = text[3 * number + 1]
+    ranks = [recorded(packed(share)[:40], step_bound=True) for share in (text, second)]
+    found = coverage.compare(history(*ranks), [[0], [1]], recorded(packed(text)[:160], step_bound=True), workers=0)
+    assert (found.chance, found.result.ok) == (pytest.approx(chance), shared < 6)
+
+
+# Limits
+
+
+@pytest.mark.parametrize(("vocabulary", "run_length"), [(60_000, 4), (50, 6), (4, 15), (2, 16)])
+def test_fewer_distinct_tokens_take_a_longer_run_to_identify_a_place(vocabulary, run_length):
+    assert tokens._run_length(numpy.arange(2000) % vocabulary) == run_length
+
+
+@pytest.mark.parametrize(("padded_rows", "padding"), [(4, 0), (3, None)])
+def test_a_token_is_padding_if_a_fifth_of_the_rows_end_in_it(padded_rows, padding):
+    rows = numpy.arange(1, 321).reshape(20, 16)
+    rows[:padded_rows, -2:] = 0
+    assert token_fields.layout_of([recorded(rows.reshape(10, 2, 16))]).padding == padding
+
+
+@pytest.mark.parametrize(("masked", "are_labels"), [(2, True), (3, False)])
+def test_labels_are_shifted_inputs_if_at_most_a_tenth_is_masked(masked, are_labels):
+    rows = numpy.arange(1, 441).reshape(10, 2, 22)
+    labels = rows[:, :, 1:].copy()
+    labels[:, :, :masked] = -100
+    layout = token_fields.layout_of([recorded(zip(rows[:, :, :-1], labels, strict=True))])
+    assert bool(layout.labels) == are_labels
+
+
+@pytest.mark.parametrize(("times", "is_text"), [(9, True), (8, False)])
+def test_a_flat_field_is_text_if_one_value_is_eight_times_as_common_as_the_mean(times, is_text):
+    values = numpy.arange(160)
+    values[1 : 2 * times - 2 : 2] = 0
+    assert bool(token_fields.layout_of([recorded(values.reshape(10, 16))])) == is_text
+
+
+@pytest.mark.parametrize(("known_rows", "are_repacked"), [(5, True), (4, False)])
+def test_rows_are_repacked_if_a_quarter_of_the_new_ones_has_known_text(known_rows, are_repacked):
+    text = numpy.arange(2, 2002)
+    other = numpy.concatenate([text[3 : 3 + 16 * known_rows], text[1000:]])
+    runs = ([recorded(part[:320].reshape(10, 2, 16))] for part in (text, other))
+    assert tokens.identify(*runs).are_repacked == are_repacked
+
+
+@pytest.mark.parametrize(("length", "expected"), [(256, 1), (257, 2)])
+def test_a_long_repeat_counts_as_one_document_for_each_256_tokens(length, expected):
+    ids = numpy.arange(length)
+    assert recurrence._documents([ids, ids], numpy.ones(length, bool), run_length=4) == expected
+
+
+@pytest.mark.parametrize(("moved", "have_moved"), [(3, True), (2, False)])
+def test_three_rows_in_other_batches_show_that_samples_are_picked(moved, have_moved):
+    rows = numpy.arange(40.0).reshape(20, 1, 2)
+    other = numpy.concatenate([rows[5 : 5 + moved], -1 - rows[moved:]])
+    assert samples.have_moved(history(recorded(other)), history(recorded(rows))) == have_moved
 
 
 # elastic

@@ -6,6 +6,7 @@ in any other job.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate, groupby, pairwise
@@ -22,8 +23,8 @@ T = TypeVar("T")
 def with_inferred_epochs(history: History, *, resumed: bool) -> History:
     """Returns the history with an epoch label on each batch.
 
-    An epoch is a pass through the training loader. If there is no loader, or its one pass never ends, it is the stretch
-    after which the samples come again.
+    An epoch is a pass through the training loader. If there is no loader, or the job cuts its epochs from an endless
+    iterator, it is the stretch after which the samples come again.
     """
     streams = history.streams
     if not is_complete(history):
@@ -31,10 +32,11 @@ def with_inferred_epochs(history: History, *, resumed: bool) -> History:
     loader_labels = [_by_loader(stream) for stream in streams]
     rank0_labels = loader_labels[0] or _by_samples(streams, resumed)
     is_whole = streams[0].facts.script.ended_a_pass if loader_labels[0] else len(set(rank0_labels)) > 1
-    if loader_labels[0] and not any(rank0_labels) and not is_whole:
-        # The job may cut all its epochs from one endless iterator.
-        rank0_labels = _by_samples(streams, resumed, only_indices=True)
-        loader_labels = [None] * len(streams)
+    if loader_labels[0] and not is_whole and _outlasts_the_dataset(streams, rank0_labels):
+        by_indices = _by_samples(streams, resumed, only_indices=True)
+        if any(by_indices):
+            rank0_labels = by_indices
+            loader_labels = [None] * len(streams)
     labelled = []
     for stream, labels in zip(streams, loader_labels, strict=True):
         if not labels:
@@ -109,6 +111,16 @@ def _by_loader(stream: Stream) -> list[int] | None:
             current_pass = fetch.epoch
         labels.append(epoch)
     return labels
+
+
+def _outlasts_the_dataset(streams: Sequence[Stream], labels: Sequence[int]) -> bool:
+    """True if the ranks ask for over a batch more indices in one pass than the dataset has."""
+    asked = Counter[int]()
+    largest_batch = 0
+    for label, indices in zip(labels, column(streams[0], INDICES), strict=False):
+        asked[label] += len(indices)
+        largest_batch = max(largest_batch, len(indices))
+    return (max(asked.values(), default=0) - largest_batch) * len(streams) > (streams[0].facts.dataset_size or 0)
 
 
 def _by_samples(streams: Sequence[Stream], resumed: bool, *, only_indices: bool = False) -> list[int]:

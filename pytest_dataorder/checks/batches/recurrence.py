@@ -8,15 +8,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
-from math import comb, log
+from math import comb, exp, log
 from typing import NamedTuple
 
 import numpy
 
 from ...records.history import Samples
-from ..thresholds import CHANCE, GROSS_REPEATS, RECOGNISED, TOKENS_OF_A_DOCUMENT
+from ..thresholds import CHANCE, GROSS_REPEATS, RECOGNISED, SUSPICIOUS, TOKENS_OF_A_DOCUMENT
 from .tokens import Array, Mask, Text, Tokens, joined, stretches
 
 Steps = Sequence[Samples]  # one rank's batches
@@ -31,6 +31,7 @@ class Repeats:
     epoch: int = 0
     beyond_chance: bool = False
     tokens: int = 0  # the number of repeated tokens, if tokens were compared; `compared` then counts their rows
+    chance: float = 1  # that of so many repeated tokens in a correct job
 
     @property
     def are_found(self) -> bool:
@@ -103,10 +104,13 @@ def among_tokens(tokens: Tokens, steps: int, single_steps: int) -> Repeats:
         repeats = _documents(window.ours, (surplus > 0) & (expected == 1), tokens.run_length)
         own_repeats = _documents([window.theirs], own_surplus > 0, tokens.run_length)
         rows = int(got.sum()) // tokens.per_row
-        if excess >= GROSS_REPEATS * got.sum() or _outnumber(repeats, own_repeats):
+        chance = _chance_of(repeats, own_repeats)
+        if excess >= GROSS_REPEATS * got.sum() or chance < CHANCE:
             return Repeats(rows, beyond_chance=True, tokens=int(surplus.sum()))
-        if is_recognised and (expected == 1).any():
-            found = Repeats(rows, tokens=int(surplus.sum()) if repeats > max(1, own_repeats) else 0)
+        if chance < min(found.chance, SUSPICIOUS):
+            found = Repeats(rows, tokens=int(surplus.sum()), chance=chance)
+        elif is_recognised and (expected == 1).any():
+            found = replace(found, compared=rows)
     return found
 
 
@@ -128,7 +132,7 @@ def among_laps(ranks: Sequence[Steps], single: Steps, lag: int) -> Repeats:
     for window in _windows(texts, min(map(len, ranks)), alone.between(), run_length=1):
         got, expected = window.counted(window.ours), window.counted([window.theirs])
         repeated = window.ids[(got > 1) & (expected == 1)]
-        if _outnumber(len(repeated), int(((expected > 1) & (got <= 1)).sum())):
+        if _chance_of(len(repeated), int(((expected > 1) & (got <= 1)).sum())) < CHANCE:
             return Repeats(int(got.sum()), [samples[number] for number in repeated], beyond_chance=True)
     return Repeats(0)
 
@@ -175,15 +179,15 @@ def _documents(texts: Sequence[Array], is_repeated: Mask, run_length: int) -> in
     return int(numpy.ceil(lengths[lengths >= run_length] / TOKENS_OF_A_DOCUMENT).sum())
 
 
-def _outnumber(repeats: int, own_repeats: int) -> bool:
-    """True if chance cannot explain the ranks' repeats, beside those of a run on one rank that is twice as long.
+def _chance_of(repeats: int, own_repeats: int) -> float:
+    """Returns the chance of the ranks' repeats in a correct job, beside those of one rank that runs twice as far.
 
-    That run has four times as many pairs of samples, so one repeat in five should be the ranks'.
+    That run has four times as many pairs of samples, so one repeat in five should be the ranks'. Phrases and laps do
+    not follow that law closely, so repeats count only if they are the majority.
     """
     if repeats <= own_repeats:
-        return False
-    total = repeats + own_repeats
-    return log(comb(total, repeats)) + repeats * log(1 / 5) + own_repeats * log(4 / 5) < log(CHANCE)
+        return 1
+    return exp(log(comb(repeats + own_repeats, repeats)) + repeats * log(1 / 5) + own_repeats * log(4 / 5))
 
 
 def across_ranks(epochs: Sequence[Sequence[Steps]], single: Sequence[Steps]) -> Repeats:

@@ -77,14 +77,33 @@ def identified(expected: History, got: History, *more: History) -> list[History]
     histories = [expected, got, *more]
     if expected.streams[0].has_ids:
         return histories
-    best = best_of(candidates(expected.streams, got.streams))
+    found = candidates(expected.streams, got.streams)
+    best = best_of(found)
     if best is None:
         return None
+    for rows in found:
+        if rows.view == WHOLE_ROWS and _contradict(rows, best):
+            best = rows
     with_samples = []
     for history in histories:
         streams = [seen_through(stream, best.view) for stream in history.streams]
         with_samples.append(replace(history, streams=streams))
     return with_samples
+
+
+def _contradict(rows: Candidate, names: Candidate) -> bool:
+    """True if distinct rows come again under other names, as from a dataset that ignores the index that it gets."""
+    distinct, total = rows.variety
+    if rows is names or rows.recognised < RECOGNISED or distinct < AS_FINE * total:
+        return False
+    expected = set(zip(_flat(rows.standard_epochs), _flat(names.standard_epochs), strict=False))
+    got = list(zip(_flat(rows.other_epochs), _flat(names.other_epochs), strict=False))
+    is_one_name_per_row = len(got) == len(_flat(rows.other_epochs)) == len(_flat(names.other_epochs))
+    return is_one_name_per_row and sum(pair in expected for pair in got) < RECOGNISED * rows.recognised * len(got)
+
+
+def _flat(epochs: list[list[list[Hashable]]]) -> list[Hashable]:
+    return [sample for ranks in epochs for rank in ranks for sample in rank]
 
 
 @dataclass(frozen=True)
@@ -127,7 +146,7 @@ class Candidate:
     def recognised(self) -> float:
         """The fraction of the other run's samples that also occur in the baseline."""
         known = set[Hashable]().union(*map(_pooled, self.standard_epochs))
-        rows = [sample for ranks in self.other_epochs for rank in ranks for sample in rank]
+        rows = _flat(self.other_epochs)
         return sum(sample in known for sample in rows) / len(rows) if rows else 1
 
     @property

@@ -17,11 +17,11 @@ from ...records.options import Options
 from ...records.parsers import Cli, number, option, optional
 from ...records.plan import Plan
 from ...records.results import Evidence, Result, inconclusive, passed, skipped
-from ...records.warnings import RepeatsByChance, SamplesNotCompared, WorkersNotAskedFor
+from ...records.warnings import OnlyFirstStepsCompared, RepeatsByChance, SamplesNotCompared, WorkersNotAskedFor
 from ..base import Check
 from ..batches import sharing
 from ..runs.trial import Trial
-from ..thresholds import DISTANT_SEED, MORE_EPOCHS
+from ..thresholds import CHANCE, DISTANT_SEED, MORE_EPOCHS
 from . import coverage, repetition
 
 _MOST_STEPS = 500  # at most this many steps of a job with `steps=` are compared
@@ -81,7 +81,10 @@ class Partition(Check):
         if self.samples is not None and self._is_declared(trial):
             return sharing.covers_declared(history, trial.groups, self.samples)
         first = _compare(trial, trial.reference.plan)
-        return _with_a_second_opinion(trial, first.result) if first.by_chance else first.result
+        result = _with_a_second_opinion(trial, first) if first.by_chance else first.result
+        if result.ok and trial.options.steps and len(history.streams[0].epochs[0]) > _MOST_STEPS:
+            return result.with_warnings(OnlyFirstStepsCompared(_MOST_STEPS))
+        return result
 
     def _is_declared(self, trial: Trial) -> bool:
         """Whether `samples=` is given, and the run has a whole epoch to compare with it."""
@@ -89,12 +92,13 @@ class Partition(Check):
         return self.samples is not None and sharing.whole_epochs(stream, stream.facts.step_bound) > 0
 
 
-def _with_a_second_opinion(trial: Trial, first: Result) -> Result:
-    """Compares again with another seed, because chance might explain the `first` result.
+def _with_a_second_opinion(trial: Trial, comparison: coverage.Coverage) -> Result:
+    """Compares again with another seed, because chance might explain the first comparison.
 
     Random sampling repeats a few samples now and then. A bug does so with any seed, and more often in a longer run.
     """
     options = trial.options
+    first = comparison.result
     reseeded = trial.new_plan("second opinion", seed=options.seed + DISTANT_SEED)
     if options.steps:
         longer = replace(reseeded, steps=2 * min(options.steps, _MOST_STEPS))
@@ -104,15 +108,25 @@ def _with_a_second_opinion(trial: Trial, first: Result) -> Result:
         fault = trial.runs.history_of(plan).fault or _run_baseline(trial, plan).fault
         if fault:
             continue
-        second = _compare(trial, plan).result
+        other = _compare(trial, plan)
+        second = other.result
         if second.status == "failed":
             return second.with_details(f"this run had job.seed = {plan.seed}") if first.ok else first
+        is_independent = _has_other_data(trial.runs.history_of(plan), trial.reference.history)
+        if comparison.if_confirmed and is_independent and comparison.chance * other.chance < CHANCE:
+            return comparison.if_confirmed.with_details(f"a run with job.seed = {plan.seed} has such repeats too")
         return first if first.ok else passed(evidence=second.evidence).with_warnings(RepeatsByChance(first.headline))
     if first.ok:
         return first
     assert fault is not None
     reason = f"{first.headline}; a run with job.seed = {reseeded.seed} would rule out chance, but {fault.headline}"
     return inconclusive(reason, *first.details, *fault.lines, fault=fault)
+
+
+def _has_other_data(history: History, other: History) -> bool:
+    """False if one run only goes further than the other, as when the job ignores its seed."""
+    pairs = zip(history.streams[0].digests, other.streams[0].digests, strict=False)
+    return any(digest != other_digest for digest, other_digest in pairs)
 
 
 def _compare(trial: Trial, plan: Plan) -> coverage.Coverage:

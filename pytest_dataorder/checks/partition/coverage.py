@@ -28,7 +28,7 @@ from ...records.words import count
 from ..batches import recurrence, samples, tokens
 from ..batches.recurrence import Repeats, Steps
 from ..batches.sharing import Gap, Groups, about_repeats, leaders, twins, whole_epochs
-from ..thresholds import NEARLY_HALF, PADDED, WELL_RECOGNISED, WHOLE_DATASET
+from ..thresholds import CHANCE, NEARLY_HALF, PADDED, WELL_RECOGNISED, WHOLE_DATASET
 from .tails import Epochs
 
 _NUMBERED = (Source.INDICES, Source.NUMBERS)
@@ -40,6 +40,9 @@ class Coverage(NamedTuple):
 
     result: Result
     by_chance: bool = False  # samples were repeated, which sampling with replacement might also explain
+    # The chance of the repeats in a correct job, and the failure to report if another seed makes them too unlikely.
+    chance: float = 1
+    if_confirmed: Result | None = None
 
 
 def compare(history: History, groups: Groups, single: Stream, workers: int) -> Coverage:
@@ -50,14 +53,11 @@ def compare(history: History, groups: Groups, single: Stream, workers: int) -> C
         return _Comparison(history, groups, single, workers).judge()
     streams = leaders(history, groups)
     view = _best_view(streams, single)
-    if view:
-        coverage = _compare_by_view(view, history, groups, single, workers)
-        identified = view == INDICES or samples.Candidate(view, [single], streams).recognised > WELL_RECOGNISED
-    else:
-        comparison = _Comparison(history, groups, single, workers)
-        coverage = comparison.judge()
-        identified = comparison.repeated_tokens.compared > 0
-    result = replace(coverage.result, samples_unidentified=coverage.result.ok and not identified)
+    comparison = _Comparison(history, groups, single, workers)
+    coverage = _compare_by_view(view, history, groups, single, workers) if view else comparison.judge()
+    identified = view and (view == INDICES or samples.Candidate(view, [single], streams).recognised > WELL_RECOGNISED)
+    is_unidentified = coverage.result.ok and not identified and not comparison.repeated_tokens.compared
+    result = replace(coverage.result, samples_unidentified=is_unidentified)
     return coverage._replace(result=result)
 
 
@@ -158,8 +158,9 @@ class _Comparison:
             across = recurrence.across_ranks(epochs.ranks, epochs.single)
             if across.compared:
                 repeats = across
-        result, by_chance = self._judge_repeats(repeats, "samples were not compared: the epochs are too short")
-        return Coverage(result.with_warnings(*self._left_out_warnings(epochs, max(shortfalls))), by_chance)
+        coverage = self._judge_repeats(repeats, "samples were not compared: the epochs are too short")
+        warnings = self._left_out_warnings(epochs, max(shortfalls))
+        return coverage._replace(result=coverage.result.with_warnings(*warnings))
 
     def _judge_by_count(self) -> Coverage | None:
         """Fails if nearly half of the first epoch is missing. Rows that cannot be recognised can still be counted."""
@@ -187,7 +188,9 @@ class _Comparison:
                 findings.append(self._repeats_by_content(samples.WHOLE_ROWS, lag))
             findings.append(self._repeats_by_content(None, lag))
             findings.append(self.repeated_tokens)
-        worst = max(findings, key=lambda repeats: (repeats.beyond_chance, repeats.are_found, repeats.compared))
+        worst = max(
+            findings, key=lambda repeats: (repeats.beyond_chance, -repeats.chance, repeats.are_found, repeats.compared)
+        )
         if worst.are_found or single.has_ids or self.repeated_tokens.compared:
             return worst
         return Repeats(0)  # Finding no repeat among rows that cannot be recognised shows nothing.
@@ -230,16 +233,16 @@ class _Comparison:
         if not repeats.are_found:
             return Coverage(passed(evidence=evidence))
         amount, unit = (repeats.tokens, "token") if repeats.tokens else (len(set(repeats.samples)), "sample")
-        if not repeats.beyond_chance:
-            few = FewRepeats(repeats.epoch, amount, unit)
-            return Coverage(passed(evidence=evidence).with_warnings(few), by_chance=True)
         repeated = list(dict.fromkeys(repeats.samples))
         details, rank, step = about_repeats(self.history, self.groups, repeats.epoch, repeated)
         headline = (
             f"epoch {repeats.epoch} has {count(amount, unit)} more than once, which {SINGLE_RANK_RUN} does not repeat"
         )
         result = failed("overlap", headline, *details, rank=rank, epoch=repeats.epoch, step=step)
-        return Coverage(result, by_chance=True)
+        if repeats.beyond_chance:
+            return Coverage(result, by_chance=True, chance=CHANCE, if_confirmed=result)
+        few = passed(evidence=evidence).with_warnings(FewRepeats(repeats.epoch, amount, unit))
+        return Coverage(few, by_chance=True, chance=repeats.chance, if_confirmed=result)
 
     def _failure(self, epochs: Epochs, epoch: int) -> Result:
         gap = Gap.between(epochs.expected[epoch], epochs.got[epoch])
