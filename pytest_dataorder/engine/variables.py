@@ -78,7 +78,7 @@ class Suspect:
 
 class Finding(NamedTuple):
     causes: Sequence[str] = ()
-    is_the_whole_cause: bool = False  # setting these variables cures the restart, and they are no mere effect
+    is_the_whole_cause: bool = False  # setting them cures the restart, and they do not look computed from other state
 
 
 def forgotten_variables(runs: Runs, failure: Result, allow: Allow) -> Finding:

@@ -118,6 +118,23 @@ def test_a_token_that_two_rows_share_counts_once():
     assert tally_of(run(0, 40), run(12 * 32 + 70, 28)).lost == 70
 
 
+@pytest.mark.parametrize(
+    ("pieces", "allow", "step_bound"),
+    [
+        ([(170, None), (0, None)], Allow(lost=1), False),  # a whole further epoch
+        ([(170, 330)], Allow(lost=1), True),  # it stops early
+        ([(60, 160), (263, 1923)], Allow(order=True, repeated=7), True),  # a repeat beside a loss
+        ([(160, 1300), (1400, 2020)], Allow(order=True), True),  # a late loss, in the right order
+    ],
+)
+def test_an_allowance_for_one_thing_hides_no_other(pieces, allow, step_bound):
+    whole = numpy.concatenate(documents(0, 200))[: None if step_bound else 1920]
+    reference = history(recorded(packed([whole[:1920]]), step_bound=step_bound))
+    restart = history(recorded(packed([whole[start:stop] for start, stop in pieces]), step_bound=step_bound))
+    assert token_counts.repacked(reference, restart)
+    assert judged(reference, restart, allow, start=5).status == "failed"
+
+
 def test_epochs_may_be_packed_in_another_order_but_not_lose_a_buffer():
     text = documents(0, 60)
     first, second, other = (random.Random(seed).sample(text, len(text)) for seed in range(3))

@@ -87,7 +87,7 @@ def among_tokens(tokens: Tokens, steps: int, single_steps: int) -> Repeats:
     """Looks for text that the ranks repeat in their first `steps` batches. `tokens.standard` is the run on one rank.
 
     A small source may come round again, and phrases recur. The run on one rank does that too, so the first n tokens of
-    the ranks are compared with its first 2n, for ever larger n. Only what one of the two alone repeats counts.
+    the ranks are compared with its first 2n, for ever larger n. Text that both repeat is left out.
     """
     # Finding no repeat shows nothing if tokens are masked at random. The run on one rank would then know no text.
     texts = (text.of_a_worker(worker, steps) for text in tokens.other for worker in range(text.workers))
@@ -149,7 +149,10 @@ class _Window(NamedTuple):
 
 
 def _windows(ranks: Sequence[Text], steps: int, single: Array, run_length: int) -> Iterator[_Window]:
-    """Yields ever longer windows. One ends just before the run on one rank first repeats itself: it shows the most."""
+    """Yields ever longer windows.
+
+    One ends just before the run on one rank first repeats itself, so that laps hide none of the ranks' repeats.
+    """
     workers = ranks[0].workers
     sizes = numpy.cumsum([sum(len(text.batches[step]) for text in ranks) for step in range(steps)])
     # Ids are given in order, so one that is not the highest so far has come before.

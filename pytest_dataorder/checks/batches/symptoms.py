@@ -63,7 +63,7 @@ def named_by_tokens(departure: Departure, tally: TokenTally) -> Departure:
         return departure
     if tally.is_in_order and tally.lost and not tally.repeated:
         return Departure("skipped", departure.at, None, f"jump ahead by {count(tally.lost, 'token')}")
-    if tally.repeated and not tally.lost and not tally.has_laps:
+    if tally.repeated > tally.lost and not tally.has_laps:
         return Departure("repeated", departure.at, None, f"train on {count(tally.repeated, 'token')} again")
     without = f", without {count(tally.lost, 'token')}" if tally.lost else ""
     return Departure("reshuffled", departure.at, None, f"continue with documents in another order{without}")

@@ -32,7 +32,7 @@ class TokenTally(NamedTuple):
     lost: int
     repeated: int
     owed: int  # those that the reference has after the checkpoint
-    is_in_order: bool  # each worker goes on with the reference's tokens, only from another place
+    is_in_order: bool  # the tokens that come keep the reference's order
     has_laps: bool  # the reference itself comes round to some of its documents again
 
     @property
@@ -60,7 +60,7 @@ def repacked(reference: History, other: History) -> Tokens | None:
 
 
 def _rows_keep_their_text(candidate: samples.Candidate, tokens: Tokens) -> bool:
-    """False if rows end in the text of rows that the view takes for other samples. A view that counts rows does so."""
+    """True if each row has the text that the reference has under the same name. A mere row counter fails this."""
 
     def named_rows(streams: Sequence[Stream], texts: Sequence[Text]) -> Iterator[tuple[Hashable, Array]]:
         for stream, text in zip(streams, texts, strict=True):
@@ -100,8 +100,8 @@ class Share(NamedTuple):
     span: range
     resumed_at: int  # the batches of the span before this position came before the checkpoint
 
-    def past(self) -> Array:
-        return self.text.between(self.span.start, self.resumed_at)
+    def by_worker(self) -> list[Array]:
+        return [self.text.of_a_worker(self.span.start + turn, self.span.stop) for turn in range(self.text.workers)]
 
     def rest(self, batches: int | None = None) -> Array:
         """Returns the tokens after the checkpoint: all of them, or those of the first few batches."""
@@ -198,24 +198,53 @@ class Stretch:
         return sum(share.text.workers * max(map(len, share.text.batches), default=0) for share in self.got)
 
     def tally(self) -> TokenTally:
-        has_laps = bool(self.tokens.without_noise(self._in_the_reference - 1).any())
         owed = int(self._owed.sum())
         shifts = self._shifts()
         if shifts is not None:
-            lost = sum(shift for shift in shifts if shift > 0)
-            repeated = sum(-shift for shift in shifts if shift < 0)
-            if not self.is_open and self.absent.sum() > lost + self.tail:  # it also ends early
-                lost = int(self.absent.sum())
-            return TokenTally(lost, repeated, owed, is_in_order=True, has_laps=False)
+            return self._tally_of_shifts(shifts, owed)
         repeated = self.repeated()
-        lost = int(self.absent.sum()) - self._pushed_off() - (repeated if self.is_open else 0)
-        return TokenTally(lost if lost >= self.tokens.run_length else 0, repeated, owed, False, has_laps)
+        lost = int(self.absent.sum())
+        if self._is_reordered:
+            lost -= self._pushed_off()
+        if self.is_open:
+            # Each repeat pushes a token off the end. That does not explain the tokens that were due soon.
+            lost = max(lost - repeated, min(lost, self.absent_early(self.expected[0].batches_left // 4)))
+        if lost < self.tokens.run_length:
+            lost = 0
+        has_laps = bool(self.tokens.without_noise(self._in_the_reference - 1).any())
+        return TokenTally(lost, repeated, owed, lost > 0 and not (repeated or self._is_reordered), has_laps)
+
+    def _tally_of_shifts(self, shifts: Sequence[int], owed: int) -> TokenTally:
+        """Counts exactly, however few tokens the shifts are and however often the data comes round."""
+        lost = sum(shift for shift in shifts if shift > 0)
+        repeated = sum(-shift for shift in shifts if shift < 0)
+        due = owed if self.is_open else owed - lost + repeated
+        extra = sum(len(share.rest()) for share in self.got) - due
+        if extra > self.tail:  # it also runs on past the end
+            repeated += extra
+        elif extra < -self.tail:
+            lost -= extra
+        return TokenTally(lost, repeated, owed, is_in_order=True, has_laps=False)
+
+    @cached_property
+    def _is_reordered(self) -> bool:
+        """True if some worker has two pieces of text in another order than the reference."""
+        places = numpy.full(self.tokens.distinct, -1)
+        expected = joined(text for share in self.expected for text in share.by_worker())
+        places[expected] = numpy.arange(len(expected))
+        for text in (text for share in self.got for text in share.by_worker()):
+            starts, stops = stretches(numpy.diff(places[text]) == 1)
+            pieces = places[text[starts[stops - starts >= self.tokens.run_length]]]
+            if (numpy.diff(pieces) < 0).any():
+                return True
+        return False
 
     def _pushed_off(self) -> int:
         """Counts the absent tokens that another order explains, because new ones came before the end in their place."""
         if self.is_a_new_epoch:
+            # In another order, any tokens may land in the dropped tail. And if a step count ends the epoch early, other
+            # tokens of the data set may come in their place.
             is_new = (self._in_the_reference == 0) & (self._balance > 0)
-            # Any tokens may be in its dropped tail. One that is cut short may hold any tokens of the earlier epochs.
             return self.tail + int((is_new & self.tokens.is_known).sum())
         # Two mixtures that go on from the same place drift apart slowly, so only late tokens can be pushed off.
         half = (self.expected[0].batches_left + 1) // 2

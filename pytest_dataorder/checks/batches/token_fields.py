@@ -43,7 +43,7 @@ def layout_of(streams: Sequence[Stream]) -> Layout | None:
     if not texts:
         return None
     # Masks, positions and masked labels vary less than the text does.
-    layout = Layout(max(texts, key=lambda view: _distinct_pairs(fields[view])))
+    layout = Layout(max(texts, key=lambda view: _distinct_runs(fields[view])))
     for other in fields:
         if _is_shifted(fields[layout.view], fields[other]):
             layout = Layout(layout.view, labels=other)
@@ -73,9 +73,13 @@ def _field(stream: Stream, view: View) -> Iterator[Rows]:
         yield tokens.astype(numpy.int64).reshape(len(rows), -1)
 
 
-def _distinct_pairs(batches: Sequence[Rows]) -> int:
-    tokens = numpy.concatenate(batches, axis=None)
-    return len(numpy.unique(tokens[:-1] << 16 | tokens[1:]))
+def _distinct_runs(batches: Sequence[Rows]) -> int:
+    """Counts the distinct runs of eight values. Shorter ones would favour positions over a tiny vocabulary."""
+    values = numpy.concatenate(batches, axis=None)
+    runs = numpy.zeros(max(0, len(values) - 7), numpy.int64)
+    for offset in range(8):
+        runs = runs * 65_537 + values[offset : offset + len(runs)]  # it may overflow, as a hash may
+    return len(numpy.unique(runs))
 
 
 def _is_a_number_per_sample(stream: Stream, view: View, batches: Sequence[Rows]) -> bool:

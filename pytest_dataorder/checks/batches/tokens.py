@@ -5,7 +5,7 @@ A token is therefore known by its neighbours: wherever a run of several tokens c
 they had the first time. `token_counts.py` and `recurrence.py` count those ids as other rules count samples.
 
 At the edge of a document or a row, a few tokens may get a new id or a wrong one. So a difference counts only if it is
-at least as long as such a run. See docs/samples.md.
+at least as long as such a run. See docs/tokens.md.
 """
 
 from __future__ import annotations

@@ -6,7 +6,6 @@ import io
 import logging
 import operator
 import pickle
-import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import suppress
@@ -184,7 +183,7 @@ class _Pickler(pickle.Pickler):
 
 
 def _pickled(value: Any) -> bytes | None:
-    if getattr(value, "nbytes", 0) > _MOST_BYTES or sys.getsizeof(value) > _MOST_BYTES:
+    if isinstance(value, numpy.ndarray | torch.Tensor) and value.nbytes > _MOST_BYTES:
         return None
     file = _BoundedFile()
     pickler = _Pickler(file, protocol=4)
