@@ -37,6 +37,7 @@ class Suspect:
     """A variable of the source code, with each rank and worker in which it differs."""
 
     differences: Sequence[Difference]
+    holds_another: bool  # it is a list or a dict, and another suspect lies inside it
 
     @property
     def variable(self) -> Variable:
@@ -112,7 +113,8 @@ def _search(suspects: Sequence[Suspect], restart: _Restart) -> list[Suspect]:
         return []
     # A local variable that the loop assigns anyway is more likely to do harm, so it is only tried alone.
     together = [suspect for suspect in suspects if not suspect.variable.is_assigned_in_the_loop]
-    attempts = [singles[0], together, *singles[1:]]
+    innermost = [suspect for suspect in together if not suspect.holds_another]
+    attempts = [attempt for attempt in (singles[0], innermost, together, *singles[1:]) if attempt]
     for attempt in attempts:
         if restart.is_cured_by(attempt):
             return _fewest(attempt, restart.is_cured_by)
@@ -123,18 +125,23 @@ def _search(suspects: Sequence[Suspect], restart: _Restart) -> list[Suspect]:
     return _fewest(best, lambda attempt: restart.right_batches(attempt) >= most)
 
 
-def _fewest(
-    suspects: Sequence[Suspect], suffice: Callable[[Sequence[Suspect]], bool], beside: Sequence[Suspect] = ()
-) -> list[Suspect]:
-    """Returns those of the suspects that are needed. All of them suffice, together with `beside`."""
-    if len(suspects) == 1:
-        return list(suspects)
-    first, second = suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]
-    for half in (first, second):
-        if suffice([*beside, *half]):
-            return _fewest(half, suffice, beside)
-    of_first = _fewest(first, suffice, [*beside, *second])
-    return of_first + _fewest(second, suffice, [*beside, *of_first])
+def _fewest(suspects: Sequence[Suspect], suffice: Callable[[Sequence[Suspect]], bool]) -> list[Suspect]:
+    """Returns suspects that suffice, and of which none can be left out. All of them together do suffice.
+
+    It leaves out ever smaller groups, the unlikeliest first. One value may be needed only because another is set, as
+    when that keeps a library from restoring its state. So it goes on until nothing more can be left out.
+    """
+    kept = list(suspects)
+    size = len(kept) // 2
+    while size and len(kept) > 1:
+        before = len(kept)
+        for stop in range(len(kept), 0, -size):
+            rest = kept[: max(0, stop - size)] + kept[stop:]
+            if rest and suffice(rest):
+                kept = rest
+        if size > 1 or len(kept) == before:
+            size //= 2
+    return kept
 
 
 class _Restart:
@@ -245,21 +252,20 @@ def likeliest_first(differences: Iterable[Difference]) -> list[Suspect]:
     for difference in differences:
         address = difference.got.address
         groups[address.function if address.call >= 0 else "", address.name].append(difference)
-    suspects = [Suspect(group) for group in groups.values()]
-    names = [suspect.variable.address.name for suspect in suspects]
+    suspects = []
+    for (_, name), group in groups.items():
+        holds_another = any(other.startswith((f"{name}[", f"{name}.")) for _, other in groups)
+        suspects.append(Suspect(group, holds_another))
 
     def unlikeliness(suspect: Suspect) -> tuple[bool, ...]:
         variable = suspect.variable
-        holds_another = any(
-            name.startswith((f"{variable.address.name}[", f"{variable.address.name}.")) for name in names
-        )
         looks_new = variable.size == 0 or variable.shown in ("0", "None")
         return (
             variable.is_a_global_rng,
             all(difference.is_restored_late for difference in suspect.differences),
             variable.is_assigned_in_the_loop,
             variable.is_in_a_library,
-            holds_another,
+            suspect.holds_another,
             variable.address.part == LOOP,
             not looks_new,
         )

@@ -3,7 +3,6 @@
 No process starts. A job here is a function that returns the history of a plan.
 """
 
-import random
 from itertools import count
 
 import pytest
@@ -74,8 +73,10 @@ def test_the_reference_is_run_again_twice_if_its_epochs_change_in_length():
 @pytest.mark.parametrize(("first_new_order", "symptom"), [(15, None), (16, "same-every-epoch")])
 def test_an_order_that_repeats_gets_13_more_epochs_to_change(first_new_order, symptom):
     def job(plan):
-        seeds = [plan.seed + (epoch >= first_new_order) for epoch in range(plan.epochs)]
-        return history(*dealt([random.Random(seed).sample(range(32), 32) for seed in seeds], 1))
+        # Two shards, whose order may well repeat by chance.
+        shards = [list(range(16)), list(range(16, 32))]
+        firsts = [(plan.seed + (epoch >= first_new_order)) % 2 for epoch in range(plan.epochs)]
+        return history(*dealt([shards[first] + shards[1 - first] for first in firsts], 1))
 
     result = judge(Variety(), trial_of(job, epochs=3))
     assert (result.ok, result.symptom) == (symptom is None, symptom)

@@ -155,7 +155,7 @@ class _Reader:
         if not (is_a_generator or self.reads_objects) or code.co_name.startswith("<"):
             return None
         file = file_of_code(code, frame.f_globals)
-        if is_ours(file) or (self._part == LOOP and is_installed(file)):
+        if is_ours(file) or file.startswith("<frozen") or (self._part == LOOP and is_installed(file)):
             return None
         function = f"{file}:{code.co_firstlineno} {code.co_name}"
         if self.reads_objects:
