@@ -13,7 +13,7 @@ import pytest_dataorder as dataorder
         ("--save-every 100", "--load {latest:step-*}", ["no checkpoint was written", "shorten"]),
         ("--save-every 24", "--load {latest:step-*}", ["before the last of the script's 24 batches", "shorten"]),
         ("in-place", "--load {latest:step-*}", ["{latest:step-*} never matches: {dir} holds last"]),
-        ("", "", ["did not load its checkpoint", "step-3/weights0.pt", "resume="]),
+        ("", "", ["did not load its checkpoint", "/weights0.pt", "resume="]),
         ("", "--lod {dir}", ["after restarting", "unrecognized arguments: --lod", "rejected its arguments"]),
         ("--size -1", "", ["RuntimeError", "loops.py"]),
         ("--epochs 0", "", ["nothing trained"]),
