@@ -19,8 +19,9 @@ WELL_RECOGNISED = 0.9
 MOVING = 0.25
 # Fewer samples than this can look alike by chance.
 FEWEST_SAMPLES = 8
-# Random numbers pick samples if at least this many rows or tokens move to another batch. One or two may by chance.
-FEWEST_MOVED = 3
+# Random numbers pick samples if they move this fraction of the rows or tokens, and this many rows or runs of tokens.
+MOVED = 0.05
+FEWEST_MOVED = 3  # one or two may be equal by chance
 # This many batches in a row have to match before we say where in the uninterrupted run a stream is.
 EVIDENCE_BATCHES = 8
 # A shard is still seen as one block of a shuffle if the dataset reads this many in turns, a sample from each.

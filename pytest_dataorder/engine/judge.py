@@ -125,6 +125,6 @@ def with_fixed_augmentation(trial: Trial) -> Trial | None:
     if not augmenting:
         return None
     unaugmented = trial.runs.history_of(replace(plan, fixed_rng_lines=augmenting))
-    if samples.samples_identifiable_with_fixed_rng(plain, unaugmented):
+    if samples.samples_identifiable_with_fixed_rng(plain, unaugmented) and not samples.have_moved(plain, unaugmented):
         return replace(trial, fixed_rng_lines=trial.fixed_rng_lines | augmenting, has_fixed_augmentation=True)
     return None

@@ -14,12 +14,17 @@ from math import comb, exp, log
 from typing import NamedTuple
 
 import numpy
+from numpy.typing import NDArray
 
 from ...records.history import Samples
 from ..thresholds import CHANCE, GROSS_REPEATS, RECOGNISED, SUSPICIOUS, TOKENS_OF_A_DOCUMENT
 from .tokens import Array, Mask, Text, Tokens, joined, stretches
 
 Steps = Sequence[Samples]  # one rank's batches
+
+# Of all pairs of places within n samples of the ranks or 2n of one rank, this share lies within the ranks'.
+_SHARE_OF_PAIRS = 1 / 5
+_SHARE_OF_CLOSE_PAIRS = 4 / 11  # the same, if the one rank's pairs count only up to a distance of n / 2
 
 
 @dataclass(frozen=True)
@@ -103,8 +108,11 @@ def among_tokens(tokens: Tokens, steps: int, single_steps: int) -> Repeats:
         # Text that the run on one rank never saw may just be more repetitive, so only a gross amount of it counts.
         repeats = _documents(window.ours, (surplus > 0) & (expected == 1), tokens.run_length)
         own_repeats = _documents([window.theirs], own_surplus > 0, tokens.run_length)
+        # Another source that is just coming round would drown that. Its documents come again only after a long gap.
+        is_soon = _mean_gaps(window.theirs, own_surplus > 0) <= got.sum() / 2
+        own_quick_repeats = _documents([window.theirs], is_soon, tokens.run_length)
+        chance = min(_chance_of(repeats, own_repeats), _chance_of(repeats, own_quick_repeats, _SHARE_OF_CLOSE_PAIRS))
         rows = int(got.sum()) // tokens.per_row
-        chance = _chance_of(repeats, own_repeats)
         if excess >= GROSS_REPEATS * got.sum() or chance < CHANCE:
             return Repeats(rows, beyond_chance=True, tokens=int(surplus.sum()))
         if chance < min(found.chance, SUSPICIOUS):
@@ -182,15 +190,25 @@ def _documents(texts: Sequence[Array], is_repeated: Mask, run_length: int) -> in
     return int(numpy.ceil(lengths[lengths >= run_length] / TOKENS_OF_A_DOCUMENT).sum())
 
 
-def _chance_of(repeats: int, own_repeats: int) -> float:
+def _mean_gaps(text: Array, is_repeated: Mask) -> NDArray[numpy.float64]:
+    """Returns, for each repeated id, the mean distance from one time that it comes to the next. Others get infinity."""
+    places = numpy.flatnonzero(is_repeated[text])
+    ids, first, times = numpy.unique(text[places], return_index=True, return_counts=True)
+    _, last = numpy.unique(text[places[::-1]], return_index=True)
+    gaps = numpy.full(len(is_repeated), numpy.inf)
+    gaps[ids] = (places[::-1][last] - places[first]) / (times - 1)
+    return gaps
+
+
+def _chance_of(repeats: int, own_repeats: int, share: float = _SHARE_OF_PAIRS) -> float:
     """Returns the chance of the ranks' repeats in a correct job, beside those of one rank that runs twice as far.
 
-    That run has four times as many pairs of samples, so one repeat in five should be the ranks'. Phrases and laps do
-    not follow that law closely, so repeats count only if they are the majority.
+    Under sampling with replacement, `share` of all repeats would be the ranks'. Phrases and laps do not follow that law
+    closely, so repeats count only if they are the majority.
     """
     if repeats <= own_repeats:
         return 1
-    return exp(log(comb(repeats + own_repeats, repeats)) + repeats * log(1 / 5) + own_repeats * log(4 / 5))
+    return exp(log(comb(repeats + own_repeats, repeats)) + repeats * log(share) + own_repeats * log(1 - share))
 
 
 def across_ranks(epochs: Sequence[Sequence[Steps]], single: Sequence[Steps]) -> Repeats:

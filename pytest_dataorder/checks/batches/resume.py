@@ -90,8 +90,9 @@ def continues(
         epoch=epoch,
         step=step,
         traces=traces(reference, starts, resumed, list(hit)),
-        samples_unidentified=not identified,
-        hides_the_difference=describe.shown_values_are_equal(expected, position, got, departure.at),
+        # Random crops or masks could explain other counts, but not the right text from another place.
+        samples_unidentified=not identified and not (token_tally and token_tally.is_in_order),
+        hides_the_difference=not tokens and describe.shown_values_are_equal(expected, position, got, departure.at),
     )
 
 

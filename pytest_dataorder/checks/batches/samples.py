@@ -18,6 +18,7 @@ from ..thresholds import (
     DISTINCT_ROWS,
     FEWEST_MOVED,
     FEWEST_SAMPLES,
+    MOVED,
     MOVING,
     RECOGNISED,
     SHARED_SAMPLES,
@@ -216,26 +217,33 @@ def look_the_same(run: History, other: History) -> bool:
 
 
 def have_moved(run: History, other: History) -> bool:
-    """True if most of the rows or tokens that both runs have come in other batches. Augmentation moves nothing."""
+    """True if rows that both runs have come in other batches, or their tokens in other rows.
+
+    Augmentation moves nothing. A small share is enough, since a rare source of a mixture may come late in the run.
+    """
     if run.fault or other.fault:
         return False
-    contents: list[
-        list[list[Sequence[Sequence[Hashable]]]]
-    ] = []  # for each way to identify them: by run, rank and batch
-    contents.append([[column(stream, WHOLE_ROWS) for stream in history.streams] for history in (run, other)])
-    if found := tokens.identify(run.streams, other.streams):
-        texts = (found.standard, found.other)
-        contents.append([[[batch.tolist() for batch in text.batches] for text in ranks] for ranks in texts])
-    for ours, theirs in contents:
-        known = {item for batches in theirs for batch in batches for item in batch}
-        recognised = stayed = 0
-        for our_batches, their_batches in zip(ours, theirs, strict=True):
-            for batch, their_batch in zip(our_batches, their_batches, strict=False):
-                recognised += len(known.intersection(batch))
-                stayed += len(set(batch).intersection(their_batch))
-        if recognised - stayed >= max(FEWEST_MOVED, stayed):
-            return True
-    return False
+    ours, theirs = ([column(stream, WHOLE_ROWS) for stream in history.streams] for history in (run, other))
+    if _have_moved(ours, theirs, FEWEST_MOVED):
+        return True
+    found = tokens.identify(run.streams, other.streams)
+    if found is None:
+        return False
+    our_rows = [[row.tolist() for row in text.rows] for text in found.standard]
+    their_rows = [[row.tolist() for row in text.rows] for text in found.other]
+    return _have_moved(our_rows, their_rows, FEWEST_MOVED * found.run_length)
+
+
+def _have_moved(ours: Sequence[Sequence[Samples]], theirs: Sequence[Sequence[Samples]], fewest: int) -> bool:
+    """Both are indexed as `[rank][place]`, and hold the items at each place."""
+    known = {item for places in theirs for items in places for item in items}
+    recognised = moved = 0
+    for our_places, their_places in zip(ours, theirs, strict=True):
+        for items, their_items in zip(our_places, their_places, strict=False):
+            common = known.intersection(items)
+            recognised += len(common)
+            moved += len(common.difference(their_items))
+    return moved >= max(fewest, MOVED * recognised)
 
 
 def samples_identifiable_with_fixed_rng(plain: History, still: History) -> bool:

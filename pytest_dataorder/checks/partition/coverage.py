@@ -178,6 +178,9 @@ class _Comparison:
         """Looks for repeats in the first epoch with each way to identify samples, and returns the worst finding."""
         single = self.single
         lag = max(1, self.workers)
+        if self._rows_are_repacked:
+            # A shard whose length is a multiple of a row's has the same rows in each lap, and the whole data has not.
+            return self.repeated_tokens
         findings = []
         if single.has_ids:
             ranks = [_steps(stream, 0) for stream in self.streams]
@@ -209,14 +212,26 @@ class _Comparison:
         return recurrence.in_a_stream(ranks, steps(self.single), lag, inferred=True)
 
     @cached_property
+    def _tokens(self) -> tokens.Tokens | None:
+        return tokens.identify([self.single], self.streams)
+
+    @property
+    def _rows_are_repacked(self) -> bool:
+        """True if neither `ids` nor indices identify the samples, and the rows are no samples either."""
+        view = self.single.inferred_from
+        is_numbered = self.single.has_ids and (view is None or view == INDICES)
+        if is_numbered or self._tokens is None:
+            return False
+        return self._tokens.are_repacked and self.repeated_tokens.compared > 0
+
+    @cached_property
     def repeated_tokens(self) -> Repeats:
         """Looks for text that comes again in the first epoch, however it is packed."""
-        found = tokens.identify([self.single], self.streams)
-        if found is None:
+        if self._tokens is None:
             return Repeats(0)
         # An epoch's last batch may be padding.
         steps = min(len(stream.epochs[0]) for stream in self.streams) - bool(self.finished_epochs)
-        return recurrence.among_tokens(found, steps, len(self.single.epochs[0]))
+        return recurrence.among_tokens(self._tokens, steps, len(self.single.epochs[0]))
 
     def _why_stream_is_not_compared(self) -> str:
         if not (self.single.has_ids or self.repeated_tokens.compared):
