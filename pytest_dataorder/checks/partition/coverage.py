@@ -25,7 +25,7 @@ from ...records.warnings import (
     SamplesNotCompared,
 )
 from ...records.words import count
-from ..batches import recurrence, samples, tokens
+from ..batches import recurrence, samples, token_fields, tokens
 from ..batches.recurrence import Repeats, Steps
 from ..batches.sharing import Gap, Groups, about_repeats, leaders, twins, whole_epochs
 from ..thresholds import CHANCE, NEARLY_HALF, PADDED, WELL_RECOGNISED, WHOLE_DATASET
@@ -96,6 +96,8 @@ def _compare_by_view(view: View, history: History, groups: Groups, single: Strea
     by_rows = judge_with(samples.seen_through)
     if by_rows.result.ok or samples.rows_behave_like_samples(view, single, streams):
         return by_rows
+    if view.source is not Source.NUMBERS and token_fields.layout_of([single, *streams]):
+        return by_rows  # rows of text are no record's values
     by_batches = judge_with(samples.in_one_piece)
     if not by_batches.result.ok:
         return by_rows
