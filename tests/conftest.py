@@ -70,6 +70,13 @@ def no_diagnosis(request, monkeypatch):
 
 
 @pytest.fixture
+def with_diagnosis(request, monkeypatch):
+    """Turns the search for causes on, in an environment that runs its other tests without."""
+    with session_for(request.node) as session:
+        monkeypatch.setattr(session, "settings", replace(session.settings, diagnose=40))
+
+
+@pytest.fixture
 def http_server():
     """A local server that answers every request with `rows`. Gives its URL, and the method of each request so far."""
     requests = []

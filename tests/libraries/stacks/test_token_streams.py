@@ -80,7 +80,7 @@ def with_nodes(job, saves_its_buffer):
 
 
 @pytest.fixture
-def resumed(results):
+def resumed(results, with_diagnosis):
     def of(factory, **options):
         result = results(factory, checks="mid-epoch-0", ranks=1, steps=40, **options)["mid-epoch-0"]
         print(result.message)
