@@ -218,5 +218,9 @@ def worst(failures: Sequence[Result]) -> Result:
 
     A user who accepts that failure, with `allow` or `known`, should not then meet a worse one.
     """
-    highest = max(map(severity, failures))
-    return typical([failure for failure in failures if severity(failure) == highest])
+    *kind, damage = max(map(severity, failures))
+    # One bug can look like another near an end of the run, and cost a few more samples there. So a symptom wins by
+    # its damage only if that is more than twice the others'.
+    about_as_bad = [failure for failure in failures if severity(failure) >= (*kind, (damage + 1) // 2)]
+    symptom = typical(about_as_bad).symptom
+    return max((failure for failure in about_as_bad if failure.symptom == symptom), key=severity)

@@ -26,6 +26,11 @@ def test_a_bug_that_looks_like_another_near_the_start_keeps_its_usual_name():
     assert worst(one_batch_behind) is one_batch_behind[1]
 
 
+def test_a_later_symptom_wins_only_with_more_than_twice_the_damage():
+    for damage, symptom in ((12, "skipped"), (13, "reshuffled")):
+        assert worst([failed("skipped", "", damage=6), failed("reshuffled", "", damage=damage)]).symptom == symptom
+
+
 def test_the_worst_rank_names_the_symptom():
     first, second = distinct_epochs(2, 8)
     reference = history(stream([first]), stream([second]))
