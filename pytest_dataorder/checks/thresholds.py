@@ -51,7 +51,7 @@ TOKENS_OF_A_DOCUMENT = 256
 
 # A pattern counts as a bug if sampling with replacement, or a few labels, would give it with less than this chance.
 CHANCE = 1e-4
-# Repeated tokens with less than this chance get a second run, with another seed. Two documents are that unlikely.
+# Repeated tokens with less than this chance get further runs, with other seeds. Two documents are that unlikely.
 SUSPICIOUS = 0.05
 # Repeats are gross at this fraction of the samples compared. Two ranks that get the same share repeat half.
 GROSS_REPEATS = 0.4

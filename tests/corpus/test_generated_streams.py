@@ -32,8 +32,9 @@ import pytest_dataorder as dataorder
 
 SEEDS = range(300)
 IN_CI = (0, 2, 5, 8, 9, 13, 17, 32, 36, 54)
-# Each has a source of 14 to 31 documents that is not split. It comes round too soon on one rank to tell.
-MISSED = (62, 74, 211)
+# A source of 14 documents is not split, and the shuffle buffers hold 13 of them before the first batch. A correct job
+# that shuffles its laps before it splits them has as many early repeats.
+MISSED = (74,)
 RESUME_CHECKS = ("mid-epoch-0", "mid-epoch-n", "twice", "sweep")
 
 each_seed = pytest.mark.parametrize("seed", [seed if seed in IN_CI else slow(seed) for seed in SEEDS])

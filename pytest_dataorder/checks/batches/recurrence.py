@@ -14,7 +14,6 @@ from math import comb, exp, log
 from typing import NamedTuple
 
 import numpy
-from numpy.typing import NDArray
 
 from ...records.history import Samples
 from ..thresholds import CHANCE, GROSS_REPEATS, RECOGNISED, SUSPICIOUS, TOKENS_OF_A_DOCUMENT
@@ -24,7 +23,6 @@ Steps = Sequence[Samples]  # one rank's batches
 
 # Of all pairs of places within n samples of the ranks or 2n of one rank, this share lies within the ranks'.
 _SHARE_OF_PAIRS = 1 / 5
-_SHARE_OF_CLOSE_PAIRS = 4 / 11  # the same, if the one rank's pairs count only up to a distance of n / 2
 
 
 @dataclass(frozen=True)
@@ -97,8 +95,12 @@ def among_tokens(tokens: Tokens, steps: int, single_steps: int) -> Repeats:
     # Finding no repeat shows nothing if tokens are masked at random. The run on one rank would then know no text.
     texts = (text.of_a_worker(worker, steps) for text in tokens.other for worker in range(text.workers))
     is_recognised = any(tokens.is_known[text].sum() > RECOGNISED * len(text) for text in texts)
+    may_be_shared = ~_stays_with_one_worker(tokens)
+    single = tokens.standard[0].between(0, single_steps)
+    # The first lap of all the text ends with that of its smallest source, which may be one that is split well.
+    lap_ends = [_fresh_length(single, tokens.run_length, among) for among in (True, may_be_shared[single[1:]])]
     found = Repeats(0)
-    for window in _windows(tokens.other, steps, tokens.standard[0].between(0, single_steps), tokens.run_length):
+    for window in _windows(tokens.other, steps, single, lap_ends):
         got, expected = window.counted(window.ours), window.counted([window.theirs])
         surplus = tokens.without_noise((got - 1) * (expected <= 1))
         own_surplus = tokens.without_noise((expected - 1) * (got <= 1))
@@ -106,12 +108,13 @@ def among_tokens(tokens: Tokens, steps: int, single_steps: int) -> Repeats:
         holders = sum(window.counted([text]).clip(0, 1) for text in window.ours)
         excess = numpy.minimum(surplus, numpy.maximum(holders - 1, 0)).sum() - own_surplus.sum()
         # Text that the run on one rank never saw may just be more repetitive, so only a gross amount of it counts.
-        repeats = _documents(window.ours, (surplus > 0) & (expected == 1), tokens.run_length)
-        own_repeats = _documents([window.theirs], own_surplus > 0, tokens.run_length)
-        # Another source that is just coming round would drown that. Its documents come again only after a long gap.
-        is_soon = _mean_gaps(window.theirs, own_surplus > 0) <= got.sum() / 2
-        own_quick_repeats = _documents([window.theirs], is_soon, tokens.run_length)
-        chance = min(_chance_of(repeats, own_repeats), _chance_of(repeats, own_quick_repeats, _SHARE_OF_CLOSE_PAIRS))
+        is_repeated = (surplus > 0) & (expected == 1)
+        chance = 1.0
+        # The laps of a source that is split well would drown the repeats of one that is not.
+        for among in (True, may_be_shared[window.ids]):
+            repeats = _documents(window.ours, is_repeated & among, tokens.run_length)
+            own_repeats = _documents([window.theirs], (own_surplus > 0) & among, tokens.run_length)
+            chance = min(chance, _chance_of(repeats, own_repeats))
         rows = int(got.sum()) // tokens.per_row
         if excess >= GROSS_REPEATS * got.sum() or chance < CHANCE:
             return Repeats(rows, beyond_chance=True, tokens=int(surplus.sum()))
@@ -120,6 +123,26 @@ def among_tokens(tokens: Tokens, steps: int, single_steps: int) -> Repeats:
         elif is_recognised and (expected == 1).any():
             found = replace(found, compared=rows)
     return found
+
+
+def _stays_with_one_worker(tokens: Tokens) -> Mask:
+    """For each id: whether it comes several times in the whole run, and always from the same worker of one rank."""
+    times = numpy.zeros(tokens.distinct, numpy.int64)
+    holders = numpy.zeros(tokens.distinct, numpy.int64)
+    for text in tokens.other:
+        for worker in range(text.workers):
+            counts = tokens.counted([text.of_a_worker(worker)])
+            times += counts
+            holders += counts > 0
+    stays: Mask = (times > 1) & (holders == 1)
+    return stays
+
+
+def _fresh_length(text: Array, run_length: int, among: Mask | bool = True) -> int:
+    """Counts the ids before the first repeated run. `among` says which places after the first can be a repeat."""
+    # Ids are given in order, so one that is not the highest so far has come before.
+    starts, stops = stretches((text[1:] <= numpy.maximum.accumulate(text)[:-1]) & among)
+    return int(min(starts[stops - starts >= run_length] + 1, default=len(text)))
 
 
 def among_laps(ranks: Sequence[Steps], single: Steps, lag: int) -> Repeats:
@@ -134,10 +157,10 @@ def among_laps(ranks: Sequence[Steps], single: Steps, lag: int) -> Repeats:
 
     if counted([single]).keys() == counted([single[: _fresh_steps(single) + 1]]).keys():
         return Repeats(0)  # All the data comes round at once, so `in_a_stream` has seen all that there is.
-    alone = as_text(single, 1)
+    alone = as_text(single, 1).between()
     texts = [as_text(steps, lag) for steps in ranks]
     samples = list(numbers)
-    for window in _windows(texts, min(map(len, ranks)), alone.between(), run_length=1):
+    for window in _windows(texts, min(map(len, ranks)), alone, [_fresh_length(alone, run_length=1)]):
         got, expected = window.counted(window.ours), window.counted([window.theirs])
         repeated = window.ids[(got > 1) & (expected == 1)]
         if _chance_of(len(repeated), int(((expected > 1) & (got <= 1)).sum())) < CHANCE:
@@ -156,22 +179,21 @@ class _Window(NamedTuple):
         return numpy.bincount(joined(texts), minlength=len(self.ids))
 
 
-def _windows(ranks: Sequence[Text], steps: int, single: Array, run_length: int) -> Iterator[_Window]:
+def _windows(ranks: Sequence[Text], steps: int, single: Array, lap_ends: Sequence[int]) -> Iterator[_Window]:
     """Yields ever longer windows.
 
-    One ends just before the run on one rank first repeats itself, so that laps hide none of the ranks' repeats.
+    One ends just before each of `lap_ends` in the run on one rank, so that laps hide none of the ranks' repeats.
     """
     workers = ranks[0].workers
     sizes = numpy.cumsum([sum(len(text.batches[step]) for text in ranks) for step in range(steps)])
-    # Ids are given in order, so one that is not the highest so far has come before.
-    starts, stops = stretches(single[1:] <= numpy.maximum.accumulate(single)[:-1])
-    fresh = min(starts[stops - starts >= run_length] + 1, default=len(single))
-    longest, clearest = numpy.searchsorted(sizes, [len(single) / 2, fresh / 2], side="right").tolist()
-    lengths = {clearest, *(longest >> halvings for halvings in range(longest.bit_length()))}
+    longest, *clearest = numpy.searchsorted(2 * sizes, [len(single), *lap_ends], side="right").tolist()
+    lengths = {*clearest, *(longest >> halvings for halvings in range(longest.bit_length()))}
     for length in sorted(lengths):
         if length >= workers and length * len(ranks) >= 2:
             texts = [text.of_a_worker(worker, length) for text in ranks for worker in range(workers)]
-            ids, indices = numpy.unique(joined([*texts, single[: 2 * sizes[length - 1]]]), return_inverse=True)
+            together = joined([*texts, single[: 2 * sizes[length - 1]]])
+            occurs = numpy.bincount(together) > 0
+            ids, indices = numpy.flatnonzero(occurs), (occurs.cumsum() - 1)[together]
             *ours, theirs = numpy.split(indices, numpy.cumsum([len(text) for text in texts]))
             yield _Window(ids, ours, theirs)
 
@@ -190,24 +212,15 @@ def _documents(texts: Sequence[Array], is_repeated: Mask, run_length: int) -> in
     return int(numpy.ceil(lengths[lengths >= run_length] / TOKENS_OF_A_DOCUMENT).sum())
 
 
-def _mean_gaps(text: Array, is_repeated: Mask) -> NDArray[numpy.float64]:
-    """Returns, for each repeated id, the mean distance from one time that it comes to the next. Others get infinity."""
-    places = numpy.flatnonzero(is_repeated[text])
-    ids, first, times = numpy.unique(text[places], return_index=True, return_counts=True)
-    _, last = numpy.unique(text[places[::-1]], return_index=True)
-    gaps = numpy.full(len(is_repeated), numpy.inf)
-    gaps[ids] = (places[::-1][last] - places[first]) / (times - 1)
-    return gaps
-
-
-def _chance_of(repeats: int, own_repeats: int, share: float = _SHARE_OF_PAIRS) -> float:
+def _chance_of(repeats: int, own_repeats: int) -> float:
     """Returns the chance of the ranks' repeats in a correct job, beside those of one rank that runs twice as far.
 
-    Under sampling with replacement, `share` of all repeats would be the ranks'. Phrases and laps do not follow that law
-    closely, so repeats count only if they are the majority.
+    Under sampling with replacement, a fixed share of all repeats would be the ranks'. Phrases and laps do not follow
+    that law closely, so repeats count only if they are the majority.
     """
     if repeats <= own_repeats:
         return 1
+    share = _SHARE_OF_PAIRS
     return exp(log(comb(repeats + own_repeats, repeats)) + repeats * log(share) + own_repeats * log(1 - share))
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...errors import UsageError
-from ...records.history import History, plain_ids
+from ...records.history import History, RunError, plain_ids
 from ...records.options import Options
 from ...records.parsers import Cli, number, option, optional
 from ...records.plan import Plan
@@ -21,10 +21,11 @@ from ...records.warnings import OnlyFirstStepsCompared, RepeatsByChance, Samples
 from ..base import Check
 from ..batches import sharing
 from ..runs.trial import Trial
-from ..thresholds import CHANCE, DISTANT_SEED, MORE_EPOCHS
+from ..thresholds import CHANCE, DISTANT_SEED, MORE_EPOCHS, SUSPICIOUS
 from . import coverage, repetition
 
 _MOST_STEPS = 500  # at most this many steps of a job with `steps=` are compared
+_MOST_SEEDS = 3  # repeats that chance might explain are looked for with at most this many other seeds
 
 
 def _parse_samples(name: str, value: Any) -> Any:
@@ -81,7 +82,7 @@ class Partition(Check):
         if self.samples is not None and self._is_declared(trial):
             return sharing.covers_declared(history, trial.groups, self.samples)
         first = _compare(trial, trial.reference.plan)
-        result = _with_a_second_opinion(trial, first) if first.by_chance else first.result
+        result = _with_other_seeds(trial, first) if first.by_chance else first.result
         if result.ok and trial.options.steps and len(history.streams[0].epochs[0]) > _MOST_STEPS:
             return result.with_warnings(OnlyFirstStepsCompared(_MOST_STEPS))
         return result
@@ -92,35 +93,50 @@ class Partition(Check):
         return self.samples is not None and sharing.whole_epochs(stream, stream.facts.step_bound) > 0
 
 
-def _with_a_second_opinion(trial: Trial, comparison: coverage.Coverage) -> Result:
-    """Compares again with another seed, because chance might explain the first comparison.
+def _with_other_seeds(trial: Trial, comparison: coverage.Coverage) -> Result:
+    """Compares again with other seeds, because chance might explain the first comparison.
 
-    Random sampling repeats a few samples now and then. A bug does so with any seed, and more often in a longer run.
+    Random sampling repeats a few samples now and then. A bug does so with any seed, and more often in a longer run. A
+    small source shows only a few repeats in each run, so the evidence of several runs is put together.
     """
-    options = trial.options
     first = comparison.result
-    reseeded = trial.new_plan("second opinion", seed=options.seed + DISTANT_SEED)
+    result = first
+    chance = comparison.chance
+    for attempt in range(1, _MOST_SEEDS + 1):
+        plan, fault = _run_with_seed(trial, trial.options.seed + attempt * DISTANT_SEED)
+        if fault and result.ok:
+            return result
+        if fault:
+            reason = f"{first.headline}; a run with job.seed = {plan.seed} would rule out chance, but {fault.headline}"
+            return inconclusive(reason, *first.details, *fault.lines, fault=fault)
+        other = _compare(trial, plan)
+        if other.result.status == "failed":
+            return other.result.with_details(f"this run had job.seed = {plan.seed}") if first.ok else first
+        if not first.ok:
+            result = passed(evidence=other.result.evidence).with_warnings(RepeatsByChance(first.headline))
+        if not _has_other_data(trial.runs.history_of(plan), trial.reference.history):
+            return result
+        chance *= other.chance
+        if comparison.if_confirmed and chance < CHANCE:
+            return comparison.if_confirmed.with_details(f"a run with job.seed = {plan.seed} has such repeats too")
+        if chance >= SUSPICIOUS:
+            return result
+    return result
+
+
+def _run_with_seed(trial: Trial, seed: int) -> tuple[Plan, RunError | None]:
+    """Runs the job and its baseline with this seed, for longer than usual if the job can. Returns the last try."""
+    options = trial.options
+    reseeded = trial.new_plan("second opinion", seed=seed)
     if options.steps:
         longer = replace(reseeded, steps=2 * min(options.steps, _MOST_STEPS))
     else:
         longer = replace(reseeded, epochs=options.epochs + MORE_EPOCHS)
-    for plan in (longer, reseeded):  # the job may be unable to run longer
+    for plan in (longer, reseeded):
         fault = trial.runs.history_of(plan).fault or _run_baseline(trial, plan).fault
-        if fault:
-            continue
-        other = _compare(trial, plan)
-        second = other.result
-        if second.status == "failed":
-            return second.with_details(f"this run had job.seed = {plan.seed}") if first.ok else first
-        is_independent = _has_other_data(trial.runs.history_of(plan), trial.reference.history)
-        if comparison.if_confirmed and is_independent and comparison.chance * other.chance < CHANCE:
-            return comparison.if_confirmed.with_details(f"a run with job.seed = {plan.seed} has such repeats too")
-        return first if first.ok else passed(evidence=second.evidence).with_warnings(RepeatsByChance(first.headline))
-    if first.ok:
-        return first
-    assert fault is not None
-    reason = f"{first.headline}; a run with job.seed = {reseeded.seed} would rule out chance, but {fault.headline}"
-    return inconclusive(reason, *first.details, *fault.lines, fault=fault)
+        if fault is None:
+            break
+    return plan, fault
 
 
 def _has_other_data(history: History, other: History) -> bool:
