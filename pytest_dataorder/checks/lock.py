@@ -18,6 +18,7 @@ from ..records.history import History
 from ..records.lock import LockedEpoch, LockedOrder
 from ..records.results import Evidence, Result, failed, inconclusive, passed
 from ..records.training import Counting
+from ..records.warnings import LockHasFewerRanks
 from ..records.words import count
 from ..subject import libraries
 from .base import Check
@@ -60,6 +61,8 @@ def _judge(trial: Trial, path: Path) -> Result:
     if trial.settings.update_lock:
         return _update(trial, path, name, entries.get(name), versions)
     locked = entries.get(name) or entries.get(shared_name)  # tests of the same name may share one entry
+    if locked is None and (fewer := _on_fewer_ranks(trial, entries)):
+        return _judge(fewer, path).with_warnings(LockHasFewerRanks(fewer.cell.ranks))
     if locked is None:
         return inconclusive(f"{path} has no lock for {name}" if path.exists() else f"{path} is missing", _UPDATE)
     order = _order(trial.with_gpu(locked.gpu))
@@ -69,6 +72,20 @@ def _judge(trial: Trial, path: Path) -> Result:
             f"the lock holds {locked.by} and the test now gives {current.by}, as ids= was added or removed", _UPDATE
         )
     return compare_orders(locked, current).with_evidence(Evidence(batches=order.batch_count))
+
+
+def _on_fewer_ranks(trial: Trial, entries: Mapping[str, LockedOrder]) -> Trial | None:
+    """Returns the trial on the ranks for which a command has a lock, if its launcher now says that it starts more.
+
+    That number can depend on the machine: on its GPUs, or on accelerate's default config.
+    """
+    if not trial.subject.is_a_script or len(trial.options.ranks) > 1:
+        return None
+    for ranks in range(trial.cell.ranks - 1, 0, -1):
+        cell = replace(trial.cell, ranks=ranks)
+        if f"{trial.subject.name}[{cell.id}]" in entries:
+            return replace(trial, cell=cell)
+    return None
 
 
 def _update(trial: Trial, path: Path, name: str, locked: LockedOrder | None, versions: Mapping[str, str]) -> Result:

@@ -15,7 +15,7 @@ from ..records.history import History
 from ..records.parsers import Cli, option
 from ..records.plan import Interruption, Reach
 from ..records.results import Evidence, Result, inconclusive, passed, skipped, total_evidence
-from ..records.warnings import NoCheckpointOnSignal
+from ..records.warnings import NoCheckpointOnSignal, SignalStopsAtTheTop
 from ..records.words import count
 from .base import Check
 from .batches import sanity
@@ -67,7 +67,11 @@ class Preempt(Check):
                 return result
             results.append(result)
         shown = next((result for result in results if result.warnings), results[0])
-        return replace(shown, evidence=total_evidence(results))
+        shown = replace(shown, evidence=total_evidence(results))
+        has_saved = any(NoCheckpointOnSignal not in map(type, result.warnings) for result in results)
+        if has_saved and (cure := _cure_for_the_top_process(trial, self.signal, positions[0])):
+            return shown.with_warnings(SignalStopsAtTheTop(self.signal.name, cure))
+        return shown
 
     def for_experiments(self, failure: Result) -> Check | None:
         return None
@@ -184,6 +188,25 @@ def _signalled(trial: Trial, signal: int, position: int, reach: Reach) -> Signal
     if facts.saves_in_step:
         offer = min(unplanned & (stream.facts.saved - {position}), default=position)
     return Signalled(life.checkpoint(offer), trained_on=True)
+
+
+def _cure_for_the_top_process(trial: Trial, signal: Signals, position: int) -> str | None:
+    """Says what to change if a signal to the command's top process alone would not let the ranks save.
+
+    A command that runs as it is gets that signal. Where we start the ranks, its launcher has said what it passes on.
+    """
+    facts = trial.reference.history.streams[0].facts.script
+    to_all = "have the scheduler signal every process"
+    if facts.is_hosted:
+        interruption = Interruption(signal=signal, signal_at=position, reach="top")
+        history = trial.runs.history_of(trial.new_plan("signal to the top process", interruption=interruption))
+        stream = history.streams[0]
+        if stream.facts.script.signal_arrived or len(stream) <= position:  # a shorter run was never signalled
+            return None
+        return f"start the job with `exec` in a shell script, or pass the signal on and wait for the job, or {to_all}"
+    if facts.forwarded_signals is None or signal in facts.forwarded_signals:
+        return None
+    return f"the launcher does not pass it on, so name it in torchrun's --signals-to-handle, or {to_all}"
 
 
 def _had_saved(trial: Trial, position: int) -> bool:

@@ -1,5 +1,6 @@
 """Writes the files that users keep, such as reports and locks, and removes our own scratch folders."""
 
+import io
 import os
 import shutil
 import stat
@@ -40,3 +41,10 @@ def remove_tree(folder: str | Path) -> None:
                 with suppress(OSError):
                     os.chmod(path, stat.S_IRWXU)
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def is_binary(file: str | Path) -> bool:
+    """True if the file has a zero byte near its start. It is False for a file that cannot be read."""
+    with suppress(OSError), open(file, "rb") as opened:
+        return b"\0" in opened.read(io.DEFAULT_BUFFER_SIZE)
+    return False

@@ -12,6 +12,7 @@ import stat
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -100,9 +101,14 @@ class FolderWatch:
         """True for a folder outside {dir} that is no part of a checkpoint: a cache, a data set or bytecode."""
         if not folder.startswith(LAYERS):
             return False
-        if self._is_finding_data_sets and len(names) > _MOST_NAMES_AT_THE_START:
+        if self._is_finding_data_sets and self._is_large(folder, names):
             self._skipped.add(folder)
         return folder in self._skipped or folder.endswith(layers.BYTECODE)
+
+    def _is_large(self, folder: str, names: list[str]) -> bool:
+        """The marks that hide the user's own checkpoints do not count."""
+        files = (name for name in names if not (self.home / folder / name).is_char_device())
+        return len(list(islice(files, _MOST_NAMES_AT_THE_START + 1))) > _MOST_NAMES_AT_THE_START
 
     def _see(self, path: str, status: os.stat_result, old: _Seen | None, position: int) -> _Seen | None:
         """Examines one path, and records a `Write` if its content changed. Returns None for a pipe or the like."""

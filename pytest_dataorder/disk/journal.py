@@ -20,11 +20,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, overload
 
-from ..records.history import Batch, Draw, Facts, Field, RunError, Source, Stream, View
+from ..records.history import Batch, Draw, Facts, Field, GpuNeed, RunError, Source, Stream, View
 from ..records.plan import Plan
 from ..records.sandbox import DATA_FILES, DIVERTED, OVERLAY, EnteredSandbox, Sandbox
 from ..records.training import Launching
 from ..records.variables import Variable
+from ..records.warnings import CheckWarning
 
 _ROW = struct.Struct("qqqq")  # one batch: its label, digest and key, and its offset in the "batches" file
 _OFFER = struct.Struct("q")  # the position of one offer
@@ -33,6 +34,9 @@ _CONFIG = "config"
 HOST = -1  # used in place of a rank number, for our process that starts a command which runs as it is
 # Events for `RunFolder.mark`, which tell the engine how a script has to be started.
 TORCH_BELOW = "torch-below"  # the script seems to start its own ranks, as when a child of it uses torch
+NO_OUTPUT_FOLDER = "no-output-folder"  # the command has no {dir}, so the job saves where it always does
+TAKES_RANKS = "takes-ranks"  # the command has {ranks}
+SIGNAL_ARRIVED = "signal-arrived"  # a signal to the command's top process reached rank 0, and that process lived on
 TRAINS_ALONE = "trains-alone"  # a script that was suspected of starting ranks trains in a single process
 
 
@@ -63,6 +67,7 @@ class Ending:
     # For each library module: whether it was imported before the user's code seeded a global RNG.
     imports: dict[str, bool]
     memory: int  # the rank's resident memory, in bytes
+    variables_set: frozenset[str]  # the environment variables that the user's code has changed
 
 
 class RunFolder:
@@ -162,6 +167,28 @@ class RunFolder:
 
     def faults(self) -> list[RunError]:
         return self._added(HOST, "faults")
+
+    def add_warning(self, warning: CheckWarning) -> None:
+        """Records a warning about how the job is run, for a process that may be no rank."""
+        self._add(HOST, "warnings", warning)
+
+    def warnings(self) -> list[CheckWarning]:
+        return list(dict.fromkeys(self._added(HOST, "warnings")))
+
+    def add_gpu_need(self, need: GpuNeed) -> None:
+        self._add(HOST, "gpu-needs", need)
+
+    def gpu_need(self) -> GpuNeed | None:
+        """The first need that some process has found, or the first essential one."""
+        needs: list[GpuNeed] = self._added(HOST, "gpu-needs")
+        return max(needs, key=lambda need: need.is_essential, default=None)
+
+    def add_file_of_the_user(self, path: str) -> None:
+        """Records that the job has read a file which it did not write itself."""
+        self._add(HOST, "files-of-the-user", path)
+
+    def files_of_the_user(self) -> list[str]:
+        return self._added(HOST, "files-of-the-user")
 
     def tell_own_ranks(self, ranks: int) -> None:
         """Records how many ranks the command starts by itself."""

@@ -15,6 +15,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from ..records.sandbox import OVERLAY, REMOVED
+
 _OPAQUE = "user.overlay.opaque"
 BYTECODE = "__pycache__"
 
@@ -52,6 +54,33 @@ def leads_through_a_link(layer: str | Path, path: str) -> bool:
     Such a link may lead to the user's real files. Code outside the sandbox must not follow it.
     """
     return os.path.realpath(f"{layer}{path}") != os.path.normpath(os.path.realpath(layer) + path)
+
+
+def mirror(folder: str, upper: str) -> None:
+    """Makes a folder and its parents in the upper layer.
+
+    The kernel would do so at the first write. But in a user namespace it refuses if one of them belongs to another
+    user or group, as /home/team above /home/team/me may.
+    """
+    if os.path.isdir(upper + folder) or leads_through_a_link(upper, folder):
+        return
+    if folder == "/":
+        os.mkdir(upper)
+        return
+    mirror(os.path.dirname(folder), upper)
+    status = os.stat(folder)
+    os.mkdir(upper + folder)
+    os.chmod(upper + folder, stat.S_IMODE(status.st_mode) | stat.S_IRWXU)
+
+
+def hide(path: str, layer: Path) -> None:
+    """Makes one of the user's files or folders look removed to a job, by a mark in one layer of its run's home."""
+    folder, name = os.path.split(path)
+    if layer.name == OVERLAY:
+        mirror(folder, str(layer))
+        make_whiteout(f"{layer}{path}")
+    else:
+        os.makedirs(f"{layer}{folder}/{REMOVED}/{name}", exist_ok=True)
 
 
 def new_files(layer: Path, folder: str = "") -> Iterator[str]:

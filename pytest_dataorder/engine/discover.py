@@ -23,7 +23,14 @@ from ..records.options import Cell
 from ..records.report import JobSummary
 from ..records.results import Result, skipped
 from ..records.settings import Settings
-from ..records.warnings import CheckWarning, GotSimulatedGpu, RanOnCpu, ScriptCutShort, StartsOwnRanks
+from ..records.warnings import (
+    CheckWarning,
+    GotSimulatedGpu,
+    RanOnCpu,
+    RanWithoutFeature,
+    ScriptCutShort,
+    StartsOwnRanks,
+)
 from ..subject.packed import Subject
 from . import gpus, passes
 
@@ -114,12 +121,17 @@ def _about_changes(*, asked: Cell, actual: Cell) -> list[CheckWarning]:
 
 def _with_a_gpu_if_needed(trial: Trial) -> tuple[Trial, list[CheckWarning]]:
     """Turns the simulated GPU on for a job that does better with it, unless the user has set `gpu`."""
-    if "gpu" not in trial.options.given:
+    need = trial.discovery_run.gpu_need
+    if "gpu" not in trial.options.given and not trial.options.gpu:
+        with_a_gpu = trial.with_gpu(True)
+        if need and (need.is_essential or not gpus.has_stopped(with_a_gpu.discovery_run)):
+            return with_a_gpu, [GotSimulatedGpu(f"is configured for {need.feature}, which needs a GPU")]
         without_a_gpu = _run_that_shows_gpu_use(trial)
         reason = gpus.why_it_may_need_one(without_a_gpu)
-        with_a_gpu = trial.with_gpu(True)
         if reason and gpus.is_helped(without_a_gpu, with_a_gpu.discovery_run):
             return with_a_gpu, [GotSimulatedGpu(reason)]
+    if need:
+        return trial, [RanWithoutFeature(need.feature)]
     if gpus.asked_for_a_gpu(trial.discovery_run):
         return trial, [RanOnCpu()]
     return trial, []

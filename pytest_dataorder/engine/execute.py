@@ -5,6 +5,7 @@ The runs that discovery and judging ask for come here too, through `runs.py`.
 Some things show only as a run fails or is called off, and the runner then launches it again in another way:
 
 - A first run may show how the job has to be started (`_next_way_to_launch`).
+- A script's first run may have seen the user's own checkpoints (`users_checkpoints.py`).
 - A loader that crashes for want of a GPU is run with its CUDA calls redirected to the CPU.
 - A run that stalls beside others is repeated alone.
 
@@ -34,7 +35,7 @@ from ..records.history import History, Stream
 from ..records.options import Cell
 from ..records.plan import Plan
 from ..records.training import Launching
-from ..records.warnings import CheckWarning, StalledSideBySide
+from ..records.warnings import CheckWarning, StalledSideBySide, UsersCheckpointsHidden
 from ..subject import libraries
 from ..subject.packed import PackedSubject, Packer, Subject, compiled
 from . import examples, gpus
@@ -43,6 +44,7 @@ from .log import Printed, log_run
 from .runs import Finished
 from .sandbox import CellSandbox
 from .session import Session
+from .users_checkpoints import UsersCheckpoints
 
 
 class Runner:
@@ -55,6 +57,7 @@ class Runner:
         self.sandbox = CellSandbox(subject, cell, session)
         self.printed = Printed()
         self._homes = Homes()
+        self._users_checkpoints = UsersCheckpoints()
         self._launched = 0
         self._finished: list[Finished] = []
         self._warnings: list[CheckWarning] = []
@@ -68,7 +71,10 @@ class Runner:
 
     @property
     def warnings(self) -> list[CheckWarning]:
-        return [*self._warnings, *self.sandbox.warnings()]
+        warnings = [*self._warnings, *self.sandbox.warnings()]
+        if hidden := self._users_checkpoints.hidden:
+            warnings.append(UsersCheckpointsHidden(tuple(sorted(hidden))))
+        return warnings
 
     def __enter__(self) -> Runner:
         with _clear_disk_errors():
@@ -120,14 +126,22 @@ class Runner:
         return finished
 
     def _launch_one(self, plan: Plan, earlier: Mapping[Plan, Finished]) -> Finished:
+        if self._usual_seconds is not None:
+            return self._launch([plan], earlier)[0]
+        run = self._launch_first(plan, earlier)
+        if run.history.is_script and plan.origin is None and not plan.probe.unwatched:
+            return self._users_checkpoints.start_afresh(run, partial(self._launch_first, plan, earlier))
+        return run
+
+    def _launch_first(self, plan: Plan, earlier: Mapping[Plan, Finished]) -> Finished:
+        """Executes a plan as the cell's first run, again and again until it is started in the right way."""
         while True:
-            is_first = self._usual_seconds is None
+            self._usual_seconds = None
             (run,) = self._launch([plan], earlier)
-            launching = _next_way_to_launch(self._launching, run) if is_first else None
+            launching = _next_way_to_launch(self._launching, run)
             if launching is None:
                 return run
             self._launching = launching
-            self._usual_seconds = None
 
     def _retry_on_the_cpu(self, finished: list[Finished], earlier: Mapping[Plan, Finished]) -> list[Finished]:
         """CUDA calls are not redirected from the start, since that slows every call into torch down."""
@@ -246,7 +260,9 @@ class Runner:
         if origin:
             crowded |= origin.crowded
             is_moved |= origin.is_moved
-        return Finished(plan, history, request.folder, crowded, is_moved, lacked_a_cache)
+        return Finished(
+            plan, history, request.folder, crowded, is_moved, lacked_a_cache or outcome.was_preloaded_wrongly
+        )
 
     def _set_up(self, earlier: Mapping[Plan, Finished], request: Request) -> None:
         """Makes a run's folder just before it starts, with its own copy of the checkpoint."""
@@ -254,6 +270,7 @@ class Runner:
         folder.path.mkdir()
         folder.output.mkdir(parents=True, exist_ok=True)
         if origin is None:
+            self._users_checkpoints.hide_from(folder)
             return
         saved_in = earlier[origin.run].folder
         checkpoint = _checkpoint(request.plan, earlier)
@@ -363,7 +380,7 @@ def _next_way_to_launch(launching: Launching, run: Finished) -> Launching | None
     stream, folder = run.history.streams[0], run.folder
     if needed := stream.facts.script.needs:
         return needed
-    if run.lacked_a_cache:
+    if run.is_outdated:
         return launching
     if launching.way == "untried" and not len(stream) and folder.marks(TORCH_BELOW):
         return launching._replace(way="suspected")

@@ -5,10 +5,17 @@ CPU, or with a simulated GPU, and to explain a crash.
 """
 
 import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from ..checks.base import Check
+from ..checks.runs.trial import Needs, Trial
 from ..records.history import History
+from ..records.results import Result
+from .judge import judge
 
 _ABOUT_GPUS = re.compile(r"cuda|gpu|nvidia|accelerator|device_ids|pin_memory", re.IGNORECASE)
+_ABOUT_DEVICES = re.compile(r"\bcpu:\d|cuda", re.IGNORECASE)
 
 
 def asked_for_a_gpu(history: History) -> bool:
@@ -26,11 +33,34 @@ def why_it_may_need_one(history: History) -> str | None:
 
     A script can crash for lack of a GPU without mentioning one, so any script that stopped is worth a try.
     """
-    if crashed_over_a_gpu(history) or (history.is_script and _has_stopped(history)):
+    if crashed_over_a_gpu(history) or (history.is_script and has_stopped(history)):
         return "does not train without a GPU"
     if any(stream.facts.reads_the_gpus_generator for stream in history.streams):
         return "reads the GPU's random generator"
     return None
+
+
+def crashes_only_on_cpus(checks: Sequence[Check], trial: Trial, results: Mapping[str, Result]) -> bool:
+    """True if a check ended in a crash that does not happen on the simulated GPU.
+
+    A job may train on CPUs and then fail to load there, as transformers does with the device `cpu:0`.
+    """
+    if trial.options.gpu or trial.obstacle:
+        return False
+    for check in checks:
+        crash = results.get(check.name)
+        if crash is None or not is_a_crash(crash):
+            continue
+        if not (trial.discovery_run.is_script or _ABOUT_DEVICES.search(crash.message)):
+            return False
+        needs = trial.needs | Needs(only=trial.copies_behind(crash))
+        again = judge(check.for_experiments(crash) or check, replace(trial.with_gpu(True), needs=needs))
+        return again.status in ("passed", "failed") and again.fault is None
+    return False
+
+
+def is_a_crash(result: Result) -> bool:
+    return result.status == "failed" and result.symptom in ("crash", "unsaveable")
 
 
 def is_helped(without: History, with_one: History) -> bool:
@@ -38,7 +68,7 @@ def is_helped(without: History, with_one: History) -> bool:
 
     It does if the job then trains, hits one of our own limits, or gets past its GPU error to another error.
     """
-    if not _has_stopped(with_one):
+    if not has_stopped(with_one):
         return True
     if with_one.fault is None or without.fault is None:
         return False
@@ -47,7 +77,7 @@ def is_helped(without: History, with_one: History) -> bool:
     return crashed_over_a_gpu(without) and with_one.fault.headline != without.fault.headline
 
 
-def _has_stopped(history: History) -> bool:
+def has_stopped(history: History) -> bool:
     """True if the run crashed, could not save, hit one of our limits, or ended normally without a single batch."""
     if history.fault:
         return history.fault.kind in ("crash", "unsaveable", "limit")

@@ -25,7 +25,8 @@ class Finished:
     folder: RunFolder
     crowded: bool  # it ran beside other runs without being moved, or resumed from a run that did
     is_moved: bool = False  # it is a script's restart in another folder (`homes.py`), or resumed from such a one
-    lacked_a_cache: bool = False  # it failed while the folder of a cache did not exist, and now that folder does
+    # It ran in conditions that we have mended since: a cache's folder was missing, or a library was imported too early.
+    is_outdated: bool = False
 
 
 # Executes one plan, or as many of several plans as can go side by side.

@@ -12,13 +12,14 @@ That those others are data is a guess: a log or a lock file looks the same. If t
 
 from __future__ import annotations
 
+import math
 import os
 from contextlib import suppress
 from pathlib import Path
 
 from ..disk import layers
 from ..disk.files import remove_tree
-from ..disk.journal import RunFolder
+from ..disk.journal import NO_OUTPUT_FOLDER, RunFolder
 from ..records.sandbox import LAYERS
 from .homes import last_two_names
 
@@ -66,15 +67,16 @@ class SharedData:
 
 
 def _likely_data(paths: list[str], layer: Path, run: RunFolder) -> list[str]:
-    """The files that were complete before the first batch. A new folder that tells of this very run is its output."""
+    """The files that were complete before the first batch, apart from those in the job's output.
+
+    That is a new folder which tells of this very run, or into which a job without `{dir}` writes as it trains.
+    """
+    first_batch_at = run.first_batch_at() or math.inf
+    late = {path for path in paths if os.lstat(f"{layer}{path}").st_ctime_ns > first_batch_at}
     outputs = {_outermost_new(path) for path in paths if _names_the_run(Path(f"{layer}{path}"), run)}
-    first_batch_at = run.first_batch_at()
-    likely = []
-    for path in paths:
-        is_early = first_batch_at is None or os.lstat(f"{layer}{path}").st_ctime_ns <= first_batch_at
-        if is_early and not _is_among(path, outputs):
-            likely.append(path)
-    return likely
+    if run.marks(NO_OUTPUT_FOLDER):
+        outputs |= set(map(_outermost_new, late))
+    return [path for path in paths if path not in late and not _is_among(path, outputs)]
 
 
 def _names_the_run(file: Path, run: RunFolder) -> bool:

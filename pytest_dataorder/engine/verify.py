@@ -15,8 +15,9 @@ from ..records.options import Cell
 from ..records.plan import Interruption
 from ..records.report import CellReport
 from ..records.results import Result
-from ..records.warnings import CheckWarning
+from ..records.warnings import CheckWarning, GotSimulatedGpu
 from ..subject.packed import Subject
+from . import gpus
 from .blame import as_one_failure, fails_before_training
 from .confirm import confirmed
 from .diagnose import diagnose
@@ -81,6 +82,14 @@ def _check(
     else:
         trial = job.trial
         results, undisturbed = _execute_and_judge(job, runs)
+        if answer(partial(gpus.crashes_only_on_cpus, job.checks, trial, results), runs):
+            if "gpu" in cell.options.given:
+                results = {name: _as_a_crash_on_cpus(result) for name, result in results.items()}
+            else:
+                job = answer(partial(discover, subject, _with_a_gpu(cell), session.settings, runs), runs)
+                job.warnings.append(GotSimulatedGpu("crashes on CPUs"))
+                trial = job.trial
+                results, undisturbed = _execute_and_judge(job, runs)
     if runner.sandbox.has_guessed and answer(partial(_sharing_may_matter, trial, undisturbed, results), runs):
         runner.sandbox.stop_guessing()
         raise _SharingMayMatter
@@ -91,6 +100,18 @@ def _check(
         seconds_per_run = (time.monotonic() - started) / len(undisturbed.finished)
         results = diagnose(job.checks, trial, undisturbed, results, runs_for_causes, seconds_per_run)
     return answer(partial(_report, nodeid, job, trial, results, seconds=time.monotonic() - started), runs)
+
+
+def _with_a_gpu(cell: Cell) -> Cell:
+    return replace(cell, options=replace(cell.options, gpu=True))
+
+
+def _as_a_crash_on_cpus(result: Result) -> Result:
+    """For a user who has ruled the simulated GPU out. Such a crash says nothing about the job's data."""
+    if not gpus.is_a_crash(result):
+        return result
+    advice = "it does not crash on the simulated GPU, so remove gpu=False"
+    return replace(result, status="inconclusive", symptom=None).with_details(advice)
 
 
 def _execute_and_judge(job: DiscoveredJob, runs: CellRuns) -> tuple[dict[str, Result], CellRuns]:

@@ -96,6 +96,10 @@ class CudaToCpuRedirect:
             self._note()
             return replacement(*args, **kwargs)
 
+        def count_devices(real: Callable[[], int]) -> int:
+            """Counting is no request for a GPU. A job that has made one gets a device for each rank."""
+            return ranks if self._facts.on_cpu and not _is_called_by_a_library() else real()
+
         def read_the_generator(device: Any = None) -> torch.Tensor:
             self._facts.reads_the_gpus_generator = True
             return torch.get_rng_state()
@@ -104,7 +108,6 @@ class CudaToCpuRedirect:
         answers = {name: cuda_functions.by_name()[name] for name in _ANSWERED} | {
             "current_device": lambda: 0,
             "current_device_index": lambda: 0,
-            "device_count": lambda: ranks,
             "get_rng_state": read_the_generator,
             "set_rng_state": lambda new_state, device=None: torch.set_rng_state(new_state),
             "get_rng_state_all": lambda: [read_the_generator()],
@@ -113,6 +116,8 @@ class CudaToCpuRedirect:
         for name, answer in answers.items():
             for owner, attribute in cuda_functions.owners_of(name):
                 patch(owner, attribute).around(partial(for_users, answer))
+        for owner, attribute in cuda_functions.owners_of("device_count"):
+            patch(owner, attribute).around(count_devices)
         patch(torch, "Generator").around(lambda make, device="cpu": make("cpu" if self._is_gpu(device) else device))
         torch.serialization.register_package(
             0, lambda storage: None, lambda storage, location: storage if self._is_gpu(location) else None

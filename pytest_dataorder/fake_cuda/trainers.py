@@ -24,7 +24,7 @@ def use_one_device_each(ranks: int) -> None:
     def connect_once_each(connect: Any, connector: Any, **given: Any) -> None:
         connect(connector, **{**given, "devices": ranks, "num_nodes": 1})
 
-    _around_each_connector(connect_once_each)
+    around_each_connector(connect_once_each)
 
 
 def before_each_trainer(listener: Callable[[int], object]) -> None:
@@ -37,7 +37,7 @@ def before_each_trainer(listener: Callable[[int], object]) -> None:
         listener(_count_devices(given.get("devices")))
         connect(connector, **given)
 
-    _around_each_connector(tell_and_connect)
+    around_each_connector(tell_and_connect)
 
 
 def _count_devices(devices: Any) -> int:
@@ -71,11 +71,11 @@ def use_cpus(ranks: int, note: Callable[[], None]) -> None:
         arguments.ddp_backend = None
 
     use_one_device_each(ranks)
-    _around_each_connector(connect_to_cpus)
+    around_each_connector(connect_to_cpus)
     patch("transformers.training_args:TrainingArguments", "__post_init__").before(ask_for_cpus)
 
 
-def _around_each_connector(wrapper: Callable[..., None]) -> None:
+def around_each_connector(wrapper: Callable[..., None]) -> None:
     """Wraps the constructors in which Lightning and Fabric read their device settings."""
     for connector in _CONNECTORS:
         patch(connector, "__init__").around(wrapper)

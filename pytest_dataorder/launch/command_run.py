@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..disk.journal import HOST, Ending
+from ..disk.journal import HOST, SIGNAL_ARRIVED, Ending
 from ..records.history import History, RunError
 from ..records.launch_command import about_elsewhere
 from ..records.words import count
@@ -47,7 +47,9 @@ class CommandRun(Run):
             facts.added = host_facts.added
             facts.unmatched = host_facts.unmatched
             facts.needs = host_facts.needs
-            facts.warnings += host_facts.warnings
+            facts.warnings += [*host_facts.warnings, *self._folder.warnings()]
+            facts.is_hosted = True
+        history.streams[0].facts.script.signal_arrived = self._folder.marks(SIGNAL_ARRIVED) > 0
         return replace(super()._completed(history), own_ranks=self._folder.own_ranks())
 
     def _has_said_why(self, fault: RunError) -> bool:

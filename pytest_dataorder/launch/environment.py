@@ -38,6 +38,8 @@ def shared_environment(*, local: bool, scheduled: bool, gpu: bool, of_the_comman
     """
     is_dropped = RANK_VARIABLES.__contains__ if scheduled else tells_a_place
     inherited = {name: value for name, value in {**os.environ, **of_the_command}.items() if not is_dropped(name)}
+    if not (local or scheduled):  # our own torchrun would take these for its flags
+        inherited = {name: value for name, value in inherited.items() if not name.startswith("PET_")}
     environment = {**_KEEP_FREED_MEMORY, **inherited, "PYTHONUNBUFFERED": "1", **fixed_variables(local=local)}
     if local and gpu:
         environment[SIMULATED_GPU_VARIABLE] = "1"
@@ -63,8 +65,8 @@ def cell_environment(subject: Path, temporary: Path) -> dict[str, str]:
     }
 
 
-def rank_environment(rank: int, ranks: int, hash_seed: int) -> dict[str, str]:
-    return {"PYTHONHASHSEED": str(hash_seed), **of_torchrun(rank, ranks)}
+def rank_environment(rank: int, ranks: int, hash_seed: int, restarts: int) -> dict[str, str]:
+    return {"PYTHONHASHSEED": str(hash_seed), **of_torchrun(rank, ranks), "TORCHELASTIC_RESTART_COUNT": str(restarts)}
 
 
 def search_path() -> list[str]:

@@ -101,7 +101,7 @@ class _ForkServer:
             case "preload", dict() as modules:
                 unsafe = self._preloader.load(modules)
                 self._forks = 0
-                self._reply("done", unsafe, self._preloader.variables_read)
+                self._reply("done", unsafe, (self._preloader.variables_read, self._preloader.readers))
             case "guard", list() as folders:
                 self._guarded = folders
             case "quit", _:

@@ -159,12 +159,19 @@ class Pool:
         self._unsafe: set[tuple[str, bool]] = set()  # what `Preloader.load` has ruled out
         self._environment: dict[str, str] = {}
         self._variables_read: set[str] = set()
+        self._readers: set[tuple[str, str]] = set()  # pairs of a variable, and a preloaded module that read it
+        self._set_by_jobs: set[str] = set()
         self._path: list[str] = []
         self._importing = False
 
     def learn(self, modules: dict[str, bool]) -> None:
         """Adds modules for the next `prepare` to preload."""
         self._wanted.update(modules)
+
+    def learn_variables(self, names: frozenset[str]) -> bool:
+        """Takes in the variables that a job has set. Returns whether a preloaded library has missed one of them."""
+        self._set_by_jobs |= names
+        return bool(self._imported_too_early())
 
     def prepare(self, environment: dict[str, str], tick: Callable[[], None]) -> None:
         """Starts or replaces the servers as needed, and has them preload. Call this only while no rank is alive."""
@@ -193,6 +200,7 @@ class Pool:
     def close(self) -> None:
         servers, self.servers = self.servers, []
         self._loaded = None
+        self._readers = set()
         for server in servers:
             if self._importing:  # no rank is alive meanwhile
                 server.kill()
@@ -218,11 +226,16 @@ class Pool:
             for server in self.servers:
                 server.send("preload", modules)
             for server in self.servers:
-                unsafe_here, self._variables_read = server.answer(tick)
+                unsafe_here, (self._variables_read, self._readers) = server.answer(tick)
                 unsafe |= unsafe_here
             self._importing = False
             self._loaded = modules
-        return unsafe
+        return unsafe | self._imported_too_early()
+
+    def _imported_too_early(self) -> set[tuple[str, bool]]:
+        """Returns the preloaded packages that have read a variable which a job sets."""
+        modules = [module for variable, module in self._readers if variable in self._set_by_jobs]
+        return {(module.partition(".")[0], early) for module in modules for early in (False, True)}
 
     def _is_stale(self, environment: dict[str, str]) -> bool:
         """Whether `sys.path`, or a variable that a preloaded library may have read, has changed since the start."""

@@ -13,6 +13,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 from multiprocessing.connection import wait
 from pathlib import Path
@@ -130,6 +131,8 @@ class Launcher:
                         slots = 0  # the remaining runs go one at a time
                     if outcome.stalled or (outcome.history.fault and outcome.history.fault.kind == "hang"):
                         queue = deque(request for request in queue if not request.is_moved)
+                    if self._pool.learn_variables(outcome.variables_set):
+                        outcome = replace(outcome, was_preloaded_wrongly=True)
                     self._memory_per_rank = outcome.memory or self._memory_per_rank
                     yield run.request, outcome
         except BaseException:  # also Ctrl-C and pytest-timeout; the next test gets new fork servers
@@ -173,7 +176,7 @@ class Launcher:
                 seeds = [*map(request.hash_seed, range(plan.ranks))]
                 command, added = torchrun.prepare(seeds, request.folder, variables, self._settings.torchrun_command)
             else:
-                added = rank_environment(rank, plan.ranks, request.hash_seed(rank))
+                added = rank_environment(rank, plan.ranks, request.hash_seed(rank), plan.resumes)
                 if self._settings.launch != "fork":
                     command = entry_command("rank", request.folder.path, rank)
             pipe = None if rank == self._settings.debug else str(self.scratch / f"output{token}")

@@ -38,6 +38,8 @@ class Preloader:
 
     def __init__(self) -> None:
         self.variables_read: set[str] = set()
+        self.readers: set[tuple[str, str]] = set()  # pairs of a variable, and a module whose import read it
+        self._importing = ""
         self._unseeded: list[random.Random] = []
         self._rank_was_read = self._warm = False
 
@@ -83,6 +85,7 @@ class Preloader:
         threads = _threads()
         rng_states = None if is_early else _rng_states()
         self._rank_was_read = False
+        self._importing = name
         written = _written(redirected)
         with suppress(Exception, SystemExit):  # a rank that needs it will show the error
             importlib.import_module(name)
@@ -105,6 +108,8 @@ class Preloader:
                 copying.popleft()
             else:
                 self.variables_read.add(name)
+                if self._importing and _calling_package() != "torch":  # torch is preloaded in any case
+                    self.readers.add((name, self._importing))
                 self._rank_was_read |= name in RANK_VARIABLES and _calling_package() not in _RANK_READERS
 
         def note_seed(generator: random.Random, a: Any = None, version: int = 2) -> None:

@@ -57,10 +57,12 @@ class Outcome:
     history: History
     printed: dict[int, str]  # by rank
     imports: dict[str, bool]  # for each module, whether it was imported before any seeding
+    variables_set: frozenset[str]  # the environment variables that the user's code has changed
     memory: int  # of the largest rank
     paused: bool  # at some time it stood idle for long
     stalled: bool  # it was ended for standing idle while it ran beside others
     seconds: float
+    was_preloaded_wrongly: bool = False  # a library was imported before the job set a variable that it reads
 
 
 @dataclass
@@ -231,6 +233,7 @@ class Run:
             history=history,
             printed=self._printed,
             imports=imports,
+            variables_set=frozenset().union(*(ending.variables_set for ending in endings.values())),
             memory=max((ending.memory for ending in endings.values()), default=0),
             paused=self._paused,
             stalled=self._stalled,
@@ -247,7 +250,7 @@ class Run:
         if fault and fault.kind == "crash" and not self._has_said_why(fault):
             headline = fault.headline.replace(str(self._folder.output), "{dir}")
             fault = replace(fault, headline=headline, lines=(*fault.lines, *output))
-        return replace(history, fault=fault, last_words=output)
+        return replace(history, fault=fault, last_words=output, gpu_need=self._folder.gpu_need())
 
     def _has_said_why(self, fault: RunError) -> bool:
         """Whether this crash report needs no output added. That is so for a rank that died (see `_death`)."""

@@ -22,10 +22,11 @@ from ..disk.journal import HOST, TRAINS_ALONE, HeartbeatOnlyJournal, Journal, Ru
 from ..fake_cuda.trainers import before_each_trainer
 from ..patching.patches import patch
 from ..records.history import SCRIPT, RunError
+from ..records.launch_command import COMMAND_VARIABLE
 from ..sandbox.python_patches import sandbox_trainers
 from ..subject import packed as subject
-from . import group, lifecycle, waits
-from .drivers.script import COMMAND_VARIABLE, start_watching
+from . import group, launchers, lifecycle, waits
+from .drivers.script import start_watching
 from .group import meet_through_a_file
 from .identity import this_rank
 from .injection.fixed_rng import start_experiments
@@ -66,7 +67,8 @@ class ExternalRank:
 
         group.intercept()
         group.join_as_asked(folder, self._note_the_group)
-        meet_through_a_file(folder)
+        meet_through_a_file(folder, plan)
+        launchers.prepare_accelerate()
         gpus = max(plan.ranks, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
         lifecycle.give_gpus(recorder, gpus)
         sandbox_trainers(partial(lifecycle.bounds_of, config, folder))
@@ -180,4 +182,4 @@ class ExternalRank:
             self._folder.stop.touch()  # or the command might go on, or try again
 
     def _sign_off(self) -> None:
-        lifecycle.write_ending(self._recorder, self._fault, time.time(), imports={})
+        lifecycle.write_ending(self._recorder, self._fault, time.time(), imports={}, variables_set=frozenset())

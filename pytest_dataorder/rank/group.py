@@ -22,11 +22,13 @@ from urllib.parse import parse_qsl, urlsplit
 import torch.distributed as dist
 from torch.distributed import device_mesh
 
-from ..disk.journal import RunFolder
+from ..disk.journal import TAKES_RANKS, RunFolder
 from ..errors import UsageError
 from ..patching.patches import patch
 from ..patching.torch_internals import COLLECTIVES, FileStore, HashStore
-from ..records.launch_command import tells_a_place
+from ..records.launch_command import PLACE_VARIABLE, Layout, tells_a_place
+from ..records.plan import Plan
+from ..records.warnings import RanOnFewerRanks
 from . import waits
 
 OWNERS = dist, dist.distributed_c10d, device_mesh  # the modules that expose the functions that make groups
@@ -150,13 +152,21 @@ def _join_with(join: Callable[..., None], *, now: bool = True) -> None:
         join()
 
 
-def meet_through_a_file(folder: RunFolder) -> None:
-    """Makes torchrun use one node, no restarts, and a file for its rendezvous.
+def meet_through_a_file(folder: RunFolder, plan: Plan) -> None:
+    """Makes torchrun start the ranks of all its machines on this one, with no restarts and a file for its rendezvous.
 
     Its TCP store would listen on every interface, and on a port that other runs may want.
     """
 
     def rearrange(config: Any, *args: object, **kwargs: object) -> None:
+        layout = Layout(config.max_nodes, config.nproc_per_node)
+        # `{ranks}` counts all ranks, and so does a lock from the time when only one machine's ranks were run.
+        is_complete = folder.marks(TAKES_RANKS) or (plan.counting.as_locked and layout.ranks_per_machine == plan.ranks)
+        if not is_complete:
+            config.nproc_per_node = layout.on_one_machine().ranks
+        if config.nproc_per_node < layout.ranks:
+            folder.add_warning(RanOnFewerRanks(layout.machines, layout.ranks, config.nproc_per_node))
+        os.environ[PLACE_VARIABLE] = f"{plan.resumes} {layout.ranks_per_machine}"
         config.min_nodes = config.max_nodes = 1
         config.max_restarts = 0
         config.local_addr = _ADDRESS

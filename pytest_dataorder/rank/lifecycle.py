@@ -51,10 +51,12 @@ def bounds_of(config: RunConfig, folder: RunFolder) -> Bounds:
     return Bounds.around(folder.diverted, folder.path, config.fixed_variables["TMPDIR"])
 
 
-def write_ending(recorder: Recorder, fault: RunError | None, ended_at: float, imports: dict[str, bool]) -> None:
+def write_ending(
+    recorder: Recorder, fault: RunError | None, ended_at: float, imports: dict[str, bool], variables_set: frozenset[str]
+) -> None:
     """Writes the journal's ending, without which the rank counts as having died."""
     memory = psutil.Process().memory_info().rss
-    recorder.journal.end(Ending(recorder.finish(), fault, ended_at, imports, memory))
+    recorder.journal.end(Ending(recorder.finish(), fault, ended_at, imports, memory, variables_set))
 
 
 def run_error_of(error: BaseException, recorder: Recorder) -> RunError:

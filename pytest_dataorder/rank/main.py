@@ -16,6 +16,7 @@ import traceback
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from types import FrameType
 from typing import Any, NoReturn
 
 import time_machine
@@ -28,6 +29,7 @@ from ..fake_cuda.machine import simulate_gpus
 from ..fake_cuda.redirecting import CudaToCpuRedirect
 from ..patching.patches import patch
 from ..records.history import RunError
+from ..records.launch_command import tells_a_place
 from ..sandbox import confinement
 from ..sandbox.python_patches import sandbox_trainers
 from ..subject import packed as subject
@@ -45,6 +47,8 @@ from .recording.recorder import Recorder
 from .recording.rows import RowReader
 
 group.intercept()
+# The modules that lie between the code which sets an environment variable and our listener.
+_PASSING_IT_ON = "os", "collections.abc", "_collections_abc", "dotenv.main", "pytest_dataorder.patching.patches"
 _exit = os._exit  # the real function: it is patched while a script is watched
 
 
@@ -105,7 +109,7 @@ def _run_rank(path: Path, rank: int) -> int:
 def _sign_off(recorder: Recorder, imports: ImportWatch, fault: RunError | None = None) -> None:
     # Use the true time, since the first rank to raise is blamed, and shifted clocks differ a little.
     clock = time_machine.escape_hatch.time if time_machine.escape_hatch.is_travelling() else time
-    lifecycle.write_ending(recorder, fault, clock.time(), imports.loaded())
+    lifecycle.write_ending(recorder, fault, clock.time(), imports.loaded(), frozenset(imports.variables_set))
 
 
 def _run_job(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: ImportWatch) -> None:
@@ -199,14 +203,26 @@ def _refuse_breakpoint(*args: object, **kwargs: object) -> NoReturn:
 class ImportWatch:
     """Sits first on `sys.meta_path` to see each import, and leaves the importing to the other finders.
 
-    Imports count as progress, and the fork server may preload them for later runs.
+    Imports count as progress, and the fork server may preload them for later runs. It must not preload a library that
+    reads a variable which the job sets, as Keras reads KERAS_BACKEND. So those variables are recorded too.
     """
 
     def __init__(self, beat: Callable[[], None]) -> None:
         self._beat = beat
         self._early: dict[str, bool] = {}
         self._seed_signature: object = None
+        self.variables_set: set[str] = set()
         sys.meta_path.insert(0, self)
+        patch(type(os.environ), "__setitem__").before(self._note_variable)
+
+    def _note_variable(self, environment: object, name: str, value: str) -> None:
+        frame: FrameType | None = sys._getframe(1)
+        while frame and frame.f_globals.get("__name__") in _PASSING_IT_ON:
+            frame = frame.f_back
+        module = str(frame and frame.f_globals.get("__name__"))
+        is_the_users = module == "__main__" or not (is_library(module) or module.startswith("pytest_dataorder."))
+        if is_the_users and environment is os.environ and not tells_a_place(name) and os.environ.get(name) != value:
+            self.variables_set.add(name)
 
     def note_seeds(self) -> None:
         """Remembers how the global RNGs are seeded now, so that later imports can tell if that has changed."""

@@ -40,7 +40,7 @@ def find(line: LaunchCommand, folders: Sequence[Path]) -> Program:
     places = [folder / name for folder in folders]
     file = next((path.absolute() for path in places if path.is_file() or (path / "__main__.py").is_file()), None)
     if file and not line.is_bare:
-        return Program([*line.words[: -len(line.program)], str(file), *arguments], file)
+        return Program(_with_the_path(line.words, len(arguments), file), file)
     if file and _is_python(file):
         return Program([sys.executable, str(file), *arguments], file)
     if file:
@@ -55,6 +55,14 @@ def find(line: LaunchCommand, folders: Sequence[Path]) -> Program:
     if line.is_bare and "." not in name:
         advice = f", and no program `{name}`; shell syntax needs bash -c '...'"
     raise UsageError(f"there is no script {places[0].absolute()}{advice}")
+
+
+def _with_the_path(words: Sequence[str], arguments: int, file: Path) -> list[str]:
+    """Puts the script's whole path into a command that ends in so many of its arguments."""
+    position = len(words) - arguments - 1
+    if words[position] == "--":  # a launcher drops this word
+        position -= 1
+    return [*words[:position], str(file), *words[position + 1 :]]
 
 
 def _is_python(file: Path) -> bool:

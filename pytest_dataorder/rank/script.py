@@ -11,11 +11,16 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 
+from ..disk.layers import is_whiteout
+from ..disk.saves import as_the_job_sees, checkpoint_folders
 from ..errors import UsageError
 from ..records import launch_command
 from ..records.launch_command import LaunchCommand
+from ..records.sandbox import REMOVED
+from . import launchers
 from .job import Job, current_job
 
 Words = str | Sequence["str | os.PathLike[str]"]
@@ -47,13 +52,23 @@ class Script:
 
     @property
     def lines(self) -> list[LaunchCommand]:
-        """The parsed first command, and the `restart` command if there is one. Placeholders are not filled in."""
+        """The first command, and the `restart` command if there is one, as far as we can read them ourselves."""
         return [launch_command.read(words) for words in (self.command, self.restart) if words]
+
+    @cached_property
+    def first_command(self) -> LaunchCommand:
+        """The first command as its launcher reads it. Placeholders are not filled in."""
+        return launchers.resolve(self.command, self.cwd or ".")
+
+    @property
+    def has_an_output_folder(self) -> bool:
+        """True if the command names the run's output folder. Otherwise the job saves where it always does."""
+        return _leads_to_the_folder([*self.command, self.cwd or ""])
 
     @property
     def name(self) -> str:
         """The name of the script or module that the command runs: `job.sh`, and not `bash`."""
-        line = self.lines[0]
+        line = self.first_command
         if line.module or (line.program and not line.is_bare):
             return line.module or line.program[0]
         files = (word for word in line.words[:4] if word.endswith((".py", ".sh")) or os.path.isfile(word))
@@ -65,7 +80,7 @@ class Script:
 
         A command that starts its own ranks is first tried with one.
         """
-        line = self.lines[0]
+        line = self.first_command
         is_a_program = line.is_bare and (line.words[0].endswith(".sh") or shutil.which(line.words[0]))
         return 1 if is_a_program and not line.words[0].endswith(".py") else line.ranks
 
@@ -75,7 +90,7 @@ class Script:
 
     def script_path(self) -> Path:
         """Returns the script's path, beside which its lock file lies if no test holds the lock."""
-        file_name = self.name + ".py" if self.lines[0].module else self.name
+        file_name = self.name + ".py" if self.first_command.module else self.name
         return Path(file_name).absolute()
 
     def words_for(self, job: Job) -> tuple[list[str], tuple[str, ...]]:
@@ -108,13 +123,12 @@ class Script:
         for name in _named_in([*self.resume, *self.restart]):
             kind, has_pattern, pattern = name.partition(":")
             if has_pattern and (not pattern or pattern.startswith("/")):
-                raise UsageError(f"{{{name}}} needs a pattern within {{dir}}, such as {{{kind}:checkpoint-*}}")
-        for what, words in (("the command", self.command), ("restart=", self.restart or self.command)):
-            if not _leads_to_the_folder([*words, self.cwd or ""]):
                 raise UsageError(
-                    f"{what} has no {{dir}}, so the script would write over its real output: "
-                    "pass {dir} as its output folder, or as cwd= if it saves into its working folder"
+                    f"{{{name}}} needs a pattern within the folder that the job saves to, such as "
+                    f"{{{kind}:checkpoint-*}}"
                 )
+        if self.restart and self.has_an_output_folder and not _leads_to_the_folder([*self.restart, self.cwd or ""]):
+            raise UsageError("restart= has no {dir}, so it would not find what the command saved there")
 
 
 def _refuse_unfit(line: LaunchCommand) -> None:
@@ -169,12 +183,18 @@ def filled(word: str, job: Job) -> str:
         if not pattern:
             return str(getattr(job, "world_size" if name == "ranks" else name))
         search = _latest if name == "latest" else _highest_number
-        match = search(job.dir, pattern)
-        if match is None:
-            raise NoMatch(placeholder[0])
-        return str(match)
+        for folder in checkpoint_folders(job.dir, pattern):
+            match = search(folder, pattern)
+            if match is not None:
+                return as_the_job_sees(str(match), job.dir.parent)
+        raise NoMatch(placeholder[0])
 
     return _PLACEHOLDER.sub(value, word)
+
+
+def _matches(folder: Path, pattern: str) -> list[Path]:
+    """Leaves out the marks that the sandbox keeps for files which the job cannot see."""
+    return [path for path in folder.glob(pattern) if not is_whiteout(path.lstat()) and REMOVED not in path.parts]
 
 
 def _latest(folder: Path, pattern: str) -> Path | None:
@@ -185,7 +205,7 @@ def _latest(folder: Path, pattern: str) -> Path | None:
         modified = max(entry.lstat().st_mtime_ns for entry in (path, *path.rglob("*")))
         return modified, _numbers_in(str(path)), str(path)
 
-    return max(folder.glob(pattern), key=age, default=None)
+    return max(_matches(folder, pattern), key=age, default=None)
 
 
 def _highest_number(folder: Path, pattern: str) -> int | None:
@@ -194,7 +214,7 @@ def _highest_number(folder: Path, pattern: str) -> int | None:
     Only what the wildcards match counts, so `run7/step-*.fp16` has one number in each path.
     """
     numbers = []
-    for path in folder.glob(pattern):
+    for path in _matches(folder, pattern):
         name = str(path.relative_to(folder))
         for literal in filter(None, _WILDCARD.split(pattern)):
             name = name.replace(literal, " ", 1)

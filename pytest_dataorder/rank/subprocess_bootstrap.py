@@ -8,13 +8,23 @@ import sys
 from pathlib import Path
 
 from ..patching.patches import after_import
+from ..records.launch_command import PLACE_VARIABLE, of_several_machines
 from ..sandbox.python_patches import RUN_VARIABLE, sandbox_a_child
 
 
 def start_up() -> None:
     sandbox_a_child()
+    _correct_its_place()
     if run := os.environ.get(RUN_VARIABLE):
         after_import("torch", lambda torch: _attach(run))
+
+
+def _correct_its_place() -> None:
+    """In a rank that the command's own torchrun has started: undoes what we changed in that torchrun's settings."""
+    if PLACE_VARIABLE in os.environ and "TORCHELASTIC_RUN_ID" in os.environ:
+        restarts, ranks_per_machine = os.environ.pop(PLACE_VARIABLE).split()
+        rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        os.environ.update(of_several_machines(rank, ranks, int(ranks_per_machine)), TORCHELASTIC_RESTART_COUNT=restarts)
 
 
 def _attach(run: str) -> None:

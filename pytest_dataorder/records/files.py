@@ -46,10 +46,24 @@ class Files:
         writes = self._possible_checkpoint_writes
         return sorted({write.position for write in writes if write.size is not None and 0 < write.position < end})
 
+    @cached_property
+    def saves_elsewhere(self) -> bool:
+        """True if no likely checkpoint was written to {dir} after the first batch, as when the command has no {dir}."""
+        return not any(write.binary and is_in_the_output(write.path) for write in self.during_training)
+
+    @cached_property
+    def during_training(self) -> list[Write]:
+        """The writes of possible checkpoint files after the first batch."""
+        return [write for write in self._possible_checkpoint_writes if write.position]
+
+    def likely_checkpoints(self, among: Iterable[Write] | None = None) -> list[Write]:
+        """Returns the writes of binary files after the first batch. Those outside {dir} count only if it has none."""
+        writes = self.during_training if among is None else among
+        return [write for write in writes if write.binary and (self.saves_elsewhere or is_in_the_output(write.path))]
+
     def saves(self) -> list[int]:
-        """Returns the positions after the first batch at which a likely checkpoint was written to the output folder."""
-        writes = self._possible_checkpoint_writes
-        return sorted({write.position for write in writes if likely_checkpoints([write], "output")} - {0})
+        """Returns the positions after the first batch at which a likely checkpoint was written."""
+        return sorted({write.position for write in self.likely_checkpoints()})
 
     def at(self, position: int) -> dict[str, Write]:
         """Returns the last write of each possible checkpoint file that exists at `position`.
@@ -65,10 +79,14 @@ class Files:
         return sum(write.size or 0 for write in versions)
 
 
-def likely_checkpoints(writes: Iterable[Write], under: str) -> list[str]:
-    """Returns the paths of the binary files in the folder `under`, relative to that folder."""
-    prefix = f"{under}/"
-    return [write.path.removeprefix(prefix) for write in writes if write.binary and write.path.startswith(prefix)]
+def is_in_the_output(path: str) -> bool:
+    """Whether a path in a run's home lies in {dir}, and not in one of the sandbox's layers."""
+    return path.startswith("output/")
+
+
+def real_path(path: str) -> str:
+    """Returns the absolute path by which a job knows a file in one of the sandbox's layers."""
+    return "/" + path.partition("/")[2]
 
 
 def kinds(paths: Iterable[str]) -> set[str]:

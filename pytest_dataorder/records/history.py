@@ -125,6 +125,13 @@ class TornSave(NamedTuple):
     home: str = ""  # the folder to which these paths are relative
 
 
+class GpuNeed(NamedTuple):
+    """Something in a script's configuration that its libraries leave out on CPUs."""
+
+    feature: str  # such as "FSDP" or "fp16"
+    is_essential: bool = False  # without it the job saves and loads in another way, so no verdict would hold
+
+
 @dataclass(frozen=True)
 class RunError:
     """Why a run did not finish. Its `kind` is one of these:
@@ -319,6 +326,7 @@ class History:
     last_words: tuple[str, ...] = ()  # the end of what a script's rank 0 printed
     own_ranks: int | None = None  # the command started this many ranks, against the plan, so we ended it
     sandbox_may_matter: bool = False  # the sandbox may have refused a write or a connection without our noticing
+    gpu_need: GpuNeed | None = None  # found only in a script's run on CPUs
 
     @property
     def batch_count(self) -> int:

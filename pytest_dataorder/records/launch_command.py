@@ -1,9 +1,8 @@
 """What we know about launchers: their commands, and the environment variables that they set.
 
-`read` parses the user's launch command, such as `torchrun --nproc-per-node 2 train.py`.
-
-If the command is fully understood, we can run its Python program in ranks that we start ourselves. Any other command
-runs as it is.
+`read` finds out what a command begins with: Python, a launcher, or something else. For a launcher, `rank/launchers.py`
+then asks its own parser. If that shows a Python program, we can run it in ranks that we start ourselves. Any other
+command runs as it is.
 
 A launcher or a scheduler tells a process its rank through variables. Our ranks get torchrun's. They must not inherit
 those of a scheduler that pytest itself runs under.
@@ -20,50 +19,46 @@ from typing import NamedTuple
 # These programs start work on another machine or in a container, where we cannot watch it.
 ELSEWHERE = ("sbatch", "srun", "salloc", "qsub", "bsub", "ssh", "docker", "podman", "kubectl")
 
+SLURM_CONTROLS = "scontrol", "scancel"  # these would act on the user's real jobs
+# Set for the ranks of a command for which accelerate takes its launcher for several GPUs.
+MULTI_GPU_VARIABLE = "DATAORDER_MULTI_GPU"
+# Set by a torchrun within a command that runs as it is. It holds the number of restarts, and the ranks of a machine.
+PLACE_VARIABLE = "DATAORDER_PLACE"
+# The id of our process that runs a command as it is. The command's top process is its child.
+COMMAND_VARIABLE = "DATAORDER_HOST"
+
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
-_PYTHON = re.compile(r"python[\d.]*")
-_ASSUMED_GPUS = 2  # the number of ranks for a command that starts one for each GPU
+_OUR_PYTHON = "python", "python3", f"python3.{sys.version_info.minor}"
+_MOST_RANKS_OF_A_CLUSTER = 16  # a command for more, on several machines, is checked on fewer machines
+
+# The modules that hold the launchers' parsers.
+TORCHRUN = "torch.distributed.run"
+ACCELERATE = "accelerate.commands.launch"
+_LAUNCHERS = TORCHRUN, "torch.distributed.launch", ACCELERATE
 
 # The variables of torchrun, SLURM, MPI, LSF, PBS and Kubeflow. Those that name a folder do not match, because the job
 # may need them to find its data.
 _OF_A_SCHEDULER = re.compile(
-    r"(SLURM|OMPI|PMIX?|MV2|MPI|LSB|JSM|PBS|PET|TORCHELASTIC)_(?!.*(DIR|PATH|HOME|ROOT)$).*|KUBERNETES_PORT"
+    r"(SLURM|OMPI|PMIX?|MV2|MPI|LSB|JSM|PBS|TORCHELASTIC)_(?!.*(DIR|PATH|HOME|ROOT)$).*|KUBERNETES_PORT"
 )
 # Open MPI also reads its settings from variables, which container images set. Its other variables come from mpirun.
 _MPI_SETTING = re.compile(r"OMPI_ALLOW_.*|OMPI_MCA_(?!ess$|ess_base_|orte_|pmix$).*")
 
 
-class _Launcher(NamedTuple):
-    """The flags of a launcher that we understand, spelt with hyphens.
+class Layout(NamedTuple):
+    """How a launcher spreads its ranks over machines."""
 
-    The flags in `switches` and `with_a_value` can be dropped without changing what the command means.
-    """
+    machines: int = 1
+    ranks_per_machine: int = 1
 
-    processes: str  # the flag for the number of ranks
-    machines: str  # the flag for the number of machines
-    switches: str  # flags without a value, separated by spaces
-    with_a_value: str  # flags with a value, separated by spaces
-    variables: Mapping[str, str] = {}  # by flag: the environment variable in which the launcher passes its value on
+    @property
+    def ranks(self) -> int:
+        return self.machines * self.ranks_per_machine
 
-
-_TORCHRUN = _Launcher(
-    "--nproc-per-node",
-    "--nnodes",
-    "--standalone --use-env",
-    "--node-rank --master-addr --master-port --local-addr --rdzv-backend --rdzv-endpoint --rdzv-id --rdzv-conf "
-    "--max-restarts --monitor-interval --start-method --role --log-dir -r --redirects -t --tee --local-ranks-filter",
-)
-_ACCELERATE = _Launcher(
-    "--num-processes",
-    "--num-machines",
-    "--multi-gpu --cpu --same-network -q --quiet",
-    "--machine-rank --main-process-ip --main-process-port --gpu-ids --rdzv-backend --rdzv-conf --max-restarts "
-    "--monitor-interval --role -t --tee --log-dir --num-cpu-threads-per-process --dynamo-backend",
-    {
-        "--mixed-precision": "ACCELERATE_MIXED_PRECISION",
-        "--gradient-accumulation-steps": "ACCELERATE_GRADIENT_ACCUMULATION_STEPS",
-    },
-)
+    def on_one_machine(self) -> Layout:
+        """Returns the layout that we imitate. It keeps at least two machines, since some bugs need that."""
+        most_machines = max(2, _MOST_RANKS_OF_A_CLUSTER // self.ranks_per_machine)
+        return self._replace(machines=min(self.machines, most_machines))
 
 
 class LaunchCommand(NamedTuple):
@@ -75,8 +70,19 @@ class LaunchCommand(NamedTuple):
     # No known interpreter or launcher comes first, so only the file can tell whether it is Python.
     is_bare: bool = False
     ranks: int | None = None  # the number of ranks that the command asks for; None if it leaves that open
+    launcher: str | None = None  # the module of the launcher that the command begins with
+    launcher_words: tuple[str, ...] = ()  # what follows the launcher's name
+
+    # What the launcher says, once it is asked:
     under_torchrun: bool = False
-    is_for_several_machines: bool = False
+    layout: Layout = Layout()
+    most_restarts: int = 0
+    forwards: frozenset[int] | None = None  # the signals that it passes on to the ranks; None if there is no launcher
+    really_starts_one: bool = False  # it would ignore the number of ranks that its flag asks for
+
+    @property
+    def launcher_name(self) -> str:
+        return "accelerate launch" if self.launcher == ACCELERATE else "torchrun"
 
     @property
     def module(self) -> str | None:
@@ -97,9 +103,9 @@ def read(command: Sequence[str]) -> LaunchCommand:
         case [python, *rest] if _is_our_python(python):
             return _after_python(parsed, rest)
         case ["torchrun", *rest]:
-            return _after_a_launcher(parsed._replace(under_torchrun=True), _TORCHRUN, rest)
-        case ["accelerate", "launch", *rest]:
-            return _after_a_launcher(parsed, _ACCELERATE, rest)
+            return parsed._replace(launcher=TORCHRUN, launcher_words=tuple(rest))
+        case ["accelerate", "launch", *rest] | ["accelerate-launch", *rest]:
+            return parsed._replace(launcher=ACCELERATE, launcher_words=tuple(rest))
     return parsed._replace(program=parsed.words, is_bare=True, ranks=None)
 
 
@@ -120,9 +126,9 @@ def _starts_with_environment(words: list[str]) -> bool:
 
 
 def _is_our_python(word: str) -> bool:
-    """True for a name such as `python3`, if it has no folder or lies in the folder of the running interpreter."""
+    """True for a name that fits the running interpreter, if it has no folder or lies in that one's folder."""
     is_beside_ours = os.path.dirname(os.path.abspath(word)) == os.path.dirname(sys.executable)
-    return bool(_PYTHON.fullmatch(os.path.basename(word))) and ("/" not in word or is_beside_ours)
+    return os.path.basename(word) in _OUR_PYTHON and ("/" not in word or is_beside_ours)
 
 
 def _after_python(parsed: LaunchCommand, words: list[str]) -> LaunchCommand:
@@ -130,49 +136,11 @@ def _after_python(parsed: LaunchCommand, words: list[str]) -> LaunchCommand:
     match words:
         case ["-u" | "-B", *rest] | ["-W", _, *rest]:
             return _after_python(parsed, rest)
-        case ["-m", "torch.distributed.run" | "torch.distributed.launch" as launcher, *rest]:
-            if launcher.endswith("launch") and {"--use-env", "--use_env"}.isdisjoint(rest):
-                return parsed  # torch.distributed.launch then adds --local-rank to the program's arguments
-            return _after_a_launcher(parsed._replace(under_torchrun=True), _TORCHRUN, rest)
-        case ["-m", "accelerate.commands.launch", *rest]:
-            return _after_a_launcher(parsed, _ACCELERATE, rest)
+        case ["-m", launcher, *rest] if launcher in _LAUNCHERS:
+            return parsed._replace(launcher=launcher, launcher_words=tuple(rest))
         case [first, *_] if first == "-m" or not first.startswith("-"):
             return parsed._replace(program=tuple(words))
     return parsed
-
-
-def _after_a_launcher(parsed: LaunchCommand, launcher: _Launcher, words: list[str]) -> LaunchCommand:
-    """Parses the words after a launcher's name. Returns `parsed` unchanged if they are not understood."""
-    flags_with_a_value = [launcher.processes, launcher.machines, *launcher.variables, *launcher.with_a_value.split()]
-    given: dict[str, str] = {}
-    while words and words[0].startswith("-"):
-        flag, has_value, value = words.pop(0).partition("=")
-        flag = flag.replace("_", "-")
-        if flag in flags_with_a_value and words:
-            given[flag] = value if has_value else words.pop(0)
-        elif flag in ("-m", "--module", *launcher.switches.split()):
-            given[flag.replace("--module", "-m")] = ""
-        else:
-            return parsed
-    if not words:
-        return parsed
-    processes = given.get(launcher.processes, "gpu" if "--multi-gpu" in given else "1")
-    variables = {name: given[flag] for flag, name in launcher.variables.items() if flag in given}
-    return parsed._replace(
-        variables={**parsed.variables, **variables},
-        program=("-m", *words) if "-m" in given else tuple(words),
-        ranks=_rank_count(processes),
-        is_for_several_machines=given.get(launcher.machines, "1") not in ("1", "1:1"),
-    )
-
-
-def _rank_count(processes: str) -> int | None:
-    """Reads the value of a flag such as --nproc-per-node: a number, our placeholder, or a word such as "gpu"."""
-    if processes.isdigit():
-        return int(processes)
-    if processes == "{ranks}":
-        return None
-    return _ASSUMED_GPUS
 
 
 def of_torchrun(rank: int, ranks: int) -> dict[str, str]:
@@ -186,6 +154,27 @@ def of_torchrun(rank: int, ranks: int) -> dict[str, str]:
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": "29500",
         "TORCHELASTIC_RUN_ID": "none",
+    }
+
+
+def of_several_machines(rank: int, ranks: int, ranks_per_machine: int) -> dict[str, str]:
+    """The variables of `of_torchrun` that change if the ranks are on several machines."""
+    machine, local_rank = divmod(rank, ranks_per_machine)
+    return {
+        "LOCAL_RANK": str(local_rank),
+        "LOCAL_WORLD_SIZE": str(ranks_per_machine),
+        "GROUP_RANK": str(machine),
+        "GROUP_WORLD_SIZE": str(ranks // ranks_per_machine),
+    }
+
+
+def of_slurm(rank: int, ranks: int) -> dict[str, str]:
+    """The variables by which srun would tell this rank its place, on a single machine."""
+    return {
+        **dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID"), str(rank)),
+        **dict.fromkeys(("SLURM_NTASKS", "SLURM_NTASKS_PER_NODE"), str(ranks)),
+        "SLURM_NNODES": "1",
+        "SLURM_NODEID": "0",
     }
 
 

@@ -16,8 +16,9 @@ from .variables import VariableProbe
 
 WATCHED_FETCHES = 4  # each RNG is recorded in this many fetches that use it, in each process and pass through a dataset
 
-# Who gets a signal: every process, the ranks without their workers, or the last rank one batch before the others.
-Reach = Literal["all", "ranks", "one ahead"]
+# Who gets a signal: every process, the ranks without their workers, the last rank one batch before the others, or only
+# the process that the command starts as. In that last case the run ends once it shows whether the signal arrives.
+Reach = Literal["all", "ranks", "one ahead", "top"]
 
 
 @dataclass(frozen=True)

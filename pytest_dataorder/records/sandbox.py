@@ -13,6 +13,7 @@ Confinement = Literal["overlay", "landlock", "none"]
 DIVERTED = "diverted"  # what we redirected in Python
 OVERLAY = "overlay"  # what the kernel redirected: the upper layer of the overlay mounts
 LAYERS = DIVERTED, OVERLAY
+REMOVED = ".dataorder-removed"  # in a redirected folder, it holds an empty folder for each name that is gone
 DATA_FILES = "data-files"  # in a run's folder: the paths that data code made, each ended by a zero byte
 OFFLINE_PROGRAMS = "offline-programs"  # in a run's folder: a mark for each program that was kept off the network
 

@@ -149,6 +149,11 @@ class ScriptFacts:
     unmatched: str | None = None  # a placeholder whose pattern matched nothing, so that there was no restart
     # The job did not run, because it has to be started in this other way. A trainer may set this too.
     needs: Launching | None = None
+    loaded_from_the_user: list[str] = field(default_factory=list)  # binary files that a first run read as it started
+    # The signals that the command's launcher passes on; None if we did not start the ranks in a launcher's place.
+    forwarded_signals: frozenset[int] | None = None
+    is_hosted: bool = False  # the command ran as it is, and started the ranks
+    signal_arrived: bool = False  # a signal to that command's top process alone gave rank 0 time to save
     warnings: list[CheckWarning] = field(default_factory=list)
     lacks_operands: bool = False  # more labels, masks and the like reached a loss than are recorded
     inputs_too_deep: set[str] = field(default_factory=set)  # arguments with data that is nested too deep to record

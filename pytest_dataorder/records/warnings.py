@@ -55,8 +55,58 @@ class GotSimulatedGpu(CheckWarning):
 
 
 @dataclass(frozen=True)
-class RanOnOneMachine(CheckWarning):
-    text = "the launch line is for several machines; those flags were dropped, and all ranks ran on this one"
+class RanWithoutFeature(CheckWarning):
+    feature: str
+
+    @property
+    def text(self) -> str:
+        return f"the job is configured for {self.feature}, and ran on CPUs without that; gpu=True simulates GPUs for it"
+
+
+@dataclass(frozen=True)
+class RanOnFewerRanks(CheckWarning):
+    machines: int
+    configured: int  # ranks, on all those machines
+    ran: int
+
+    @property
+    def text(self) -> str:
+        return (
+            f"the command is for {count(self.configured, 'rank')} on {self.machines:,} machines, "
+            f"and was checked on {self.ran:,}; ranks={self.configured} runs them all on this machine"
+        )
+
+
+@dataclass(frozen=True)
+class LauncherStartsOneRank(CheckWarning):
+    text = (
+        "accelerate launch itself starts only one process for this command, whatever --num_processes says, unless it "
+        "is set up for several GPUs or for mpirun; the check ran the number that was asked for"
+    )
+
+
+@dataclass(frozen=True)
+class UsersCheckpointsHidden(CheckWarning):
+    paths: tuple[str, ...]
+
+    @property
+    def text(self) -> str:
+        return (
+            f"the job saves where earlier runs have left {listed(self.paths, 2)}. "
+            "The check started afresh without seeing those files, and they are unchanged"
+        )
+
+
+@dataclass(frozen=True)
+class LockHasFewerRanks(CheckWarning):
+    ranks: int
+
+    @property
+    def text(self) -> str:
+        return (
+            f"the lock holds the order on {count(self.ranks, 'rank')}, so only that was compared; "
+            "--dataorder-update-lock adds the order on the ranks that the command asks for"
+        )
 
 
 @dataclass(frozen=True)
@@ -573,3 +623,16 @@ class NoCheckpointOnSignal(CheckWarning):
         if self.has_handler:
             return f"no checkpoint came of the signal, though the job has a handler for it: {self.outcome}"
         return f"no checkpoint came of the signal: {self.outcome}"
+
+
+@dataclass(frozen=True)
+class SignalStopsAtTheTop(CheckWarning):
+    signal: str
+    cure: str
+
+    @property
+    def text(self) -> str:
+        return (
+            f"{self.signal} to the top process alone, as Kubernetes sends it and Slurm does by default, "
+            f"gives the job's handler no chance to save; {self.cure}"
+        )

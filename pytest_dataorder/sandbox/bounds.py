@@ -32,6 +32,11 @@ class Bounds(NamedTuple):
         caches = [cache for cache in known_caches() if os.path.isdir(cache)]
         return cls(diverted, scratch, temporary, free, caches)
 
+    def without_shared_memory(self) -> "Bounds":
+        """Has what Python code writes to /dev/shm redirected too, since a job may keep its checkpoints there."""
+        devices = [f"/dev/{name}" for name in os.listdir("/dev") if name != "shm"]
+        return self._replace(free=[*(folder for folder in self.free if folder != "/dev"), *devices])
+
     @property
     def overlay(self) -> str:
         """The upper layer of the overlay mounts."""

@@ -16,10 +16,9 @@ from pathlib import Path
 from ..disk.journal import RunFolder
 from ..disk.layers import leads_through_a_link, make_whiteout
 from ..errors import SandboxError
-from ..records.sandbox import DIVERTED, OVERLAY, EnteredSandbox, Sandbox, is_within
+from ..records.sandbox import DIVERTED, OVERLAY, REMOVED, EnteredSandbox, Sandbox, is_within
 from . import landlock, mounts, namespaces
 from .bounds import Bounds, known_caches
-from .view import REMOVED
 
 # The tree into which the fork server's imports were redirected. A library that is preloaded cannot make its
 # folders again in a rank, yet it counts on them.

@@ -8,7 +8,7 @@ factory can finish outside the sandbox.
 """
 
 import os
-import stat
+import shutil
 import struct
 import sysconfig
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,8 @@ from pathlib import Path
 
 import psutil
 
-from ..disk.layers import leads_through_a_link
+from ..disk.layers import leads_through_a_link, mirror
+from ..records.launch_command import SLURM_CONTROLS
 from ..records.sandbox import is_within
 from . import libc
 from .view import may_have_another_owner
@@ -54,7 +55,7 @@ def mount_sandbox(upper: str, shared: str, work: Path, writable: Sequence[str]) 
     for folder in [*folders, *places, *_subfolders_of_others(places, writable)]:
         if is_within(folder, folders):
             with suppress(OSError):  # an earlier run of the job has removed it
-                _mirror(folder, upper)
+                mirror(folder, upper)
     covered = []
     for number, folder in enumerate(folders):
         with suppress(OSError):  # some file systems take no overlay, so that folder stays read-only
@@ -63,6 +64,9 @@ def mount_sandbox(upper: str, shared: str, work: Path, writable: Sequence[str]) 
 
     for folder in writable:
         _bind(folder, _NEW_ROOT + folder)
+    for program in _slurm_controls(writable):  # `PATH` does not catch a call by the whole path
+        with suppress(OSError):
+            _bind(shutil.which("true") or os.devnull, _NEW_ROOT + program)
     for socket in _unix_sockets():  # nobody listens on the socket that an overlay shows
         if is_within(socket, covered) and not is_within(socket, writable):
             with suppress(OSError):
@@ -136,23 +140,6 @@ def _subfolders_of_others(places: Sequence[str], writable: Sequence[str]) -> lis
     return [folder for folder in subfolders if may_have_another_owner(folder) and not is_within(folder, writable)]
 
 
-def _mirror(folder: str, upper: str) -> None:
-    """Makes a folder and its parents in the upper layer.
-
-    The kernel would do so at the first write. But in a user namespace it refuses if one of them belongs to another
-    user or group, as /home/team above /home/team/me may.
-    """
-    if os.path.isdir(upper + folder) or leads_through_a_link(upper, folder):
-        return
-    if folder == "/":
-        os.mkdir(upper)
-        return
-    _mirror(os.path.dirname(folder), upper)
-    status = os.stat(folder)
-    os.mkdir(upper + folder)
-    os.chmod(upper + folder, stat.S_IMODE(status.st_mode) | stat.S_IRWXU)
-
-
 def _cover(folder: str, upper: str, shared: str, work: Path) -> None:
     """Mounts an overlay on one folder of the new root."""
     if leads_through_a_link(upper, folder):
@@ -192,6 +179,13 @@ def _mount_overlay(target: str, options: str, **layers: Sequence[str | Path]) ->
 
 def _bind(source: str, target: str) -> None:
     libc.call("mount", source, target, None, _MS_BIND | _MS_REC, None)
+
+
+def _slurm_controls(writable: Sequence[str]) -> set[str]:
+    """Returns the paths of the programs by which a job could requeue or cancel the user's real jobs."""
+    found = (shutil.which(name, path=folder) for name in SLURM_CONTROLS for folder in os.get_exec_path())
+    programs = {os.path.realpath(program) for program in found if program}
+    return {program for program in programs if not is_within(program, writable)}
 
 
 def _unix_sockets() -> set[str]:

@@ -15,10 +15,10 @@ from contextlib import suppress
 from hashlib import sha256
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 
-from ..records.sandbox import DATA_FILES
+from ..records.sandbox import DATA_FILES, REMOVED
 from .bounds import Bounds
 from .callers import is_data_code, is_writing_bytecode
-from .view import REMOVED, Entry, View, failure, may_have_another_owner
+from .view import Entry, View, failure, may_have_another_owner
 
 
 class Redirector(View):

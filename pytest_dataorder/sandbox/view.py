@@ -17,9 +17,9 @@ from contextlib import suppress
 from stat import S_ISCHR, S_ISDIR, S_ISFIFO, S_ISLNK
 from typing import NamedTuple
 
+from ..records.sandbox import REMOVED
 from .bounds import Bounds
 
-REMOVED = ".dataorder-removed"  # in a redirected folder, it holds an empty folder for each name that is gone
 _NOBODY = 65534
 _MOST_LINKS = 40  # as in Linux
 

@@ -6,11 +6,10 @@ results and their advice from here.
 
 from __future__ import annotations
 
-from ...records.files import Files, likely_checkpoints
+from ...records.files import Files, is_in_the_output, real_path
 from ...records.history import Cut, History, RunError, Stream
 from ...records.launch_command import ELSEWHERE, about_elsewhere
 from ...records.results import Result, failed, inconclusive
-from ...records.sandbox import LAYERS
 from ...records.words import count, listed
 
 _REJECTED = "the script rejected its arguments: change the command"
@@ -48,36 +47,41 @@ def nothing_trained(history: History) -> Result | None:
     return inconclusive(
         "the script ended, and nothing trained: no backward pass reached the output of a torch.nn.Module",
         "pass the arguments that make it train; a process that it starts is seen only if it runs Python 3.10 or later",
+        *_about_what_it_loaded(history.streams[0]),
         *history.last_words,
     )
 
 
 def no_checkpoint(stream: Stream) -> Result:
-    """Explains why nothing under {dir} looks like a checkpoint with a batch after it."""
-    files = Files(stream.facts.script.writes)
-    last = files.at(len(stream)).values()
-    if likely_checkpoints(last, "output"):
+    """Explains why nothing that the script wrote looks like a checkpoint with a batch after it."""
+    if Files(stream.facts.script.writes).saves():
         return inconclusive(
             f"no checkpoint was written before the last of the script's {count(len(stream), 'batch')}: "
             "shorten its save interval, or let it train longer"
         )
-    elsewhere = [f"/{path}" for layer in LAYERS for path in likely_checkpoints(last, layer)]
-    if elsewhere:
-        return inconclusive(
-            f"the script saved outside {{dir}}, to {listed(elsewhere, 2)}: "
-            "pass {dir} as its checkpoint folder, or as cwd if that is a relative path",
-            "those writes were redirected, so your own files are as they were",
-        )
     return inconclusive(
-        f"no checkpoint was written under {{dir}} in {count(len(stream), 'batch')}: shorten the script's save interval",
-        "if it saves outside {dir}, pass {dir} as its checkpoint folder",
+        f"no checkpoint was written in {count(len(stream), 'batch')}: shorten the script's save interval",
+        *_about_what_it_loaded(stream),
     )
 
 
+def _about_what_it_loaded(stream: Stream) -> list[str]:
+    loaded = stream.facts.script.loaded_from_the_user
+    if not loaded:
+        return []
+    return [
+        f"it loaded {loaded[-1]}; if it resumed from that, pass {{dir}} as its output folder so that it starts afresh"
+    ]
+
+
 def no_match(stream: Stream, placeholder: str) -> Result:
-    """Reports that a placeholder such as `{latest:checkpoint-*}` matches nothing, and lists what {dir} holds."""
-    paths = Files(stream.facts.script.writes).at(len(stream))
-    entries = dict.fromkeys(path.split("/")[1] for path in paths if path.startswith("output/"))
+    """Reports that a placeholder such as `{latest:checkpoint-*}` matches nothing, and lists what the job saved."""
+    files = Files(stream.facts.script.writes)
+    last = files.at(len(stream))
+    if files.saves_elsewhere:
+        saved = (real_path(write.path) for write in files.likely_checkpoints(last.values()))
+        return inconclusive(f"{placeholder} never matches: the job saves {listed(saved, 2)}; change the pattern")
+    entries = dict.fromkeys(path.split("/")[1] for path in filter(is_in_the_output, last))
     return inconclusive(f"{placeholder} never matches: {{dir}} holds {listed(entries, 4)}; change the pattern")
 
 

@@ -14,11 +14,10 @@ from functools import cached_property
 from itertools import pairwise, takewhile
 from typing import TypeVar
 
-from ...records.files import kinds, likely_checkpoints
+from ...records.files import kinds
 from ...records.history import Cut, Stream
 from ...records.plan import Interruption, Plan
 from ...records.results import Result, passed, skipped, worst
-from ...records.sandbox import LAYERS
 from ...records.training import Write
 from ...records.warnings import CheckpointsNotJudged
 from ...records.words import count
@@ -258,9 +257,6 @@ def _with_a_checkpoint(tried: Sequence[Restart], stream: Stream) -> list[Restart
     first_resumed = next(filter(_has_resumed, tried), None)
     if first_resumed:
         restarts = _with_files_like(first_resumed, tried)
-        is_outside = all(path.startswith(LAYERS) for path in _needed(first_resumed))
-        if is_outside and not any(map(_looks_saved, restarts)):
-            raise Blocked(first_try.no_checkpoint(stream))
     else:
         restarts = [restart for restart in tried if _looks_saved(restart) or restart.verdict.resume_position.loaded]
         if not restarts:
@@ -300,8 +296,9 @@ def _has_resumed(restart: Restart) -> bool:
 
 
 def _looks_saved(restart: Restart) -> bool:
-    """Whether the copy has a binary file in the output folder, which is likely to be a checkpoint."""
-    return bool(likely_checkpoints(restart.checkpoint.files.values(), "output"))
+    """Whether the copy has a binary file where the job saves, which is likely to be a checkpoint."""
+    copy = restart.checkpoint
+    return bool(copy.run_chain.files.likely_checkpoints(copy.files.values()))
 
 
 def _unmatched(restart: Restart) -> str | None:

@@ -271,6 +271,12 @@ class Trial:
 
     def _unfit(self, history: History) -> Result | None:
         """Returns why an uninterrupted run cannot serve the checks, or None if it can."""
+        need = history.gpu_need
+        if need and need.is_essential and not self.counting.as_locked:  # a lock holds the device that it was made on
+            return inconclusive(
+                f"the job is configured for {need.feature}, which is left out on CPUs, so it would be another job",
+                "remove gpu=False, and it gets a simulated GPU",
+            )
         if history.fault:
             result = sanity.of_run_error(history.fault, history, UNINTERRUPTED)
             return first_try.advised(result, history.fault) if history.is_script else result

@@ -23,9 +23,10 @@ from ...subject.named import NamedFunction
 
 _DESCRIPTION = """\
 Checks that a training job sees the same data after a restart from each of its checkpoints. Put it in front of your
-launch line. That runs many times, so give it a tiny model. In the line, {dir} stands for a run's output folder;
-there are also {seed}, {workers}, {ranks}, {epochs} and {steps}. For a restart, {latest:GLOB} is the newest match under
-{dir}, and {number:GLOB} the highest number in the names that match."""
+launch line. That runs many times, so give it a tiny model. What it writes is redirected, so your files
+stay as they are. In the line, {dir} may stand for a fresh output folder;
+there are also {seed}, {workers}, {ranks}, {epochs} and {steps}. For a restart, {latest:GLOB} is the newest match among
+what the job saved, and {number:GLOB} the highest number in the names that match."""
 _EXAMPLE = """\
 examples:
   dataorder --steps=30 --resume='--resume {latest:*.pt}' torchrun --nproc-per-node=2 train.py --out {dir}
@@ -103,9 +104,9 @@ def parse(words: Sequence[str]) -> Invocation:
     if not command:
         parser.error("give a launch line, or a script, after the flags")
     script = Script(command, resume=given.get("resume", ()), restart=given.get("restart", ()), cwd=given.get("cwd"))
-    if "{" not in "".join(script.lines[0].program[:1]):
+    if "{" not in "".join(script.first_command.program[:1]):
         # Fail early if the program is missing. A name with a placeholder cannot be looked up yet.
-        programs.find(script.lines[0], [Path.cwd(), Path(script.cwd or ".")])
+        programs.find(script.first_command, [Path.cwd(), Path(script.cwd or ".")])
     keywords = _option_keywords(given, script)
     settings = Settings(**{name: given[name] for name in flags_of(Settings) if name in given}).validated()
     options = parse_options(keywords)

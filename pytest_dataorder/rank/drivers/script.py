@@ -10,8 +10,6 @@ from __future__ import annotations
 
 import os
 import runpy
-import shlex
-import shutil
 import subprocess
 import sys
 from collections.abc import Callable
@@ -25,23 +23,24 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ...disk.journal import RunFolder
+from ...disk.journal import HOST, NO_OUTPUT_FOLDER, TAKES_RANKS
 from ...errors import UsageError
+from ...fake_cuda.needs import GpuNeedWatch
 from ...fake_cuda.redirecting import CudaToCpuRedirect
 from ...fake_cuda.trainers import before_each_trainer
 from ...patching.patches import patch
 from ...patching.torch_internals import turn_compiling_off
 from ...records import launch_command
 from ...records.history import SCRIPT
-from ...records.launch_command import ELSEWHERE, LaunchCommand, tells_a_place
+from ...records.launch_command import COMMAND_VARIABLE, LaunchCommand
 from ...records.sandbox import Sandbox
 from ...records.training import Launching
-from ...records.warnings import FewerDevices, RanOnOneMachine, ShellSendsForReal
+from ...records.warnings import FewerDevices, LauncherStartsOneRank, RanOnFewerRanks, ShellSendsForReal
 from ...sandbox.bounds import Bounds
 from ...sandbox.libc import adopt_orphans
 from ...sandbox.python_patches import RUN_VARIABLE, patch_python, variables_for_children
 from ...subject.packed import SourceFinder
-from .. import group, programs, waits
+from .. import cluster, group, launchers, programs, waits
 from ..group import keep_stores_local
 from ..identity import this_rank
 from ..own_ranks import detect_own_ranks
@@ -54,8 +53,10 @@ _UNCONFINED = (
     "this kernel offers neither user namespaces nor Landlock, so `{}` could change your files, and it was not started. "
     "Check the Python command inside it instead, or pass --dataorder-unconfined to let it write for real"
 )
-
-COMMAND_VARIABLE = "DATAORDER_HOST"  # this process's id, by which the command itself can be told from its children
+_NEEDS_A_FOLDER = (
+    "this kernel offers neither user namespaces nor Landlock, so a command without {dir} could change your real "
+    "checkpoints, and it was not started. Pass {dir} as its output folder, or --dataorder-unconfined to take that risk"
+)
 
 
 def driver_for(made: Any) -> Driver | None:
@@ -89,28 +90,47 @@ class ScriptDriver(Driver):
         except NoMatch as missing:
             facts.unmatched = str(missing)
             return
-        command = launch_command.read(words)
+        working_folder = script.working_folder(job)
+        command = launchers.resolve(words, str(working_folder))
         program = programs.find(command, folders)
         is_hosted = config.launching.is_hosted
         start = None if is_hosted else self._start_of(command, program.file)
         expects_a_launcher = plan.ranks > 1 or plan.under_torchrun or command.under_torchrun
         _leave_the_group(with_variables=not is_hosted and expects_a_launcher)
-        os.chdir(script.working_folder(job))
-        _set_variables(command, rank)
-        if command.is_for_several_machines:
-            facts.warnings.append(RanOnOneMachine())
+        os.chdir(working_folder)
+        self._note_its_placeholders(recorder)
+        cluster.set_the_commands_variables(launch_command.read(words) if is_hosted else command, config.fixed_variables)
+        cluster.count_the_restarts(command, plan)
         if start:
+            cluster.tell_a_rank_its_place(command, plan, job.rank)
+            cluster.shadow_programs(command, recorder.folder, job.rank, refuses_elsewhere=False)
+            _note_the_launcher(command, recorder)
             sys.argv[1:] = command.program[2 if command.module else 1 :]
-            _run_here(start, rank)
-        else:
-            is_python = program.file or command.module or not command.is_bare
-            if not is_python:
-                _refuse_if_unconfined(script, config.sandbox)
-                facts.warnings.append(ShellSendsForReal())
-            bounds = rank.confine()
-            os.environ[RUN_VARIABLE] = str(recorder.folder.path)
-            rank.sign_off()
-            _host(program.command, recorder.folder, bounds)
+            _run_here(start, self._confined(rank), rank)
+            return
+        is_python = program.file or command.module or not command.is_bare
+        if not is_python:
+            _refuse_if_unconfined(_UNCONFINED.format(script.name), config.sandbox)
+            facts.warnings.append(ShellSendsForReal())
+        os.environ["PATH"] = programs.search_path()
+        cluster.shadow_programs(command, recorder.folder, HOST, refuses_elsewhere=True)
+        bounds = self._confined(rank)
+        os.environ[RUN_VARIABLE] = str(recorder.folder.path)
+        rank.sign_off()
+        _host(program.command, bounds)
+
+    def _note_its_placeholders(self, recorder: Recorder) -> None:
+        if not self._script.has_an_output_folder:
+            recorder.folder.mark(NO_OUTPUT_FOLDER)
+        if "{ranks}" in " ".join(self._script.command):
+            recorder.folder.mark(TAKES_RANKS)
+
+    def _confined(self, rank: Rank) -> Bounds:
+        """Enters the sandbox. A job without {dir} saves over the user's real checkpoints, so it needs more care."""
+        if self._script.has_an_output_folder:
+            return rank.confine()
+        _refuse_if_unconfined(_NEEDS_A_FOLDER, rank.recorder.config.sandbox)
+        return rank.confine().without_shared_memory()
 
     def _launching(self, rank: Rank, folders: list[Path]) -> Launching:
         """Returns how this script has to be launched: with which variables, and whether as a child process.
@@ -124,9 +144,12 @@ class ScriptDriver(Driver):
             (name, value) for name, value in shared_variables if "{" not in value and str(rank.job.dir) not in value
         }
         launching = launching._replace(variables=launching.variables or tuple(sorted(fixed)))
-        first = launch_command.read([filled(word, rank.job) for word in self._script.command])
-        # A restart's program may be one that the first run writes.
-        known = [first, *(command for command in commands[1:] if "{" not in "".join(command.program[:1]))]
+        folder = str(self._script.working_folder(rank.job))
+        known = [launchers.resolve([filled(word, rank.job) for word in self._script.command], folder)]
+        with suppress(UsageError):  # a restart's program or config file may be one that the first run writes
+            if self._script.restart:
+                restart = launchers.resolve(self._script.restart, folder)
+                known += [] if "{" in "".join(restart.program[:1]) else [restart]
         is_python = all(command.module or programs.find(command, folders).file for command in known)
         return launching if is_python and len(known) == len(commands) else launching._replace(way="as it is")
 
@@ -146,16 +169,26 @@ class ScriptDriver(Driver):
         return partial(runpy.run_module, command.module, run_name="__main__", alter_sys=True)
 
 
-def _refuse_if_unconfined(script: Script, sandbox: Sandbox | None) -> None:
+def _note_the_launcher(command: LaunchCommand, recorder: Recorder) -> None:
+    """Records how our ranks differ from those that the command's launcher would start."""
+    facts, layout = recorder.facts.script, command.layout
+    facts.forwarded_signals = command.forwards
+    if layout.machines > 1 and recorder.plan.ranks < layout.ranks:
+        facts.warnings.append(RanOnFewerRanks(layout.machines, layout.ranks, recorder.plan.ranks))
+    if command.really_starts_one:
+        facts.warnings.append(LauncherStartsOneRank())
+
+
+def _refuse_if_unconfined(reason: str, sandbox: Sandbox | None) -> None:
     """Raises `UsageError` without a kernel sandbox, the only guard against a program that is not Python."""
     if sandbox and sandbox.confinement == "none" and not sandbox.allows_unconfined:
-        raise UsageError(_UNCONFINED.format(script.name))
+        raise UsageError(reason)
 
 
-def _run_here(start: Callable[[], object], rank: Rank) -> None:
+def _run_here(start: Callable[[], object], bounds: Bounds, rank: Rank) -> None:
     """Runs the script in this process, sandboxed and recorded."""
     recorder, plan, config = rank.recorder, rank.recorder.plan, rank.recorder.config
-    patch_python(rank.confine())
+    patch_python(bounds)
     if config.is_first and config.launching.way == "untried":
         os.environ[RUN_VARIABLE] = str(recorder.folder.path)
         detect_own_ranks(recorder.folder, plan.ranks)
@@ -186,18 +219,9 @@ def _leave_the_group(*, with_variables: bool) -> None:
         group.forget_the_launcher()
 
 
-def _set_variables(command: LaunchCommand, rank: Rank) -> None:
-    """Sets the command's environment variables, except those that isolate a run or tell our ranks apart."""
-    fixed = rank.recorder.config.fixed_variables
-    for name, value in command.variables.items():
-        if name not in fixed and not (tells_a_place(name) and name in os.environ):
-            os.environ[name] = value
-
-
-def _host(command: list[str], folder: RunFolder, bounds: Bounds) -> None:
+def _host(command: list[str], bounds: Bounds) -> None:
     """Runs the command in the sandbox, and returns once it and all its background processes have ended."""
-    path = os.pathsep.join([_refusing_programs(folder), programs.search_path()])
-    environment = {**os.environ, **variables_for_children(bounds._replace(may_launch=True)), "PATH": path}
+    environment = {**os.environ, **variables_for_children(bounds._replace(may_launch=True))}
     adopt_orphans()
     try:
         code = subprocess.call(command, env=environment | {COMMAND_VARIABLE: str(os.getpid()), "PWD": os.getcwd()})
@@ -208,21 +232,6 @@ def _host(command: list[str], folder: RunFolder, bounds: Bounds) -> None:
     with suppress(ChildProcessError):
         while True:
             os.wait()
-
-
-def _refusing_programs(folder: RunFolder) -> str:
-    """Returns a folder for `PATH` that shadows each program which would start work elsewhere.
-
-    Each replacement writes down its name, asks for the run to be stopped, and waits.
-    """
-    refusing = folder.path / "programs"
-    refusing.mkdir()
-    refused = shlex.quote(str(folder.refused))
-    stop = shlex.quote(str(folder.stop))
-    for name in filter(shutil.which, ELSEWHERE):  # only installed ones, since a script may test for them
-        (refusing / name).write_text(f"#!/bin/sh\nprintf {name} > {refused}\n: > {stop}\nexec sleep 1000\n")
-        (refusing / name).chmod(0o755)
-    return str(refusing)
 
 
 def start_watching(
@@ -237,6 +246,8 @@ def start_watching(
     turn_compiling_off()
     if not (recorder.config.on_cpu or recorder.plan.gpu):
         CudaToCpuRedirect(gpus, recorder.facts)
+    if not recorder.plan.gpu and not torch.cuda.is_available():
+        GpuNeedWatch(recorder.folder.add_gpu_need)
     watch = ScriptWatch(recorder, sign_off, claim_rank)
     _sign_off_before_teardown(watch.sign_off)
     return watch.finish

@@ -3,12 +3,19 @@
 `Recorder.watch_files` sets this up, for scripts and for restarts from a torn checkpoint.
 """
 
+import os
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ...patching.file_events import on_file_events, within
+from ...records.files import may_be_a_checkpoint
+from ...sandbox.callers import is_data_code
+from ...subject.libraries import is_installed
 from ..identity import this_rank
+
+_SYSTEM = "/proc/", "/sys/", "/etc/", "/usr/lib", "/usr/share/"
+_MOST_FILES = 10_000
 
 
 class FileUse:
@@ -61,3 +68,20 @@ class FileUse:
             self._loop_wrote = True
         else:
             self._background_flag.touch()
+
+
+def report_reads_of_the_users_files(tell: Callable[[str], None], has_begun: Callable[[], object]) -> None:
+    """Calls `tell` with each file that the job reads before it `has_begun` to train, and that may be a checkpoint."""
+    told: set[str] = set()
+
+    def note_read(path: object) -> None:
+        if has_begun() or len(told) >= _MOST_FILES or not isinstance(path, str | bytes | os.PathLike):
+            return
+        name = os.fsdecode(path)
+        if name.endswith(".py") or name.startswith(_SYSTEM) or is_installed(name) or not may_be_a_checkpoint(name):
+            return
+        if name not in told and not is_data_code():
+            told.add(name)
+            tell(os.path.realpath(name))
+
+    on_file_events(note_read, lambda event, path: None)

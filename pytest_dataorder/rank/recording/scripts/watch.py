@@ -16,6 +16,7 @@ from typing import Any
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from ....disk.folder_watch import FolderWatch
+from ....disk.journal import SIGNAL_ARRIVED
 from ....disk.snapshots import WATCHED
 from ....errors import UsageError
 from ....patching.torch_internals import LoaderPass, without_modes
@@ -24,8 +25,9 @@ from ....records.training import Fetch, StepRecord, Weights
 from ... import waits
 from ...identity import this_rank
 from ...injection.async_saves import AsyncSaveDelayer
-from ...injection.preemption import has_handler, signal_the_rank
+from ...injection.preemption import arrives_from_the_top, has_handler, listen_for, signal_the_rank
 from ..digest import digest_of
+from ..file_use import report_reads_of_the_users_files
 from ..indices import Provenance
 from ..recorder import Recorder
 from ..sketches import weights_of
@@ -53,6 +55,8 @@ class ScriptWatch:
         self._sign_off = sign_off
         self._claim_rank = claim_rank
         self._files = recorder.watch_files(folder.home, WATCHED)
+        if recorder.config.is_first:
+            report_reads_of_the_users_files(folder.add_file_of_the_user, lambda: recorder.ignores_file_reads)
         self._watches_folder = plan.origin is None or bool(plan.saves)
         recorder.cuts += sorted(position - _SAVE_SHOWS_WITHIN for position in plan.saves | plan.interruption.tears)
         if recorder.state_watch:
@@ -168,6 +172,10 @@ class ScriptWatch:
 
     def _preempt(self, signal: int, reach: Reach, batches_late: int) -> None:
         """Sends the signal when it is due. `batches_late` counts from the planned batch, and is negative before it."""
+        if reach == "top":
+            if batches_late == 0:
+                self._signal_the_top_process(signal)
+            return
         if batches_late == 0:
             self._facts.has_handler = has_handler(signal)
             self._facts.got_a_signal = True
@@ -177,6 +185,19 @@ class ScriptWatch:
         is_behind = reach == "one ahead" and this_rank.rank < self._recorder.plan.ranks - 1
         if batches_late == int(is_behind):
             signal_the_rank(signal, with_workers=reach == "all")
+
+    def _signal_the_top_process(self, signal: int) -> None:
+        """Records whether the signal gets from there to the ranks, and ends the run."""
+        folder = self._recorder.folder
+        arrivals = listen_for(signal)
+        self.sign_off()
+        with self._together():
+            pass
+        if this_rank.rank == 0:
+            if arrives_from_the_top(signal, arrivals):
+                folder.mark(SIGNAL_ARRIVED)
+            folder.stop.touch()
+        waits.sleep_until_killed()
 
     def _end_early(self) -> None:
         """Ends the run. This is called as the first batch too many begins, so a save after the last one is complete."""
