@@ -5,6 +5,7 @@ import shutil
 from operator import itemgetter
 
 import pytest
+from folders import contents
 from marks import slow
 from script_tables import CASES, assert_verdicts, entries, name_with_ranks
 from sessions import Project
@@ -16,17 +17,21 @@ NOT_FORKED = [entry for entry in LAUNCH_LINES if entry["command"].startswith(("b
 
 
 def assert_launch_holds(tmp_path, entry, *limits):
-    for name in ("train.py", "spawns.py", "job.sh"):
-        shutil.copy(CASES / name, tmp_path)
-    flags = [f"--{name}={entry[name]}" for name in ("resume", "restart", "steps") if name in entry]
+    shutil.copytree(CASES, tmp_path, dirs_exist_ok=True)
+    kept = tmp_path / entry.get("keeps", "mine")
+    before = contents(kept)
+    flags = [f"--{name}={entry[name]}" for name in ("resume", "restart", "steps", "checks") if name in entry]
     outcome = Project(tmp_path).command("--diagnose=0", *limits, *flags, *shlex.split(entry["command"]))
     expected = {check: verdict.split(":") for check, verdict in entry["expect"].items()}
-    assert outcome.code == EXIT_CODES[expected.pop("*", ["failed"])[0]], outcome.output
+    passes = all(verdict == ["passed"] for verdict in expected.values())
+    assert outcome.code == EXIT_CODES[expected.pop("*", ["passed" if passes else "failed"])[0]], outcome.output
+    assert contents(kept) == before
     assert [words for words in entry.get("says", ()) if words not in outcome.output] == []
     for check, verdict in expected.items():
         (results,) = outcome.cells.values()
         assert [results[check]["status"], results[check]["symptom"]][: len(verdict)] == verdict, outcome.output
         assert results[check]["symptom"] not in ("crash", "hang"), outcome.output
+    return outcome
 
 
 @pytest.mark.parametrize(
@@ -41,6 +46,13 @@ def test_launch(tmp_path, entry):
 def test_launch_from_one_checkpoint(tmp_path, entry):
     """The slow rows of `test_launch`, made short enough for CI. `sweep` is the only check that they name."""
     assert_launch_holds(tmp_path, entry, "--checks=sweep", "--max-cuts=1")
+
+
+@pytest.mark.parametrize("entry", entries("configured.json"), ids=itemgetter("command"))
+def test_configured(tmp_path, entry):
+    """Jobs that their launcher's variables and config files set up, and one without {dir}."""
+    outcome = assert_launch_holds(tmp_path, entry)
+    assert ("top process" in outcome.output) == ("says" in entry)
 
 
 @pytest.mark.slow

@@ -11,33 +11,8 @@ from pytest_dataorder.records.launch_command import read
 from pytest_dataorder.report.spelling import as_flags
 
 
-@pytest.mark.parametrize(
-    ("line", "program", "ranks"),
-    [
-        ("python3 -u train.py -u", "train.py -u", 1),
-        ("env A=1 B=2 python -m pkg.train x=1", "-m pkg.train x=1", 1),
-        ("torchrun train.py", "train.py", 1),
-        ("torchrun --standalone --nnodes 1 --nproc_per_node 4 train.py --nnodes 2", "train.py --nnodes 2", 4),
-        ("torchrun --nproc-per-node=gpu -m pkg.train", "-m pkg.train", 2),
-        ("torchrun --nproc-per-node={ranks} train.py", "train.py", None),
-        ("python -m torch.distributed.run --nproc-per-node=3 train.py", "train.py", 3),
-        ("accelerate launch --multi_gpu --num_processes 8 train.py", "train.py", 8),
-        # These run as they are.
-        ("python -O train.py", "", 1),
-        ("torchrun --no-python train.sh", "", 1),
-        ("python -m torch.distributed.launch --nproc_per_node=2 train.py", "", 1),
-        ("accelerate launch --config_file fsdp.yaml train.py", "", 1),
-    ],
-)
-def test_what_a_line_runs(line, program, ranks):
-    found = read(shlex.split(line))
-    assert (" ".join(found.program), found.ranks) == (program, ranks)
-
-
-def test_variables_and_flags_for_several_machines():
-    line = read(shlex.split("A='x y' accelerate launch --num_machines 2 --mixed_precision bf16 train.py B=1"))
-    assert line.variables == {"A": "x y", "ACCELERATE_MIXED_PRECISION": "bf16"}
-    assert line.is_for_several_machines
+def test_the_variables_in_front_of_a_command():
+    assert read(shlex.split("env A='x y' python train.py B=1")).variables == {"A": "x y"}
 
 
 def test_a_line_that_is_pasted_over_several():

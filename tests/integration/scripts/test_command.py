@@ -88,7 +88,7 @@ def test_ids_by_name_and_a_report_in_markdown(project):
     ("words", "said"),
     [
         ([], "give a launch line"),
-        (["loops.py", "--out", "real"], "has no {dir}"),
+        (["--restart=loops.py --out real", "loops.py", "--out", "{dir}"], "has no {dir}"),
         (["absent.py", "{dir}"], "there is no script"),
         (["--ranks=two", *LOOP], "takes N,..., not 'two'"),
         (["--ranks=0", *LOOP], "from 1 up"),

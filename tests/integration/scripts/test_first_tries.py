@@ -50,13 +50,12 @@ def test_whose_fault_a_crash_is(results, tmp_path, line, options, status, said):
     assert (result.status, said in result.message) == (status, True), result.message
 
 
-@pytest.mark.parametrize("resume", [slow(""), "--load {real}/step-3"])
-def test_saving_outside_leaves_the_users_files_alone(script, tmp_path, resume):
+@pytest.mark.parametrize(("resume", "symptom"), [slow("", "not-resumed"), ("--load {latest:step-*}", None)])
+def test_saving_outside_leaves_the_users_files_alone(script, tmp_path, resume, symptom):
     (tmp_path / "step-3").mkdir()
     (tmp_path / "step-3/weights0.pt").write_text("precious")
-    result = script(f"loops.py --out {tmp_path}", resume.format(real=tmp_path), cwd="{dir}", checks="sweep")["sweep"]
-    assert result.status == "inconclusive"
-    assert f"saved outside {{dir}}, to {tmp_path}/step-" in result.headline
+    result = script(f"loops.py --out {tmp_path}", resume, cwd="{dir}", checks="sweep")["sweep"]
+    assert (result.ok, result.symptom) == (not symptom, symptom), result.message
     assert [path.read_text() for path in tmp_path.rglob("*.*")] == ["precious"]
 
 
@@ -68,9 +67,6 @@ def test_a_script_that_needs_torchrun(script):
 @pytest.mark.parametrize(
     ("command", "keywords", "said"),
     [
-        ("train.py --out runs", {}, "has no {dir}"),
-        ("train.py", {"resume": "--from {dir}"}, "has no {dir}"),
-        ("train.py out=${dir}", {}, "has no {dir}"),
         ("", {}, "names no script"),
         ("train.py {dir}", {"restart": "train.py --from real"}, "restart= has no {dir}"),
         ("train.py {dir}", {"resume": "--resume", "restart": "train.py {dir} --resume"}, "give either"),
