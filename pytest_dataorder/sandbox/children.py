@@ -35,7 +35,7 @@ def variables(bounds: Bounds, environment: Any) -> dict[str, str]:
     """Returns the environment variables that make a child Python sandbox itself as it starts.
 
     PYTHONPATH leads it to the hook in `startup`. If a shell resets PYTHONPATH, `dataorder.pth` finds the hook through
-    DATAORDER_START_UP.
+    DATAORDER_START_UP. From Python 3.15 on, `dataorder.start` does that.
     """
     search_path = [
         folder for folder in environment.get("PYTHONPATH", "").split(os.pathsep) if folder not in ("", _START_UP)
