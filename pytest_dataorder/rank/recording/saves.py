@@ -23,6 +23,10 @@ from .sketches import measured
 _LAST_SAVES = 2  # of each kind of file. The restart from the last checkpoint shows what is lost, however soon it fades
 _DEEPEST = 8
 _MOST_ITEMS = 10_000  # a longer list is assumed to hold no tensors
+# The old format of torch.save starts with a pickle of this number, in the protocol that the job chose.
+_OLD_TORCH_HEADERS = [
+    pickle.dumps(torch.serialization.MAGIC_NUMBER, protocol) for protocol in range(pickle.HIGHEST_PROTOCOL + 1)
+]
 
 
 def read_saves(home: Path, written: Mapping[str, int], shapes: Collection[tuple[int, ...]]) -> list[SavedFile]:
@@ -91,14 +95,24 @@ def _load(file: Path) -> Any:
         return numpy.load(file)
     with open(file, "rb") as opened:
         start = opened.read(1024)
-    if file.suffix == ".distcp" or not (b"\0" in start or start.startswith(b"\x80")):
+    # A pickle starts with this byte from protocol 2 on. An older one can only be told by its name.
+    is_a_pickle = start.startswith(b"\x80") or file.suffix in (".pkl", ".pickle")
+    if file.suffix == ".distcp" or not (is_a_pickle or b"\0" in start):
         return None
-    # torch.save writes a zip file, or in its old format a pickle of protocol 2.
-    if start.startswith((b"PK", b"\x80\x02")):
+    if start.startswith((b"PK", *_OLD_TORCH_HEADERS)):  # torch.save writes a zip file, or else its old format
         return torch.load(file, map_location="cpu", weights_only=False)
-    if start.startswith(b"\x80"):
-        return pickle.loads(file.read_bytes())
+    if is_a_pickle:
+        return _unpickle(file)
     raise ValueError("the format is unknown")
+
+
+def _unpickle(file: Path) -> Any:
+    """Returns the object in a pickle file, or a list of them if the job called `pickle.dump` several times."""
+    objects = []
+    with open(file, "rb") as opened:
+        while opened.peek(1):
+            objects.append(pickle.load(opened))
+    return objects[0] if len(objects) == 1 else objects
 
 
 def _tensors(value: Any, key: str, depth: int) -> Iterator[tuple[str, torch.Tensor]]:
