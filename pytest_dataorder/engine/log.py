@@ -27,6 +27,10 @@ def log_run(request: Request, outcome: Outcome) -> None:
         purpose += ", in another folder"
     batches = count(len(outcome.history.streams[0]), "batch")
     LOGGER.info("run %s (%s): %s in %.2f s; %s", number, purpose, batches, outcome.seconds, _ending(outcome))
+    for stream in outcome.history.streams:
+        for file in stream.facts.state.saves:
+            if file.error:
+                LOGGER.info("run %s saved %s, which we cannot read: %s", number, file.shown, file.error)
 
 
 def _circumstances(plan: Plan) -> list[str]:

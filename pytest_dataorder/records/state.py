@@ -95,7 +95,7 @@ class SavedFile(NamedTuple):
     path: str
     position: int
     tensors: Mapping[str, SavedTensor]  # by key; scalars and tensors that are not floating point are left out
-    is_readable: bool = True
+    error: str = ""  # why we could not read it, if we could not
 
     @property
     def shown(self) -> str:

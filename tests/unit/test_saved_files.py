@@ -1,12 +1,19 @@
 """Reading the tensors in the files that a job has saved."""
 
+import logging
 import pickle
+from types import SimpleNamespace
 
 import numpy
 import pytest
 import torch
+from histories import stream
 
+from pytest_dataorder.engine.log import log_run
 from pytest_dataorder.rank.recording.saves import read_saves
+from pytest_dataorder.records.history import History
+from pytest_dataorder.records.plan import Plan
+from pytest_dataorder.records.state import TrainingState
 
 PROTOCOLS = range(pickle.HIGHEST_PROTOCOL + 1)
 STATE = {"ema": torch.ones(2, 2), "scores": numpy.ones(3)}
@@ -39,3 +46,24 @@ def test_several_pickles_in_one_file(tmp_path):
 def test_a_text_file_is_left_out(tmp_path):
     (tmp_path / "log.txt").write_text("loss 0.3\n")
     assert read(tmp_path / "log.txt") == []
+
+
+@pytest.mark.parametrize(
+    ("content", "error"),
+    [
+        (b"\0own format", "ValueError: the format is unknown"),
+        (pickle.dumps(STATE)[:100], "UnpicklingError: pickle data was truncated"),
+        (b"\x80\x02cmoved_away\nState\n.", "ModuleNotFoundError: No module named 'moved_away'"),
+    ],
+    ids=["unknown", "truncated", "missing class"],
+)
+def test_why_a_file_cannot_be_read_is_kept_and_logged(tmp_path, caplog, content, error):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/state").write_bytes(content)
+    saves = read_saves(tmp_path, {"out": 1}, shapes=())
+    history = History([stream([[(0,)]], state=TrainingState(saves=saves))])
+    plan = Plan(name="reference", ranks=1, workers=0)
+    request = SimpleNamespace(plan=plan, folder=SimpleNamespace(path=tmp_path / "7-reference"), is_moved=False)
+    caplog.set_level(logging.INFO, "pytest_dataorder")
+    log_run(request, SimpleNamespace(history=history, seconds=1.0, stalled=False))
+    assert caplog.messages[1:] == [f"run 7 saved state, which we cannot read: {error}"]

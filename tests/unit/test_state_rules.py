@@ -3,7 +3,7 @@
 import pytest
 from histories import distinct_epochs, stream
 
-from pytest_dataorder.checks.state import loaded, training
+from pytest_dataorder.checks.state import loaded, saves, training
 from pytest_dataorder.checks.state.comparison import Comparison
 from pytest_dataorder.checks.state.pairing import rank_pairs
 from pytest_dataorder.records.history import History, ModelFacts
@@ -261,6 +261,16 @@ def test_saves_are_paired_by_step_and_keys():
     other = with_save(rank(CUT), "later.pt", 4, 2.0)
     assert "later.pt has other values in `shadow[0]`" in compared(other, reference=reference).headline
     assert all(compared(other, reference=reference, ignore=[name]).ok for name in ("shadow", "later.pt"))
+
+
+@pytest.mark.parametrize(("was_stopped_early", "named"), [(False, ("last.pt",)), (True, ())])
+def test_a_file_that_is_unreadable_only_after_a_restart_is_named_unless_we_stopped_that(was_stopped_early, named):
+    restart = rank(CUT)
+    restart.facts.state.saves.append(SavedFile("out/last.pt", 4, {}, error="EOFError"))
+    restart.facts.script.was_stopped_early = was_stopped_early
+    runs = [History([with_save(rank(0), "last.pt", 8, 1.0)]), History([restart])]
+    assert saves.unreadable(runs, ignore=()) == named
+    assert saves.unreadable(runs, ignore=["last.pt"]) == ()
 
 
 def test_files_with_the_same_keys_are_told_apart_by_name():

@@ -97,7 +97,8 @@ def _in_full(trial: Trial) -> Result:
     if not restarts:
         source.correct_restarts()  # raises Blocked with the reason
     result = _not_loaded(trial, restarts) or _goes_on(source, restarts)
-    if result.ok and (unreadable := saves.unreadable(trial.reference.history, trial.options.ignore)):
+    runs = [trial.reference.history, *(comparison.resumed for comparison in restarts.values())]
+    if result.ok and (unreadable := saves.unreadable(runs, trial.options.ignore)):
         result = result.with_warnings(SavedFileUnreadable(unreadable))
     return result.with_evidence(_evidence_of(restarts.values()))
 

@@ -56,9 +56,13 @@ def compare(reference: History, start: int, restarted: History, ignore: Sequence
     return findings
 
 
-def unreadable(reference: History, ignore: Collection[str]) -> tuple[str, ...]:
-    """Returns the names of the saved files that could not be compared, because we cannot read them."""
-    files = [file for stream in reference.streams for file in stream.facts.state.saves if not file.is_readable]
+def unreadable(runs: Sequence[History], ignore: Collection[str]) -> tuple[str, ...]:
+    """Returns the names of the saved files that could not be compared, because we cannot read them.
+
+    A restart that we stopped early does not count, since it may have been in the middle of a save.
+    """
+    streams = [stream for run in runs for stream in run.streams if not stream.facts.script.was_stopped_early]
+    files = [file for stream in streams for file in stream.facts.state.saves if file.error]
     return tuple(sorted({file.shown for file in files if not any(file.is_named("", name) for name in ignore)}))
 
 
@@ -118,4 +122,4 @@ def _are_weights(file: SavedFile, keys: Sequence[str]) -> bool:
 
 
 def _saves(history: History) -> list[SavedFile]:
-    return [file for stream in history.streams for file in stream.facts.state.saves if file.is_readable]
+    return [file for stream in history.streams for file in stream.facts.state.saves if not file.error]

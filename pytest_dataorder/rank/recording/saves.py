@@ -1,6 +1,6 @@
 """Sketches the tensors in the files that a job has saved, so that the checkpoints of two runs can be compared.
 
-The `Recorder` calls `read_saves`. A binary file that cannot be read is listed without tensors.
+The `Recorder` calls `read_saves`. A binary file that cannot be read is listed with the error, and no tensors.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from ...disk.checkpoints import OUR_FILES
 from ...patching.torch_internals import without_modes
 from ...records.files import kind_of, may_be_a_checkpoint
 from ...records.state import SavedFile, SavedTensor
+from ...records.words import summary_of
 from .sketches import measured
 
 _LAST_SAVES = 2  # of each kind of file. The restart from the last checkpoint shows what is lost, however soon it fades
@@ -40,8 +41,8 @@ def read_saves(home: Path, written: Mapping[str, int], shapes: Collection[tuple[
         try:
             with without_modes():
                 tensors = _sketch_file(home / path, shapes)
-        except Exception:  # unpickling can raise anything
-            saves.append(SavedFile(path, position, {}, is_readable=False))
+        except Exception as error:  # unpickling runs the user's code, which can raise anything
+            saves.append(SavedFile(path, position, {}, error=summary_of(error)))
             continue
         if tensors:
             saves.append(SavedFile(path, position, tensors))
