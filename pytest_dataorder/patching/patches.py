@@ -271,15 +271,32 @@ class _Finder:
         if not _waiting.get(name) or name == self._asking:
             return None
         self._asking = name
-        spec = find_spec(name)
-        self._asking = ""
+        try:
+            spec = find_spec(name)
+        finally:
+            self._asking = ""
         if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_and_act(module: ModuleType) -> None:
-                execute(module)
-                while _waiting[name]:
-                    _waiting[name].pop(0)(module)
-
-            spec.loader.exec_module = execute_and_act  # type: ignore[method-assign]
+            spec.loader = _Loader(spec)  # type: ignore[assignment]
         return spec
+
+
+class _Loader:
+    """Wraps the loader of one module, to run the waiting actions once that module has loaded.
+
+    The real loader must not be changed, since other modules may share it, as all those in a zip file do.
+    """
+
+    def __init__(self, spec: ModuleSpec) -> None:
+        self._spec = spec
+        self._real: Any = spec.loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_real"), name)  # `self._real` would recurse in `copy.copy`
+
+    def exec_module(self, module: ModuleType) -> None:
+        # Code such as pkg_resources goes by the class of a module's loader, so the module gets the real one.
+        self._spec.loader = module.__loader__ = self._real
+        self._real.exec_module(module)
+        waiting = _waiting[self._spec.name]
+        while waiting:
+            waiting.pop(0)(module)
