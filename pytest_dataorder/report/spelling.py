@@ -12,9 +12,20 @@ from ..records.parsers import parsers_of
 _DECLARED_OPTIONS = [name for owner in (Options, *CHECKS.values()) for name in parsers_of(owner)]
 _OPTIONS = "|".join(["resume", "restart", "cwd", *_DECLARED_OPTIONS])
 _VALUE = r"""\[[^\]]*\]|\{[^}]*\}|"[^"]*"|'[^']*'|True|False|\d+|lambda batch: \.\.\."""
-# This matches `option=value`, or a bare `option=`.
-_SETTING = re.compile(rf"(?<![\w.-])({_OPTIONS})=({_VALUE}|(?![^\s,;:.)]))")
-_PLAIN_REPLACEMENTS = {"--dataorder-": "--", "job.seed": "{seed}", "job.dir": "{dir}", "job.workers": "{workers}"}
+_PLACEHOLDERS = {"job.seed": "{seed}", "job.dir": "{dir}", "job.workers": "{workers}"}
+# Our options are whole words of a sentence. A part of a longer word, as in `runs/seed=3` or `f(seed=3)`, is the user's.
+_WORD_START = r"(?:(?<!\S)|(?<=\()(?<!\S\())"
+_WORD_END = r"(?=[,;:.)]*(?!\S))"
+# Checkpoints are often called `steps=100` or the like. Only two of our messages give these options a number.
+_FILE_NAME = r"(?<!steps= or )(?:seed|steps|epochs|samples)=\d+\b(?! is past the limit)"
+_STRING = r"""'[^'\n]*'(?!\w)|"[^"\n]*"(?!\w)"""
+_KINDS_OF_WORD = [
+    rf"(?P<users_text>{_FILE_NAME}|{_STRING})",
+    rf"(?P<option>{_OPTIONS})=(?P<value>{_VALUE}|){_WORD_END}",
+    rf"(?P<placeholder>{'|'.join(map(re.escape, _PLACEHOLDERS))}){_WORD_END}",
+    r"(?P<pytest_prefix>--dataorder-)",
+]
+_WORD = re.compile(f"{_WORD_START}(?:{'|'.join(_KINDS_OF_WORD)})")
 # This matches text that must stay as it is: the user's errors, tracebacks and output, rerun commands, and `code`.
 _QUOTED = re.compile(r"(\b(?:raised|saying) .*|^ {4}.*|^ *(?:rerun  |[\w.]*(?:Error|Exception)\b).*|`[^`\n]*`)", re.M)
 
@@ -28,16 +39,24 @@ def as_flags(text: str) -> str:
     """Rewrites the options in a message as flags, and `job.seed` and the like as placeholders such as `{seed}`."""
     parts = _QUOTED.split(text)
     for index in range(0, len(parts), 2):  # The odd parts are the quoted ones.
-        parts[index] = _SETTING.sub(_flag, parts[index])
-        for in_tests, in_commands in _PLAIN_REPLACEMENTS.items():
-            parts[index] = parts[index].replace(in_tests, in_commands)
+        parts[index] = _WORD.sub(_respell, parts[index])
     return "".join(parts)
 
 
-def _flag(setting: re.Match[str]) -> str:
-    """Turns one match of `_SETTING` into a flag."""
-    name = setting[1].replace("_", "-")
-    value = setting[2]
+def _respell(word: re.Match[str]) -> str:
+    """Returns the command's spelling of one match of `_WORD`."""
+    if word["option"]:
+        return _flag(word["option"], word["value"])
+    if word["placeholder"]:
+        return _PLACEHOLDERS[word["placeholder"]]
+    if word["pytest_prefix"]:
+        return "--"
+    return word["users_text"]
+
+
+def _flag(option: str, value: str) -> str:
+    """Returns the flag for `option=value`. The value may be empty."""
+    name = option.replace("_", "-")
     if name == "gpu":
         return "--no-gpu" if value == "False" else "--gpu"
     if value.startswith("lambda"):

@@ -65,3 +65,29 @@ def test_the_highest_number(tmp_path):
 )
 def test_options_are_spelt_as_flags_and_the_users_words_are_not(text, spelt):
     assert as_flags(text) == spelt
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("runs/seed=3", "runs/ranks=2", "ranks=2/model.pt", "ranks=2.pt", "ranks=2-lr=0.1", "lr=0.1,ranks=2"),
+        *("seed=3", "steps=100", "epochs=2", "+ranks=2", "Loader(workers=2)", "'with ranks=2 in it'", '"a gpu=True b"'),
+        *("runs/job.seed", "my_job.dir", "job.dir/model.pt", "job.directory", "job.seed.txt", "my--dataorder-runs"),
+    ],
+)
+def test_a_users_path_or_text_stays_as_it_is_beside_our_options(text):
+    assert as_flags(f"the job's {text}, so set ranks=1") == f"the job's {text}, so set --ranks=1"
+
+
+@pytest.mark.parametrize(
+    ("text", "spelt"),
+    [
+        ("set steps= or epochs=1", "set --steps or --epochs=1"),
+        ("steps=2000000 is past the limit of 9", "--steps=2000000 is past the limit of 9"),
+        ("it hung (--dataorder-timeout); see job.dir.", "it hung (--timeout); see {dir}."),
+        ("add skip='variety' (noise=False), as", "add --skip=variety (--noise=false), as"),
+        ("add ids=lambda batch: ...", "add --ids=module:function"),
+    ],
+)
+def test_our_options_are_spelt_as_flags_wherever_a_sentence_has_them(text, spelt):
+    assert as_flags(text) == spelt
