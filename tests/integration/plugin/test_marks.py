@@ -234,6 +234,11 @@ def test_a_bad_flag_stops_pytest_before_any_test(project, argument, message):
     assert message in outcome.output
 
 
+def test_the_help_names_every_kind_of_report(project):
+    lines = [line for line in project.run("--help").output.splitlines() if "may be given several times" in line]
+    assert [line.count("write a .json, .html or .md report") for line in lines] == [1, 1]  # the flag and the ini option
+
+
 @pytest.mark.slow
 def test_run_from_a_script(project):
     source = """
