@@ -4,7 +4,9 @@
 batches differ, `allowance.py` may accept that. Otherwise `symptoms.py` names the failure, and `describe.py` words it.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ...records.history import Cut, History, Stream
 from ...records.options import Allow
@@ -13,7 +15,8 @@ from ...records.results import Evidence, Result, Trace, failed, inconclusive, pa
 from ...records.words import ranks_among
 from . import allowance, describe, samples, token_counts
 from .sanity import of_run_error
-from .symptoms import classify, first_difference, named_by_tokens, worst_rank
+from .symptoms import Departure, classify, first_difference, named_by_tokens, worst_rank
+from .tokens import Tokens
 from .traces import trace
 
 _MOST_TRACES = 4
@@ -37,32 +40,136 @@ def continues(
         headline = f"{when}, the data was wrong in one run, and right in the next"
         return failed("flaky", headline, "look for a race, or state that outlives a run", rank=next(iter(hit)))
 
-    longer_runs = [beyond] if beyond else []
-    tokens = token_counts.repacked(reference, resumed)
-    token_tally = tokens and token_counts.tally(tokens, reference.streams, starts, resumed.streams)
-    identified = None if tokens else samples.identified(reference, resumed, *longer_runs)
-    if identified:
-        reference, resumed = identified[:2]
-        beyond = identified[2] if beyond else None
-    remarks = []
-    is_counted = False
-    if allow != Allow() and not identified and not tokens:
-        remarks.append(f"allow= cannot be applied, since {samples.NOT_TOLD_APART}")
-    elif allow != Allow():
-        if tokens and token_tally:
-            use = allowance.of_tokens(allow, token_tally, tokens.per_row, reference.streams, starts, resumed.streams)
-        else:
-            use = allowance.measure(allow, reference.streams, starts, resumed.streams)
-        if use.inexact:
-            sample_count = sum(len(batch) for stream in resumed.streams for batch in stream.samples())
-            if tokens:
-                sample_count = sum(len(text.row_lengths) for text in tokens.other)
-            return passed(use.text, evidence=Evidence(samples=sample_count)).with_warnings(use.inexact)
-        if use.verdict == "unsure":
-            return inconclusive(f"{when}, {use.text}")
-        remarks.append(use.text)
-        is_counted = use.counts_samples
+    comparison = _by_tokens(reference, starts, resumed, beyond) or _by_samples(reference, starts, resumed, beyond)
+    if allow == Allow():
+        return _failure(comparison, hit, when)
+    use = comparison.use_of(allow)
+    if use is None:
+        return _failure(comparison, hit, when, f"allow= cannot be applied, since {samples.NOT_TOLD_APART}")
+    if use.inexact:
+        return passed(use.text, evidence=Evidence(samples=comparison.sample_count())).with_warnings(use.inexact)
+    if use.verdict == "unsure":
+        return inconclusive(f"{when}, {use.text}")
+    return _failure(comparison, hit, when, use.text, is_counted=use.counts_samples)
 
+
+@dataclass(frozen=True)
+class _Comparison(ABC):
+    """A resumed run whose batches differ from the reference's. The subclasses count the difference in two ways."""
+
+    reference: History
+    starts: Sequence[int]
+    resumed: History
+    beyond: History | None
+
+    @abstractmethod
+    def use_of(self, allow: Allow) -> allowance.Use | None:
+        """Says whether the difference is within `allow`. Returns None if it cannot be counted."""
+
+    @abstractmethod
+    def sample_count(self) -> int:
+        """Counts the samples of the resumed run."""
+
+    @abstractmethod
+    def renamed(self, departure: Departure) -> Departure:
+        """Gives the symptom a better name, if this way of counting shows more than the batches do."""
+
+    @abstractmethod
+    def losses(self, departure: Departure) -> str | None:
+        """Says how much was lost or repeated."""
+
+    @abstractmethod
+    def is_identified(self) -> bool:
+        """True if we know which data the resumed run got, so that random augmentation cannot explain the failure."""
+
+    @abstractmethod
+    def hides_the_difference(self, expected: Stream, position: int, got: Stream, at: int) -> bool:
+        """True if the values that the message shows of these two batches are equal, although the batches differ."""
+
+
+@dataclass(frozen=True)
+class _BySamples(_Comparison):
+    """Counts samples, or whole batches if the samples cannot be told apart."""
+
+    has_ids: bool
+
+    def use_of(self, allow: Allow) -> allowance.Use | None:
+        if not self.has_ids:
+            return None
+        return allowance.measure(allow, self.reference.streams, self.starts, self.resumed.streams)
+
+    def sample_count(self) -> int:
+        return sum(len(batch) for stream in self.resumed.streams for batch in stream.samples())
+
+    def renamed(self, departure: Departure) -> Departure:
+        return departure
+
+    def losses(self, departure: Departure) -> str | None:
+        if departure.name == "values":
+            return None
+        return describe.tally(self.reference.streams, self.starts, self.resumed.streams)
+
+    def is_identified(self) -> bool:
+        return self.has_ids
+
+    def hides_the_difference(self, expected: Stream, position: int, got: Stream, at: int) -> bool:
+        return describe.shown_values_are_equal(expected, position, got, at)
+
+
+@dataclass(frozen=True)
+class _ByTokens(_Comparison):
+    """Counts tokens, since the resumed run packs its text into other rows. A row counts as a sample."""
+
+    tokens: Tokens
+    tally: token_counts.TokenTally
+
+    def use_of(self, allow: Allow) -> allowance.Use:
+        per_row = self.tokens.per_row
+        return allowance.of_tokens(
+            allow, self.tally, per_row, self.reference.streams, self.starts, self.resumed.streams
+        )
+
+    def sample_count(self) -> int:
+        return sum(len(text.row_lengths) for text in self.tokens.other)
+
+    def renamed(self, departure: Departure) -> Departure:
+        return named_by_tokens(departure, self.tally)
+
+    def losses(self, departure: Departure) -> str:
+        return self.tally.text
+
+    def is_identified(self) -> bool:
+        # Random crops or masks could explain other counts, but not the right text from another place.
+        return self.tally.is_in_order
+
+    def hides_the_difference(self, expected: Stream, position: int, got: Stream, at: int) -> bool:
+        return False
+
+
+def _by_tokens(reference: History, starts: Sequence[int], resumed: History, beyond: History | None) -> _ByTokens | None:
+    """Returns None unless the runs have to be compared by their tokens."""
+    tokens = token_counts.repacked(reference, resumed)
+    if tokens is None:
+        return None
+    tally = token_counts.tally(tokens, reference.streams, starts, resumed.streams)
+    return _ByTokens(reference, starts, resumed, beyond, tokens, tally)
+
+
+def _by_samples(reference: History, starts: Sequence[int], resumed: History, beyond: History | None) -> _BySamples:
+    """Gives the samples of the runs ids, if they can be told apart."""
+    longer_runs = [beyond] if beyond else []
+    identified = samples.identified(reference, resumed, *longer_runs)
+    if identified is None:
+        return _BySamples(reference, starts, resumed, beyond, has_ids=False)
+    reference, resumed, *longer_runs = identified
+    return _BySamples(reference, starts, resumed, longer_runs[0] if longer_runs else None, has_ids=True)
+
+
+def _failure(
+    comparison: _Comparison, hit: dict[int, int], when: str, *remarks: str, is_counted: bool = False
+) -> Result:
+    """Describes the worst of the ranks in `hit`. `is_counted` means that a remark already says how much was lost."""
+    reference, starts, resumed, beyond = comparison.reference, comparison.starts, comparison.resumed, comparison.beyond
     rank = worst_rank(hit, reference.streams, starts, resumed.streams)
     expected = reference.streams[rank]
     start = starts[rank]
@@ -71,15 +178,11 @@ def continues(
     assert departure is not None
     position = start + departure.at
     epoch, step = expected.locate(position)
-    lost = None
-    if token_tally:
-        departure = named_by_tokens(departure, token_tally)
-        lost = None if is_counted else token_tally.text
-    elif not is_counted and departure.name != "values":
-        lost = describe.tally(reference.streams, starts, resumed.streams)
+    departure = comparison.renamed(departure)
+    lost = None if is_counted else comparison.losses(departure)
     recovery = describe.recovery(expected, start, position, got)
     if extent := "; ".join(filter(None, [lost, recovery])):
-        remarks.insert(0, extent)
+        remarks = (extent, *remarks)
     phrase = departure.phrase if len(hit) > 1 else _in_the_singular(departure.phrase)
     return failed(
         departure.name,
@@ -90,9 +193,8 @@ def continues(
         epoch=epoch,
         step=step,
         traces=traces(reference, starts, resumed, list(hit)),
-        # Random crops or masks could explain other counts, but not the right text from another place.
-        samples_unidentified=not identified and not (token_tally and token_tally.is_in_order),
-        hides_the_difference=not tokens and describe.shown_values_are_equal(expected, position, got, departure.at),
+        samples_unidentified=not comparison.is_identified(),
+        hides_the_difference=comparison.hides_the_difference(expected, position, got, departure.at),
     )
 
 
