@@ -206,9 +206,9 @@ def differing(rank: int, expected: Sequence[Variable], got: Sequence[Variable]) 
         address = variable.address
         if address.call < 0:
             by_address.setdefault(address, variable)
-        elif address[:3] in calls:
-            by_address.setdefault(address._replace(call=calls[address[:3]]), variable)
-    after_set_up = {variable.address[:4]: variable.digest for variable in got if variable.address.is_after_set_up}
+        elif _call_of(address) in calls:
+            by_address.setdefault(address._replace(call=calls[_call_of(address)]), variable)
+    digests = {variable.address: variable.digest for variable in got}
     first_read_in: dict[tuple[str, str], str] = {}
     for variable in got:
         address = variable.address
@@ -216,13 +216,25 @@ def differing(rank: int, expected: Sequence[Variable], got: Sequence[Variable]) 
         if before is None:
             continue
         # Several methods may read one object. By the time of the later ones, the first has changed it.
-        if address.call < 0 and first_read_in.setdefault((address.part, address.name), address.function) != address[1]:
-            continue
+        if address.call < 0:
+            first_function = first_read_in.setdefault((address.part, address.name), address.function)
+            if address.function != first_function:
+                continue
         if before.digest != variable.digest and before.pickled:
-            yield Difference(rank, before, variable, after_set_up.get(address[:4]) == before.digest)
+            digest_after_set_up = digests.get(address._replace(is_after_set_up=True))
+            yield Difference(rank, before, variable, is_restored_late=digest_after_set_up == before.digest)
 
 
-_Call = tuple[str, str, int]  # the first three fields of an `Address`
+class _Call(NamedTuple):
+    """One generator of a function, in one part of a rank."""
+
+    part: str
+    function: str
+    number: int  # `Address.call`
+
+
+def _call_of(address: Address) -> _Call:
+    return _Call(address.part, address.function, address.call)
 
 
 def _paired_calls(expected: Sequence[Variable], got: Sequence[Variable]) -> dict[_Call, int]:
@@ -232,16 +244,17 @@ def _paired_calls(expected: Sequence[Variable], got: Sequence[Variable]) -> dict
         calls = defaultdict[_Call, set[tuple[str, int]]](set)
         for variable in variables:
             if variable.address.call >= 0:
-                calls[variable.address[:3]].add((variable.address.name, variable.digest))
+                calls[_call_of(variable.address)].add((variable.address.name, variable.digest))
         return calls
 
     unpaired = locals_by_call(got)
     pairs = {}
     for call, variables in locals_by_call(expected).items():
-        equal_locals = {other: len(variables & theirs) for other, theirs in unpaired.items() if other[:2] == call[:2]}
+        candidates = [other for other in unpaired if other.part == call.part and other.function == call.function]
+        equal_locals = {other: len(variables & unpaired[other]) for other in candidates}
         if equal_locals:
             partner = max(equal_locals, key=equal_locals.__getitem__)
-            pairs[call] = partner[2]
+            pairs[call] = partner.number
             del unpaired[partner]
     return pairs
 
