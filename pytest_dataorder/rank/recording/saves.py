@@ -1,6 +1,6 @@
 """Sketches the tensors in the files that a job has saved, so that the checkpoints of two runs can be compared.
 
-The `Recorder` calls `read_saves`. A binary file that cannot be read is listed without tensors.
+The `Recorder` calls `read_saves`. A binary file that cannot be read is listed with the error, and no tensors.
 """
 
 from __future__ import annotations
@@ -18,11 +18,16 @@ from ...disk.checkpoints import OUR_FILES
 from ...patching.torch_internals import without_modes
 from ...records.files import kind_of, may_be_a_checkpoint
 from ...records.state import SavedFile, SavedTensor
+from ...records.words import summary_of
 from .sketches import measured
 
 _LAST_SAVES = 2  # of each kind of file. The restart from the last checkpoint shows what is lost, however soon it fades
 _DEEPEST = 8
 _MOST_ITEMS = 10_000  # a longer list is assumed to hold no tensors
+# The old format of torch.save starts with a pickle of this number, in the protocol that the job chose.
+_OLD_TORCH_HEADERS = [
+    pickle.dumps(torch.serialization.MAGIC_NUMBER, protocol) for protocol in range(pickle.HIGHEST_PROTOCOL + 1)
+]
 
 
 def read_saves(home: Path, written: Mapping[str, int], shapes: Collection[tuple[int, ...]]) -> list[SavedFile]:
@@ -36,8 +41,8 @@ def read_saves(home: Path, written: Mapping[str, int], shapes: Collection[tuple[
         try:
             with without_modes():
                 tensors = _sketch_file(home / path, shapes)
-        except Exception:  # unpickling can raise anything
-            saves.append(SavedFile(path, position, {}, is_readable=False))
+        except Exception as error:  # unpickling runs the user's code, which can raise anything
+            saves.append(SavedFile(path, position, {}, error=summary_of(error)))
             continue
         if tensors:
             saves.append(SavedFile(path, position, tensors))
@@ -91,14 +96,24 @@ def _load(file: Path) -> Any:
         return numpy.load(file)
     with open(file, "rb") as opened:
         start = opened.read(1024)
-    if file.suffix == ".distcp" or not (b"\0" in start or start.startswith(b"\x80")):
+    # A pickle starts with this byte from protocol 2 on. An older one can only be told by its name.
+    is_a_pickle = start.startswith(b"\x80") or file.suffix in (".pkl", ".pickle")
+    if file.suffix == ".distcp" or not (is_a_pickle or b"\0" in start):
         return None
-    # torch.save writes a zip file, or in its old format a pickle of protocol 2.
-    if start.startswith((b"PK", b"\x80\x02")):
+    if start.startswith((b"PK", *_OLD_TORCH_HEADERS)):  # torch.save writes a zip file, or else its old format
         return torch.load(file, map_location="cpu", weights_only=False)
-    if start.startswith(b"\x80"):
-        return pickle.loads(file.read_bytes())
+    if is_a_pickle:
+        return _unpickle(file)
     raise ValueError("the format is unknown")
+
+
+def _unpickle(file: Path) -> Any:
+    """Returns the object in a pickle file, or a list of them if the job called `pickle.dump` several times."""
+    objects = []
+    with open(file, "rb") as opened:
+        while opened.peek(1):
+            objects.append(pickle.load(opened))
+    return objects[0] if len(objects) == 1 else objects
 
 
 def _tensors(value: Any, key: str, depth: int) -> Iterator[tuple[str, torch.Tensor]]:
