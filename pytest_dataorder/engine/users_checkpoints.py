@@ -84,10 +84,11 @@ class UsersCheckpoints:
         for file in reversed(list(last_by_folder.values())[-_MOST_LOADED_FOLDERS:]):
             for checkpoint in (file, os.path.dirname(file)):
                 folder = os.path.dirname(checkpoint)
-                # The whole folder also takes a pointer such as `latest` with it.
-                for guess in (_siblings_named_like(checkpoint), _contents(folder)):
-                    if not any(map(self._holds_the_project, guess)) and not self._is_all_of_the_project(guess):
-                        yield frozenset(guess)
+                named_alike = _siblings_named_like(checkpoint)
+                if not any(map(self._holds_the_project, named_alike)):
+                    yield frozenset(named_alike)
+                if not self._holds_the_project(folder):  # this also hides a pointer, such as `latest`
+                    yield frozenset(_contents(folder))
 
     def _named_like_the_saves(self, run: Finished) -> Paths:
         """Returns the user's files and folders that have the names of this run's saves, apart from their numbers."""
@@ -114,9 +115,6 @@ class UsersCheckpoints:
 
     def _holds_the_project(self, path: str) -> bool:
         return is_within(self._sandbox.working_folder, [path])
-
-    def _is_all_of_the_project(self, paths: list[str]) -> bool:
-        return set(paths) == set(_contents(self._sandbox.working_folder))
 
 
 def _saved_elsewhere(run: Finished) -> dict[str, set[int]]:
