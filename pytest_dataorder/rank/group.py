@@ -63,6 +63,8 @@ def intercept() -> None:
     for owner in OWNERS:
         patch(owner, "new_group").instead(new_group)
         patch(owner, "init_process_group").instead(init_process_group)
+    # On CPUs, DeepSpeed would compile its own all-reduce. That names its shared memory by the port, as all runs would.
+    patch("deepspeed.comm.torch", "build_shm_op").instead(lambda: None)
 
 
 def join(folder: Path, rank: int, world_size: int, *, now: bool = True) -> None:

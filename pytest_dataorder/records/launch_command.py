@@ -17,7 +17,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 # These programs start work on another machine or in a container, where we cannot watch it.
-ELSEWHERE = ("sbatch", "srun", "salloc", "qsub", "bsub", "ssh", "docker", "podman", "kubectl")
+ELSEWHERE = ("sbatch", "srun", "salloc", "qsub", "bsub", "ssh", "pdsh", "docker", "podman", "kubectl")
 
 SLURM_CONTROLS = "scontrol", "scancel"  # these would act on the user's real jobs
 # Set for the ranks of a command for which accelerate takes its launcher for several GPUs.

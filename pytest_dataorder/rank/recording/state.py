@@ -40,7 +40,12 @@ from .sketches import local, measured, sketch, sketches
 _FIRST_BATCHES = 500
 _BATCHES_AFTER_A_CHECKPOINT = 50
 _BATCHES_OF_A_BRIEF_RESTART = 16  # the default checks compare little more than what it has loaded
-_STRATEGIES = {"FSDPModule": "FSDP2", "FullyShardedDataParallel": "FSDP", "DistributedDataParallel": "DDP"}
+_STRATEGIES = {
+    "DeepSpeedEngine": "DeepSpeed",
+    "FSDPModule": "FSDP2",
+    "FullyShardedDataParallel": "FSDP",
+    "DistributedDataParallel": "DDP",
+}
 
 
 class StateWatch:
