@@ -64,4 +64,52 @@ def mmengine():
         Path(name).symlink_to(Path(mmpretrain.__file__).parent / ".mim" / name)
 
 
+def swift():
+    trl()
+    chats = [[{"role": role, "content": words(4)} for role in ("user", "assistant")] for _ in range(16)]
+    Path("data.jsonl").write_text("".join(json.dumps({"messages": chat}) + "\n" for chat in chats))
+
+
+def ultralytics():
+    import matplotlib
+    from PIL import Image
+
+    for part, size in {"train": 16, "val": 2}.items():
+        images, labels = Path("data/images", part), Path("data/labels", part)
+        images.mkdir(parents=True)
+        labels.mkdir(parents=True)
+        for number in range(size):
+            Image.frombytes("RGB", (64, 64), rng.randbytes(64 * 64 * 3)).save(images / f"{number}.png")
+            x, y = rng.uniform(0.3, 0.7), rng.uniform(0.3, 0.7)
+            (labels / f"{number}.txt").write_text(f"{number % 2} {x:.2f} {y:.2f} 0.5 0.5\n")
+    Path("data.yaml").write_text("train: data/images/train\nval: data/images/val\nnames: [cat, dog]\n")
+    # It downloads this font unless its settings folder has it, even with YOLO_OFFLINE=1 and plots=False.
+    Path("Ultralytics").mkdir()
+    shutil.copy(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), "Ultralytics/Arial.ttf")
+
+
+def llamafactory():
+    import yaml
+
+    trl()
+    rows = [{"instruction": words(4), "input": "", "output": words(4)} for _ in range(16)]
+    Path("data").mkdir()
+    Path("data/tiny.json").write_text(json.dumps(rows))
+    Path("data/dataset_info.json").write_text(json.dumps({"tiny": {"file_name": "tiny.json"}}))
+    config = {
+        "model_name_or_path": "model",
+        "stage": "sft",
+        "do_train": True,
+        "finetuning_type": "lora",
+        "dataset": "tiny",
+        "template": "empty",
+        "output_dir": "saves/tiny",
+        "save_steps": 3,
+        "report_to": "none",
+        "per_device_train_batch_size": 4,
+        "num_train_epochs": 3,
+    }
+    Path("sft.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+
+
 globals()[sys.argv[1]]()

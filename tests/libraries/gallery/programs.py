@@ -12,6 +12,9 @@ class Program(NamedTuple):
     resume: str = ""
     needs_a_gpu: bool = False
     starts: str = ""  # the program that trains, if the first words of the line only start that
+    compared: str = "tokens"  # what the real kill compares: "tokens", "images" or "weights"
+    ranks: int = 1  # of the real kill
+    output: str = ""  # the output folder, if the command has no {dir}
 
 
 PROGRAMS = {
@@ -65,5 +68,38 @@ PROGRAMS = {
         --cfg-options train_dataloader.batch_size=8 train_cfg.max_epochs=3 randomness.seed={seed}""",
         kill=6,
         resume="--resume",
+        compared="weights",
+    ),
+    # An epoch has 4 steps, so checkpoint-6 lies in the middle of the second.
+    # Without ACCELERATE_TORCH_DEVICE, transformers loads the optimizer onto `cpu:0`, which torch.load refuses.
+    "swift": Program(
+        ("ms-swift", "transformers"),
+        "--resume='--resume_from_checkpoint {latest:checkpoint-*}'",
+        """NPROC_PER_NODE=2 ACCELERATE_TORCH_DEVICE=cpu swift sft --model model --model_type llama --template dummy
+        --dataset data.jsonl --output_dir {dir} --add_version false --num_train_epochs 3 --save_steps 3
+        --per_device_train_batch_size 2 --gradient_accumulation_steps 1 --use_cpu true
+        --check_model false --report_to none""",
+        kill=8,
+        starts="-m swift.cli.sft",
+        resume="--resume_from_checkpoint {dir}/checkpoint-6",
+        ranks=2,
+    ),
+    # nbs=4 makes each batch an optimizer step. By default it accumulates gradients over up to 64 images.
+    "ultralytics": Program(
+        ("ultralytics",),
+        "--resume='resume model={dir}/train/weights/last.pt'",
+        """YOLO_OFFLINE=1 YOLO_CONFIG_DIR=. yolo detect train data=data.yaml model=yolo26n.yaml project={dir}
+        epochs=3 imgsz=64 batch=4 nbs=4 plots=False""",
+        kill=6,
+        resume="resume model={dir}/train/weights/last.pt",
+        compared="images",
+    ),
+    # It resumes by itself from the last checkpoint in the output folder, which only the YAML file names.
+    "llamafactory": Program(
+        ("llamafactory", "transformers"),
+        "",
+        "llamafactory-cli train sft.yaml",
+        kill=8,
+        output="saves/tiny",
     ),
 }

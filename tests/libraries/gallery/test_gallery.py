@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 
 import pytest
 from libraries.stacks.confirm_by_killing import after_a_kill, run
@@ -19,41 +19,56 @@ PAGE = TESTS.parent / "docs/gallery.md"
 CHECKS = "--checks=default,state"
 
 
+def title(program):
+    """The heading of its section on the page, which names the installed releases."""
+    return " with ".join(f"{package} {version(package)}" for package in program.packages)
+
+
 @pytest.fixture(params=PROGRAMS)
 def program(request, tmp_path, monkeypatch):
+    """Writes the program's inputs into the working folder. Skips a program that another tox environment installs."""
+    program = PROGRAMS[request.param]
+    try:
+        release = version(program.packages[0])
+    except PackageNotFoundError:
+        pytest.skip(f"{program.packages[0]} is not installed")
+    if request.param == "trl" and release.startswith("0."):
+        pytest.skip("this older trl is only a dependency of ms-swift and LLaMA-Factory")
+    monkeypatch.setenv("MODELSCOPE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("HF_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.chdir(tmp_path)
     subprocess.run([sys.executable, TESTS / "libraries/gallery/inputs.py", request.param], check=True)
-    return PROGRAMS[request.param]
+    return program
 
 
 def test_the_page_shows_what_the_command_prints(program, tmp_path):
     outcome = Project(tmp_path).command(CHECKS, *shlex.split(program.flags), *shlex.split(program.line))
     print(outcome.output)
     line = " \\\n".join(f"  {part.strip()}" for part in program.line.splitlines())
-    title = " with ".join(f"{package} {version(package)}" for package in program.packages)
     command = f"dataorder {CHECKS} {program.flags}".strip()
     closing = "\n".join(outcome.output.splitlines()[-4:])
-    section = f"## {title}\n\n```sh\n{command} \\\n{line}\n```\n\n```text\n{closing}\n```\n"
+    section = f"## {title(program)}\n\n```sh\n{command} \\\n{line}\n```\n\n```text\n{closing}\n```\n"
     assert section in PAGE.read_text(), f"the page should hold:\n{section}"
 
 
 def without_the_plugin(program, monkeypatch):
-    """Its command on one rank. Of the plugin, at most the stand-in for a GPU runs."""
-    first, *arguments = launch_command.read(shlex.split(program.line)).program
+    """The command of one rank. Of the plugin, at most the stand-in for a GPU runs."""
+    command = launch_command.read(shlex.split(program.line))
+    first, *arguments = command.program
     start = program.starts.split() or [shutil.which(first, path=sysconfig.get_path("scripts")) or first]
     variables = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"} if "torchrun" in program.line else {}
     variables |= {"WITH_THE_STAND_IN": "1"} if program.needs_a_gpu else {}
-    for name, value in variables.items():
+    for name, value in {**command.variables, **variables}.items():
         monkeypatch.setenv(name, value)
     return shlex.join([*start, *arguments[bool(program.starts) :]])
 
 
 def test_a_real_kill_agrees(program, monkeypatch):
-    compared = "weights" if "mmengine" in program.packages else "tokens"
-    outcome = after_a_kill(without_the_plugin(program, monkeypatch), program.resume, program.kill, compared)
-    (data,) = re.findall(rf"## {program.packages[0]} .*?^data +([^\n]*)", PAGE.read_text(), re.S | re.M)
+    command = without_the_plugin(program, monkeypatch)
+    outcome = after_a_kill(command, program.resume, program.kill, program.compared, program.ranks, program.output)
+    print(f"{title(program)} after a real kill: {outcome}")
+    (data,) = re.findall(rf"^## {re.escape(title(program))}$.*?^data +([^\n]*)", PAGE.read_text(), re.S | re.M)
     assert (outcome == "same") == ("(sweep)" not in data)
 
 
