@@ -109,14 +109,14 @@ def among_tokens(tokens: Tokens, steps: int, single_steps: int) -> Repeats:
         excess = numpy.minimum(surplus, numpy.maximum(holders - 1, 0)).sum() - own_surplus.sum()
         # Text that the run on one rank never saw may just be more repetitive, so only a gross amount of it counts.
         is_repeated = (surplus > 0) & (expected == 1)
-        chance = 1.0
-        # The laps of a source that is split well would drown the repeats of one that is not.
-        for among in (True, may_be_shared[window.ids]):
-            repeats = _documents(window.ours, is_repeated & among, tokens.run_length)
-            own_repeats = _documents([window.theirs], (own_surplus > 0) & among, tokens.run_length)
-            chance = min(chance, _chance_of(repeats, own_repeats))
+        is_repeated_alone = own_surplus > 0
+        chance_of_all = _chance_in(window, is_repeated, is_repeated_alone, tokens.run_length)
+        # The laps of a source that is split well would drown the repeats of one that is not. And a few repeats within
+        # one worker are no evidence, since a tiny shard behind a shuffle buffer has those with every seed.
+        is_shared = may_be_shared[window.ids]
+        chance = _chance_in(window, is_repeated & (holders > 1), is_repeated_alone & is_shared, tokens.run_length)
         rows = int(got.sum()) // tokens.per_row
-        if excess >= GROSS_REPEATS * got.sum() or chance < CHANCE:
+        if excess >= GROSS_REPEATS * got.sum() or min(chance, chance_of_all) < CHANCE:
             return Repeats(rows, beyond_chance=True, tokens=int(surplus.sum()))
         if chance < min(found.chance, SUSPICIOUS):
             found = Repeats(rows, tokens=int(surplus.sum()), chance=chance)
@@ -196,6 +196,13 @@ def _windows(ranks: Sequence[Text], steps: int, single: Array, lap_ends: Sequenc
             ids, indices = numpy.flatnonzero(occurs), (occurs.cumsum() - 1)[together]
             *ours, theirs = numpy.split(indices, numpy.cumsum([len(text) for text in texts]))
             yield _Window(ids, ours, theirs)
+
+
+def _chance_in(window: _Window, by_the_ranks: Mask, by_one_rank: Mask, run_length: int) -> float:
+    """Returns `_chance_of` for the documents of the ids that the ranks repeat, and of those that the one rank does."""
+    return _chance_of(
+        _documents(window.ours, by_the_ranks, run_length), _documents([window.theirs], by_one_rank, run_length)
+    )
 
 
 def _documents(texts: Sequence[Array], is_repeated: Mask, run_length: int) -> int:
