@@ -22,7 +22,8 @@ from ...patching.torch_internals import LoaderPass, after_each_batch, grad_fn_of
 
 _DEEPEST = 3  # levels of nesting that are searched for tensors
 _WIDEST = 8  # items of a list or tuple that are searched
-_BUNDLES = frozenset({tuple, list, dict})
+# The arguments of a torch call that may hold tensors. A dict is the memo of a deep copy, which holds a whole model.
+_BUNDLES = frozenset({tuple, list})
 
 Value = TypeVar("Value")
 

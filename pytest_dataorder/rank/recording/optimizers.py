@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch import nn
@@ -34,6 +35,8 @@ class Optimizers:
         self._names = WeakIdMap[str]()
         for name in ("__init__", "__setstate__"):
             patch(nn.Module, name).before(self._note_a_module)
+        self._zero_3 = weakref.WeakKeyDictionary[Optimizer, list[torch.Tensor]]()
+        patch("deepspeed.runtime.zero.stage3:DeepSpeedZeroOptimizer_Stage3", "__init__").after(self._note_zero_3)
 
     def _note_a_module(self, module: nn.Module, /, *args: object, **kwargs: object) -> None:
         if not torch.compiler.is_compiling():
@@ -68,8 +71,16 @@ class Optimizers:
 
     def parameters(self) -> list[torch.Tensor]:
         """Returns the parameters of all live optimizers, each once."""
-        groups = [group for optimizer in self.alive for group in optimizer.param_groups]
-        return list({id(parameter): parameter for group in groups for parameter in group["params"]}.values())
+        return list({id(value): value for optimizer in self.alive for value in self.parameters_of(optimizer)}.values())
+
+    def parameters_of(self, optimizer: Optimizer) -> list[Any]:
+        if optimizer in self._zero_3:
+            return list(self._zero_3[optimizer])
+        return [value for group in optimizer.param_groups for value in group["params"]]
+
+    def _note_zero_3(self, wrapper: Any, *args: object, **kwargs: object) -> None:
+        """DeepSpeed's ZeRO-3 gives an optimizer its parameters only for the moment of a step."""
+        self._zero_3[wrapper.optimizer] = wrapper.fp32_partitioned_groups_flat
 
 
 def outermost(modules: list[nn.Module]) -> list[nn.Module]:

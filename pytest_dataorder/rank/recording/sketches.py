@@ -66,6 +66,7 @@ def sketches(values: Iterable[tuple[Any, Any]]) -> dict[str, Sketch]:
 
 def local(tensor: Any) -> Any:
     """Returns this rank's shard of a tensor as a detached, dense tensor of real numbers."""
+    tensor = getattr(tensor, "ds_tensor", tensor)  # ZeRO-3 leaves a parameter itself empty between its uses
     tensor = (tensor.to_local() if hasattr(tensor, "to_local") else tensor).detach()
     tensor = tensor.to_dense() if tensor.is_sparse else tensor
     return torch.view_as_real(tensor) if tensor.is_complex() else tensor
@@ -84,5 +85,6 @@ def weights_of(parameters: Sequence[torch.Tensor]) -> Weights:
         if not (torch.nn.parameter.is_lazy(parameter) or parameter.is_meta) and parameter.is_floating_point():
             flat = local(parameter).reshape(-1)
             values = flat[:half].tolist() + flat[half :: len(flat) // half + 1].tolist()
-            weights[f"{index}{list(parameter.shape)}"] = (flat.float().sum().item(), *values)
+            shape = getattr(parameter, "ds_shape", parameter.shape)
+            weights[f"{index}{list(shape)}"] = (flat.float().sum().item(), *values)
     return weights

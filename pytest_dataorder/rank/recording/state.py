@@ -151,7 +151,7 @@ class StateWatch:
         optimizers = {self._optimizers.name_of(optimizer): optimizer for optimizer in self._optimizers.alive}
         owners: dict[int, list[str]] = {}
         for name, optimizer in optimizers.items():
-            for value in _parameters(optimizer):
+            for value in self._optimizers.parameters_of(optimizer):
                 owners.setdefault(id(value), []).append(name)
         gathers = self._plan.gathers_shards and (self._begun_at is None or self._is_near_a_checkpoint)
         whole: list[tuple[str, str, Sketch]] = []
@@ -208,10 +208,10 @@ class StateWatch:
         step = self._stepping.pop()
         rates = {rate for (_, name), rate in step.settings.items() if name == "lr"}
         # torch.distributed.checkpoint creates the optimizer's buffers by a step with zero gradients and a zero rate.
-        if rates == {(0,)} and not any(map(_has_a_gradient, _parameters(optimizer))):
+        if rates == {(0,)} and not any(map(_has_a_gradient, self._optimizers.parameters_of(optimizer))):
             return
         self._state.steps.append(step._replace(position=self._position()))
-        for value in _parameters(optimizer):
+        for value in self._optimizers.parameters_of(optimizer):
             if id(value) in self._in_this_batch:
                 self._in_this_batch[id(value)][1].gradient = measured(value.grad)
 
@@ -247,10 +247,6 @@ def _describe(model: nn.Module) -> ModelFacts | None:
     strategy = next((name for kind, name in _STRATEGIES.items() if kind in classes), "unwrapped")
     precision = str(active_autocast_dtype() or parameter.dtype).removeprefix("torch.")
     return ModelFacts(strategy, precision, parameter.is_cuda)
-
-
-def _parameters(optimizer: Optimizer) -> list[Any]:
-    return [value for group in optimizer.param_groups for value in group["params"]]
 
 
 def _as_floats(setting: Any) -> tuple[float, ...]:
