@@ -71,7 +71,7 @@ class Settings:
     )
     update_lock: bool = option(False, flag, cli=Cli(None, "write the order locks of jobs that have the lock check"))
     unconfined: bool = option(
-        False, flag, cli=Cli(None, "run a shell command even on a kernel that cannot protect your files from it")
+        False, flag, cli=Cli(None, "run any command even on a kernel that cannot protect your files from it")
     )
 
     def validated(self) -> "Settings":

@@ -13,7 +13,7 @@ from libraries.stacks.confirm_by_killing import after_a_kill, run
 from programs import PROGRAMS
 from sessions import TESTS, Project
 
-from pytest_dataorder.records import launch_command
+from pytest_dataorder.rank import launchers
 
 PAGE = TESTS.parent / "docs/gallery.md"
 CHECKS = "--checks=default,state"
@@ -54,7 +54,7 @@ def test_the_page_shows_what_the_command_prints(program, tmp_path):
 
 def without_the_plugin(program, monkeypatch):
     """The command of one rank. Of the plugin, at most the stand-in for a GPU runs."""
-    command = launch_command.read(shlex.split(program.line))
+    command = launchers.resolve(shlex.split(program.line))
     first, *arguments = command.program
     start = program.starts.split() or [shutil.which(first, path=sysconfig.get_path("scripts")) or first]
     variables = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"} if "torchrun" in program.line else {}

@@ -1,8 +1,13 @@
 """A DeepSpeed ZeRO job gets the verdict that real restarts give, and is run as a DeepSpeed job."""
 
+import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from libraries.stacks.confirm_by_killing import rank_variables
 from sessions import TESTS
 
 import pytest_dataorder as dataorder
@@ -33,6 +38,23 @@ def failures(cell):
 def test_under_torchrun(check, stage, switch, expected):
     cell = check(f"torchrun --nproc-per-node=2 {ZERO} {{dir}} {stage} {switch}")
     assert (cell.ranks, cell.job.strategy, failures(cell)) == (2, "DeepSpeed", expected)
+
+
+@pytest.mark.parametrize("stage", [1, 2, 3])
+def test_restarts_without_the_plugin_agree(tmp_path, stage):
+    def last_loss(folder, *switches):
+        command = [sys.executable, ZERO, tmp_path / folder, str(stage), *switches]
+        environments = [os.environ | variables for variables in rank_variables(2)]
+        ranks = [subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) for env in environments]
+        outputs = [rank.communicate()[0] for rank in ranks]
+        assert [rank.returncode for rank in ranks] == [0, 0]
+        return outputs[0].rpartition("last loss")[2].split()[0]
+
+    uninterrupted = last_loss("whole")
+    last_loss("half", "half")
+    for switch, expected in BUGS:
+        shutil.copytree(tmp_path / "half", tmp_path / f"restart-{switch}")
+        assert (last_loss(f"restart-{switch}", switch) == uninterrupted) == (not expected)
 
 
 @pytest.mark.parametrize(("switch", "expected"), BUGS[:2])
