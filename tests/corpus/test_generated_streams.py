@@ -31,7 +31,7 @@ from programs import token_streams
 import pytest_dataorder as dataorder
 
 SEEDS = range(300)
-IN_CI = (0, 2, 5, 8, 9, 13, 17, 32, 36, 54)
+IN_CI = (0, 2, 5, 8, 9, 13, 17, 32, 36, 53, 54)
 # A source of 14 documents is not split, and the shuffle buffers hold 13 of them before the first batch. A correct job
 # that shuffles its laps before it splits them has as many early repeats.
 MISSED = (74,)

@@ -293,6 +293,8 @@ class Recorder:
             fields |= self._digest_extra_fields(extra, tells_samples=bool(tracker))
         views = self._rows.take()
         source = (provenance or tracker.provenance_of(batch)) if tracker else None
+        if source and self.facts.workers is None:  # an own loop does not show us its loader
+            self.facts.workers = source.loader_pass.workers or None
         if source and self._restoring and not self.position:
             self._restoring.note_the_source(source.loader_pass.dataset)
         if self._skip_counter:
