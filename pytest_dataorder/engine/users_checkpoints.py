@@ -58,10 +58,25 @@ class UsersCheckpoints:
             self.hidden |= named_alike
             run = launch_again()
         if _has_trained(first) and not _has_trained(run):
-            # The job cannot start without a file that it loaded, so that is an input, such as pretrained weights.
-            self.hidden = frozenset(path for path in self.hidden if not _holds_any(path, loaded))
-            run = launch_again()
+            return self._with_its_inputs(first, launch_again)
         return run
+
+    def _with_its_inputs(self, first: Finished, launch_again: Callable[[], Finished]) -> Finished:
+        """For a job that fails without some hidden file, which is then an input. Shows it more and more of them.
+
+        First come the text files that it read, such as a config that it also saves, and then pretrained weights.
+        """
+        loaded = self._loaded_by(first)
+        texts = set(first.folder.files_of_the_user()).difference(loaded)
+        without_texts = self.hidden - texts
+        without_loaded = frozenset(path for path in without_texts if not _holds_any(path, loaded))
+        for hidden in (without_texts, without_loaded):
+            if hidden and hidden != self.hidden:
+                self.hidden = hidden
+                if _has_trained(run := launch_again()):
+                    return run
+        self.hidden = frozenset()
+        return launch_again()
 
     def _without_what_it_loaded(self, loaded: list[str], launch_again: Callable[[], Finished]) -> Finished | None:
         """For a run that saved nothing: it may have resumed near its end, or failed on another model's checkpoint.

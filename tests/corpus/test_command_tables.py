@@ -23,7 +23,7 @@ def assert_launch_holds(tmp_path, entry, *limits):
     flags = [f"--{name}={entry[name]}" for name in ("resume", "restart", "steps", "checks") if name in entry]
     outcome = Project(tmp_path).command("--diagnose=0", *limits, *flags, *shlex.split(entry["command"]))
     expected = {check: verdict.split(":") for check, verdict in entry["expect"].items()}
-    passes = all(verdict == ["passed"] for verdict in expected.values())
+    passes = bool(expected) and all(verdict == ["passed"] for verdict in expected.values())
     assert outcome.code == EXIT_CODES[expected.pop("*", ["passed" if passes else "failed"])[0]], outcome.output
     assert contents(kept) == before
     assert [words for words in entry.get("says", ()) if words not in outcome.output] == []
