@@ -26,6 +26,7 @@ from ..records.launch_command import COMMAND_VARIABLE
 from ..sandbox.python_patches import sandbox_trainers
 from ..subject import packed as subject
 from . import group, launchers, lifecycle, waits
+from .drivers.probes import EpochDelivery
 from .drivers.script import start_watching
 from .group import meet_through_a_file
 from .identity import this_rank
@@ -73,6 +74,8 @@ class ExternalRank:
         lifecycle.give_gpus(recorder, gpus)
         sandbox_trainers(partial(lifecycle.bounds_of, config, folder))
         start_experiments(plan, recorder.facts, folder, lambda: recorder.position)
+        if plan.probe.epoch_starts:
+            EpochDelivery(recorder)
         if plan.watch_dataset_rngs:
             DatasetRngWatch(plan, folder)
 

@@ -2,7 +2,9 @@
 
 import pytest
 from marks import slow
-from verdicts import not_passed
+from verdicts import PROGRAMS, not_passed
+
+import pytest_dataorder as dataorder
 
 
 @pytest.fixture
@@ -36,6 +38,12 @@ def test_a_permutation_that_is_not_saved_is_named(loop, order, cause):
 @pytest.mark.slow
 def test_the_fix_that_this_cause_names_passes(loop):
     assert not_passed(loop("--order generator reseeds")) == {}
+
+
+@pytest.mark.slow
+def test_a_missing_set_epoch_is_named_behind_a_shell_too(results):
+    script = dataorder.Script(["sh", "-c", 'python "$@"', "sh", PROGRAMS / "loops.py", "--out={dir}", "no-set-epoch"])
+    assert "set_epoch reaches loader.sampler" in results(script, checks="variety")["variety"].causes[0]
 
 
 def test_a_missing_set_epoch_is_named(loop):
