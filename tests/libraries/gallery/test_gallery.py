@@ -49,7 +49,15 @@ def test_the_page_shows_what_the_command_prints(program, tmp_path):
     command = f"dataorder {CHECKS} {program.flags}".strip()
     closing = "\n".join(outcome.output.splitlines()[-4:])
     section = f"## {title(program)}\n\n```sh\n{command} \\\n{line}\n```\n\n```text\n{closing}\n```\n"
-    assert section in PAGE.read_text(), f"the page should hold:\n{section}"
+    assert without_weights(section) in without_weights(PAGE.read_text()), f"the page should hold:\n{section}"
+    if title(program).startswith("ms-swift 4.4.0"):
+        (results,) = outcome.cells.values()
+        assert "SkipBatchSampler hides it" in results["sweep"]["causes"][0]
+
+
+def without_weights(text):
+    """Which value differs most, and by how much, depends on the processor."""
+    return re.sub(r"-?\d\.\d{4,}", "", text)
 
 
 def without_the_plugin(program, monkeypatch):
