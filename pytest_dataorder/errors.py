@@ -18,3 +18,7 @@ class Skip(Exception):
 
 class SandboxError(RuntimeError):
     """A rank could not enter its sandbox. This says nothing about the job."""
+
+
+class LimitError(Exception):
+    """The job does something that the plugin cannot follow, so there is no verdict."""

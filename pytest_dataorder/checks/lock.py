@@ -16,6 +16,7 @@ from xxhash import xxh32_hexdigest
 from ..disk import lockfile
 from ..records.history import History
 from ..records.lock import LockedEpoch, LockedOrder
+from ..records.options import REAL
 from ..records.results import Evidence, Result, failed, inconclusive, passed
 from ..records.training import Counting
 from ..records.warnings import LockHasFewerRanks
@@ -65,6 +66,11 @@ def _judge(trial: Trial, path: Path) -> Result:
         return _judge(fewer, path).with_warnings(LockHasFewerRanks(fewer.cell.ranks))
     if locked is None:
         return inconclusive(f"{path} has no lock for {name}" if path.exists() else f"{path} is missing", _UPDATE)
+    if locked.gpu == REAL and trial.options.gpu != REAL:
+        return inconclusive(
+            "the lock was written on a real GPU, and those are used only on request",
+            f'add gpu="real", or {_UPDATE}',
+        )
     order = _order(trial.with_gpu(locked.gpu))
     current = fingerprint(order, versions, like=locked)
     if locked.by != current.by:

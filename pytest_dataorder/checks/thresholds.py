@@ -129,5 +129,6 @@ MOST_STATES = 40  # half-written checkpoints that are restarted from by default
 FEW_BATCHES = 4  # most restarts of a script are followed this far; a lost position shows in the first batch
 FEWEST_COPIES = 3  # this many copies of a script's folder are allowed however large they are
 MOST_COPIED_BYTES = 2_000_000_000  # the disk space for those copies, beyond the size of one
+LARGE_CHECKPOINT = 100_000_000  # bytes. Past that, `twice` keeps two further checkpoints and not four
 GRACE_BATCHES = 6  # a job that keeps training after a signal has to save within this many batches
 MOST_DRAWING_LINES = 24  # source lines whose RNG may be fixed; it takes a run to tell what each one does

@@ -30,7 +30,8 @@ class Twice(ResumeCheck):
 
     def judge(self, trial: Trial) -> Result:
         source = source_of(trial)
-        _ask_for_all_restarts(source)
+        if not source.has_large_checkpoints:  # one chain after the other keeps fewer of them at a time
+            _ask_for_all_restarts(source)
         results = []
         for index, choice in enumerate(source.saving_again()):
             is_late = index > 0  # the choices come in the order of their checkpoints

@@ -1,5 +1,6 @@
-"""Writes the files that users keep, such as reports and locks, and removes our own scratch folders."""
+"""Writes the files that users keep, such as reports and locks, and copies and removes our own scratch files."""
 
+import fcntl
 import io
 import os
 import shutil
@@ -8,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..errors import UsageError
+
+_FICLONE = 0x40049409  # Linux's request for a reflink, which `fcntl` names only from Python 3.12 on
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -29,6 +32,16 @@ def refuse_unwritable(path: Path) -> None:
     if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
         problem = "it is a folder" if path.is_dir() else f"{folder} is not a writable folder"
         raise UsageError(f"cannot write the report {path}: {problem}")
+
+
+def copy_file(source: str | Path, target: str | Path) -> None:
+    """Copies a file and its mode. On a file system such as XFS or Btrfs, both share their blocks until one changes."""
+    try:
+        with open(source, "rb") as original, open(target, "wb") as copy:
+            fcntl.ioctl(copy, _FICLONE, original.fileno())
+    except OSError:
+        shutil.copyfile(source, target)
+    shutil.copymode(source, target)
 
 
 def remove_tree(folder: str | Path) -> None:

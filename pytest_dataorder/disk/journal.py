@@ -51,10 +51,18 @@ class RunConfig:
     script_timeout: float | None  # seconds after which a script counts as too long
     home: Path  # see `RunFolder.home`
     on_cpu: bool  # redirect the job's requests for a GPU to the CPU
+    may_see_gpus: bool  # the machine's real GPUs are not hidden
     is_first: bool  # no run of its cell has got to its end yet
+    is_script: bool  # False until that is known
     launching: Launching
     fixed_variables: Mapping[str, str]  # environment variables that override what a command or a shell script sets
     sandbox: Sandbox | None  # None until a run has shown that the job is a script or a trainer
+    lasting: frozenset[str]  # the kinds of file that snapshots link, and do not copy
+
+    @property
+    def is_one_machine(self) -> bool:
+        """False if torchrun starts the ranks, which may then be on several machines."""
+        return "GLOO_SOCKET_IFNAME" in self.fixed_variables
 
 
 @dataclass(frozen=True)
@@ -66,7 +74,8 @@ class Ending:
     time: float  # by the real clock, to tell which rank raised first
     # For each library module: whether it was imported before the user's code seeded a global RNG.
     imports: dict[str, bool]
-    memory: int  # the rank's resident memory, in bytes
+    memory: int  # the peak of the rank's resident memory, in bytes
+    gpu_memory: int  # the most bytes that torch has reserved on its real GPU
     variables_set: frozenset[str]  # the environment variables that the user's code has changed
 
 

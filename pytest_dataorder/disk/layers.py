@@ -16,6 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..records.sandbox import OVERLAY, REMOVED
+from . import files
 
 _OPAQUE = "user.overlay.opaque"
 BYTECODE = "__pycache__"
@@ -45,7 +46,8 @@ def copy_file(source: str | Path, target: str | Path) -> None:
     if is_whiteout(status):
         make_whiteout(target)
     elif stat.S_ISREG(status.st_mode):
-        shutil.copy2(source, target)
+        files.copy_file(source, target)
+        shutil.copystat(source, target)
 
 
 def leads_through_a_link(layer: str | Path, path: str) -> bool:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..records.lock import LockedEpoch, LockedOrder
+from ..records.options import REAL, GpuChoice
 from .files import write_atomically
 
 FORMAT = 1
@@ -63,7 +64,7 @@ def store(path: Path, name: str, lock: LockedOrder) -> None:
 def _lock_to_json(lock: LockedOrder) -> dict[str, Any]:
     entry: dict[str, Any] = {"by": lock.by}
     if lock.gpu:
-        entry["gpu"] = True
+        entry["gpu"] = lock.gpu
     entry["versions"] = dict(lock.versions)
     entry["epochs"] = [_epoch_to_json(epoch) for epoch in lock.epochs]
     return entry
@@ -79,7 +80,8 @@ def _lock_from_json(entry: Any) -> LockedOrder:
     epochs = tuple(_epoch_from_json(epoch) for epoch in _expect(entry["epochs"], list))
     if not epochs or entry["by"] not in ("ids", "batches"):
         raise ValueError("an entry needs epochs, and by: ids or batches")
-    return LockedOrder(entry["by"], epochs, _expect(entry["versions"], dict), _expect(entry.get("gpu", False), bool))
+    gpu: GpuChoice = REAL if entry.get("gpu") == REAL else _expect(entry.get("gpu", False), bool)
+    return LockedOrder(entry["by"], epochs, _expect(entry["versions"], dict), gpu)
 
 
 def _epoch_from_json(entry: Any) -> LockedEpoch:

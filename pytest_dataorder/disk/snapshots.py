@@ -2,32 +2,43 @@
 
 A snapshot is a copy of those folders, plus a listing of what they held. It is what a script restarts from. A file that
 did not change since an earlier snapshot is neither read nor copied again. layers.py explains "whiteout" and "opaque".
+
+A large file is not copied at all if it is of a *lasting* kind: one that the job has so far never changed or removed.
+`take` leaves it out, `complete` links it into the snapshot once the run has ended, and `restore` links it back. A job
+that changes such a file after all has spoiled the snapshot. That raises `LinkedFileChanged`.
 """
 
 from __future__ import annotations
 
 import os
 import pickle
-import shutil
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from ..records.files import kind_of
 from ..records.sandbox import LAYERS, OVERLAY
 from . import layers
-from .files import remove_tree
+from .files import copy_file, remove_tree
 
 WATCHED = ("output", *LAYERS)  # the folders of a run's home that a snapshot covers
 OPAQUE = "opaque"  # the `Entry.content` of an opaque folder
 _LISTING = "listing"
+LARGE = 1 << 24  # bytes. A smaller file is copied about as fast as it is linked
+
+Kind = Literal["folder", "file", "link", "whiteout"]
+
+
+class LinkedFileChanged(Exception):
+    """The job has changed a file that a snapshot shares with it, so the cell has to start over with copies."""
 
 
 class Entry(NamedTuple):
     """One path in a listing."""
 
-    kind: Literal["folder", "file", "link", "whiteout"]
+    kind: Kind
     content: int | str | None  # a file's digest, or a link's target
     size: int
     modified: int  # st_mtime_ns
@@ -59,11 +70,13 @@ def _walk(home: str, path: str, skip: Skip | None) -> Iterator[tuple[str, os.sta
                     yield from _walk(home, f"{path}/{name}", skip)
 
 
-def take(home: Path, listing: Listing, snapshot: Path, earlier: Path | None) -> None:
+def take(home: Path, listing: Listing, snapshot: Path, earlier: Path | None, lasting: Collection[str] = ()) -> None:
     """Copies what `listing` names into a new snapshot. Files that `earlier` has unchanged become hard links to it."""
     before = listing_of(earlier) if earlier else {}
     snapshot.mkdir()
     for path, entry in listing.items():
+        if _is_linked(path, entry, lasting):
+            continue  # a link would change the file's ctime, by which the job may pick a checkpoint
         if earlier and entry.kind == "file" and path in before and before[path].content == entry.content:
             os.link(earlier / path, snapshot / path)
         else:
@@ -71,12 +84,52 @@ def take(home: Path, listing: Listing, snapshot: Path, earlier: Path | None) -> 
     (snapshot / _LISTING).write_bytes(pickle.dumps(listing))
 
 
+def complete(snapshot: Path, home: Path, stored: dict[tuple[str, object], Path]) -> None:
+    """Adds the files that `take` has left out. `stored` has those of all snapshots, so that equal ones exist once."""
+    for path, entry in listing_of(snapshot).items():
+        if entry.kind != "file" or entry.size < LARGE or (snapshot / path).exists():
+            continue
+        source = stored.get((path, entry.content))
+        if source is None:
+            source = home / path
+            if not _has_size_and_time(source, entry):
+                raise LinkedFileChanged
+        os.link(source, snapshot / path)
+        stored[path, entry.content] = snapshot / path
+
+
+def check_the_links(snapshot: Path, linked: Listing) -> None:
+    """Raises `LinkedFileChanged` unless the files that `restore` has linked are still as it left them."""
+    if not all(_has_size_and_time(snapshot / path, entry) for path, entry in linked.items()):
+        raise LinkedFileChanged
+
+
+def entry_if_linked(snapshot: Path, path: str, status: os.stat_result) -> Entry | None:
+    """Returns the snapshot's entry for the file with this status, if that is the snapshot's own file, unchanged."""
+    entry = listing_of(snapshot).get(path)
+    with suppress(FileNotFoundError):
+        if entry and os.path.samestat(status, os.lstat(snapshot / path)) and _has_size_and_time(snapshot / path, entry):
+            return entry
+    return None
+
+
+def _is_linked(path: str, entry: Entry, lasting: Collection[str]) -> bool:
+    return entry.kind == "file" and entry.size >= LARGE and kind_of(path) in lasting
+
+
+def _has_size_and_time(file: Path, entry: Entry) -> bool:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        status = file.lstat()
+        return (status.st_size, status.st_mtime_ns) == (entry.size, entry.modified)
+    return False
+
+
 def cut_short(before: Path, after: Path, path: str, size: int, snapshot: Path) -> Listing:
     """Makes the snapshot of an unfinished write: `before`, with the first `size` bytes of `path` from `after`."""
     listing = listing_of(before)
     listing.pop(path, None)
     take(before, listing, snapshot, before)
-    shutil.copy(after / path, snapshot / path)
+    copy_file(after / path, snapshot / path)
     os.truncate(snapshot / path, size)
     whole = listing_of(after)[path]
     listing[path] = whole._replace(content=f"{size} bytes of {whole.content}", size=size)
@@ -88,22 +141,28 @@ def listing_of(snapshot: Path) -> Listing:
     return pickle.loads((snapshot / _LISTING).read_bytes())  # type: ignore[no-any-return]
 
 
-def restore(snapshot: Path, home: Path, placed: Listing, renaming: tuple[str, str] | None = None) -> Listing:
-    """Puts the home back as it was in the snapshot, and returns the snapshot's listing.
+def restore(
+    snapshot: Path, home: Path, placed: Listing, renaming: tuple[str, str] | None = None, lasting: Collection[str] = ()
+) -> Listing:
+    """Puts the home back as it was in the snapshot, and returns the entries of the files that it has linked.
 
-    `placed` is what the last call returned. Files that are still as that call left them are not copied again.
+    `placed` is the listing of the snapshot that was last put there. Its copies are kept if they are unchanged.
     `renaming` is a pair of paths, and the second replaces the first inside all copied files and links.
     """
     listing = listing_of(snapshot)
+    linked = {path: entry for path, entry in listing.items() if _is_linked(path, entry, lasting)}
     remove_tree(home / OVERLAY)  # the kernel has marked its folders in ways that a listing does not show
     kept = _remove_what_differs(home, listing, placed)
     for path, entry in listing.items():
-        if path not in kept:
+        if path in linked:
+            (home / path).unlink(missing_ok=True)
+            os.link(snapshot / path, home / path)
+        elif path not in kept:
             _make(entry, snapshot / path, home / path)
             if renaming:
                 _rename_within(entry, home / path, *renaming)
     _restore_times(home, listing)
-    return listing
+    return linked
 
 
 def clear(home: Path) -> None:
@@ -122,7 +181,8 @@ def _remove_what_differs(home: Path, listing: Listing, placed: Listing) -> set[s
             is_right = wanted is not None and wanted.kind == "folder"
         else:
             size_and_time = (status.st_size, status.st_mtime_ns)
-            is_right = old is not None and old == wanted and size_and_time == (old.size, old.modified)
+            is_unchanged = old is not None and size_and_time == (old.size, old.modified)
+            is_right = is_unchanged and old == wanted and status.st_nlink == 1
         if is_right:
             kept.add(path)
         elif is_folder:
@@ -143,7 +203,7 @@ def _make(entry: Entry, source: Path, target: Path) -> None:
     elif entry.kind == "link":
         target.symlink_to(str(entry.content))
     else:
-        shutil.copy(source, target)
+        copy_file(source, target)
 
 
 def _rename_within(entry: Entry, path: Path, old: str, new: str) -> None:

@@ -14,6 +14,7 @@ from ..checks import CHECKS
 from ..checks.batches.first_try import rejected_its_arguments
 from ..checks.runs.trial import Trial
 from ..records.history import History, RunError
+from ..records.options import REAL, GpuChoice
 from ..records.plan import Probe
 from ..records.results import Result, skipped
 from . import gpus
@@ -54,10 +55,11 @@ def _with_blame(trial: Trial, result: Result) -> Result:
     if may_lack_a_gpu and gpus.is_helped(trial.discovery_run, trial.with_gpu(True).discovery_run):
         return result.with_details(_NO_GPU)
 
-    unwatched = _unwatched(trial, gpu=False)
+    is_real = trial.options.gpu == REAL
+    unwatched = _unwatched(trial, gpu=REAL if is_real else False)
     blame = _THE_SCRIPTS
     fails_differently = unwatched.fault and _error_of(unwatched.fault) != _error_of(fault)
-    if fails_differently and (trial.options.gpu or gpus.crashed_over_a_gpu(unwatched)):
+    if fails_differently and not is_real and (trial.options.gpu or gpus.crashed_over_a_gpu(unwatched)):
         unwatched = _unwatched(trial, gpu=True)
         blame = _ON_THE_SIMULATED_GPU
 
@@ -80,7 +82,7 @@ def _rules_out_the_sandbox(history: History, fault: RunError) -> bool:
     return not issubclass(error, (OSError, RuntimeError))
 
 
-def _unwatched(trial: Trial, *, gpu: bool) -> History:
+def _unwatched(trial: Trial, *, gpu: GpuChoice) -> History:
     return trial.runs.history_of(trial.new_plan("unwatched", gpu=gpu, probe=Probe(unwatched=True)))
 
 

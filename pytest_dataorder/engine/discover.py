@@ -19,7 +19,7 @@ from ..checks.runs.trial import Needs, Trial
 from ..errors import Skip
 from ..records.files import CHECKPOINTS_OF_A_LONG_SCRIPT, Files
 from ..records.history import History, ModelFacts, Stream
-from ..records.options import Cell
+from ..records.options import REAL, Cell
 from ..records.report import JobSummary
 from ..records.results import Result, skipped
 from ..records.settings import Settings
@@ -71,7 +71,7 @@ def summarize(trial: Trial) -> JobSummary:
     device = "cpu"
     if stream.facts.has_simulated_gpu:
         device = "simulated gpu"
-    elif model and model.is_on_a_gpu:
+    elif model.is_on_a_gpu if model else trial.options.gpu == REAL:
         device = "gpu"
     saves = Files(stream.facts.script.writes).saves() if history.is_script else stream.offers
     return JobSummary(
@@ -204,7 +204,7 @@ def _length_of_a_warm_up(stream: Stream) -> int:
     undone = _positions_after_an_undo(stream)
     back_at_the_start = []
     for position in undone:
-        if not steps[position].optimizer_steps or steps[position].weights == steps[0].weights:
+        if not steps[position].optimizer_steps or steps[position].weights_digest == steps[0].weights_digest:
             back_at_the_start.append(position)
     if not back_at_the_start:
         return 0

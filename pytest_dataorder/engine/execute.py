@@ -7,7 +7,7 @@ Some things show only as a run fails or is called off, and the runner then launc
 - A first run may show how the job has to be started (`_next_way_to_launch`).
 - A script's first run may have seen the user's own checkpoints (`users_checkpoints.py`).
 - A loader that crashes for want of a GPU is run with its CUDA calls redirected to the CPU.
-- A run that stalls beside others is repeated alone.
+- A run that stalls beside others, or runs out of GPU memory there, is repeated alone.
 
 A run that merely fails is never repeated here. That is the job of `confirm.py`.
 """
@@ -19,8 +19,9 @@ import pickle
 import re
 import shutil
 import tempfile
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -32,7 +33,7 @@ from ..disk.journal import TORCH_BELOW, TRAINS_ALONE, RunFolder
 from ..errors import LaunchError
 from ..launch.run import Outcome, Request
 from ..records.history import History, Stream
-from ..records.options import Cell
+from ..records.options import REAL, Cell
 from ..records.plan import Plan
 from ..records.training import Launching
 from ..records.warnings import CheckWarning, StalledSideBySide, UsersCheckpointsHidden
@@ -50,13 +51,13 @@ from .users_checkpoints import UsersCheckpoints
 class Runner:
     """Executes the plans of one cell. As a context manager, it owns the cell's folders."""
 
-    def __init__(self, subject: Subject, cell: Cell, session: Session) -> None:
+    def __init__(self, subject: Subject, cell: Cell, session: Session, *, links_files: bool) -> None:
         self._subject = subject
         self._options = cell.options
         self._session = session
         self.sandbox = CellSandbox(subject, cell, session)
         self.printed = Printed()
-        self._homes = Homes()
+        self._homes = Homes(links_files=links_files)
         self._users_checkpoints = UsersCheckpoints()
         self._launched = 0
         self._finished: list[Finished] = []
@@ -65,6 +66,7 @@ class Runner:
         # What the runs so far have shown about the job:
         self._launching = Launching(is_sandboxed=self.sandbox.is_known_to_be_needed)
         self._usual_seconds: float | None = None  # of the first run that got to its end
+        self._is_script = subject.is_a_script
         self._on_cpu = False  # its CUDA calls have to be redirected to the CPU
         self._alone = False  # its runs cannot go side by side
         self._paused_alone = False  # it stands idle for long even when nothing runs beside it
@@ -145,7 +147,7 @@ class Runner:
 
     def _retry_on_the_cpu(self, finished: list[Finished], earlier: Mapping[Plan, Finished]) -> list[Finished]:
         """CUDA calls are not redirected from the start, since that slows every call into torch down."""
-        crashed = [run.plan for run in finished if gpus.may_need_the_cpu(run.history)]
+        crashed = [run.plan for run in finished if run.plan.gpu != REAL and gpus.may_need_the_cpu(run.history)]
         if not crashed:
             return finished
         self._on_cpu = True
@@ -186,12 +188,13 @@ class Runner:
         return sorted(small, key=_torn_then_longest)
 
     def _groups(self, others: list[Plan], moving: list[Plan]) -> list[list[Plan]]:
-        """The plans that can be launched together. Runs on the simulated GPU have fork servers of their own."""
+        """The plans that can be launched together. Each value of `gpu` has fork servers of its own."""
         if self._alone:
             return [[plan] for plan in others]
-        without_gpu = [plan for plan in (*others, *moving) if not plan.gpu]
-        with_gpu = [plan for plan in (*others, *moving) if plan.gpu]
-        return [group for group in (without_gpu, with_gpu) if group]
+        by_gpu = defaultdict(list)
+        for plan in (*others, *moving):
+            by_gpu[plan.gpu].append(plan)
+        return list(by_gpu.values())
 
     def _believable(
         self, moved: list[Finished], in_place: Finished, earlier: Mapping[Plan, Finished]
@@ -212,23 +215,28 @@ class Runner:
     def _launch(
         self, plans: Sequence[Plan], earlier: Mapping[Plan, Finished], moving: Collection[Plan] = ()
     ) -> list[Finished]:
-        """A moved run that stalls or never starts is missing from the result, so it runs in place later."""
+        """A moved run that lacks room or never starts is missing from the result, so it runs in place later."""
+        if all(plan.origin is None for plan in plans):
+            self._homes.vacate_all()  # these runs have homes of their own, and may need the disk
         requests = [self._request(plan, earlier, is_moved=plan in moving) for plan in plans]
         together = self._launcher.has_room_for_two(plans)
-        finished, stalled = [], []
-        with _clear_disk_errors():
-            for request, outcome in self._launcher.run(requests, partial(self._set_up, earlier), self._tell_progress):
+        finished, to_repeat = [], []
+        has_stalled = False
+        outcomes = self._launcher.run(requests, partial(self._set_up, earlier), self._tell_progress)
+        with _clear_disk_errors(), closing(outcomes):
+            for request, outcome in outcomes:
                 log_run(request, outcome)
                 self._hand_over_coverage(request.folder)
-                self._alone |= outcome.stalled or outcome.history.streams[0].facts.runs_alone
+                self._alone |= outcome.lacked_room or outcome.history.streams[0].facts.runs_alone
                 self._paused_alone |= outcome.paused and not together
-                if not outcome.stalled:
+                has_stalled |= outcome.stalled and not request.is_moved
+                if not outcome.lacked_room:
                     finished.append(self._finish(request, outcome, earlier, together, is_alone=len(plans) == 1))
                 elif not request.is_moved:
-                    stalled.append(request.plan)
-        for plan in stalled:
+                    to_repeat.append(request.plan)
+        for plan in to_repeat:
             finished += self._launch([plan], earlier)
-        if stalled and not self._paused_alone:
+        if has_stalled and not self._paused_alone:
             self._warnings.append(StalledSideBySide())
         return finished
 
@@ -241,6 +249,8 @@ class Runner:
         if not history.fault and len(history.streams[0]) and not plan.probe.unwatched:
             self._usual_seconds = self._usual_seconds or outcome.seconds
         if history.is_script:
+            self._is_script = True
+            self._homes.after_run(history, request.folder)
             _copy_what_is_left(history, request.folder)
         history, lacked_a_cache = self.sandbox.after_run(request, outcome, is_alone=is_alone)
         if history.is_script:
@@ -275,7 +285,7 @@ class Runner:
         saved_in = earlier[origin.run].folder
         checkpoint = _checkpoint(request.plan, earlier)
         if folder.home != folder.path:  # a script finds its checkpoint in {dir}
-            self._homes.restore(checkpoint, folder, saved_in.home, origin.hidden)
+            self._homes.restore(checkpoint, folder, saved_in.home, origin.hidden, request.lasting)
         elif not origin.torn:
             shutil.copytree(checkpoint, folder.resume_from, symlinks=True, copy_function=layers.copy_file)
         else:
@@ -313,10 +323,12 @@ class Runner:
             self._temporary,
             on_cpu=self._on_cpu,
             is_first=self._usual_seconds is None,
+            is_script=self._is_script,
             launching=self._launching,
             sandbox=self.sandbox.for_a_run() if self._launching.is_sandboxed else None,
             usual_seconds=self._usual_seconds,
             is_moved=is_moved,
+            lasting=self._homes.lasting_for(plan),
         )
 
     def _hand_over_coverage(self, folder: RunFolder) -> None:

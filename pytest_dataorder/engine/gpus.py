@@ -1,7 +1,7 @@
 """Tells from a run's history whether the job needs a GPU.
 
-Runs have no real GPU. The engine uses these answers to decide whether to rerun a job with its GPU calls sent to the
-CPU, or with a simulated GPU, and to explain a crash.
+Runs have a real GPU only on request. The engine uses these answers to decide whether to rerun a job with its GPU calls
+sent to the CPU, or with a simulated GPU, and to explain a crash.
 """
 
 import re

@@ -54,6 +54,8 @@ def _ending(outcome: Outcome) -> str:
     facts = history.streams[0].facts.script
     if outcome.stalled:
         return "it stalled beside other runs"
+    if outcome.lacked_gpu_memory:
+        return "it ran out of GPU memory beside other runs"
     if history.fault:
         return history.fault.headline
     if facts.needs:

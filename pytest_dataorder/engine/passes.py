@@ -22,7 +22,7 @@ def idle(history: History) -> frozenset[str]:
         has_updated = False
         for moment, after in pairwise(stream.facts.script.moments):
             waiting.append(moment.place)
-            if after.optimizer_steps > moment.optimizer_steps or after.weights != moment.weights:
+            if after.optimizer_steps > moment.optimizer_steps or after.weights_digest != moment.weights_digest:
                 has_updated = True
                 applied.update(waiting)
                 waiting.clear()

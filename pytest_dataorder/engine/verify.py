@@ -10,6 +10,7 @@ from functools import partial
 
 from ..checks.runs.requests import Blocked
 from ..checks.runs.trial import Trial
+from ..disk.snapshots import LinkedFileChanged
 from ..launch.cleanup import cleaning_up_first
 from ..records.options import Cell
 from ..records.plan import Interruption
@@ -61,12 +62,18 @@ def screen_cell(subject: Subject, cell: Cell, session: Session, nodeid: str) -> 
 
 
 def _with_a_runner(check: Callable[[Runner], CellReport], subject: Subject, cell: Cell, session: Session) -> CellReport:
-    """Starts over once if shared files may have changed a verdict (`shared_data.py`)."""
+    """Starts over if shared files may have changed a verdict (`shared_data.py`), or a checkpoint (`homes.py`).
+
+    Either kind of sharing is then turned off, so each happens at most once.
+    """
+    links_files = True
     with cleaning_up_first(session.close):
-        with suppress(_SharingMayMatter), Runner(subject, cell, session) as runner:
-            return check(runner)
-        with Runner(subject, cell, session) as runner:
-            return check(runner)
+        while True:
+            try:
+                with suppress(_SharingMayMatter), Runner(subject, cell, session, links_files=links_files) as runner:
+                    return check(runner)
+            except LinkedFileChanged:
+                links_files = False
 
 
 def _check(

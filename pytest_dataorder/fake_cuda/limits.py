@@ -30,7 +30,7 @@ _SIGNS = re.compile(
     r"(CUDA|CPU)|with Gloo|Gloo does not support",
     re.IGNORECASE,
 )
-_ADVICE = "turn that off by an argument, or use real GPUs with --dataorder-launch=torchrun"
+_ADVICE = 'turn that off by an argument, or use this machine\'s GPUs with gpu="real"'
 
 
 def limit_behind(error: BaseException, rank: int) -> RunError | None:

@@ -1,13 +1,15 @@
 """Finds out what this machine can do, for the launcher.
 
-Its cores and free memory decide how many processes may run at once. Its kernel decides how far the sandbox can protect
-the user's files.
+Its cores and free memory, or those of the container, decide how many processes may run at once. Its kernel decides how
+far the sandbox can protect the user's files.
 """
 
+import math
 import os
 import subprocess
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -16,24 +18,26 @@ from ..disk.files import remove_tree
 from ..records.plan import Plan
 from ..records.sandbox import Confinement
 from ..sandbox import landlock
-from . import waits
+from . import container, waits
 from .environment import entry_command
 
 _PER_CORE = 3  # a short run spends much of its time waiting for its peers
 
 
+@cache
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min(allowed, container.cores()))
 
 
-def _xdist_workers() -> int:
+def xdist_workers() -> int:
     return int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
 
 
 def slots(memory_per_rank: int) -> int:
     """Returns how many processes this pytest may run: its share of the cores, limited by half the free memory."""
-    by_memory = psutil.virtual_memory().available // 2 // max(1, memory_per_rank)
-    return max(1, min(_PER_CORE * cores(), int(by_memory)) // _xdist_workers())
+    by_memory = min(psutil.virtual_memory().available, container.free_memory()) // 2 // max(1, memory_per_rank)
+    return max(1, min(_PER_CORE * cores(), int(by_memory)) // xdist_workers())
 
 
 def cost(plan: Plan, ranks: int) -> int:
@@ -44,7 +48,7 @@ def cost(plan: Plan, ranks: int) -> int:
 def slowdown(plan: Plan) -> float:
     """Returns the factor by which an epoch may take longer because the ranks have to share cores."""
     processes = plan.ranks if plan.collectives else _PER_CORE
-    return max(1, processes * _xdist_workers() / cores())
+    return max(1, processes * xdist_workers() / cores())
 
 
 def best_confinement(folder: Path, *, is_one_machine: bool) -> Confinement:

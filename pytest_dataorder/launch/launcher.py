@@ -11,7 +11,7 @@ import pickle
 import tempfile
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
@@ -21,12 +21,20 @@ from pathlib import Path
 from ..disk.files import remove_tree
 from ..disk.journal import RunConfig
 from ..errors import LaunchError
+from ..records.options import REAL
 from ..records.plan import Plan
 from ..records.sandbox import Confinement, Sandbox
 from ..records.settings import Settings
-from . import capacity, torchrun, waits
+from . import capacity, gpus, torchrun, waits
 from .command_run import CommandRun
-from .environment import cell_environment, entry_command, fixed_variables, rank_environment, shared_environment
+from .environment import (
+    VISIBLE_GPUS,
+    cell_environment,
+    entry_command,
+    fixed_variables,
+    rank_environment,
+    shared_environment,
+)
 from .fork_server import Start
 from .fork_server_client import ForkServerClient, Pool
 from .run import Outcome, Output, Process, Request, Run
@@ -42,6 +50,7 @@ class Launcher:
         self._settings = settings
         self._tokens = count()
         self._memory_per_rank = 0
+        self._leases: gpus.Leases | None = None  # while real GPUs are in use
         self._confinement: Confinement | None = None
         short = len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY
         self.scratch = self.shared = Path(tempfile.mkdtemp(prefix="dataorder-", dir=None if short else "/tmp"))
@@ -52,8 +61,8 @@ class Launcher:
                 self.scratch.rmdir()
                 raise LaunchError(f"cannot use the shared folder {settings.shared_dir}: {error.strerror}") from None
         guarded = [str(self.scratch), str(self.shared)]
-        # Libraries look for a GPU as they are imported, so runs with simulated GPUs have their own fork servers.
-        self._pools = {gpu: Pool(self.scratch, guarded, settings) for gpu in (False, True)}
+        # Libraries look for a GPU as they are imported, so each value of `gpu` has its own fork servers.
+        self._pools = {gpu: Pool(self.scratch, guarded, settings) for gpu in (False, True, REAL)}
         self._pool = self._pools[False]
 
     def close(self) -> None:
@@ -86,11 +95,10 @@ class Launcher:
 
     def run(
         self, requests: Sequence[Request], set_up: Callable[[Request], None], tick: Callable[[], None]
-    ) -> Iterator[tuple[Request, Outcome]]:
+    ) -> Generator[tuple[Request, Outcome], None, None]:
         """Carries out the requests, and yields each with its outcome as it ends.
 
-        `set_up` is called just before a run starts, and `tick` regularly. Either all the runs have simulated GPUs, or
-        none has.
+        `set_up` is called just before a run starts, and `tick` regularly. All the runs have the same value of `gpu`.
         """
         gpu = requests[0].plan.gpu
         of_the_command = dict(requests[0].launching.variables)
@@ -98,6 +106,10 @@ class Launcher:
         is_scheduled = bool(self._settings.torchrun_command)
         environment = shared_environment(local=is_local, scheduled=is_scheduled, gpu=gpu, of_the_command=of_the_command)
         self._pool = self._pools[gpu]
+        if gpu != REAL or is_scheduled:  # the user's own torchrun command gives the ranks their GPUs
+            self._leases = None
+        elif self._leases is None or requests[0].is_first:
+            self._leases = gpus.Leases(gpus.find(environment.get(VISIBLE_GPUS)), capacity.xdist_workers())
         queue = deque(requests)
         running: list[Run] = []
         try:
@@ -106,10 +118,10 @@ class Launcher:
             slots = capacity.slots(self._memory_per_rank) if has_room else 0
             watched_at = time.monotonic()
             while queue or running:
-                while queue and (not running or _slots_needed(running, queue[0]) <= slots):
+                while queue and (not running or self._fits(queue[0], running, slots)):
                     request = queue.popleft()
                     set_up(request)
-                    running.append(self._open(request))
+                    running.append(self._open(request, running))
                 for run in running:
                     run.crowded |= len(running) > 1
                     self._start_ranks(run, environment, running)
@@ -127,9 +139,11 @@ class Launcher:
                     if not running:
                         self._pool.end_leftovers()
                     outcome = run.outcome()
-                    if outcome.stalled:
+                    if self._leases:
+                        self._leases.learn(outcome.gpu_memory)
+                    if outcome.lacked_room:
                         slots = 0  # the remaining runs go one at a time
-                    if outcome.stalled or (outcome.history.fault and outcome.history.fault.kind == "hang"):
+                    if outcome.lacked_room or (outcome.history.fault and outcome.history.fault.kind == "hang"):
                         queue = deque(request for request in queue if not request.is_moved)
                     if self._pool.learn_variables(outcome.variables_set):
                         outcome = replace(outcome, was_preloaded_wrongly=True)
@@ -140,10 +154,29 @@ class Launcher:
             _close_outputs(running)
             raise
 
-    def _open(self, request: Request) -> Run:
+    def _fits(self, request: Request, running: list[Run], slots: int) -> bool:
+        """Whether the cores, the memory and the GPUs have room for one more run."""
+        plans = [request.plan, *(run.request.plan for run in running)]
+        if sum(capacity.cost(plan, plan.ranks) for plan in plans) > slots:
+            return False
+        return self._leases is None or self._leases.has_room(request.plan.ranks, [run.lease for run in running])
+
+    def _lease(self, request: Request, running: list[Run]) -> tuple[gpus.Lease, dict[str, str]]:
+        """Returns the GPU of each rank, and the variable that shows the run those GPUs."""
+        if self._leases is None:
+            return (), {}
+        lease = self._leases.choose(request.plan.ranks, [run.lease for run in running])
+        # A command that runs as it is may start a rank for each GPU, so it sees the others too.
+        others = self._leases.names if request.launching.is_hosted else ()
+        return lease, {VISIBLE_GPUS: ",".join(dict.fromkeys([*lease, *others]))}
+
+    def _open(self, request: Request, running: list[Run]) -> Run:
         """Writes the config that a run's ranks will read, and returns the kind of `Run` that the request needs."""
         settings = self._settings
         epoch_timeout = settings.epoch_timeout * capacity.slowdown(request.plan) if settings.debug is None else None
+        is_local = settings.launch != "torchrun"
+        lease, of_its_gpus = self._lease(request, running)
+        fixed = fixed_variables(local=is_local, gpu=request.plan.gpu) | of_its_gpus
         config = RunConfig(
             plan=request.plan,
             noise_seed=settings.noise_seed,
@@ -152,15 +185,18 @@ class Launcher:
             script_timeout=epoch_timeout and min(epoch_timeout, 2 * settings.epoch_timeout),
             home=request.folder.home,
             on_cpu=request.on_cpu,
+            may_see_gpus=request.plan.gpu == REAL or not is_local,
             is_first=request.is_first,
+            is_script=request.is_script,
             launching=request.launching,
-            fixed_variables={**fixed_variables(local=settings.launch != "torchrun"), "TMPDIR": str(request.temporary)},
+            fixed_variables={**fixed, "TMPDIR": str(request.temporary)},
             sandbox=request.sandbox,
+            lasting=request.lasting,
         )
         request.folder.config.write_bytes(pickle.dumps(config))
         if request.launching.is_hosted:
-            return CommandRun(request)
-        return TorchrunRun(request) if settings.launch == "torchrun" else Run(request)
+            return CommandRun(request, lease, of_its_gpus)
+        return Run(request, lease, of_its_gpus) if is_local else TorchrunRun(request, lease, of_its_gpus)
 
     def _start_ranks(self, run: Run, environment: dict[str, str], running: list[Run]) -> None:
         """Starts as many of a run's waiting ranks as may be alive at once."""
@@ -170,7 +206,7 @@ class Launcher:
         while run.waiting and len(run.live) < max(1, at_once):
             rank = run.waiting.popleft()
             token = next(self._tokens)
-            variables = cell_environment(request.subject, request.temporary)
+            variables = cell_environment(request.subject, request.temporary) | run.variables
             command: list[str] | None = None
             if isinstance(run, TorchrunRun):
                 seeds = [*map(request.hash_seed, range(plan.ranks))]
@@ -233,8 +269,3 @@ def _close_outputs(running: list[Run]) -> None:
             if process.output:
                 with suppress(OSError):
                     process.output.close()
-
-
-def _slots_needed(running: list[Run], joining: Request) -> int:
-    plans = [joining.plan, *(run.request.plan for run in running)]
-    return sum(capacity.cost(plan, plan.ranks) for plan in plans)

@@ -1,7 +1,7 @@
 """Imports libraries into a fork server, such that a fork of it still behaves like a fresh interpreter.
 
 A rank that finds a module imported does not repeat what the import did. So an import is unsafe to preload if it reads
-the rank, starts a thread, writes a file, or uses a global RNG after the user's code has seeded it.
+the rank, starts a thread, initialises CUDA, writes a file, or uses a global RNG after the user's code has seeded it.
 """
 
 import gc
@@ -82,7 +82,7 @@ class Preloader:
 
     def _import_has_side_effects(self, name: str, redirected: str, *, is_early: bool) -> bool:
         """Imports a module, and returns whether that did something which a forked rank would miss."""
-        threads = _threads()
+        started = _what_is_started()
         rng_states = None if is_early else _rng_states()
         self._rank_was_read = False
         self._importing = name
@@ -90,7 +90,8 @@ class Preloader:
         with suppress(Exception, SystemExit):  # a rank that needs it will show the error
             importlib.import_module(name)
         has_used_rng = rng_states and _rng_states() != rng_states
-        return bool(self._rank_was_read or _threads() > threads or has_used_rng or _written(redirected) != written)
+        has_started = any(now > before for now, before in zip(_what_is_started(), started, strict=True))
+        return bool(self._rank_was_read or has_started or has_used_rng or _written(redirected) != written)
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
@@ -147,8 +148,9 @@ def _written(folder: str) -> list[str]:
     return paths
 
 
-def _threads() -> int:
-    return psutil.Process().num_threads()
+def _what_is_started() -> tuple[int, bool]:
+    """Returns the number of threads, and whether CUDA is initialised. A fork inherits neither."""
+    return psutil.Process().num_threads(), sys.modules["torch"].cuda.is_initialized()
 
 
 def _rng_states() -> bytes:

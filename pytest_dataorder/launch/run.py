@@ -23,8 +23,8 @@ from ..records.history import Facts, History, RunError
 from ..records.plan import Plan
 from ..records.sandbox import Sandbox
 from ..records.training import Launching
-from ..records.words import clipped, ranks_among
-from . import stack_traces, waits
+from ..records.words import clipped, count, ranks_among
+from . import gpus, stack_traces, waits
 from .cleanup import descendants
 from .fork_server_client import ForkServerClient
 
@@ -41,10 +41,12 @@ class Request:
     temporary: Path  # the ranks' TMPDIR
     on_cpu: bool  # what the job asks of a GPU is done on the CPU
     is_first: bool  # no run of its cell has got to its end yet
+    is_script: bool  # False until that is known
     launching: Launching
     sandbox: Sandbox | None
     usual_seconds: float | None  # how long the cell's first complete run took
     is_moved: bool  # it is a script's restart in another folder than its own, and may be dropped
+    lasting: frozenset[str]  # the kinds of file that it shares with snapshots (`disk/snapshots.py`)
 
     def hash_seed(self, rank: int) -> int:
         return 0 if "PYTHONHASHSEED" in dict(self.launching.variables) else self.plan.hash_seed(rank)
@@ -61,8 +63,15 @@ class Outcome:
     memory: int  # of the largest rank
     paused: bool  # at some time it stood idle for long
     stalled: bool  # it was ended for standing idle while it ran beside others
+    lacked_gpu_memory: bool  # it ran out of that beside others
+    gpu_memory: int  # the bytes that torch reserved on a real GPU, in the largest rank
     seconds: float
     was_preloaded_wrongly: bool = False  # a library was imported before the job set a variable that it reads
+
+    @property
+    def lacked_room(self) -> bool:
+        """True if the run has to be repeated alone."""
+        return self.stalled or self.lacked_gpu_memory
 
 
 @dataclass
@@ -83,6 +92,8 @@ class Run:
     is_one_command: ClassVar[bool] = False
 
     request: Request
+    lease: gpus.Lease  # empty without real GPUs
+    variables: dict[str, str]  # those that give it these GPUs
     live: dict[int, Process] = field(default_factory=dict)  # by token
     stopped_at: float | None = None
     crowded: bool = False  # at some time it ran beside another run
@@ -226,6 +237,9 @@ class Run:
         history = History(streams, self._fault(endings), read, self._folder.script_flag.exists())
         if history.is_script:
             history = self._completed(history)
+        is_out_of_memory = bool(self.lease) and gpus.is_out_of_memory(history.fault)
+        if history.fault and is_out_of_memory:
+            history = replace(history, fault=self._about_gpu_memory(history.fault))
         imports: dict[str, bool] = {}
         for ending in endings.values():
             imports.update(ending.imports)
@@ -237,8 +251,19 @@ class Run:
             memory=max((ending.memory for ending in endings.values()), default=0),
             paused=self._paused,
             stalled=self._stalled,
+            lacked_gpu_memory=is_out_of_memory and self.crowded,
+            gpu_memory=max((ending.gpu_memory for ending in endings.values()), default=0),
             seconds=time.monotonic() - self._started_at,
         )
+
+    def _about_gpu_memory(self, fault: RunError) -> RunError:
+        """A restart that needs more memory than a first start has a bug, but only a GPU for each rank shows that."""
+        devices = len(set(self.lease))
+        if self._plan.origin and devices == len(self.lease):
+            return fault
+        headline = f"{count(len(self.lease), 'rank')} on {count(devices, 'GPU')} ran out of its memory"
+        advice = "shrink the job, or free some of that memory"
+        return RunError("limit", fault.rank, headline, (fault.headline, advice))
 
     def _completed(self, history: History) -> History:
         """Returns a script's history with the end of its output added."""
@@ -297,8 +322,8 @@ class Run:
         return stack_traces.ask_for_stacks(self._folder, pids)
 
 
-def last_lines(text: str, count: int) -> tuple[str, ...]:
-    return tuple(clipped(line, 200) for line in text.splitlines()[-count:])
+def last_lines(text: str, most: int) -> tuple[str, ...]:
+    return tuple(clipped(line, 200) for line in text.splitlines()[-most:])
 
 
 class Output:

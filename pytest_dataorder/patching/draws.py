@@ -78,8 +78,8 @@ Wrapper = Callable[[Any, Callable[[], Any]], Any]  # gets the RNG, and a functio
 
 
 def of_gpus() -> tuple[Any, ...]:
-    """The global RNGs of the GPUs. There are none until CUDA, or the simulated GPU, is in use."""
-    return torch.cuda.default_generators
+    """The global RNGs of the GPUs. There are none until CUDA or the simulated GPU is in use, or in a fork of CUDA."""
+    return torch.cuda.default_generators if torch.cuda.is_initialized() else ()  # type: ignore[no-untyped-call]
 
 
 def digests_of_global_rngs() -> dict[str, int]:

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import torch.serialization
@@ -37,6 +38,11 @@ COLLECTIVES = (
 )
 # The collectives that reduce, each with the index of its inputs among the arguments.
 REDUCTIONS = {name: int("scatter" in name) for name in COLLECTIVES if "reduce" in name}
+# These turn a device that the job names into its number. Each module has its own reference.
+READERS_OF_A_DEVICE_INDEX = [
+    (f"torch.{module}", "_get_device_index")
+    for module in ("cuda", "cuda.memory", "cuda._utils", "accelerator", "accelerator.memory", "nn.parallel.distributed")
+]
 # These functions make tensors without any mode seeing the call.
 PAST_THE_MODES = (
     (torch.Tensor, "_make_wrapper_subclass"),
@@ -234,6 +240,16 @@ def turn_compiling_off() -> None:
     patch("torch._dynamo", "optimize").instead(lambda *args, **options: torch.compiler.disable)
     if hasattr(torch.compiler, "set_stance"):  # for code that a library compiled as the fork server imported it
         after_import("torch._dynamo", lambda dynamo: torch.compiler.set_stance("force_eager"))
+
+
+def load_part_of_a_dcp(folder: Path, part: dict[str, Any]) -> dict[str, Any]:
+    """Fills in some flat keys of a distributed checkpoint, in this rank alone, and returns them."""
+    from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner
+    from torch.distributed.checkpoint.filesystem import FileSystemReader
+    from torch.distributed.checkpoint.state_dict_loader import _load_state_dict
+
+    _load_state_dict(part, FileSystemReader(folder), no_dist=True, planner=DefaultLoadPlanner())
+    return part
 
 
 def grad_fn_of(tensor: Any) -> Any:

@@ -71,6 +71,7 @@ class ExternalRank:
         meet_through_a_file(folder, plan)
         launchers.prepare_accelerate()
         gpus = max(plan.ranks, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+        lifecycle.find_real_gpus(recorder, gpus)
         lifecycle.give_gpus(recorder, gpus)
         sandbox_trainers(partial(lifecycle.bounds_of, config, folder))
         start_experiments(plan, recorder.facts, folder, lambda: recorder.position)
@@ -93,8 +94,8 @@ class ExternalRank:
             self._tell_the_ranks(devices)
 
     def _note_the_group(self, rank: int, ranks: int) -> None:
-        """Takes the rank and the world size from the script's `init_process_group`, and resets gloo's variables."""
-        os.environ.update({name: value for name, value in self._config.fixed_variables.items() if "GLOO" in name})
+        """Takes the rank and the world size from the script's `init_process_group`, and keeps that on loopback."""
+        os.environ.update({name: value for name, value in self._config.fixed_variables.items() if "IFNAME" in name})
         if not this_rank.is_claimed:
             this_rank.rank = rank
             self._ranks = ranks

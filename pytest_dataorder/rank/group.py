@@ -1,7 +1,7 @@
 """Sets up the ranks' process group, and makes the job's own `init_process_group` join it.
 
-The group uses gloo and meets through a file, whichever backend and address the job names. A process calls `intercept`,
-and then chooses how it joins: `join`, `join_as_asked` or `join_silently`.
+The group meets through a file, whichever address the job names. It uses gloo, unless the rank has real GPUs. A process
+calls `intercept`, and then chooses how it joins: `join`, `join_as_asked` or `join_silently`.
 
 A script may also start a rendezvous or a store by itself. `meet_through_a_file` and `keep_stores_local` keep those on
 this machine, and off the network.
@@ -36,8 +36,11 @@ _PATIENCE = timedelta(seconds=waits.FOR_THE_GROUP)
 _SILENT = "dataordersilent"
 
 _init_process_group = dist.init_process_group
+_PARAMETERS = tuple(inspect.signature(_init_process_group).parameters)
 _new_group = dist.new_group
 _join: Callable[..., None] | None = None  # what the job's `init_process_group` does
+# Set in a rank with real GPUs. Given a world size, it tells whether two ranks may have the same GPU.
+_shares_a_gpu: Callable[[int], bool] | None = None
 # Keeps all groups alive. A gloo group that is freed with the last DDP model joins its threads, which may be waiting
 # for the GIL, and so it can deadlock.
 _groups: list[Any] = []
@@ -57,7 +60,9 @@ def intercept() -> None:
     def new_group(
         ranks: Any = None, timeout: Any = None, backend: Any = None, pg_options: Any = None, *rest: Any, **more: Any
     ) -> Any:
-        _groups.append(_new_group(ranks, timeout, None, None, *rest, **more))  # of our backend, whichever was asked for
+        if _shares_a_gpu is None:
+            backend = pg_options = None  # so it is of our backend
+        _groups.append(_new_group(ranks, timeout, backend, pg_options, *rest, **more))
         return _groups[-1]
 
     for owner in OWNERS:
@@ -67,10 +72,25 @@ def intercept() -> None:
     patch("deepspeed.comm.torch", "build_shm_op").instead(lambda: None)
 
 
-def join(folder: Path, rank: int, world_size: int, *, now: bool = True) -> None:
-    """Joins the run's group at once, or with `now=False` only when the job calls `init_process_group`."""
+def use_the_jobs_backend(shares_a_gpu: Callable[[int], bool]) -> None:
+    """From now on, a group has the backend that the job asks for."""
+    global _shares_a_gpu
+    _shares_a_gpu = shares_a_gpu
+
+
+def join(folder: Path, rank: int, world_size: int, *, now: bool = True, backend: str = "gloo") -> None:
+    """Joins the run's group at once, or with `now=False` only when the job calls `init_process_group`.
+
+    `backend` is for a rank with real GPUs that joins at once.
+    """
     attempts = count()
-    _join_with(lambda *_, **__: _join_gloo(folder / f"store-{next(attempts)}", rank, world_size), now=now)
+
+    def join_there(*args: Any, **kwargs: Any) -> None:
+        _join_at(folder / f"store-{next(attempts)}", rank, world_size, _arguments(*args, **kwargs))
+
+    _join_with(join_there, now=False)
+    if now:
+        join_there(backend)
 
 
 def join_as_asked(folder: RunFolder, tell: Callable[[int, int], None]) -> None:
@@ -83,14 +103,14 @@ def join_as_asked(folder: RunFolder, tell: Callable[[int, int], None]) -> None:
         rank, world_size = asked_for(*args, **kwargs)
         tell(rank, world_size)
         attempt = folder.mark(f"joins-{rank}-of-{world_size}")
-        _join_gloo(folder.path / f"store-{attempt}-of-{world_size}", rank, world_size)
+        _join_at(folder.path / f"store-{attempt}-of-{world_size}", rank, world_size, _arguments(*args, **kwargs))
 
     _join_with(join_there, now=False)
 
 
 def asked_for(*args: Any, **kwargs: Any) -> tuple[int, int]:
     """Returns the rank and the world size that `init_process_group` would use with these arguments."""
-    given = inspect.signature(_init_process_group).bind_partial(*args, **kwargs).arguments
+    given = _arguments(*args, **kwargs)
     in_the_url = dict(parse_qsl(urlsplit(given.get("init_method") or "").query))
 
     def number(name: str, default: int) -> int:
@@ -100,13 +120,24 @@ def asked_for(*args: Any, **kwargs: Any) -> tuple[int, int]:
     return number("rank", 0), number("world_size", 1)
 
 
-def _join_gloo(file: Path, rank: int, world_size: int) -> None:
+def _arguments(*args: Any, **kwargs: Any) -> dict[str, Any]:
+    """Returns the arguments of a call of `init_process_group` by name."""
+    return {**dict(zip(_PARAMETERS, args, strict=False)), **kwargs}
+
+
+def _join_at(file: Path, rank: int, world_size: int, asked: dict[str, Any]) -> None:
     store = FileStore(str(file), world_size)  # env:// would listen on every interface
     store.set_timeout(_PATIENCE)
-    _init_process_group("gloo", store=store, rank=rank, world_size=world_size, timeout=_PATIENCE)
+    chosen: dict[str, Any] = {"backend": "gloo"}
+    if _shares_a_gpu:
+        chosen = {name: asked[name] for name in ("backend", "pg_options", "device_id") if name in asked}
+        if _shares_a_gpu(world_size):  # NCCL refuses two ranks on one GPU, unless they seem to be on different machines
+            os.environ["NCCL_HOSTID"] = f"dataorder-{rank}"
+    _init_process_group(store=store, rank=rank, world_size=world_size, timeout=_PATIENCE, **chosen)
     _groups.append(dist.group.WORLD)
-    if world_size > 1:
-        dist.barrier()  # or a quick rank could be gone while a slow one still connects to it
+    # A quick rank could be gone while a slow one still connects to it. NCCL connects only once the job has a device.
+    if world_size > 1 and "gloo" in str(chosen.get("backend")) and "device_id" not in chosen:
+        dist.barrier()
 
 
 def forget_the_launcher() -> None:

@@ -1,6 +1,6 @@
 """What every rank does as it starts and as it ends, whoever started it. `main` and `external_rank` both use this.
 
-At the start a rank gets its simulated GPUs, its sandbox's bounds and a file for stack traces. At the end it writes its
+At the start a rank gets its GPUs, its sandbox's bounds and a file for stack traces. At the end it writes its
 `Ending`, with a `RunError` if an exception ended it.
 """
 
@@ -9,32 +9,46 @@ from __future__ import annotations
 import errno
 import faulthandler
 import os
+import resource
 import signal
+import sys
 import traceback
 import unittest
 from pathlib import Path
 
-import psutil
+import torch
 
 from ..disk.journal import Ending, RunConfig, RunFolder
-from ..errors import SandboxError, UsageError
+from ..errors import LimitError, SandboxError, UsageError
 from ..fake_cuda.limits import limit_behind
 from ..fake_cuda.machine import simulate_gpus
 from ..fake_cuda.trainers import use_one_device_each
 from ..patching.torch_internals import turn_compiling_off
 from ..records.history import SCRIPT, RunError
+from ..records.options import REAL
 from ..records.words import clipped, summary_of
 from ..sandbox.bounds import Bounds
+from . import real_gpus
 from .recording.recorder import Recorder, Stop
 
 PLUGIN_FOLDER = str(Path(__file__).parent.parent)
 _MOST_LINES = 24
 
 
+def find_real_gpus(recorder: Recorder, local_ranks: int) -> None:
+    """Prepares the rank for the real GPUs that it sees, if any. Call this before it joins its group."""
+    if not (recorder.config.may_see_gpus and torch.cuda.is_available()):
+        return
+    recorder.has_real_gpus = True
+    real_gpus.prepare(local_ranks, is_one_machine=recorder.config.is_one_machine)
+    real_gpus.refuse_cuda_graphs(recorder)
+
+
 def give_gpus(recorder: Recorder, number: int) -> None:
-    """Simulates `number` GPUs, if the plan asks for GPUs and no real ones are available."""
-    if recorder.plan.gpu and simulate_gpus(number):
+    """Gives a job with `gpu` a device for each of `number` ranks. They are simulated, unless it has real ones."""
+    if recorder.plan.gpu is True and simulate_gpus(number):
         recorder.facts.has_simulated_gpu = True
+    if recorder.plan.gpu == REAL or recorder.facts.has_simulated_gpu:
         use_one_device_each(number)
         turn_compiling_off()
 
@@ -55,8 +69,9 @@ def write_ending(
     recorder: Recorder, fault: RunError | None, ended_at: float, imports: dict[str, bool], variables_set: frozenset[str]
 ) -> None:
     """Writes the journal's ending, without which the rank counts as having died."""
-    memory = psutil.Process().memory_info().rss
-    recorder.journal.end(Ending(recorder.finish(), fault, ended_at, imports, memory, variables_set))
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    gpu_memory = real_gpus.peak_memory() if recorder.has_real_gpus else 0
+    recorder.journal.end(Ending(recorder.finish(), fault, ended_at, imports, memory, gpu_memory, variables_set))
 
 
 def run_error_of(error: BaseException, recorder: Recorder) -> RunError:
@@ -67,6 +82,8 @@ def run_error_of(error: BaseException, recorder: Recorder) -> RunError:
         return RunError("misuse", rank, str(misuse), _traceback(misuse)[:-1])
     if isinstance(error, SandboxError):
         return RunError("sandbox", rank, str(error))
+    if isinstance(error, LimitError):
+        return RunError("limit", rank, str(error), _traceback(error)[:-1])
     if isinstance(error, Stop):
         return RunError("overran", rank, f"rank {rank} {error}")
     is_pytests_skip = (type(error).__module__, type(error).__name__) == ("builtins", "Skipped")

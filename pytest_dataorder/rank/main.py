@@ -120,6 +120,7 @@ def _run_job(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: 
     multiprocessing.set_forkserver_preload(["__main__", "torch"])  # or each such worker would import torch anew
     if config.debug != rank:
         patch(sys, "breakpointhook").instead(_refuse_breakpoint if config.debug is None else lambda *_, **__: None)
+    lifecycle.find_real_gpus(recorder, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     _join_the_group(config, folder, recorder)
     recorder.journal.beat()
     job = Job(plan, rank, folder, recorder)
@@ -182,7 +183,9 @@ def _join_the_group(config: RunConfig, folder: RunFolder, recorder: Recorder) ->
         group.forget_the_launcher()
     if plan.collectives or plan.ranks == 1:
         world_size = 1 if config.launching.is_hosted else plan.ranks  # a hosted command starts its own ranks
-        group.join(folder.path, recorder.rank, world_size, now=not plan.plain)
+        # A factory finds our group, and may use it on any device. A script makes its own.
+        backend = "gloo" if config.is_script else "cpu:gloo,cuda:nccl"
+        group.join(folder.path, recorder.rank, world_size, now=not plan.plain, backend=backend)
     else:
         group.join_silently(recorder.rank, plan.ranks, partial(setattr, recorder, "misuse"))
 

@@ -6,6 +6,8 @@ checks/lock.py makes these records, and disk/lockfile.py reads and writes them.
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from .options import GpuChoice
+
 
 @dataclass(frozen=True)
 class LockedEpoch:
@@ -23,4 +25,4 @@ class LockedOrder:
     by: str  # what was hashed: "ids" or "batches"
     epochs: tuple[LockedEpoch, ...]
     versions: Mapping[str, str]  # the versions of the libraries with which it was written
-    gpu: bool = False  # it was written with the simulated GPU, whose random numbers differ from the CPU's
+    gpu: GpuChoice = False  # what it was written on, since each kind of device has its own random numbers

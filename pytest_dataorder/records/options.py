@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Final, Literal
 
 from ..errors import UsageError
 from .history import Cut
@@ -34,6 +34,8 @@ DEFAULT = "default"
 ALL = "all"
 GROUPS = DEFAULT, ALL
 PLAIN = 0  # in `Options.ranks`, this stands for "plain": one process that no launcher started
+GpuChoice = bool | Literal["real"]  # no GPU, a simulated one, or those of this machine
+REAL: Final = "real"
 MOST_CELLS = 256
 MOST_RANKS = 256  # in a real process group
 MOST_LONE_RANKS = 16_384  # with collectives=False, where ranks do not communicate
@@ -70,6 +72,12 @@ def _ranks(name: str, value: Any) -> tuple[int, ...]:
 
 def _noise(name: str, value: Any) -> Any:
     return int(value) if isinstance(value, bool) else number(0, 1000)(name, value)
+
+
+def _gpu(name: str, value: Any) -> Any:
+    if not isinstance(value, bool) and value != REAL:
+        raise UsageError(f'{name} takes True, False or "{REAL}", not {value!r}')
+    return value
 
 
 def _allow(name: str, value: Any) -> Allow:
@@ -123,7 +131,7 @@ class RankOptions:
         cli=Cli("false|N", "extra draws from the global generators in each step, as a multiple (default: 1)"),
     )
     collectives: bool = option(True, flag)  # False runs the ranks in waves, so they cannot communicate
-    gpu: bool = option(False, flag, cli=Cli(None, "run on a stand-in for GPUs (default: if it needs one)"))
+    gpu: GpuChoice = option(False, _gpu, cli=Cli(None, "run on a simulated GPU (default: if it needs one)"))
 
     def for_ranks(self, *, functions: bool) -> dict[str, Any]:
         """Returns either the options whose values are functions, or all the others.

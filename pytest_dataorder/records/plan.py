@@ -96,6 +96,7 @@ class Plan(RankOptions):
     # `watch_state` is set.
     reads_saves: bool = False
     gathers_shards: bool = False  # also record whole tensors, to compare with a run on another number of ranks
+    may_resume_anywhere: bool = False  # restarts from other runs' checkpoints are compared with this run
     interruption: Interruption = Interruption()
     clock_ahead: int = 0  # the run's clock is this many seconds ahead
     probe: Probe = Probe()

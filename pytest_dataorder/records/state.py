@@ -6,19 +6,20 @@ rank/recording/ makes them, and checks/state/ compares those of a restart with t
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 
 class Sketch(NamedTuple):
-    """A summary of one tensor, or of this rank's shard of it."""
+    """A summary of one tensor, or of this rank's shard of it. Its numbers lie in arrays, to save memory."""
 
     digest: int  # a hash, for exact comparisons
     size: int  # the number of elements
-    values: tuple[float, ...]  # a few elements from all over the tensor, for messages
+    values: Sequence[float]  # a few elements from all over the tensor, for messages
     # Sums of all elements with random signs. The distance between two of these estimates that between the tensors.
-    projection: tuple[float, ...] = ()
+    projection: Sequence[float] = ()
     epsilon: float = 0  # the relative rounding error of its dtype
 
 
@@ -62,13 +63,43 @@ class Snapshot(NamedTuple):
     whole: Sequence[tuple[str, str, Sketch]] = ()
 
 
+SettingKey = tuple[int, str]  # the number of a parameter group, and a name such as "lr"
+
+
+class PackedSettings(Mapping[SettingKey, tuple[float, ...]]):
+    """An optimizer's settings in one step. A dict of tuples would take ten times the memory, in each step of a run."""
+
+    __slots__ = "_layout", "_numbers"
+
+    def __init__(self, settings: Mapping[SettingKey, tuple[float, ...]], like: PackedSettings | None) -> None:
+        """It shares what it has in common with `like`, the settings of the step before."""
+        self._layout: dict[SettingKey, tuple[int, int]] = {}  # where each setting's numbers start and stop
+        self._numbers: array[float] = array("d")
+        for key, values in settings.items():
+            self._layout[key] = len(self._numbers), len(self._numbers) + len(values)
+            self._numbers.extend(values)
+        if like is not None and like._layout == self._layout:
+            self._layout = like._layout
+        if like is not None and like._numbers == self._numbers:
+            self._numbers = like._numbers
+
+    def __getitem__(self, key: SettingKey) -> tuple[float, ...]:
+        start, stop = self._layout[key]
+        return tuple(self._numbers[start:stop])
+
+    def __iter__(self) -> Iterator[SettingKey]:
+        return iter(self._layout)
+
+    def __len__(self) -> int:
+        return len(self._layout)
+
+
 class Step(NamedTuple):
     """One step of one optimizer."""
 
     position: int
     optimizer: str  # its name
-    # Settings such as the learning rate, by parameter group and name.
-    settings: Mapping[tuple[int, str], tuple[float, ...]]
+    settings: Mapping[SettingKey, tuple[float, ...]]  # such as the learning rate
 
 
 class Forward(NamedTuple):

@@ -79,7 +79,7 @@ Freshness = Literal["fetched", "fetched before", "own", "had before", "no data"]
 class StepRecord(NamedTuple):
     """The state of a script as the first backward pass of a batch begins."""
 
-    weights: Weights
+    weights: Weights  # empty in a long run, unless a checkpoint may hold this step
     optimizer_steps: int  # how many this run has taken so far
     fetch: Fetch | None  # None if the batch cannot be traced to a DataLoader
     undid_the_last: bool = False  # the script undid the pass before this one, as it does after a warm-up
@@ -87,6 +87,7 @@ class StepRecord(NamedTuple):
     line: str = ""  # the source line that started the backward pass
     modules: str = ""  # the class names of the modules that the pass reaches
     freshness: Freshness = "own"
+    weights_digest: int = 0  # a hash of `weights`, which every step keeps
 
     @property
     def place(self) -> str:

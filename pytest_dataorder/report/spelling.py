@@ -58,7 +58,7 @@ def _flag(option: str, value: str) -> str:
     """Returns the flag for `option=value`. The value may be empty."""
     name = option.replace("_", "-")
     if name == "gpu":
-        return "--no-gpu" if value == "False" else "--gpu"
+        return {"False": "--no-gpu", '"real"': "--real-gpu"}.get(value, "--gpu")
     if value.startswith("lambda"):
         return f"--{name}=module:function"
     quoted_strings = re.findall(r"""["']([^"']*)["']""", value)

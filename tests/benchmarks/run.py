@@ -10,11 +10,13 @@ import tempfile
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 HERE = Path(__file__).parent
 TRAIN = HERE.parent / "corpus/cases/scripts/train.py"
+SIZED = HERE.parent / "support/programs/sized.py"
 ONE_THREAD = {**os.environ, "OMP_NUM_THREADS": "1"}
 
 
@@ -303,6 +305,74 @@ def script_disk():
     show("disk for a 200 MB checkpoint at each of 24 steps", peak / 1e9, 24 * 0.2, "a copy of each", "GB")
 
 
+class Cost(NamedTuple):
+    seconds: float
+    disk: int  # at its peak
+    memory: int  # the peak of the largest process that trains
+    own_memory: int  # the peak of the command's own process
+    records: int  # the files of the largest run, apart from what the script wrote
+
+
+def cost_of(arguments, flags=None):
+    """Runs sized.py, under `dataorder` if it gets `flags`."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [SIZED, folder] if flags is None else ["-m", "pytest_dataorder", *flags, SIZED, "{dir}"]
+        started = time.perf_counter()
+        process = psutil.Popen(
+            [sys.executable, *command, *arguments.split()],
+            env=ONE_THREAD | {"TMPDIR": folder},
+            stdout=subprocess.DEVNULL,
+        )
+        peaks = [0, 0, 0, 0]
+        while process.poll() is None:
+            with suppress(psutil.Error, OSError, TypeError):
+                trainers = [process] if flags is None else process.children(recursive=True)
+                runs = Path(folder).glob("dataorder-*/cell-*/[0-9]*")
+                records = [sum(file.stat().st_size for file in run.glob("rank0.*")) for run in runs]
+                now = disk_of(folder), max(map(peak_of, trainers), default=0), peak_of(process), max(records, default=0)
+                peaks = list(map(max, peaks, now))
+            time.sleep(0.25)
+        assert process.returncode == 0
+        return Cost(time.perf_counter() - started, *peaks)
+
+
+def disk_of(folder):
+    return 1024 * int(subprocess.run(["du", "-sk", folder], capture_output=True, text=True).stdout.split()[0])
+
+
+def peak_of(process):
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
+
+
+def large_model():
+    small, large = "--width=1000 --layers=10", "--width=2048 --layers=24"
+    plain, checked, tenth = cost_of(large), cost_of(large, []), cost_of(small, [])
+    show("the default checks with 100 million parameters", checked.seconds, plain.seconds, "one plain run")
+    show("their disk", checked.disk / 1e9, plain.disk / 1e9, "one plain run", "GB")
+    show("the memory of a rank", checked.memory / 1e9, plain.memory / 1e9, "one plain run", "GB")
+    show("their time", checked.seconds, tenth.seconds, "with 10 million")
+
+
+def many_steps():
+    def cost(steps, *flags):
+        return cost_of(f"--layers=0 --steps={steps} --every={steps // 10}", [f"--steps={steps}", *flags])
+
+    short, long = cost(500), cost(5000)
+    show("the default checks of a script with 5,000 steps", long.seconds, short.seconds, "with 500")
+    show("the memory of the command", long.own_memory / 1e6, short.own_memory / 1e6, "with 500", "MB")
+    short, long = (cost(steps, "--checks=sweep", "--max-cuts=1") for steps in (10**4, 10**5))
+    show("a sweep of one checkpoint in 100,000 steps", long.seconds, short.seconds, "in 10,000")
+    print(f"the records of its largest run: {long.records / 10**5:.0f} bytes a step")
+    print(f"the memory of a rank: {(long.memory - short.memory) / 90_000:.0f} bytes more a step")
+    show("the memory of the command", long.own_memory / 1e6, short.own_memory / 1e6, "with 10,000 steps", "MB")
+
+
+def many_checkpoints():
+    few, many = (cost_of(f"--layers=0 --steps=1500 --every={every}", ["--steps=1500"]) for every in (50, 5))
+    show("the default checks of 1,500 steps with 300 checkpoints", many.seconds, few.seconds, "with 30")
+    show("the memory of the command", many.own_memory / 1e6, few.own_memory / 1e6, "with 30", "MB")
+
+
 def fixture():
     empty = session("test_warm", memory=of_all)[1]
     for ranks in (1, 4):
@@ -340,6 +410,9 @@ BENCHMARKS = {
         following,
         stand_in,
         script_disk,
+        large_model,
+        many_steps,
+        many_checkpoints,
         state,
         fixture,
     )

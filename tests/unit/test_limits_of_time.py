@@ -122,6 +122,7 @@ def test_any_run_of_a_script_is_refused_after_50_time_limits(clock, tmp_path, se
 def test_two_cores_take_six_processes_if_half_the_free_memory_holds_them(monkeypatch, free_gb, processes):
     monkeypatch.delenv("PYTEST_XDIST_WORKER_COUNT", raising=False)
     monkeypatch.setattr(capacity, "cores", lambda: 2)
+    monkeypatch.setattr(capacity.container, "free_memory", lambda: 10**12)
     monkeypatch.setattr(capacity.psutil, "virtual_memory", lambda: SimpleNamespace(available=free_gb * 10**9))
     assert capacity.slots(memory_per_rank=10**9) == processes
 

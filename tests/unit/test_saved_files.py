@@ -65,5 +65,5 @@ def test_why_a_file_cannot_be_read_is_kept_and_logged(tmp_path, caplog, content,
     plan = Plan(name="reference", ranks=1, workers=0)
     request = SimpleNamespace(plan=plan, folder=SimpleNamespace(path=tmp_path / "7-reference"), is_moved=False)
     caplog.set_level(logging.INFO, "pytest_dataorder")
-    log_run(request, SimpleNamespace(history=history, seconds=1.0, stalled=False))
+    log_run(request, SimpleNamespace(history=history, seconds=1.0, stalled=False, lacked_gpu_memory=False))
     assert caplog.messages[1:] == [f"run 7 saved state, which we cannot read: {error}"]

@@ -43,7 +43,8 @@ def test_each_copy_comes_back_as_it_stood_and_shares_what_did_not_change(folder)
 
     placed = {}
     for step in (2, 1, 3, 4, 4):
-        placed = snapshots.restore(folder.checkpoint(step), folder.home, placed)
+        snapshots.restore(folder.checkpoint(step), folder.home, placed)
+        placed = snapshots.listing_of(folder.checkpoint(step))
         assert contents(out) == states[step - 1]
         assert max(out.glob("step-*"), key=os.path.getctime).name == f"step-{step}"
         (out / f"step-{step}/weights").write_bytes(b"x" * step)  # as a restart might

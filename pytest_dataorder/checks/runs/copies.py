@@ -22,6 +22,7 @@ from ...records.training import Write
 from ...records.warnings import CheckpointsNotJudged
 from ...records.words import count
 from ..batches import first_try, sanity
+from ..thresholds import LARGE_CHECKPOINT
 from .checkpoint import Checkpoint, RunChain
 from .following import Following
 from .requests import Blocked, is_stuck
@@ -98,8 +99,18 @@ class Copies(Source):
     def saving_again(self) -> list[Choice]:
         early = self._early()
         failing = [restart for restart in early if not restart.result.ok]
-        restarts = failing[:1] or map(self._saving_again, early)
+        if failing:
+            restarts = failing[:1]
+        elif self.has_large_checkpoints and len(early) == 2:
+            restarts = [self._saving_again(early[0], later=False), self._saving_again(early[1], soon=False)]
+        else:
+            restarts = [self._saving_again(restart) for restart in early]
         return [Choice("sweep", restart) for restart in restarts]
+
+    @property
+    def has_large_checkpoints(self) -> bool:
+        files = self.trial.run_chain().files
+        return files.bytes_to_copy(files.saves()[:1]) > LARGE_CHECKPOINT
 
     def after(self, first: Restart) -> Iterator[Restart]:
         """Yields the second restarts that got further than `first` began, or failed on files that it wrote."""
@@ -202,17 +213,17 @@ class Copies(Source):
                     break
         return list(by_offer.values()) or self.from_each()[-1:]
 
-    def _saving_again(self, restart: Restart) -> Restart:
-        """Returns the restart with its folder copied at its next checkpoint, and at one in a later epoch."""
+    def _saving_again(self, restart: Restart, *, soon: bool = True, later: bool = True) -> Restart:
+        """Returns the restart with its folder copied at its next checkpoint, or at one in a later epoch, or both."""
         life = restart.checkpoint.run_chain
         start = restart.verdict.starts[0]
         stream = life.expected.streams[0]
         earliest = start + (1 if life.saves_in_step else 2)  # a save in the background shows a batch late
-        later = [position for position in life.files.changes(len(stream)) if position >= earliest]
+        changes = [position for position in life.files.changes(len(stream)) if position >= earliest]
         epoch = stream.epochs[min(stream.locate(start)[0] + 1, len(stream.epochs) - 1)]
         middle = (max(epoch.start, start) + epoch.stop) // 2
-        nearest_to_middle = sorted(later, key=lambda position: abs(position - middle))
-        chosen = (*later[:1], *nearest_to_middle[:1])
+        nearest_to_middle = sorted(changes, key=lambda position: abs(position - middle))
+        chosen = (changes[:1] if soon else []) + (nearest_to_middle[:1] if later else [])
         saves = frozenset(position - start for position in chosen)
         if self._following and saves:
             return replace(restart, saves=saves, stop_after=self._following.until_it_has_saved(start, max(saves)))

@@ -84,7 +84,7 @@ def _by_weights(
     ranks = len(checkpoint.positions)
     moments = chain.moments[: checkpoint.positions[0] + 1]
     got = stream.facts.script.moments
-    matching = _matching_positions(moments, got[0].weights) if got else []
+    matching = _matching_positions(moments, got[0]) if got else []
     if checkpoint.tear:
         # The files of a torn checkpoint may come from several saves, or from none.
         saved = {0, *chain.files.changes(len(moments))}
@@ -129,18 +129,28 @@ def _by_weights(
 # parameter, `weights` holds its sum and then a few of its values.
 
 
-def _matching_positions(moments: Sequence[StepRecord], weights: Weights) -> list[int]:
-    """Returns the positions whose weights fit best, or none if even those fit badly.
+def _matching_positions(moments: Sequence[StepRecord], first: StepRecord) -> list[int]:
+    """Returns the positions whose weights fit those of a restart's first step best, or none if even those fit badly.
 
     Values that have left their initial state count first, so a part of the model that was not restored does no harm.
     """
     start = moments[0].weights
-    values = [(name, index, value) for name, row in weights.items() for index, value in enumerate(row)]
+    values = [(name, index, value) for name, row in first.weights.items() for index, value in enumerate(row)]
     moved = []
     for name, index, value in values:
         if index and name in start and not _fits(start, name, index, value):  # index 0 is the sum
             moved.append((name, index, value))
-    scores = [(_count_fits(moment.weights, moved), _count_fits(moment.weights, values)) for moment in moments]
+
+    def score_of(step: StepRecord) -> tuple[int, int]:
+        return _count_fits(step.weights, moved), _count_fits(step.weights, values)
+
+    # A step without values fits as well as one that has the same digest.
+    scores_with_values = {position: score_of(step) for position, step in enumerate(moments) if step.weights}
+    by_digest = {moments[position].weights_digest: score for position, score in scores_with_values.items()}
+    by_digest[first.weights_digest] = score_of(first)
+    scores = []
+    for position, step in enumerate(moments):
+        scores.append(scores_with_values.get(position) or by_digest.get(step.weights_digest, (0, 0)))
     best = max(scores)
     fitting_moved, fitting_values = best
     if not fitting_values or fitting_moved < FITTING_VALUES * len(moved):

@@ -74,6 +74,11 @@ class Source(ABC):
     def tearing(self) -> Plan:
         """Returns the plan of a run whose saves are copied at each file operation."""
 
+    @property
+    def has_large_checkpoints(self) -> bool:
+        """True if restarts have to be chosen and ordered so as to spare the disk."""
+        return False
+
     def tries_after(self, first: Restart) -> Iterable[Restart]:
         """Returns the restarts that `after` chooses from, so that they can go side by side."""
         return self.after(first)

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from ...records.files import Files
 from ...records.history import History, Stream
-from ...records.options import Cell, Options
+from ...records.options import Cell, GpuChoice, Options
 from ...records.plan import Plan, Probe
 from ...records.results import Result, inconclusive
 from ...records.settings import Settings
@@ -127,7 +127,10 @@ class Trial:
         plan = self.new_plan("reference", saves=frozenset(offers), watch_state="state" not in self.options.skip)
         # `ignore=` may name something that is only in a saved file.
         reads_saves = "state" in self.options.wanted and bool(self.options.ignore)
-        return replace(plan, reads_saves=reads_saves, gathers_shards="elastic" in self.options.wanted)
+        wanted = self.options.wanted
+        return replace(
+            plan, reads_saves=reads_saves, gathers_shards="elastic" in wanted, may_resume_anywhere="preempt" in wanted
+        )
 
     def finished(self, plan: Plan, when: str = UNINTERRUPTED) -> History:
         """Returns a plan's history. Raises `Blocked` if the run does not reach its end."""
@@ -136,7 +139,7 @@ class Trial:
             raise Blocked(replace(sanity.of_run_error(history.fault, history, when), plan=plan))
         return history
 
-    def with_gpu(self, gpu: bool) -> Trial:
+    def with_gpu(self, gpu: GpuChoice) -> Trial:
         return replace(self, cell=replace(self.cell, options=replace(self.options, gpu=gpu)))
 
     def with_fixed_rng(self, only: Iterable[int]) -> Trial:

@@ -75,7 +75,7 @@ def _in_optimizers(pair: RankPair, ranks: Sequence[RankPair], *, only_missing: b
     expected, got = _first(pair)
     in_use = {step.optimizer for step in pair.reference.steps if step.position >= expected.position}
     for _, before, now in _largest_first(pair):
-        if not now.optimizer or before.optimizer not in in_use:
+        if not now.optimizer or before.optimizer not in in_use or before.buffers is None:
             continue
         old, new = before.buffers or {}, now.buffers or {}
         # A step count says less than a moment, so it comes last.

@@ -16,7 +16,7 @@ from ...engine.parsing import parse_options
 from ...errors import UsageError
 from ...rank import programs
 from ...rank.script import Script
-from ...records.options import Options
+from ...records.options import REAL, Options
 from ...records.parsers import flags_of, pinned_in
 from ...records.settings import Settings
 from ...subject.named import NamedFunction
@@ -152,6 +152,7 @@ def _parser() -> tuple[argparse.ArgumentParser, set[str]]:
         action = "extend" if cli.metavar in _LISTS else "store"
         converter = _with_argparse_errors(_CONVERTERS.get(cli.metavar, cli.value_type), cli.metavar)
         actions.append(add(*names, metavar=cli.metavar, type=converter, action=action, help=cli.help))
+    add("--real-gpu", dest="gpu", action="store_const", const=REAL, help="run on this machine's GPUs")
     # Messages name the settings by their pytest flags, so the `--dataorder-*` spellings are accepted too.
     for name, cli in flags_of(Settings).items():
         names = [_flag(name), _flag(f"dataorder_{name}")]

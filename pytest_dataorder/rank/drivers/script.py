@@ -238,7 +238,7 @@ def start_watching(
     recorder: Recorder, gpus: int, sign_off: Callable[[], None], claim_rank: Callable[[], bool] = lambda: True
 ) -> Callable[[], None]:
     """Installs the patches that record a script, and returns the function to call when it has ended."""
-    if "GLOO_SOCKET_IFNAME" in recorder.config.fixed_variables:  # otherwise ranks may be on several machines
+    if recorder.config.is_one_machine:
         keep_stores_local()
     if recorder.plan.probe.unwatched:
         _stop_once_it_trains(recorder)

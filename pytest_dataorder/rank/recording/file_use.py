@@ -41,6 +41,7 @@ class FileUse:
         self._is_us = is_us
         self.written: dict[str, int] = {}  # the position of each file's last write
         self.last_written_at: int | None = None
+        self._last_written: set[str] = set()  # the files that were written at that position
         self._loop_thread = threading.get_ident()
         self._loop_wrote = False
         on_file_events(self._note_read, self._note_change)
@@ -49,6 +50,10 @@ class FileUse:
     def saves_in_step(self) -> bool:
         """True if the training loop has written files itself, and nothing has been written in the background."""
         return self._loop_wrote and not self._background_flag.exists()
+
+    def written_lately(self, position: int) -> set[str]:
+        """Returns the files that this rank has written since the batch before `position` began."""
+        return set(self._last_written) if self.last_written_at == position else set()
 
     def _note_read(self, path: object) -> None:
         if self._position() or self._is_us():
@@ -63,6 +68,9 @@ class FileUse:
         relative_path = within(self._home, self._names, path, follows_a_link=event != "os.rename")
         if not relative_path:
             return
+        if self.last_written_at != self._position():
+            self._last_written = set()
+        self._last_written.add(relative_path)
         self.written[relative_path] = self.last_written_at = self._position()
         if this_rank.is_own_process and threading.get_ident() == self._loop_thread:
             self._loop_wrote = True

@@ -77,6 +77,7 @@ class Recorder:
         this_rank.rank, this_rank.pid = rank, os.getpid()
         self.noise = Noise(config.plan, rank, config.noise_seed)
         self.facts = Facts(workers=0)
+        self.has_real_gpus = False  # set as the rank starts
         self.position = 0
         self.saving: int | None = None  # the number of the offer whose save is under way
         self.ignores_file_reads = False  # while True, file reads are the plugin's and not the job's

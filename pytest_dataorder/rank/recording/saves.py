@@ -1,11 +1,11 @@
 """Sketches the tensors in the files that a job has saved, so that the checkpoints of two runs can be compared.
 
 The `Recorder` calls `read_saves`. A binary file that cannot be read is listed with the error, and no tensors.
+A checkpoint is larger than the model, so it is mapped or read in parts, and never loaded whole.
 """
 
 from __future__ import annotations
 
-import io
 import pickle
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -15,13 +15,15 @@ import numpy
 import torch
 
 from ...disk.checkpoints import OUR_FILES
-from ...patching.torch_internals import without_modes
+from ...patching.torch_internals import load_part_of_a_dcp, without_modes
 from ...records.files import kind_of, may_be_a_checkpoint
 from ...records.state import SavedFile, SavedTensor
 from ...records.words import summary_of
+from ...sandbox.libc import release_pages_of
 from .sketches import measured
 
 _LAST_SAVES = 2  # of each kind of file. The restart from the last checkpoint shows what is lost, however soon it fades
+_BYTES_AT_ONCE = 1 << 25  # about this much of a checkpoint is in memory at a time
 _DEEPEST = 8
 _MOST_ITEMS = 10_000  # a longer list is assumed to hold no tensors
 # The old format of torch.save starts with a pickle of this number, in the protocol that the job chose.
@@ -68,32 +70,47 @@ def _latest_files(home: Path, written: Mapping[str, int]) -> dict[str, int]:
 
 def _sketch_file(file: Path, shapes: Collection[tuple[int, ...]]) -> dict[str, SavedTensor]:
     tensors = {}
-    for key, tensor in _tensors(_load(file), "", 0):
-        if not tensor.is_floating_point() or tensor.numel() <= 1:
-            continue
-        if tensor_sketch := measured(tensor):
-            shape = tuple(tensor.shape)
-            tensors[key] = SavedTensor(tensor_sketch, shape, shape in shapes)
+    bytes_read = 0
+    for part in _parts_of_a_dcp(file.parent) if file.name == ".metadata" else [_load(file)]:
+        for key, tensor in _tensors(part, "", 0):
+            if not tensor.is_floating_point() or tensor.numel() <= 1:
+                continue
+            if tensor_sketch := measured(tensor):
+                shape = tuple(tensor.shape)
+                tensors[key] = SavedTensor(tensor_sketch, shape, shape in shapes)
+                bytes_read += tensor_sketch.size * tensor.element_size()
+            if bytes_read > _BYTES_AT_ONCE:
+                release_pages_of(file)
+                bytes_read = 0
     return tensors
 
 
+def _parts_of_a_dcp(folder: Path) -> Iterator[dict[str, Any]]:
+    """Loads a checkpoint of torch.distributed.checkpoint, a few tensors at a time."""
+    from torch.distributed.checkpoint.filesystem import FileSystemReader
+    from torch.distributed.checkpoint.metadata import TensorStorageMetadata
+
+    part: dict[str, Any] = {}
+    size = 0
+    for key, stored in FileSystemReader(folder).read_metadata().state_dict_metadata.items():
+        part[key] = None
+        if isinstance(stored, TensorStorageMetadata):
+            part[key] = torch.empty(stored.size, dtype=stored.properties.dtype, device="cpu")
+            size += part[key].nbytes
+        if size > _BYTES_AT_ONCE:
+            yield load_part_of_a_dcp(folder, part)
+            part, size = {}, 0
+    yield load_part_of_a_dcp(folder, part)
+
+
 def _load(file: Path) -> Any:
-    """Loads a file of torch.distributed.checkpoint, safetensors, numpy, torch.save or pickle.
-
-    A text file gives None, and any other file raises.
-    """
-    if file.name == ".metadata":
-        from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
-
-        buffer = io.BytesIO()
-        dcp_to_torch_save(file.parent, buffer)  # type: ignore[arg-type]
-        return torch.load(io.BytesIO(buffer.getvalue()), weights_only=False)
+    """Loads a file of safetensors, numpy, torch.save or pickle. A text file gives None, and any other file raises."""
     if file.suffix == ".safetensors":
         from safetensors.torch import load_file
 
         return load_file(file)
     if file.suffix in (".npy", ".npz"):
-        return numpy.load(file)
+        return numpy.load(file, mmap_mode="c")
     with open(file, "rb") as opened:
         start = opened.read(1024)
     # A pickle starts with this byte from protocol 2 on. An older one can only be told by its name.
@@ -101,7 +118,7 @@ def _load(file: Path) -> Any:
     if file.suffix == ".distcp" or not (is_a_pickle or b"\0" in start):
         return None
     if start.startswith((b"PK", *_OLD_TORCH_HEADERS)):  # torch.save writes a zip file, or else its old format
-        return torch.load(file, map_location="cpu", weights_only=False)
+        return torch.load(str(file), map_location="cpu", weights_only=False, mmap=start.startswith(b"PK"))
     if is_a_pickle:
         return _unpickle(file)
     raise ValueError("the format is unknown")

@@ -1,17 +1,20 @@
 """Reduces a tensor to a sketch: a digest and a few of its values.
 
-The training state is recorded as sketches, so that runs can be compared without keeping their tensors.
+The training state is recorded as sketches, so that runs can be compared without keeping their tensors. A large tensor
+is reduced on its own device, so only a thousandth of it is copied to the host.
 """
 
 import numbers
+from array import array
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy
 import torch
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64, xxh3_64_intdigest
 
 from ...records.state import Sketch
 from ...records.training import Weights
@@ -19,6 +22,8 @@ from ...records.training import Weights
 _VALUES = 16
 _MOST_PARAMETERS = 16
 _SUMS = 17  # in a projection. A prime, so that they do not line up with the tensor's rows
+_WORDS_IN_A_ROW = 1021  # of 8 bytes each, for a digest. It is a prime for the same reason
+_MOST_BYTES_HASHED_WHOLE = 1 << 20
 
 
 def sketch(value: Any) -> Sketch | None:
@@ -29,11 +34,30 @@ def sketch(value: Any) -> Sketch | None:
         if isinstance(value, numbers.Real):  # a step count is a number or a tensor, depending on how it was saved
             value = torch.tensor(float(value))
         flat = local(value).reshape(-1)
-        # Tensor.numpy() would forbid resizing the storage for good, and FSDP does that to free a gathered parameter.
-        digest = xxh3_64_intdigest(numpy.from_dlpack(flat.view(torch.uint8).cpu()).data) if len(flat) else 0
+        digest = _digest(flat.view(torch.uint8)) if len(flat) else 0
         stride = len(flat) // _VALUES | 1
-        return Sketch(digest, len(flat), tuple(flat[::stride].tolist()))
+        return Sketch(digest, len(flat), array("d", flat[::stride].tolist()))
     return None
+
+
+def _digest(data: torch.Tensor) -> int:
+    """Hashes a tensor's bytes. The result is the same on every device.
+
+    A large tensor is laid out as a table of integers, of which only the sums of the rows and the columns are hashed.
+    Such sums are exact in any order. They change with any changed value, and when values change places.
+    """
+    parts = [data]
+    if len(data) > _MOST_BYTES_HASHED_WHOLE:
+        if data.storage_offset() % 8:  # as in a slice of a larger buffer
+            data = data.clone()
+        rest = len(data) % (8 * _WORDS_IN_A_ROW)
+        table = data[: len(data) - rest].view(torch.int64).view(-1, _WORDS_IN_A_ROW)
+        parts = [table.sum(0), table.sum(1), data[len(data) - rest :]]
+    digest = xxh3_64()
+    for part in filter(torch.numel, parts):
+        # Tensor.numpy() would forbid resizing the storage for good, and FSDP does that to free a gathered parameter.
+        digest.update(numpy.from_dlpack(part.cpu()).data)
+    return digest.intdigest()
 
 
 def measured(tensor: Any) -> Sketch | None:
@@ -48,7 +72,7 @@ def measured(tensor: Any) -> Sketch | None:
     sums[:rest] = flat[rows * _SUMS :]
     if rows:
         sums.addmv_(flat[: rows * _SUMS].view(rows, _SUMS).T, _signs(rows, flat.device))  # in place, so no autocast
-    return summary._replace(projection=tuple(sums.tolist()), epsilon=epsilon)
+    return summary._replace(projection=array("d", sums.tolist()), epsilon=epsilon)
 
 
 @lru_cache(64)
@@ -84,7 +108,11 @@ def weights_of(parameters: Sequence[torch.Tensor]) -> Weights:
         parameter = parameters[index]
         if not (torch.nn.parameter.is_lazy(parameter) or parameter.is_meta) and parameter.is_floating_point():
             flat = local(parameter).reshape(-1)
-            values = flat[:half].tolist() + flat[half :: len(flat) // half + 1].tolist()
+            values = torch.cat([flat[:half], flat[half :: len(flat) // half + 1]]).tolist()
             shape = getattr(parameter, "ds_shape", parameter.shape)
             weights[f"{index}{list(shape)}"] = (flat.float().sum().item(), *values)
     return weights
+
+
+def digest_of_weights(weights: Weights) -> int:
+    return xxh3_64_intdigest(array("d", chain.from_iterable(weights.values())).tobytes())

@@ -6,8 +6,9 @@ The `Recorder` starts a `StateWatch` if the plan asks for one. The records go in
 from __future__ import annotations
 
 import numbers
+import sys
 import weakref
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import chain
 from typing import Any
@@ -29,7 +30,7 @@ from ...patching.torch_internals import (
 )
 from ...records.history import Facts, ModelFacts
 from ...records.plan import Plan
-from ...records.state import Forward, Parameter, Sketch, Snapshot, Step
+from ...records.state import Forward, PackedSettings, Parameter, Sketch, Snapshot, Step
 from ..identity import this_rank
 from .optimizers import Optimizers, after_each_new_optimizer, display_name
 from .parts import Parts
@@ -69,6 +70,7 @@ class StateWatch:
         self._begun_at: int | None = None
         self._in_this_batch: dict[int, tuple[Any, Parameter]] = {}  # by id: each parameter, with its record
         self._stepping: list[Step] = []  # steps that have begun and not ended
+        self._last_settings: dict[str, PackedSettings] = {}  # by the optimizer's name
         self._installed = False
         # A job that trains nothing pays nothing.
         after_each_new_optimizer(self._install)
@@ -97,8 +99,14 @@ class StateWatch:
 
     @property
     def _may_be_a_start(self) -> bool:
-        """Whether this restart begins at this batch, or another may. Only then are optimizers and buffers compared."""
-        return self._plan.origin is None or self._begun_at is None
+        """Whether this run begins at this batch, or a restart may. Only then are optimizers and buffers compared."""
+        if self._begun_at is None or self._plan.origin:
+            return self._begun_at is None
+        position = self._position()
+        upcoming = self._cuts[bisect_left(self._cuts, position) :][:1]
+        is_before_a_checkpoint = any(cut - position < _BATCHES_AFTER_A_CHECKPOINT for cut in upcoming)
+        may_get_a_signal = self._plan.may_resume_anywhere
+        return is_before_a_checkpoint or self._is_near_a_checkpoint or self.has_just_saved() or may_get_a_signal
 
     def _before_forward(self, module: nn.Module, inputs: tuple[object, ...]) -> None:
         # Reentrant activation checkpointing turns gradients off for the first of its two calls.
@@ -196,7 +204,9 @@ class StateWatch:
             for name, setting in group.items():
                 if name != "params" and (values := _as_floats(setting)):
                     settings[index, name] = values
-        self._stepping.append(Step(0, self._optimizers.name_of(optimizer), settings))
+        name = sys.intern(self._optimizers.name_of(optimizer))
+        self._last_settings[name] = PackedSettings(settings, like=self._last_settings.get(name))
+        self._stepping.append(Step(0, name, self._last_settings[name]))
 
     def _after_step(self, optimizer: Optimizer, *arguments: object) -> None:
         """Completes the step's record.

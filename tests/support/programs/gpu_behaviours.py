@@ -265,14 +265,20 @@ def activations_can_be_offloaded():
 def nccl_has_its_own_reductions():
     with tempfile.TemporaryDirectory() as folder:
         dist.init_process_group("nccl", f"file://{folder}/store", rank=0, world_size=1, device_id=torch.device(0))
-        x, part = torch.ones(2, device="cuda"), torch.empty(2, device="cuda")
-        dist.all_reduce(x, dist._make_nccl_premul_sum(0.5))
-        dist.all_reduce(x, dist.ReduceOp.AVG)
-        dist.reduce_scatter_tensor(part, x, dist._make_nccl_premul_sum(0.5))
-        dist.barrier(device_ids=[0])
-        assert (x.tolist(), part.tolist()) == ([0.5] * 2, [0.25] * 2)
-        assert (dist.get_backend(), dist.get_backend(dist.new_group(backend="gloo"))) == ("nccl", "gloo")
-        dist.destroy_process_group()
+        try:
+            x, part = torch.ones(2, device="cuda"), torch.empty(2, device="cuda")
+            dist.all_reduce(x, dist._make_nccl_premul_sum(0.5))
+            dist.all_reduce(x, dist.ReduceOp.AVG)
+            # On one rank, NCCL 2.28.9 leaves the factor of a PREMUL_SUM out of this collective. So it gets none.
+            dist.reduce_scatter_tensor(part, x, dist.ReduceOp.AVG)
+            dist.barrier(device_ids=[0])
+            assert (x.tolist(), part.tolist()) == ([0.5] * 2, [0.5] * 2)
+            if "stand-in" in sys.argv:
+                dist.reduce_scatter_tensor(part, x, dist._make_nccl_premul_sum(0.5))
+                assert part.tolist() == [0.25] * 2
+            assert (dist.get_backend(), dist.get_backend(dist.new_group(backend="gloo"))) == ("nccl", "gloo")
+        finally:
+            dist.destroy_process_group()  # while its store's file is there, or the program would never exit
 
 
 def stand_in():

@@ -153,6 +153,8 @@ class Values:
     def _result_of(self, name: str, inputs: Sequence[tuple[str, torch.Tensor, Origin]], output: torch.Tensor) -> Origin:
         """Returns the origin of the output of the torch function called `name`."""
         origins = [origin for _, _, origin in inputs]
+        if name == "copy_" and origins[0].is_computed and not grad_fn_of(output):
+            return _COMPUTED  # weights are being loaded. As operands, they would stay in memory twice more
         is_gradient = name == "__get__" and any(tensor.requires_grad for _, tensor, _ in inputs)
         if is_gradient or grad_fn_of(output) or any(origin.is_computed for origin in origins):
             return self._combine(inputs, is_computed=True)

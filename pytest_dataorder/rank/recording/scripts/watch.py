@@ -21,7 +21,7 @@ from ....disk.snapshots import WATCHED
 from ....errors import UsageError
 from ....patching.torch_internals import LoaderPass, without_modes
 from ....records.plan import WATCHED_FETCHES, Interruption, Reach
-from ....records.training import Fetch, StepRecord, Weights
+from ....records.training import Fetch, StepRecord
 from ... import waits
 from ...identity import this_rank
 from ...injection.async_saves import AsyncSaveDelayer
@@ -30,13 +30,14 @@ from ..digest import digest_of
 from ..file_use import report_reads_of_the_users_files
 from ..indices import Provenance
 from ..recorder import Recorder
-from ..sketches import weights_of
+from ..sketches import digest_of_weights, weights_of
 from .batches import BatchWatch, Listeners
 from .length import Length
 from .passes import BatchReuseDetector, Example, Pass, WarmupDetector
+from .steps import SAVE_SHOWS_WITHIN, StepLog
 from .waiting import Lockstep, OtherWriters
 
-_SAVE_SHOWS_WITHIN = 10  # batches. A copy of the folder may hold an older step, as after a save in the background
+_NO_FIELDS: frozenset[int] = frozenset()
 
 
 class ScriptWatch:
@@ -58,7 +59,7 @@ class ScriptWatch:
         if recorder.config.is_first:
             report_reads_of_the_users_files(folder.add_file_of_the_user, lambda: recorder.ignores_file_reads)
         self._watches_folder = plan.origin is None or bool(plan.saves)
-        recorder.cuts += sorted(position - _SAVE_SHOWS_WITHIN for position in plan.saves | plan.interruption.tears)
+        recorder.cuts += sorted(position - SAVE_SHOWS_WITHIN for position in plan.saves | plan.interruption.tears)
         if recorder.state_watch:
             recorder.state_watch.finds_batches = False
             recorder.state_watch.has_just_saved = lambda: self._files.last_written_at == recorder.position
@@ -68,7 +69,9 @@ class ScriptWatch:
             last_copy=folder.resume_from if plan.origin else None,
             caches=folder.caches(),
             skips_data_sets=recorder.config.is_first and not plan.saves,
+            lasting=recorder.config.lasting,
         )
+        self._step_log = StepLog(self._facts.moments, self._folder_watch.writes, plan.saves)
         self._writers = OtherWriters(folder, self._folder_watch)
         self._save_delayer = (
             AsyncSaveDelayer(folder.home, lambda: recorder.position) if plan.interruption.holds_saves else None
@@ -121,7 +124,7 @@ class ScriptWatch:
         facts.writes = self._folder_watch.writes
         if self._facts.got_a_signal:
             with without_modes():
-                facts.after_the_signal = None if self._in_backward else StepRecord(self._weights(), self._steps, None)
+                facts.after_the_signal = None if self._in_backward else self._with_the_weights(StepRecord({}, 0, None))
             facts.folder_watch = self._folder_watch
 
     def _before_backward(self, new_pass: Pass) -> None:
@@ -162,7 +165,8 @@ class ScriptWatch:
             self._partners.see_the_parameters(self._optimizers.parameters())
         if recorder.state_watch:
             recorder.state_watch.begin_batch()
-        self._record(step_record._replace(weights=self._weights(), optimizer_steps=self._steps))
+        self._record(self._with_the_weights(step_record))
+        self._step_log.forget_old_values(saves_in_step=self._files.saves_in_step)
         recorder.end_step()
         self._in_backward = True
         if recorder.tearing and recorder.position in interruption.tears:
@@ -227,7 +231,7 @@ class ScriptWatch:
                 self._facts.inputs_too_deep.update(call.too_deep)
         fields = recorder.write(example.inputs, 0, provenance, example)
         fetch = provenance and self._describe_fetch(provenance)
-        self._facts.moments.append(step_record._replace(fetch=fetch, lineage=example.lineage(fields)))
+        self._step_log.append(step_record._replace(fetch=fetch, lineage=example.lineage(fields)))
 
     def _is_warming_up(self) -> bool:
         """Counts a batch and returns whether it belongs to the warm-up.
@@ -281,7 +285,7 @@ class ScriptWatch:
         self._let_saves_finish(is_needed=takes_a_copy or position in recorder.plan.interruption.tears)
         with self._together():
             if recorder.rank == 0:
-                self._folder_watch.look(position)
+                self._folder_watch.glance(position, self._files.written_lately(position))
                 snapshot = recorder.folder.checkpoint(position)
                 if takes_a_copy and self._folder_watch.copy(position, snapshot, self._writers.were_idle):
                     recorder.facts.saved.add(position)
@@ -295,20 +299,22 @@ class ScriptWatch:
             self._writers.wait()
         self._recorder.stop_tearing()
 
-    def _weights(self) -> Weights:
-        """Samples the trained weights on rank 0. Other ranks record none."""
+    def _with_the_weights(self, step_record: StepRecord) -> StepRecord:
+        """Adds the number of optimizer steps so far, and on rank 0 a sample of the trained weights."""
+        step_record = step_record._replace(optimizer_steps=self._steps)
         if self._recorder.rank:
-            return {}
+            return step_record
         if not self._parameters:  # for a script that updates them without an optimizer
             calls = self._passes[0].calls
             self._parameters = [param for call in calls for param in call.module.parameters() if param.requires_grad]
         named = self._optimizers.named(self._optimizers.parameters() or self._parameters)
-        return weights_of([parameter for _, parameter in named])
+        weights = weights_of([parameter for _, parameter in named])
+        return step_record._replace(weights=weights, weights_digest=digest_of_weights(weights))
 
     def _describe_fetch(self, provenance: Provenance) -> Fetch:
         dataset = self._numbers[id(provenance.dataset)]
         epoch = self._numbers[provenance.loader_pass]
-        fields = self._fetched.get((provenance.loader_pass, provenance.number), frozenset())
+        fields = self._fetched.get((provenance.loader_pass, provenance.number), _NO_FIELDS)
         return Fetch(dataset, epoch, provenance.number, provenance.whole, fields)
 
     def _note_fetch(self, provenance: Provenance, batch: Any) -> None:
