@@ -54,6 +54,8 @@ def shared_environment(
         environment[SIMULATED_GPU_VARIABLE] = "1"
     elif local and not gpu:
         environment["ACCELERATE_USE_CPU"] = "true"  # or accelerate would not shard on CPUs
+    if gpu == REAL and VISIBLE_GPUS not in environment:
+        environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # so that CUDA numbers the GPUs as nvidia-smi does
     return environment
 
 

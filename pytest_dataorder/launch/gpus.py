@@ -40,7 +40,7 @@ def find(visible: str | None) -> list[Gpu]:
     Those are of one model, since models round differently. A GPU that is much fuller than the emptiest is left alone.
     """
     rows = _query()
-    gpus = [Gpu(uuid, free, model) for _, uuid, free, model in rows]
+    gpus = [Gpu(index, free, model) for index, _, free, model in rows]  # DeepSpeed and scripts expect numbers
     if visible is not None:
         gpus = _named_in(visible, rows)
     if not gpus:

@@ -29,7 +29,7 @@ def machine(monkeypatch):
 @pytest.mark.parametrize(
     ("visible", "names"),
     [
-        (None, ["GPU-bbbb", "GPU-cccc"]),  # one is busy, and one is of another model
+        (None, ["1", "2"]),  # one is busy, and one is of another model
         ("0", ["0"]),
         ("2, 1", ["2", "1"]),
         ("GPU-cc", ["GPU-cc"]),
