@@ -76,8 +76,8 @@ def test_a_real_kill_agrees(program, monkeypatch):
     command = without_the_plugin(program, monkeypatch)
     outcome = after_a_kill(command, program.resume, program.kill, program.compared, program.ranks, program.output)
     print(f"{title(program)} after a real kill: {outcome}")
-    (data,) = re.findall(rf"^## {re.escape(title(program))}$.*?^data +([^\n]*)", PAGE.read_text(), re.S | re.M)
-    assert (outcome == "same") == ("(sweep)" not in data)
+    (lines,) = re.findall(rf"^## {re.escape(title(program))}$.*?^(data .*?)^state", PAGE.read_text(), re.S | re.M)
+    assert (outcome == "same") == ("(sweep)" not in lines and "harmless" not in lines)
 
 
 @pytest.mark.parametrize("program", ["torchtitan"], indirect=True)
