@@ -46,7 +46,8 @@ while step < args.steps:
         optimizer.zero_grad()
         schedule.step()
         step += 1
-        time.sleep(args.pause)
+        if args.pause:
+            time.sleep(args.pause)
         with open(args.out / "log.txt", "a") as log:
             print(step, loss.item(), file=log)
         if args.fault == "saves-an-old-step" and step % args.every == args.every // 2:
