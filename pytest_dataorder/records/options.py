@@ -111,7 +111,7 @@ class RankOptions:
     steps: int | None = option(
         None,
         optional(number(1, MOST_STEPS)),
-        cli=Cli("N", "the value of {steps}; a line without that is ended after so many batches"),
+        cli=Cli("N", "the value of {steps}; a command without that is ended after so many batches"),
     )
     ids: Callable[[Any], Any] | None = option(
         None,
@@ -128,7 +128,7 @@ class RankOptions:
     noise: int | Callable[..., object] = option(
         1,
         function_or(_noise),
-        cli=Cli("false|N", "extra draws from the global generators in each step, as a multiple (default: 1)"),
+        cli=Cli("false|N", "how many extra random numbers each step takes, as a multiple (default: 1)"),
     )
     collectives: bool = option(True, flag)  # False runs the ranks in waves, so they cannot communicate
     gpu: GpuChoice = option(False, _gpu, cli=Cli(None, "run on a simulated GPU (default: if it needs one)"))
@@ -158,7 +158,7 @@ class Options(RankOptions):
         (1, 2),
         _ranks,
         pinned=False,
-        cli=Cli("N,...", "numbers of ranks; one is a plain process (default: as the line says, or 1)"),
+        cli=Cli("N,...", "numbers of ranks (default: as the command says, or 1)"),
     )
     workers: tuple[int, ...] = option(
         (0,), numbers(0, MOST_WORKERS), pinned=False, cli=Cli("N,...", "values of {workers} (default: 0)")
@@ -168,7 +168,9 @@ class Options(RankOptions):
         names,
         pinned=False,
         cli=Cli(
-            "NAME,...", "default (sweep, twice, repeat, partition, variety), state, torn, preempt, progress, all, lock"
+            "NAME,...",
+            "`default` is sweep, twice, repeat, partition, variety and a part of state. "
+            "`all` adds the rest of state, torn, preempt and progress. There are also elastic and lock",
         ),
     )
     skip: tuple[str, ...] = option((), names, pinned=False, cli=Cli("NAME,...", "checks to leave out"))

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ... import __version__
 from ...checks import CHECKS
 from ...disk.files import refuse_unwritable
 from ...engine.parsing import parse_options
@@ -17,22 +19,37 @@ from ...errors import UsageError
 from ...rank import programs
 from ...rank.script import Script
 from ...records.options import REAL, Options
-from ...records.parsers import flags_of, pinned_in
+from ...records.parsers import flags_of
 from ...records.settings import Settings
 from ...subject.named import NamedFunction
 
 _DESCRIPTION = """\
-Checks that a training job sees the same data after a restart from each of its checkpoints. Put it in front of your
-launch line. That runs many times, so give it a tiny model. What it writes is redirected, so your files
-stay as they are. In the line, {dir} may stand for a fresh output folder;
-there are also {seed}, {workers}, {ranks}, {epochs} and {steps}. For a restart, {latest:GLOB} is the newest match among
-what the job saved, and {number:GLOB} the highest number in the names that match."""
-_EXAMPLE = """\
 examples:
-  dataorder --steps=30 --resume='--resume {latest:*.pt}' torchrun --nproc-per-node=2 train.py --out {dir}
-  dataorder --restart='bash job.sh {dir} --from {number:step-*}' bash job.sh {dir}
+  dataorder python train.py --config tiny.yaml
+  dataorder --resume='--resume {latest:*.pt}' torchrun --nproc-per-node=2 train.py --out {dir}
+  dataorder --checks=all --restart='bash job.sh {dir} --from {number:step-*}' bash job.sh {dir}
 
-It exits with 0 if all checks hold, 1 if one fails or cannot tell, and 2 for misuse."""
+Checks that a training job sees the same data after a restart from each of its checkpoints.
+The command runs many times, so give it a tiny model and have it save often.
+What it writes is redirected, so your files stay as they are.
+
+placeholders in the command, all optional:
+  {dir}           an empty output folder
+  {latest:GLOB}   on a restart, the newest match among what the job saved
+  {number:GLOB}   on a restart, the highest number in the names that match
+  {seed}, {ranks}, {workers}, {epochs}, {steps}
+                  the values of those flags"""
+_EXIT_STATUS = "It exits with 0 if all checks hold, 1 if one fails or cannot tell, and 2 for misuse."
+# The sections of the help, with their flags in order. A flag that is not listed goes into the last one.
+_SECTIONS = {
+    "how the job restarts": "resume restart cwd",
+    "what to check": "checks skip max_cuts max_states signal resume_ranks resume_workers resume_order update_lock",
+    "the size of the job": "ranks workers steps epochs seed gpu real_gpu",
+    "accepting a difference": "allow known ignore",
+    "describing the data": "ids samples shuffled replicas reseed noise",
+    "output": "report verbose keep diagnose version help",
+    "how runs are started": "timeout epoch_timeout serial launch",
+}
 
 
 class Invocation(NamedTuple):
@@ -89,10 +106,8 @@ _LISTS: dict[str, Callable[[str], Any]] = {
     "values,order,lost=N,repeated=N": _allowances,
 }
 _CONVERTERS = _LISTS | {"true|false": _boolean, "false|N": _count_or_boolean, "MODULE:FUNCTION": NamedFunction.parse}
-_DECLARED = {name: cli for holder in (Options, *CHECKS.values()) for name, cli in flags_of(holder).items()}
-# The help begins with the options that say what to check, which are the ones that a search does not pin.
-_OPTIONS = {name: cli for name, cli in flags_of(Options).items() if name not in pinned_in(Options)}
-_OPTIONS |= _DECLARED
+_OPTIONS = {name: cli for holder in (Options, *CHECKS.values()) for name, cli in flags_of(holder).items()}
+_SHORT_NAMES = {"verbose": ["-v"], "help": ["-h"]}
 _ALIASES = {"ranks": ("--nproc-per-node", "--nproc_per_node")}
 
 
@@ -102,7 +117,7 @@ def parse(words: Sequence[str]) -> Invocation:
     flags, command = _split_off_command(words, flags_with_values)
     given = vars(parser.parse_args(flags))
     if not command:
-        parser.error("give a launch line, or a script, after the flags")
+        parser.error("give a command, or a script, after the flags")
     script = Script(command, resume=given.get("resume", ()), restart=given.get("restart", ()), cwd=given.get("cwd"))
     if "{" not in "".join(script.first_command.program[:1]):
         # Fail early if the program is missing. A name with a placeholder cannot be looked up yet.
@@ -126,42 +141,67 @@ def _option_keywords(given: dict[str, Any], script: Script) -> dict[str, Any]:
     return keywords
 
 
+class _Flag(NamedTuple):
+    """One flag of the command, with the keywords for `add_argument`."""
+
+    keywords: dict[str, Any]
+    hidden_names: Sequence[str] = ()  # other spellings, which the help leaves out
+
+
 def _parser() -> tuple[argparse.ArgumentParser, set[str]]:
     """Returns the parser for our own flags, and the set of those flags that take a value."""
     parser = argparse.ArgumentParser(
         "dataorder",
-        usage="%(prog)s [flags] LAUNCH LINE",
+        usage="%(prog)s [flags] COMMAND",
         description=_DESCRIPTION,
-        epilog=_EXAMPLE,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        epilog=_EXIT_STATUS,
+        formatter_class=partial(argparse.RawDescriptionHelpFormatter, max_help_position=28),
         argument_default=argparse.SUPPRESS,
         allow_abbrev=False,
+        add_help=False,
     )
-    add = parser.add_argument
-    actions = [
-        add("--resume", metavar="WORDS", help="added to the line on a restart"),
-        add("--restart", metavar="LINE", help="the whole line for a restart, where adding words will not do"),
-        add("--cwd", metavar="PATH", help="where the script runs; {dir} if it saves into its working folder"),
-        add("--report", metavar="PATH", type=Path, action="append", help="write a .json, .html or .md report"),
-    ]
+    sections = {title: parser.add_argument_group(title) for title in _SECTIONS}
+    flags = _flags()
+    titles = {name: title for title, names in _SECTIONS.items() for name in names.split()}
+    titles |= {name: list(_SECTIONS)[-1] for name in flags if name not in titles}
+    with_values = set()
+    for name, title in titles.items():
+        keywords, hidden_names = flags[name]
+        names = [*_SHORT_NAMES.get(name, ()), _flag(name)]
+        action = sections[title].add_argument(*names, **keywords)
+        if hidden_names:
+            hidden: dict[str, Any] = {**keywords, "dest": action.dest, "help": argparse.SUPPRESS}
+            parser.add_argument(*hidden_names, **hidden)
+        if action.nargs != 0:
+            with_values |= {*names, *hidden_names}
+    return parser, with_values
+
+
+def _flags() -> dict[str, _Flag]:
+    """Returns all flags by name: the command's own, and those of the options and the settings."""
+    own: dict[str, dict[str, Any]] = {
+        "resume": {"metavar": "WORDS", "help": "added to the command on a restart, unless it finds its own checkpoint"},
+        "restart": {"metavar": "COMMAND", "help": "the whole command for a restart, where adding words will not do"},
+        "cwd": {"metavar": "PATH", "help": "the folder in which the command runs"},
+        "real_gpu": {"dest": "gpu", "action": "store_const", "const": REAL, "help": "run on this machine's GPUs"},
+        "report": {"metavar": "PATH", "type": Path, "action": "append", "help": "write a .json, .html or .md report"},
+        "verbose": {"action": "store_true", "help": "log each run, and print what the ranks printed"},
+        "version": {"action": "version", "version": f"pytest-dataorder {__version__}", "help": "print the version"},
+        "help": {"action": "help", "help": "print this text"},
+    }
+    flags = {name: _Flag(keywords) for name, keywords in own.items()}
     for name, cli in _OPTIONS.items():
-        names = [_flag(name), *_ALIASES.get(name, ())]
-        if cli.metavar is None:
-            add(*names, action=argparse.BooleanOptionalAction, help=cli.help)
-            continue
-        action = "extend" if cli.metavar in _LISTS else "store"
-        converter = _with_argparse_errors(_CONVERTERS.get(cli.metavar, cli.value_type), cli.metavar)
-        actions.append(add(*names, metavar=cli.metavar, type=converter, action=action, help=cli.help))
-    add("--real-gpu", dest="gpu", action="store_const", const=REAL, help="run on this machine's GPUs")
-    # Messages name the settings by their pytest flags, so the `--dataorder-*` spellings are accepted too.
+        keywords: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
+        if cli.metavar:
+            converter = _with_argparse_errors(_CONVERTERS.get(cli.metavar, cli.value_type), cli.metavar)
+            action = "extend" if cli.metavar in _LISTS else "store"
+            keywords = {"metavar": cli.metavar, "type": converter, "action": action}
+        flags[name] = _Flag(keywords | {"help": cli.help}, _ALIASES.get(name, ()))
     for name, cli in flags_of(Settings).items():
-        names = [_flag(name), _flag(f"dataorder_{name}")]
-        if cli.metavar is None:
-            add(*names, action="store_true", help=cli.help)
-        else:
-            actions.append(add(*names, metavar=cli.metavar, type=cli.value_type, help=cli.help))
-    add("-v", "--verbose", action="store_true", help="log each run, and print what the ranks printed")
-    return parser, {flag for action in actions for flag in action.option_strings}
+        keywords = {"metavar": cli.metavar, "type": cli.value_type} if cli.metavar else {"action": "store_true"}
+        # Messages name the settings by their pytest flags, so those spellings are accepted too.
+        flags[name] = _Flag(keywords | {"help": cli.help}, [_flag(f"dataorder_{name}")])
+    return flags
 
 
 def _flag(name: str) -> str:
