@@ -92,8 +92,8 @@ class Run:
     is_one_command: ClassVar[bool] = False
 
     request: Request
-    lease: gpus.Lease  # empty without real GPUs
-    variables: dict[str, str]  # those that give it these GPUs
+    lease: gpus.Lease = ()  # empty without real GPUs
+    variables: dict[str, str] = field(default_factory=dict)  # those that give it these GPUs
     live: dict[int, Process] = field(default_factory=dict)  # by token
     stopped_at: float | None = None
     crowded: bool = False  # at some time it ran beside another run

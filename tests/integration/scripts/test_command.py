@@ -87,7 +87,7 @@ def test_ids_by_name_and_a_report_in_markdown(project):
 @pytest.mark.parametrize(
     ("words", "said"),
     [
-        ([], "give a launch line"),
+        ([], "give a command"),
         (["--restart=loops.py --out real", "loops.py", "--out", "{dir}"], "has no {dir}"),
         (["absent.py", "{dir}"], "there is no script"),
         (["--ranks=two", *LOOP], "takes N,..., not 'two'"),
