@@ -44,7 +44,8 @@ def test_under_torchrun(check, stage, switch, expected):
 def test_restarts_without_the_plugin_agree(tmp_path, stage):
     def last_loss(folder, *switches):
         command = [sys.executable, ZERO, tmp_path / folder, str(stage), *switches]
-        environments = [os.environ | variables for variables in rank_variables(2)]
+        compiled = {"TORCH_EXTENSIONS_DIR": str(tmp_path.parent / "extensions")}  # DeepSpeed builds its all-reduce
+        environments = [os.environ | compiled | variables for variables in rank_variables(2)]
         ranks = [subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) for env in environments]
         outputs = [rank.communicate()[0] for rank in ranks]
         assert [rank.returncode for rank in ranks] == [0, 0]
