@@ -172,7 +172,8 @@ class FolderWatch:
             return None
         entry = Entry(kind, content.digest, *size_and_times)
         is_new = old is None or entry.content != old.entry.content
-        if is_new and kind in ("file", "link"):
+        is_a_long_log = content.appended and old is not None and len(old.log_end or b"") == _LOG_END
+        if is_new and kind in ("file", "link") and not is_a_long_log:  # that would be a write for each step
             self.writes.append(Write(position, path, entry.size, content.appended, content.binary))
         since = old.since if old and old.entry == entry else now
         is_settled = now - since > _TICK_SECONDS or entry.size >= snapshots.LARGE

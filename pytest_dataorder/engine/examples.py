@@ -9,7 +9,9 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import overload
 
 from ..checks.batches.epochs import is_complete
 from ..records.history import Batch, History, Stream
@@ -41,7 +43,7 @@ def _has_data(stream: Stream, data: DataFields) -> bool:
 
 def _data_fields(stream: Stream) -> DataFields:
     """Decides which operands are data, and which inputs are state that the model computed."""
-    batches = list(stream.batches)
+    batches = stream.batches
     lineages = [moment.lineage for moment in stream.facts.script.moments]
     if stream.facts.script.got_a_signal:  # its last batch may lack some of its backward passes
         batches = batches[:-1] or batches
@@ -61,36 +63,62 @@ def _data_fields(stream: Stream) -> DataFields:
     return DataFields(operands, frozenset(computed) - irreplaceable)
 
 
-def _regular_operands(batches: list[Batch], random: set[str]) -> set[str]:
+def _regular_operands(batches: Sequence[Batch], random: set[str]) -> set[str]:
     """Returns the first batch's operands that are not random, and whose source line has as many in every batch.
 
     State that a step computes looks like data in the first step only, so the number of operands on its line varies.
     """
-    first, *later = (Counter(map(_unnumbered, batch.fields)) for batch in batches)
-    regular = set()
-    for name in filter(_is_an_operand, batches[0].fields.keys() - random):
-        line = _unnumbered(name)
-        if all(counts[line] == first[line] for counts in later):
-            regular.add(name)
+    first = Counter(map(_unnumbered, batches[0].fields))
+    regular = set(filter(_is_an_operand, batches[0].fields.keys() - random))
+    for names in {tuple(batch.fields) for batch in batches}:
+        counts = Counter(map(_unnumbered, names))
+        regular = {name for name in regular if counts[_unnumbered(name)] == first[_unnumbered(name)]}
     return regular
 
 
-def _varies(name: str, batches: list[Batch]) -> bool:
-    return len({batch.fields[name].digest for batch in batches}) > 1
+def _varies(name: str, batches: Sequence[Batch]) -> bool:
+    first = batches[0].fields[name].digest
+    return any(batch.fields[name].digest != first for batch in batches)
 
 
 def _with_only(stream: Stream, data: DataFields) -> Stream:
     """Returns the stream with only its data fields, and with digests and keys computed from those."""
-    batches = []
-    for batch in stream.batches:
-        fields = {name: batch.fields[name] for name in _kept(batch, data)}
-        gone = batch.fields.keys() - fields.keys()
-        views = {view: samples for view, samples in batch.views.items() if view.field not in gone}
-        batches.append(Batch(batch.ids, fields, views))
-    digests = [_digest(batch, list(batch.fields)) for batch in batches]
-    keys = [_key(batch) for batch in batches]
+    batches = _DataOnly(stream.batches, data)
+    digests, keys = [], []
+    for batch in batches:
+        digests.append(_digest(batch, list(batch.fields)))
+        keys.append(_key(batch))
     facts = replace(stream.facts, script=replace(stream.facts.script, data_fields=data))
     return replace(stream, digests=digests, keys=stream.keys if stream.has_ids else keys, batches=batches, facts=facts)
+
+
+class _DataOnly(Sequence[Batch]):
+    """Shows batches with only their data fields. They stay on disk, since a long run's would fill the memory."""
+
+    def __init__(self, batches: Sequence[Batch], data: DataFields) -> None:
+        self._batches = batches
+        self._data = data
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    @overload
+    def __getitem__(self, index: int) -> Batch: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Batch]: ...
+    def __getitem__(self, index: int | slice) -> Batch | Sequence[Batch]:
+        if isinstance(index, slice):
+            return _DataOnly(self._batches[index], self._data)
+        return self._reduced(self._batches[index])
+
+    def __iter__(self) -> Iterator[Batch]:
+        return map(self._reduced, self._batches)
+
+    def _reduced(self, batch: Batch) -> Batch:
+        fields = {name: batch.fields[name] for name in _kept(batch, self._data)}
+        gone = batch.fields.keys() - fields.keys()
+        views = {view: samples for view, samples in batch.views.items() if view.field not in gone}
+        return Batch(batch.ids, fields, views)
 
 
 def _key(batch: Batch) -> int:

@@ -132,7 +132,11 @@ def test_a_glance_follows_a_log_without_a_scan(among_many, monkeypatch):
     with open(among_many.home / "output/log", "a") as log:
         log.write("more\n")
     among_many.glance(3, written=())
-    assert among_many.writes == [Write(3, "output/log", 21_005, appended=True)]
+    assert among_many.writes == []
+    monkeypatch.undo()
+    (among_many.home / "output/log").write_text("another line\n" * 2000)
+    among_many.glance(4, written=())
+    assert among_many.writes == [Write(4, "output/log", 26_000)]
 
 
 @pytest.mark.parametrize(
