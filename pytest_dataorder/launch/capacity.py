@@ -18,7 +18,7 @@ from ..disk.files import remove_tree
 from ..records.plan import Plan
 from ..records.sandbox import Confinement
 from ..sandbox import landlock
-from . import container, waits
+from . import cleanup, container, waits
 from .environment import entry_command
 
 _PER_CORE = 3  # a short run spends much of its time waiting for its peers
@@ -64,12 +64,13 @@ def best_confinement(folder: Path, *, is_one_machine: bool) -> Confinement:
 
 
 def _overlay_works(folder: Path) -> bool:
-    trial_folder = tempfile.mkdtemp(prefix="probe-", dir=folder)
-    command = entry_command("probe", trial_folder)
-    try:
-        probe = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=waits.FOR_THE_PROBE)
-    except subprocess.TimeoutExpired:
-        return False
-    finally:
-        remove_tree(trial_folder)
+    with cleanup.held_back():  # a probe that outlived us would make its folders again
+        trial_folder = tempfile.mkdtemp(prefix="probe-", dir=folder)
+        command = entry_command("probe", trial_folder)
+        try:
+            probe = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=waits.FOR_THE_PROBE)
+        except subprocess.TimeoutExpired:
+            return False
+        finally:
+            remove_tree(trial_folder)
     return probe.returncode == 0
