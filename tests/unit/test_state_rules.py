@@ -1,5 +1,7 @@
 """The three questions about the training state, on histories that are built by hand."""
 
+from dataclasses import replace
+
 import pytest
 from histories import distinct_epochs, stream
 
@@ -315,3 +317,11 @@ def test_on_another_layout_a_buffer_may_come_from_any_rank(moments, symptom):
     reference = History([holding(CUT, []), holding(CUT, [3.0])])
     difference, _ = loaded.on_another_layout(reference, CUT, History([holding(0, moments)]))
     assert (difference and difference.symptom) == symptom
+
+
+@pytest.mark.parametrize(("name", "is_reported"), [("noisy.weight", False), ("other.weight", True)])
+def test_an_update_is_not_judged_if_the_noise_was_measured_without_its_parameter(name, is_reported):
+    error = training.BatchError(0, has_equal_weights=True, has_equal_gradients=False, gradients=0.1)
+    twins = training.Errors([error], erratic={(0, 0, "noisy.weight")})
+    restart = training.Errors([replace(error, update=0.2, worst_update=(0, name))])
+    assert (training.first_difference([], restart, 1e-4, twins) is not None) == is_reported

@@ -203,6 +203,8 @@ def first_difference(ranks: Sequence[RankPair], errors: Errors, floor: float, tw
 def _in_training(errors: Errors, floor: float, twins: Errors) -> Iterator[Difference]:
     largest = Noise()  # of the errors that were taken for noise
     suspects: list[Difference] = []  # in consecutive batches
+    # The noise between the twins leaves these parameters out, so it says nothing about their updates.
+    erratic = {(rank, name) for rank, _, name in twins.erratic}
     for index, error in enumerate(errors.batches):
         was_exact = index > 0 and errors.batches[index - 1].has_equal_gradients
         if error.batch != index and not error.has_equal_weights and not was_exact:
@@ -213,10 +215,11 @@ def _in_training(errors: Errors, floor: float, twins: Errors) -> Iterator[Differ
         else:
             least = Noise(thresholds.GROSS_ERROR, thresholds.GROSS_ERROR)
             measured = Noise(max(measured.gradients, largest.gradients), max(measured.update, largest.update))
+        most_update = max(least.update, thresholds.NOISE_FACTOR * measured.update)
         if error.gradients > max(least.gradients, thresholds.NOISE_FACTOR * measured.gradients):
             rank, text = error.worst_gradient
             suspects.append(Difference("gradients", text, rank, error.batch, (_by(error.gradients, "gradients"),)))
-        elif error.update > max(least.update, thresholds.NOISE_FACTOR * measured.update):
+        elif error.worst_update not in erratic and error.update > most_update:
             rank, name = error.worst_update
             text = f"`{name}` gets another update, although the gradients agree"
             suspects.append(Difference("gradients", text, rank, error.batch, (_by(error.update, "updates"), _BY_HAND)))
