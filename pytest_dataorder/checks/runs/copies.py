@@ -40,14 +40,13 @@ class Copies(Source):
 
     def from_each(self, until: float = math.inf) -> list[Restart]:
         """Restarts from each copy up to position `until`, and returns the restarts whose copy held a checkpoint."""
-        stream = self.trial.reference.history.streams[0]
         restarts = [restart for restart in self._from_every_copy() if restart.checkpoint.offer <= until]
         self.trial.runs.ask_for(restart.plan for restart in restarts)
         # Brief restarts that settled nothing are run to their end.
         finished = takewhile(lambda restart: not is_stuck(self.trial.runs.history_of(restart.plan)), restarts)
         self.trial.runs.ask_for(restart.in_full.plan for restart in finished if restart.has_to_go_further)
         tried = _up_to_the_first_hang(restarts)
-        return _with_a_checkpoint(tried, stream)
+        return _with_a_checkpoint(tried, self.trial.discovery_run.streams[0])  # only that run knows what it loaded
 
     def _from_every_copy(self) -> list[Restart]:
         life = self.trial.run_chain()
