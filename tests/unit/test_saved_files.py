@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 from histories import stream
 
 from pytest_dataorder.engine.log import log_run
@@ -67,3 +68,12 @@ def test_why_a_file_cannot_be_read_is_kept_and_logged(tmp_path, caplog, content,
     caplog.set_level(logging.INFO, "pytest_dataorder")
     log_run(request, SimpleNamespace(history=history, seconds=1.0, stalled=False, lacked_gpu_memory=False))
     assert caplog.messages[1:] == [f"run 7 saved state, which we cannot read: {error}"]
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_distributed_checkpoint_names_its_tensors_as_torch_save_does(tmp_path):
+    state = {"model": {"layer.weight": torch.ones(2)}, "shadow": [torch.ones(2), torch.ones(3)]}
+    torch.save(state, tmp_path / "state.pt")
+    dcp.save(state, checkpoint_id=tmp_path / "sharded")
+    (whole,), (sharded,) = read(tmp_path / "state.pt"), read(tmp_path / "sharded")
+    assert sorted(sharded.tensors) == sorted(whole.tensors) == ["model.layer.weight", "shadow[0]", "shadow[1]"]

@@ -1,13 +1,13 @@
 """Sketches the tensors in the files that a job has saved, so that the checkpoints of two runs can be compared.
 
 The `Recorder` calls `read_saves`. A binary file that cannot be read is listed with the error, and no tensors.
-A checkpoint is larger than the model, so it is mapped or read in parts, and never loaded whole.
+A checkpoint is larger than the model, so it is mapped or read in parts if its format allows that.
 """
 
 from __future__ import annotations
 
 import pickle
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -90,17 +90,29 @@ def _parts_of_a_dcp(folder: Path) -> Iterator[dict[str, Any]]:
     from torch.distributed.checkpoint.filesystem import FileSystemReader
     from torch.distributed.checkpoint.metadata import TensorStorageMetadata
 
+    metadata = FileSystemReader(folder).read_metadata()
+    paths = metadata.planner_data or {}  # where each flat key lay in the nested state that was saved
+
+    def loaded(part: dict[str, Any]) -> dict[str, Any]:
+        values = load_part_of_a_dcp(folder, part)
+        return {_key_of(paths.get(key, [key])): value for key, value in values.items()}
+
     part: dict[str, Any] = {}
     size = 0
-    for key, stored in FileSystemReader(folder).read_metadata().state_dict_metadata.items():
+    for key, stored in metadata.state_dict_metadata.items():
         part[key] = None
         if isinstance(stored, TensorStorageMetadata):
             part[key] = torch.empty(stored.size, dtype=stored.properties.dtype, device="cpu")
             size += part[key].nbytes
         if size > _BYTES_AT_ONCE:
-            yield load_part_of_a_dcp(folder, part)
+            yield loaded(part)
             part, size = {}, 0
-    yield load_part_of_a_dcp(folder, part)
+    yield loaded(part)
+
+
+def _key_of(path: Sequence[str | int]) -> str:
+    """Spells a path as `_tensors` does, so that `ignore=` names a tensor the same way in every format."""
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
 
 
 def _load(file: Path) -> Any:
