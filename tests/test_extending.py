@@ -1,4 +1,4 @@
-"""The check, the source and the driver of docs/how-it-works.md work, each with one new file and one changed line."""
+"""The check and the driver of docs/contributing.md work, each with one new file and one changed line."""
 
 import re
 import shutil
@@ -11,10 +11,9 @@ import pytest_dataorder
 SOURCE = """
 from tapes import Tape
 
-@pytest.mark.parametrize("size", [8, 3])
-@dataorder.resume_matrix(ranks=1, checks=["mid-epoch-0", "long-enough"], least_batches=4)
-def test(job, size):
-    return Tape(size)
+@dataorder.resume_matrix(ranks=1, checks=["mid-epoch-0", "overnight"], hours=48)
+def test(job):
+    return Tape(8)
 
 @pytest.mark.parametrize("by_date", [False, True])
 @dataorder.resume_matrix(ranks=1, checks="overnight")
@@ -57,13 +56,13 @@ class Tape:
 """
 
 
-def test_a_new_check_a_new_source_and_a_new_driver(tmp_path):
+def test_a_new_check_and_a_new_driver(tmp_path):
     package = tmp_path / "pytest_dataorder"
     shutil.copytree(Path(pytest_dataorder.__file__).parent, package)
-    page = (TESTS.parent / "docs/how-it-works.md").read_text()
+    page = (TESTS.parent / "docs/contributing.md").read_text()
     files = re.findall(r"```python\n# pytest_dataorder/(\S+)\n(.*?)```", page, re.S)
     lines = re.findall(r"Then add `(.+?)` to `_LISTED` in `(\S+)`", page)
-    assert len(files) == len(lines) == 3
+    assert len(files) == len(lines) == 2
     for (name, source), (line, listing) in zip(files, lines, strict=True):
         (package / name).write_text(source)
         listed = package / listing
@@ -74,9 +73,8 @@ def test_a_new_check_a_new_source_and_a_new_driver(tmp_path):
     project.write("test_it.py", SOURCE)
     project.write("train.py", SCRIPT)
     cells = project.run("--dataorder-diagnose=0").report["cells"]
-    assert [cell["driver"] for cell in cells[:2]] == ["tapes"] * 2
+    assert cells[0]["driver"] == "tapes"
     assert [{name: result["status"] for name, result in cell["results"].items()} for cell in cells] == [
-        {"mid-epoch-0": "passed", "long-enough": "passed"},
-        {"mid-epoch-0": "passed", "long-enough": "failed"},
+        {"mid-epoch-0": "passed", "overnight": "passed"},
         *[{"overnight": "passed"}, {"overnight": "failed"}] * 2,
     ]

@@ -31,7 +31,8 @@ class Check(ABC):
     judges_restarts: ClassVar[bool] = False  # a pass shows that the data continues after a restart
     in_all: ClassVar[bool] = True  # `all` selects it, as it needs no further option or file
     in_search: ClassVar[bool] = False  # each scenario of a search runs it, if it is selected
-    announces_pass: ClassVar[bool] = False  # the headline of a pass is printed below the grid
+    announces_pass: ClassVar[bool] = False  # the headline of a pass is printed, since it says what was covered
+    interruption: ClassVar[str] = "after a resume"  # ends the title of a failure
     needs_whole_restarts: ClassVar[bool] = False  # if the user names it, each restart of a script runs to its end
     needs: ClassVar[Needs] = Needs()  # what it requires of the runs that all checks share
     compares: ClassVar[Literal["batches", "tensors"]] = "batches"  # the evidence without which it cannot pass

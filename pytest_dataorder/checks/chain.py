@@ -33,7 +33,7 @@ class Chain(ResumeCheck):
         return Offers(trial).follow(trial.options.cuts)
 
 
-_FIX = "have the state say where the job stands before any iterator exists, or train a step before saving"
+_FIX = "make the loader's state hold its position even before an iterator exists, or train a step before saving"
 _POINTS = (Point.MID_EPOCH_N, Point.EPOCH_END)
 
 
@@ -53,7 +53,7 @@ class AtOnce(ResumeCheck):
                 cut = restart.checkpoint.cut
                 chains.append([cut, cut])
         if not chains:
-            return skipped("the job offers no checkpoint before its first batch")
+            return skipped("the job cannot save before its first batch")
         results = []
         for chain in chains:
             try:
@@ -63,5 +63,5 @@ class AtOnce(ResumeCheck):
                 result = blocked.result
             if not result.ok:
                 which = "straight after a resume, before any batch" if len(chain) > 1 else "before the first batch"
-                return replace(result, details=(f"the job saved {which}", *result.details, _FIX))
+                return replace(result, details=(f"the job saved {which}", *result.details)).with_fix(_FIX)
         return passed().drawing_on(*results)

@@ -18,6 +18,7 @@ from ..records.history import History, Stream
 from ..records.options import MOST_LONE_RANKS, MOST_WORKERS, Allow, Options
 from ..records.parsers import Cli, flag, numbers, option
 from ..records.results import Evidence, Result, failed, inconclusive, passed, skipped
+from ..records.symptoms import WORDINGS
 from ..records.warnings import InexactResume
 from ..records.words import count, some
 from .base import Check
@@ -37,6 +38,7 @@ _POINTS = (Point.MID_EPOCH_0, Point.MID_EPOCH_N)
 @dataclass(frozen=True)
 class Elastic(Check):
     name = "elastic"
+    interruption = "after a resume on other ranks or workers"
     needs_whole_restarts = True
     in_all = False
     needs = Needs(offers=True, points=frozenset(_POINTS))
@@ -57,7 +59,7 @@ class Elastic(Check):
     def lacks(self, options: Options) -> str | None:
         if self.is_implied(options):
             return None
-        return "elastic needs a layout to resume on: set resume_ranks= or resume_workers="
+        return "elastic needs other ranks or workers to resume on, so set resume_ranks= or resume_workers="
 
     def validate(self, options: Options) -> None:
         if self.resume_order and not self.is_implied(options):
@@ -68,10 +70,11 @@ class Elastic(Check):
     def judge(self, trial: Trial) -> Result:
         layouts = self._other_layouts(trial)
         if not layouts:
-            return skipped("the layout to resume on is the cell's own")
+            return skipped("the ranks and workers to resume on are the same that saved")
         if trial.reference.history.streams[0].facts.step_bound:
             return inconclusive(
-                "a step count ends this job, so no epoch has a fixed rest: run whole epochs for elastic"
+                "a step count ends this job, so we cannot tell which samples an epoch has left",
+                fix="run whole epochs for the elastic check",
             )
         results = []
         for ranks, workers in layouts:
@@ -114,7 +117,7 @@ class Elastic(Check):
             result = sanity.of_run_error(fault, history, when)
             raised_before_first_batch = fault.raised and not len(history.streams[fault.rank])
             if raised_before_first_batch and not trial.runs.history_of(plan).fault:
-                headline = f"{when}, the job refuses the new layout, so no sample is lost unnoticed: {fault.headline}"
+                headline = f"{when}, {fault.headline}. So no sample is lost unnoticed"
                 result = replace(result, symptom="refused", headline=headline)
         else:
             history = epochs.ending_like(history, reference.history)
@@ -122,9 +125,7 @@ class Elastic(Check):
             if result.samples_unidentified:
                 return replace(result, cut=cut, plan=new_plan)
             if result.symptom in ("skipped", "repeated"):
-                result = result.with_details(
-                    "save a position that means the same on every layout, such as a count of samples"
-                )
+                result = result.with_fix(WORDINGS["refused"].usual_fix)
             result = with_state_on_another_layout(result, restart, history, when)
         return replace(result, cut=cut, plan=new_plan)
 
@@ -170,10 +171,10 @@ def judge_tokens(stretches: Sequence[token_counts.Stretch], allow: Allow, in_ord
     per_row = stretches[0].tokens.per_row
     lost_rows, repeated_rows = ceil(lost / per_row), ceil(repeated / per_row)
     if lost_rows > allow.lost or repeated_rows > allow.repeated:
-        headline = f"the job silently loses {count(lost, 'token')} and repeats {repeated:,}"
+        headline = f"the job silently skips {count(lost, 'token')} and repeats {repeated:,}"
         return failed("skipped" if lost > repeated else "repeated", headline)
     if in_order:
-        return failed("reshuffled", "the tokens are packed into other rows, so the global order is another")
+        return failed("reshuffled", "the tokens are packed into other rows, so the global order differs")
     return passed().with_warnings(InexactResume(lost_rows, repeated_rows)) if lost or repeated else passed()
 
 
@@ -243,7 +244,8 @@ def judge_layouts(layouts: Layouts, allow: Allow, in_order: bool, when: str) -> 
     """
     if layouts.padding >= global_batch(layouts.old):
         return inconclusive(
-            "ids repeat within an epoch of the reference, so there is no telling which are still to come"
+            "ids repeat within an epoch of the uninterrupted run, so we cannot tell which are still to come",
+            fix="give each sample an id of its own",
         )
     rest = _rest_of_epoch(layouts, allow)
     problem: Result | None = rest
@@ -281,19 +283,22 @@ def _rest_of_epoch(layouts: Layouts, allow: Allow) -> Result:
     allowed = len(lost) <= allow.lost and again.total() <= allow.repeated
 
     if allowed and lost and not dropped and allow.lost >= owed.total():
-        return inconclusive("allow= grants more lost samples than the epoch had left: use more data, or grant fewer")
+        return inconclusive(
+            "allow= accepts more lost samples than the epoch had left", fix="use more data, or allow fewer"
+        )
     if dropped and not got and not allowed:
         return inconclusive(
-            f"the rest of epoch {layouts.epoch} is under one global batch, which may be dropped: use more samples"
+            f"the rest of epoch {layouts.epoch} is under one global batch, which may be dropped",
+            fix="use more samples",
         )
     if len(unexpected) < max(batch, global_batch(layouts.old)) and (dropped or padded or allowed):
         result = passed(f"{count(len(lost), 'sample')} dropped, {again.total():,} padded" if lost or again else "")
         return result if dropped or padded else result.with_warnings(InexactResume(len(lost), again.total()))
-    examples = {"lost": lost, "seen twice": list(again), "unexpected": unexpected}
+    examples = {"skipped": lost, "repeated": list(again), "unexpected": unexpected}
     return failed(
         "skipped" if lost else "repeated",
-        f"the rest of epoch {layouts.epoch} silently loses {count(len(lost), 'sample')} and repeats {again.total():,}",
-        *(f"{what}: {some(ids)}" for what, ids in examples.items() if ids),
+        f"the rest of epoch {layouts.epoch} silently skips {count(len(lost), 'sample')} and repeats {again.total():,}",
+        *(f"  {what}: {some(ids)}" for what, ids in examples.items() if ids),
         epoch=layouts.epoch,
         step=layouts.old[0].locate(layouts.starts[0])[1],
     )

@@ -37,7 +37,7 @@ class Lock(Check):
 
     def judge(self, trial: Trial) -> Result:
         if trial.subject.path is None:
-            return inconclusive("the factory has no source file for a lock to lie beside")
+            return inconclusive("a lock lies beside the test's source file, and this function has none")
         path = lockfile.path_beside(trial.subject.path)
         try:
             return _judge(replace(trial, counting=Counting(as_locked=trial.discovery_run.is_script)), path)
@@ -65,17 +65,17 @@ def _judge(trial: Trial, path: Path) -> Result:
     if locked is None and (fewer := _on_fewer_ranks(trial, entries)):
         return _judge(fewer, path).with_warnings(LockHasFewerRanks(fewer.cell.ranks))
     if locked is None:
-        return inconclusive(f"{path} has no lock for {name}" if path.exists() else f"{path} is missing", _UPDATE)
+        return inconclusive(f"{path} has no lock for {name}" if path.exists() else f"{path} is missing", fix=_UPDATE)
     if locked.gpu == REAL and trial.options.gpu != REAL:
         return inconclusive(
             "the lock was written on a real GPU, and those are used only on request",
-            f'add gpu="real", or {_UPDATE}',
+            fix=f'add gpu="real", or {_UPDATE}',
         )
     order = _order(trial.with_gpu(locked.gpu))
     current = fingerprint(order, versions, like=locked)
     if locked.by != current.by:
         return inconclusive(
-            f"the lock holds {locked.by} and the test now gives {current.by}, as ids= was added or removed", _UPDATE
+            f"the lock holds {locked.by} and the test now gives {current.by}, as ids= was added or removed", fix=_UPDATE
         )
     return compare_orders(locked, current).with_evidence(Evidence(batches=order.batch_count))
 
@@ -98,7 +98,7 @@ def _update(trial: Trial, path: Path, name: str, locked: LockedOrder | None, ver
     """Stores the current order under `name`, unless it differs between runs or is already locked."""
     current = fingerprint(_order(trial), versions)
     if fingerprint(epochs.without_inferred_epochs(trial.reference.history), versions) != current:
-        return inconclusive("the order differs from run to run, so it cannot be locked; see the repeat check")
+        return inconclusive("the order differs from run to run, so it cannot be locked", fix="see the repeat check")
     current = replace(current, gpu=trial.options.gpu)
     evidence = Evidence(batches=trial.reference.history.batch_count)
     if locked and replace(locked, versions=versions) == current:
@@ -155,9 +155,8 @@ def compare_orders(locked: LockedOrder, now: LockedOrder) -> Result:
         details = [_describe_versions(locked.versions, now.versions)]
         if old.batches != new.batches:
             details.insert(0, f"epoch {epoch} had {count(old.batches, 'batch')} and now has {new.batches:,}")
-        details.append("if the change is meant, run again with --dataorder-update-lock, and commit the lock")
         return failed(
-            "changed", f"the order differs from its lock from epoch {epoch}, {where}", *details, epoch=epoch, step=step
+            "changed", f"the first batch that differs is at {where} of epoch {epoch}", *details, epoch=epoch, step=step
         )
     return passed()
 
@@ -169,5 +168,5 @@ def _describe_versions(then: Mapping[str, str], now: Mapping[str, str]) -> str:
         if then.get(name) != now.get(name)
     ]
     if changes:
-        return f"versions that differ: {', '.join(changes)}"
-    return "no package version differs: look at the code and the data"
+        return f"these versions have changed: {', '.join(changes)}"
+    return "no package has changed its version, so look at the code and the data"

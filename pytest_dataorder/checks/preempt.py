@@ -16,7 +16,7 @@ from ..records.parsers import Cli, option
 from ..records.plan import Interruption, Reach
 from ..records.results import Evidence, Result, inconclusive, passed, skipped, total_evidence
 from ..records.warnings import NoCheckpointOnSignal, SignalStopsAtTheTop
-from ..records.words import count
+from ..records.words import count, sentence
 from .base import Check
 from .batches import sanity
 from .runs import source_of
@@ -28,7 +28,7 @@ from .runs.trial import UNINTERRUPTED, Needs, Trial
 from .state import with_state
 from .thresholds import GRACE_BATCHES
 
-_FIX = "let the handler only set a flag; once the step is complete, have the ranks agree on it by all_reduce, and save"
+_FIX = "let the handler only set a flag. Once the step is complete, have the ranks agree on it by all_reduce, and save"
 # How a headline says which processes got the signal.
 _RECIPIENTS = {"all": "", "ranks": " to the ranks alone", "one ahead": " to the last rank, a step before the others,"}
 
@@ -52,6 +52,7 @@ class Preempt(Check):
     name = "preempt"
     needs_whole_restarts = True
     announces_pass = True
+    interruption = "after a signal"
     needs = Needs(restarts=True)
 
     signal: Signals = option(Signals.SIGTERM, _parse_signal, cli=Cli("NAME", "what preempt sends (default: SIGTERM)"))
@@ -95,15 +96,15 @@ class Preempt(Check):
         must_resume = verdict.resume_position.places or saved or _had_saved(trial, position)
         result = with_state(source_of(trial), restart) if must_resume else passed()
         if not result.ok:
-            result = replace(result, headline=f"{event}; {result.headline}", summary=True)
-            return result.with_details(_FIX) if saved else result
+            result = replace(result, headline=f"{event}. {sentence(result.headline)}", stands_alone=True)
+            return replace(result, advice=(_FIX,)) if saved else result
         moments = checkpoint.run_chain.moments
         resumed_at = verdict.starts[0] if verdict.resume_position.places else 0
         steps_kept = moments[resumed_at].optimizer_steps
         ended_at = checkpoint.offer if trained_on else -1
         steps_done = moments[ended_at].optimizer_steps
         lost = count(max(0, steps_done - steps_kept), "step")
-        headline = f"{event}; {'a kill then would lose' if trained_on else 'it lost'} {lost}"
+        headline = f"{event}. {'A kill then would lose' if trained_on else 'It lost'} {lost}"
         summary = passed(headline, evidence=Evidence(batches=history.batch_count))  # batches before the signal
         if not saved:
             summary = summary.with_warnings(NoCheckpointOnSignal(history.streams[0].facts.script.has_handler, headline))
@@ -119,7 +120,7 @@ def _ending(history: History, saved: bool) -> str:
     return f"saved and ended ({cause})" if saved else f"died ({cause})"
 
 
-_UNREPEATABLE = "two runs differ before the signal, so there is no telling what should follow; see the repeat check"
+_UNREPEATABLE = "two runs differ before the signal, so we cannot tell what should follow. See the repeat check"
 
 
 class Signalled(NamedTuple):
@@ -136,7 +137,7 @@ def _signal_positions(trial: Trial) -> list[int]:
     unless the run ends there.
     """
     if not trial.discovery_run.is_script:
-        raise Blocked(skipped("only a script can be sent a signal: return a dataorder.Script"))
+        raise Blocked(skipped("only a script can be sent a signal"))
     stream = trial.reference.history.streams[0]
     changes = trial.run_chain().files.changes(len(stream))
     epoch = stream.epochs[1 if len(stream.epochs) > 2 else 0]

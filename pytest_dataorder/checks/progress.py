@@ -81,8 +81,8 @@ def _newest_deleted(trial: Trial, restarts: Sequence[Restart]) -> Iterator[Resul
                 yield failed(
                     "destroyed",
                     f"the script deletes its newest checkpoint, {name}, and a restart goes back {lost} before that one",
-                    "when you delete old checkpoints, sort them by their number and not by their name",
                     'if you keep only the best on purpose, accept this with known={"progress:destroyed": "on purpose"}',
+                    fix="when you delete old checkpoints, sort them by their number and not by their name",
                     cut=copy.cut,
                 )
 
@@ -113,7 +113,6 @@ def _after_torn_saves(trial: Trial) -> Result:
             "and cannot start",
             *tear.describe(),
             fault.headline,
-            "write the checkpoint under another name and rename it when it is complete, or skip incomplete ones",
             cut=restart.checkpoint.cut,
         )
     return result
@@ -141,7 +140,6 @@ def _destroyed(trial: Trial, restarts: Sequence[Restart]) -> Iterator[Result]:
                 "destroyed",
                 f"a kill during the save {copy.cut} destroys {names}, and the script then {outcome}",
                 *tear.describe(),
-                "write the new checkpoint under another name, and remove or replace the old one only after that",
                 cut=copy.cut,
             )
 
@@ -198,8 +196,8 @@ def _stale_failure(first: Restart, later: Restart) -> Result:
     old_step = copy.run_chain.steps_at(first.verdict.starts[0])
     new_step = copy.run_chain.steps_at(later.verdict.starts[0])
     lost = count(new_step - old_step, "step")
-    details = f"with {listed(shown(later.checkpoint.hidden), 3)} out of the way, it goes on {lost} later"
-    return failed("stale", headline, details, "pick the checkpoint by its number, not its name", cut=copy.cut)
+    details = f"when we hide {listed(shown(later.checkpoint.hidden), 3)}, it resumes {lost} later"
+    return failed("stale", headline, details, cut=copy.cut)
 
 
 def _is_no_worse(later: Result, earlier: Result) -> bool:

@@ -39,18 +39,18 @@ class Sweep(Check):
         if first.status != "failed":
             return first
         failing = {result.cut for result in failures if result.cut}
-        which = "the first" if first.cut == min(failing, key=tried.index) else "the worst"
-        details = (f"{len(failing):,} of {otherwise.headline}; {which}:", first.headline, *first.details)
-        headline = f"resuming fails from {in_ranges(trial.reference.history.streams[0], list(tried), failing)}"
+        details = first.details
+        if failing != set(tried):
+            ranges = in_ranges(trial.reference.history.streams[0], list(tried), failing)
+            details += (f"the checkpoints that fail are those from {ranges}",)
         accepted_by: set[str] = set()
         if all(result.accepted_by for result in failures):
             for result in failures:
                 accepted_by.update(result.accepted_by)
         return replace(
             first,
-            headline=headline,
+            extent=f"from {len(failing):,} of {otherwise.headline}",
             details=details,
-            summary=True,
             accepted_by=tuple(sorted(accepted_by)),
             evidence=otherwise.evidence,
         )
@@ -74,8 +74,6 @@ class _OneCut(Check):
 
 def in_ranges(stream: Stream, tried: list[Cut], failing: set[Cut]) -> str:
     """Describes the failing checkpoints in a few words, such as "steps 7 to 8 of every epoch"."""
-    if failing == set(tried) and len(tried) > 1:
-        return "every cut"
     parts = []
     if (0, 0) in failing:
         parts.append("a save before the first batch")

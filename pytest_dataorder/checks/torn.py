@@ -28,9 +28,8 @@ from .state import with_state
 from .thresholds import MOST_STATES
 
 _FIX = "write into a temporary folder and rename it once every rank is done, or load only what is marked complete"
-_HELD = (
-    "its background save was held back for a step, as a real model's would be: copy the state before handing it over"
-)
+_HELD = "we delayed its background save by one step, since a real model takes that long to write"
+_COPY_FIRST = "copy the state before you hand it to the thread that saves"
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,7 @@ class Torn(Check):
     name = "torn"
     needs_whole_restarts = True
     announces_pass = True
+    interruption = "after a kill during a save"
     needs = Needs(offers=True, points=frozenset(POINTS))
 
     max_states: int = option(
@@ -51,27 +51,29 @@ class Torn(Check):
 
     def judge(self, trial: Trial) -> Result:
         source = source_of(trial)
-        lives = torn_runs(source)
+        chains = torn_runs(source)
         # The complete checkpoint is a save's last state. If even that resumes wrongly, this raises with the reason.
         evidence = source.correct_restarts()[0].result.evidence
         for held_back in source.held_back():
             result = with_state(source, held_back)
             if result.status == "failed":
-                return replace(result, details=(_HELD, *result.details), summary=True)
-        checkpoints = half_written(lives)
+                return replace(result, details=(_HELD, *result.details), advice=(_COPY_FIRST,), stands_alone=True)
+        checkpoints = half_written(chains)
         warnings: list[CheckWarning] = []
-        if untorn_files := tears.files_written_unobserved(lives[0].history):
+        if untorn_files := tears.files_written_unobserved(chains[0].history):
             warnings.append(WriteNotTorn(tuple(untorn_files)))
-        if any(stream.facts.has_untorn_states for life in lives for stream in life.history.streams):
+        if any(stream.facts.has_untorn_states for run_chain in chains for stream in run_chain.history.streams):
             warnings.append(SaveTornInPart())
         chosen = tears.within_budget(list(checkpoints), self.max_states)
         if not chosen:
             if trial.reference.history.streams[0].facts.in_standard_loop:
-                return skipped("save(folder) wrote no file, or one in a single step")
-            return passed("the save showed as a single step", evidence=evidence).with_warnings(*warnings)
-        scope = count(len(chosen), "state")
+                return skipped("save(folder) wrote no file, or wrote it atomically")
+            return passed("the save is atomic, so no kill can leave it half-written", evidence=evidence).with_warnings(
+                *warnings
+            )
+        scope = count(len(chosen), "half-written checkpoint")
         if len(chosen) < len(checkpoints):
-            scope += f", sampled from {len(checkpoints):,} (max_states={self.max_states})"
+            scope += f" (sampled from {len(checkpoints):,}, since max_states={self.max_states})"
         restarts = [Restart(trial, checkpoints[tear]) for tear in chosen]
         trial.runs.ask_for(restart.plan for restart in restarts)
         restart_of = dict(zip(chosen, restarts, strict=True))
@@ -82,8 +84,9 @@ class Torn(Check):
         evidence += total_evidence(verdict.data for _, verdict in verdicts)
         if failures := [(tear, result) for tear, result in results if not result.ok]:
             tear, result = failures[0]
-            details = (*tear.describe(), *result.details, f"{len(failures):,} of {scope} fail", _FIX)
-            return replace(result, details=details, summary=True, evidence=evidence)
+            details = (*result.details, "the kill left these files:", *tear.describe())
+            extent = f"from {len(failures):,} of {scope}"
+            return replace(result, extent=extent, details=details, advice=(_FIX,), stands_alone=True, evidence=evidence)
         if refusals := [(tear, verdict) for tear, verdict in verdicts if verdict.is_refused]:
             warnings.append(_about_refusals(*refusals[0], f"{len(refusals):,} of {scope}"))
         return passed(scope, evidence=evidence).with_warnings(*warnings)
@@ -100,7 +103,9 @@ def _first_state_lost(results: Iterable[Result]) -> StateLost | None:
 def _about_refusals(tear: Tear, verdict: Verdict, how_often: str) -> RefusesTornCheckpoint:
     """Returns the warning that the job does not start from some torn checkpoints, with this one as the example."""
     assert verdict.restarted.fault is not None
-    return RefusesTornCheckpoint(how_often, "; ".join(tear.describe()), verdict.restarted.fault.headline)
+    return RefusesTornCheckpoint(
+        how_often, "; ".join(map(str.strip, tear.describe())), verdict.restarted.fault.headline
+    )
 
 
 def torn_runs(source: Source) -> list[RunChain]:
@@ -111,7 +116,7 @@ def torn_runs(source: Source) -> list[RunChain]:
     trial = source.trial
     facts = trial.reference.history.streams[0].facts
     if facts.in_standard_loop and facts.driver != RESUMABLE:
-        raise Blocked(skipped("the plugin writes this job's checkpoints, and not the job"))
+        raise Blocked(skipped("we write this loader's checkpoints, so there is no save of yours to interrupt"))
     plan = source.tearing()
     slow_ranks = (plan.ranks - 1, 0) if plan.ranks > 1 else (None,)
     return [
@@ -119,14 +124,14 @@ def torn_runs(source: Source) -> list[RunChain]:
     ]
 
 
-def half_written(lives: list[RunChain]) -> dict[tears.Tear, Checkpoint]:
+def half_written(chains: list[RunChain]) -> dict[tears.Tear, Checkpoint]:
     """Returns a checkpoint for each distinct half-written state in these runs.
 
     A folder without files is worth a restart only for a script, which may have had a checkpoint there.
     """
     distinct: dict[object, tuple[RunChain, tears.Tear]] = {}
-    for life in lives:
-        for tear in tears.tears(life.history):
-            if tear.whole_files or tear.state.cut_short or life.history.is_script:
-                distinct.setdefault(tears.identity(tear.state), (life, tear))
-    return {tear: replace(life.checkpoint(tear.state.offer), tear=tear) for life, tear in distinct.values()}
+    for run_chain in chains:
+        for tear in tears.tears(run_chain.history):
+            if tear.whole_files or tear.state.cut_short or run_chain.history.is_script:
+                distinct.setdefault(tears.identity(tear.state), (run_chain, tear))
+    return {tear: replace(run_chain.checkpoint(tear.state.offer), tear=tear) for run_chain, tear in distinct.values()}

@@ -20,7 +20,7 @@ from .runs.restart import Restart
 from .runs.source import Choice, Source, restarts_of
 from .runs.trial import Needs, Trial
 
-_NONE_SAVED = "no restart wrote a further checkpoint with a batch after it: shorten the script's save interval"
+_NONE_SAVED = inconclusive("no restart saved again before its last batch", fix="have the script save more often")
 
 
 class Twice(ResumeCheck):
@@ -73,10 +73,12 @@ def _without_a_second_restart(source: Source) -> Result:
     if source.trial.discovery_run.is_script:
         stale = next(stale_restarts(resumed_copies(source.trial)), None)
     if stale is None:
-        return inconclusive(_NONE_SAVED)
+        return _NONE_SAVED
     if "progress" in source.trial.options.wanted:
         return skipped("progress did not pass, so no restart gets as far as a further checkpoint")
-    return inconclusive("no restart gets as far as a further checkpoint", stale.headline, *stale.details)
+    return inconclusive("no restart gets as far as a further checkpoint", stale.headline, *stale.details).with_fix(
+        *stale.fixes
+    )
 
 
 def _restart_twice(source: Source, choice: Choice, *, is_optional: bool) -> list[Result]:
@@ -88,5 +90,5 @@ def _restart_twice(source: Source, choice: Choice, *, is_optional: bool) -> list
             return [blocked.result]
     # The first restart did not pass. Its own check reports that, if it is selected.
     if is_optional or choice.check in source.trial.options.accounted_for:
-        return [skipped(f"{choice.check} did not pass, so there is no sound run to save again")]
+        return [skipped(f"{choice.check} did not pass, so there is no correct resume to save from")]
     return [choice.result.with_details(f"this is the first of the two {source.restarts}")]

@@ -1,6 +1,6 @@
 """Reads and writes the file that holds the order locks of one test module, for the `lock` check.
 
-docs/lock.md describes the format.
+docs/reference.md describes the format.
 """
 
 from __future__ import annotations

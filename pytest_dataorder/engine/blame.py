@@ -1,4 +1,4 @@
-"""Reports a script that fails before it trains as one failure, and says whose fault that is.
+"""Reports a script that fails before it trains as one failure, and says whose bug that is.
 
 To find out, the script is run once more *unwatched*: still in the sandbox, but without our hooks on torch.
 """
@@ -19,17 +19,17 @@ from ..records.plan import Probe
 from ..records.results import Result, skipped
 from . import gpus
 
-_THE_SCRIPTS = "the fault is the script's or the command's: it fails unwatched too"
+_THE_SCRIPTS = "it also fails without our hooks, so the bug is in the script or the command"
 _PERHAPS_THE_SANDBOX = (
-    "it fails unwatched too, but that run was also in our sandbox. "
-    "Run the command without dataorder: if it trains then, the fault is the plugin's, so please report it"
+    "it also fails without our hooks, but that run was in our sandbox too. "
+    "Run the command without dataorder. If it trains then, the bug is ours, so please report it"
 )
-_NO_GPU = "the script needs a GPU, and this run has none: gpu=True gives it a stand-in for one"
-_OURS = "the fault is the plugin's: unwatched, the script trains. Please report this"
+_NO_GPU = "the script needs a GPU, and this run has none. Simulate one with gpu=True"
+_OURS = "the script trains without our hooks, so the bug is ours. Please report it"
 _ON_THE_SIMULATED_GPU = (
-    "it fails unwatched too, on the stand-in for a GPU; if it trains on a real one, the fault is the plugin's"
+    "it also fails without our hooks, on the simulated GPU. If it trains on a real one, the bug is ours"
 )
-_UNCLEAR = "the fault may be the script's or the plugin's: unwatched it fails in another way ({})"
+_UNCLEAR = "the bug may be the script's or ours. Without our hooks it fails in another way: {}"
 
 
 def fails_before_training(trial: Trial) -> bool:
@@ -42,7 +42,7 @@ def fails_before_training(trial: Trial) -> bool:
 def as_one_failure(trial: Trial, results: Mapping[str, Result]) -> dict[str, Result]:
     """One check reports it, and the others are skipped. That is the first to judge restarts, if it is not excused."""
     reporter = min(results, key=lambda name: (name in trial.options.excused, not CHECKS[name].judges_restarts))
-    merged = dict.fromkeys(results, skipped(f"the script does not train: see {reporter}"))
+    merged = dict.fromkeys(results, skipped(f"the script does not train, as the {reporter} check reports"))
     merged[reporter] = _with_blame(trial, results[reporter])
     return merged
 
@@ -53,7 +53,7 @@ def _with_blame(trial: Trial, result: Result) -> Result:
         return result
     may_lack_a_gpu = gpus.crashed_over_a_gpu(trial.discovery_run) and not trial.options.gpu
     if may_lack_a_gpu and gpus.is_helped(trial.discovery_run, trial.with_gpu(True).discovery_run):
-        return result.with_details(_NO_GPU)
+        return result.with_fix(_NO_GPU)
 
     is_real = trial.options.gpu == REAL
     unwatched = _unwatched(trial, gpu=REAL if is_real else False)

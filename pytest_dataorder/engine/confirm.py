@@ -124,8 +124,8 @@ def _about_our_doing(failure: Result, *, was_moved: bool) -> CheckWarning:
 def _flaky(failure: Result) -> Result:
     if failure.symptom == "flaky":
         return failure
-    why = f"this was `{failure.symptom}`, and passed when run again: look for a race, or state that outlives a run"
-    return replace(failure, symptom="flaky").with_details(why)
+    why = f"the check failed as `{failure.symptom}`, and passed when we ran it again"
+    return replace(failure, symptom="flaky", advice=()).with_details(why)
 
 
 def _with_earlier_runs(plan: Plan | None) -> list[Plan]:

@@ -7,20 +7,26 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 from ..checks.base import Check
-from ..checks.batches.describe import differing_fields
+from ..checks.batches.describe import field_to_show, side_by_side
 from ..checks.runs.trial import Needs, Trial
 from ..records.history import Batch
 from ..records.plan import Plan, Probe
 from ..records.report import alike
-from ..records.results import Result
+from ..records.results import Cause, Result
 from .experiments import Failure, forgotten_variable, likeliest_first, smaller_layouts
 from .runs import CellRuns, OutOfBudget
 from .schedule import answer
+from .status import Status
 from .thresholds import DIAGNOSIS_RUNS, DIAGNOSIS_SECONDS
 
+T = TypeVar("T")
+
+_USUAL_RUNS = 20  # of a search for causes, for the progress bar
+_VALUES_AROUND = 2  # so many are shown on either side of the first value that differs
 _WITHOUT_EXPERIMENTS = (None, "hang", "unsaveable", "flaky", "not-resumed")  # symptoms that no experiment explains
 
 
@@ -31,26 +37,28 @@ def diagnose(
     results: dict[str, Result],
     budget: int,
     seconds_per_run: float,
+    status: Status,
 ) -> dict[str, Result]:
     """`budget` counts runs. Of several checks that fail in the same way, only the first is diagnosed."""
     seconds = round(max(DIAGNOSIS_SECONDS, DIAGNOSIS_RUNS * seconds_per_run))
+    status.begin("looking for the cause", min(budget, _USUAL_RUNS))
     runs = runs.within(budget, seconds)
     trial = replace(trial, runs=runs)
     results = dict(results)
     now = int(time.time())
     firsts = {names[0] for names in alike(results)}
     for check in checks:
-        if check.name not in firsts:
+        if check.name not in firsts or results[check.name].ok:
             continue
         failure = results[check.name]
         rerun = check.for_experiments(failure)
         if rerun is None or failure.symptom in _WITHOUT_EXPERIMENTS:
             continue
         focused = replace(trial, needs=trial.needs | rerun.needs | Needs(only=trial.copies_behind(failure)))
-        causes: list[str] = []
+        causes: list[Cause] = []
         details: list[str] = []
         try:
-            details += _collected(runs, _where_fields_differ, runs, failure)
+            failure = answer(partial(_with_the_differing_values, runs, failure), runs)
             for experiment in likeliest_first(failure):
                 found = _collected(runs, experiment, Failure(focused, rerun, failure, now, tuple(causes)))
                 causes += found
@@ -59,14 +67,17 @@ def diagnose(
             else:
                 details += _collected(runs, smaller_layouts, Failure(focused, rerun, failure, now))
         except OutOfBudget:
-            details.append(f"(the search for causes stopped at its budget of {budget} runs or {seconds} s)")
-        results[check.name] = replace(failure.with_details(*details), causes=tuple(causes))
+            if not causes:
+                details.append(f"the search for a cause stopped at its budget of {budget} runs or {seconds} s")
+        fixes = tuple(dict.fromkeys(cause.fix for cause in causes if cause.fix))
+        texts = tuple(cause.text for cause in causes)
+        results[check.name] = replace(failure.with_details(*details), causes=texts, advice=fixes or failure.advice)
     return results
 
 
-def _collected(runs: CellRuns, find: Callable[..., Iterator[str]], *arguments: object) -> list[str]:
+def _collected(runs: CellRuns, find: Callable[[Failure], Iterator[T]], failure: Failure) -> list[T]:
     """Returns all that `find` yields, and has the runs executed that it asks for."""
-    return answer(lambda: list(find(*arguments)), runs)
+    return answer(lambda: list(find(failure)), runs)
 
 
 class _CapturedBatch(NamedTuple):
@@ -74,32 +85,43 @@ class _CapturedBatch(NamedTuple):
     numbers: dict[str, Any]  # by field: all its values, as a flat numpy array
 
 
-def _where_fields_differ(runs: CellRuns, failure: Result) -> Iterator[str]:
-    """Shows the first differing value. A history has only a batch's first values, so both runs are repeated for it."""
+def _with_the_differing_values(runs: CellRuns, failure: Result) -> Result:
+    """Shows the values around the first difference. A history has only the first few, so both runs are repeated."""
     is_hidden = failure.symptom == "values" or failure.hides_the_difference
     if not is_hidden or not failure.traces:
-        return
+        return failure
     resumed, rank = failure.plan, failure.rank
     if resumed is None or rank is None or failure.epoch is None or failure.step is None:
-        return
+        return failure
     position = runs.history_of(resumed.first).streams[rank].epochs[failure.epoch].start + failure.step
     start = next(trace.cut or 0 for trace in failure.traces if trace.rank == rank)
     expected = _capture(runs, resumed.first, rank, position)
     got = _capture(runs, resumed, rank, position - start)
     if expected is None or got is None:
-        return
-    for name in differing_fields(expected.description, got.description)[:2]:
-        with suppress(KeyError, ValueError, IndexError):  # no numbers, another shape, or only another type
-            yield _describe_first_difference(name, expected.numbers[name], got.numbers[name])
+        return failure
+    with suppress(KeyError, ValueError, IndexError):  # no numbers, another shape, or only another type
+        name = field_to_show(expected.description, got.description)
+        where = failure.first_difference[0].removesuffix(":")
+        values = _around_the_first_difference(name, expected.numbers[name], got.numbers[name])
+        return replace(failure, first_difference=(where, *values))
+    return failure
 
 
-def _describe_first_difference(field: str, old: Any, new: Any) -> str:
+def _around_the_first_difference(field: str, old: Any, new: Any) -> tuple[str, ...]:
     new = new.reshape(old.shape)
     are_both_nan = (old != old) & (new != new)
-    index = ((old != new) & ~are_both_nan).nonzero()[0][0]
+    index = int(((old != new) & ~are_both_nan).nonzero()[0][0])
     gaps = abs(old.astype(float) - new)
-    largest = f", largest gap {gaps[gaps == gaps].max():.3g}" if (gaps > 0).any() else ""
-    return f"field `{field}` differs{largest}; first in value {index:,}: expected {old[index]!s}, got {new[index]!s}"
+    largest = f", and by up to {gaps[gaps == gaps].max():.3g}" if (gaps > 0).any() else ""
+    start = max(0, index - _VALUES_AROUND)
+    stop = index + _VALUES_AROUND + 1
+
+    def shown(values: Any) -> str:
+        words = [*["..."] * (start > 0), *map(str, values[start:stop]), *["..."] * (stop < len(values))]
+        return f"[{', '.join(words)}]"
+
+    where = f"`{field}` first differs at index {index:,} of its {len(old):,} values{largest}:"
+    return where, *side_by_side(shown(old), shown(new))
 
 
 def _capture(runs: CellRuns, plan: Plan, rank: int, position: int) -> _CapturedBatch | None:

@@ -34,7 +34,7 @@ from ..records.warnings import (
 from ..subject.packed import Subject
 from . import gpus, passes
 
-_SAVES_WHERE_IT_LIKES = "a script saves where it likes, so it cannot be cut at a chosen point: use the sweep check"
+_SAVES_WHERE_IT_LIKES = "a script chooses its own steps to save at, so use the sweep check for it"
 
 
 @dataclass(frozen=True)
@@ -68,10 +68,11 @@ def summarize(trial: Trial) -> JobSummary:
     history = trial.discovery_run
     stream = history.streams[0]
     model = _model_of(trial)
+    is_on_a_gpu = model.is_on_a_gpu if model else trial.options.gpu == REAL
     device = "cpu"
     if stream.facts.has_simulated_gpu:
         device = "simulated gpu"
-    elif model.is_on_a_gpu if model else trial.options.gpu == REAL:
+    elif is_on_a_gpu:
         device = "gpu"
     saves = Files(stream.facts.script.writes).saves() if history.is_script else stream.offers
     return JobSummary(
@@ -80,6 +81,7 @@ def summarize(trial: Trial) -> JobSummary:
         strategy=model.strategy if model else None,
         precision=model.precision if model else None,
         steps=len(stream),
+        epochs=len(stream.epochs),
         checkpoints=len(saves),
     )
 
@@ -152,7 +154,7 @@ def _run_that_shows_gpu_use(trial: Trial) -> History:
 def _as_a_script(trial: Trial, warnings: list[CheckWarning]) -> DiscoveredJob:
     """A script has other default checks than a loader, and does not say what a batch is."""
     if trial.options.scenario:
-        raise Skip("a search draws its own cuts, and a script saves where it likes: use the sweep check")
+        raise Skip(f"a search has to choose where the job saves, but {_SAVES_WHERE_IT_LIKES}")
     cell = replace(trial.cell, options=for_a_script(trial.options))
     checks, inapplicable = [], {}
     for check in selected(cell.options):

@@ -41,7 +41,7 @@ from ..subject import libraries
 from ..subject.packed import PackedSubject, Packer, Subject, compiled
 from . import examples, gpus
 from .homes import Homes, home_for_a_move, is_small_enough_to_move, start_alike
-from .log import Printed, log_run
+from .log import Printed, log_run, title_of
 from .runs import Finished
 from .sandbox import CellSandbox
 from .session import Session
@@ -220,12 +220,14 @@ class Runner:
             self._homes.vacate_all()  # these runs have homes of their own, and may need the disk
         requests = [self._request(plan, earlier, is_moved=plan in moving) for plan in plans]
         together = self._launcher.has_room_for_two(plans)
+        self._session.status.expect(len(plans))
         finished, to_repeat = [], []
         has_stalled = False
         outcomes = self._launcher.run(requests, partial(self._set_up, earlier), self._tell_progress)
         with _clear_disk_errors(), closing(outcomes):
             for request, outcome in outcomes:
                 log_run(request, outcome)
+                self._session.status.runs_done += 1
                 self._hand_over_coverage(request.folder)
                 self._alone |= outcome.lacked_room or outcome.history.streams[0].facts.runs_alone
                 self._paused_alone |= outcome.paused and not together
@@ -259,7 +261,7 @@ class Runner:
             history = epochs.with_inferred_epochs(history, resumed=origin is not None)
 
         self._learn(outcome.imports)
-        self.printed.add(plan.name, outcome.printed)
+        self.printed.add(title_of(plan), outcome.printed)
         if not self._session.settings.keep:
             shutil.rmtree(request.folder.resume_from, ignore_errors=True)
             if history.is_script and (request.is_moved or origin is None):
@@ -344,7 +346,7 @@ class Runner:
         self._launcher.learn({name: early for name, early in modules.items() if name.partition(".")[0] != own_package})
 
     def _tell_progress(self) -> None:
-        self._session.progress(f"run {self._launched}")
+        self._session.show_progress(self._session.status)
 
 
 def _checkpoint(plan: Plan, earlier: Mapping[Plan, Finished]) -> Path:

@@ -14,7 +14,8 @@ from ..checks.batches.resume import differing_ranks
 from ..checks.runs.trial import Trial
 from ..records.history import ProbedPart
 from ..records.plan import Plan, Probe
-from ..records.results import Result, SharingSymptom, VarietySymptom
+from ..records.results import Cause, Result
+from ..records.symptoms import WORDINGS, SharingSymptom, VarietySymptom
 from ..records.words import listed
 from .judge import judge
 from .variables import Finding, forgotten_variables
@@ -37,7 +38,7 @@ class Failure:
     check: Check
     result: Result
     now: int  # the time at which the search for causes began
-    causes: tuple[str, ...] = ()  # those that earlier experiments found
+    causes: tuple[Cause, ...] = ()  # those that earlier experiments found
 
     @property
     def resumes(self) -> bool:
@@ -80,7 +81,7 @@ class Failure:
         return trial.runs.history_of(plan).streams[0].facts.probed
 
 
-def _hidden_set_epoch(failure: Failure) -> Iterator[str]:
+def _hidden_set_epoch(failure: Failure) -> Iterator[Cause]:
     """Calls set_epoch on every part of the loader, to find one that the job's own call does not reach."""
     stream = failure.trial.discovery_run.streams[0]
     if failure.result.symptom not in (*_ABOUT_ORDER, "restarted", "same-every-epoch") or len(stream.epochs) < 2:
@@ -92,50 +93,61 @@ def _hidden_set_epoch(failure: Failure) -> Iterator[str]:
     missed = next((part for part in parts if not part.knew_epoch), None)
     if missed is None:
         if parts:
-            yield f"passes when set_epoch is called on {parts[0].path} once more as each iterator starts"
-    elif not failure.trial.options.set_epoch:
-        yield f"passes when set_epoch reaches {missed.path}; under set_epoch=False the loop never calls it"
+            yield Cause(
+                f"the check passes when set_epoch is called on {parts[0].path} once more as each iterator starts",
+                "call set_epoch last, just before the loop over the batches",
+            )
+        return
+    fix = f"call {missed.path}.set_epoch(epoch) before each epoch's loop, after a resume too"
+    if not failure.trial.options.set_epoch:
+        why = "Under set_epoch=False the loop never calls it"
     elif missed.told_late:
-        late = "workers have already fetched ahead" if stream.facts.workers != 0 else "the order is already drawn"
-        yield f"passes when set_epoch reaches {missed.path} before the iterator starts; it comes only once {late}"
+        late = "workers have already fetched ahead" if stream.facts.workers != 0 else "the order is already chosen"
+        why = f"It comes only after the iterator has started, when {late}"
     elif missed.told is not None:
-        yield f"passes when set_epoch reaches {missed.path}, which was last told that the epoch is {missed.told}"
+        why = f"Its last call said that the epoch is {missed.told}"
     elif missed.wrappers:
-        yield f"passes when set_epoch reaches {missed.path}; {missed.wrappers[0]} hides it, so reach inside"
+        why = f"{missed.wrappers[0]} hides it"
     else:
-        yield f"passes when set_epoch reaches {missed.path}; nothing calls it there"
+        why = "Nothing calls it there"
+    yield Cause(f"the check passes when set_epoch reaches {missed.path}. {why}", fix)
 
 
-def _unsaved_generator(failure: Failure) -> Iterator[str]:
+def _unsaved_generator(failure: Failure) -> Iterator[Cause]:
     """Restores the generators that the loader holds to their state at the start of the epoch."""
     if failure.in_standard_loop and failure.result.symptom in _ABOUT_ORDER and not failure.trial.options.steps:
         trial = failure.changed(Probe(keep_generators=True))
         if failure.passes(trial) and (paths := [part.path for part in failure.probed(trial)]):
-            yield (
-                f"passes when {listed(paths, 3)} is put back to its state at the start of the epoch: "
-                "the checkpoint restores the position, and not the generator behind the permutation"
-            )
+            fix = "seed that generator with seed + epoch before each epoch"
             if failure.driver.startswith("accelerate"):
-                yield "with use_seedable_sampler=True and set_epoch, it follows from seed and epoch instead"
+                fix = "set use_seedable_sampler=True, and call set_epoch before each epoch"
+            yield Cause(
+                "the checkpoint restores the position, and not the generator behind the permutation. "
+                f"The check passes when {listed(paths, 3)} is put back to its state at the start of the epoch",
+                fix,
+            )
 
 
-def _persistent_workers(failure: Failure) -> Iterator[str]:
+def _persistent_workers(failure: Failure) -> Iterator[Cause]:
     applies = failure.trial.discovery_run.streams[0].facts.has_persistent_workers
     if applies and failure.passes(failure.changed(Probe(no_persistent_workers=True))):
-        yield (
-            "passes with persistent_workers=False. Persistent workers keep the dataset and the RNGs that they had in "
-            "their first epoch, so set_epoch never reaches them, and a restart's new workers differ from them"
+        yield Cause(
+            "the check passes with persistent_workers=False. "
+            "Persistent workers keep the copy of the dataset that they got in their first epoch, with its RNGs. "
+            "So set_epoch never reaches them, and the new workers of a restart differ from them",
+            "set persistent_workers=False. Or keep the epoch in shared memory, such as a multiprocessing.Value, "
+            "and seed each RNG from it",
         )
 
 
-def forgotten_variable(failure: Failure) -> Iterator[str]:
+def forgotten_variable(failure: Failure) -> Iterator[Cause]:
     """Names the variable that the checkpoint forgot, if that is all that is wrong."""
     finding = _variables(failure)
     if finding.is_the_whole_cause:
         yield from finding.causes
 
 
-def _telling_variable(failure: Failure) -> Iterator[str]:
+def _telling_variable(failure: Failure) -> Iterator[Cause]:
     """Names a variable that explains only a part, or may itself be an effect, if nothing else was found."""
     yield from _variables(failure).causes
 
@@ -146,7 +158,7 @@ def _variables(failure: Failure) -> Finding:
     return forgotten_variables(failure.trial.runs, failure.result, failure.trial.options.allow)
 
 
-def _unsaved_permutation(failure: Failure) -> Iterator[str]:
+def _unsaved_permutation(failure: Failure) -> Iterator[Cause]:
     """Makes every shuffle give one permutation. In a loop that is not ours, we cannot restore a generator in time."""
     if not failure.resumes or failure.in_standard_loop or failure.result.symptom not in _ABOUT_ORDER or failure.causes:
         return
@@ -155,44 +167,56 @@ def _unsaved_permutation(failure: Failure) -> Iterator[str]:
         return
     shuffles = trial.runs.history_of(trial.reference.plan).streams[0].facts.shuffles
     if shuffle := max(shuffles, key=lambda shuffle: shuffle.size, default=None):
-        source = "a global generator" if shuffle.is_global else "its generator"
-        yield (
-            f"passes when {shuffle.place} always gives the same permutation: the checkpoint restores the position, "
-            f"and not the state that {source} had as the epoch began. Give it a generator of its own, and seed that "
-            "with seed + epoch at the start of each epoch"
+        source = "the global RNG" if shuffle.is_global else "the shuffle's generator"
+        fix = "seed that generator with seed + epoch before each epoch"
+        if shuffle.is_global:
+            fix = f"give the shuffle a generator of its own, and {fix}"
+        yield Cause(
+            f"the checkpoint restores the position, and not the state of {source}. "
+            f"The check passes when {shuffle.place} always gives the same permutation",
+            fix,
         )
 
 
-def _other_reentry(failure: Failure) -> Iterator[str]:
+def _other_reentry(failure: Failure) -> Iterator[Cause]:
     """Loops disagree on whether a save after the last batch resumes in the same epoch or the next. Tries the other."""
     cut, stream = failure.result.cut, failure.trial.discovery_run.streams[0]
     on_last_batch = cut and cut.epoch < len(stream.epochs) and cut.step == len(stream.epochs[cut.epoch])
     if failure.in_standard_loop and on_last_batch and failure.passes(failure.changed(Probe(other_reentry=True))):
         other = "same" if stream.facts.after_last_batch == "next" else "next"
-        yield (
-            f"passes when a checkpoint on the last batch re-enters the {other} epoch; if your loop does that, "
-            f"say so with Resumable(..., after_last_batch={other!r})"
+        yield Cause(
+            f"the check passes when a checkpoint on the last batch resumes in the {other} epoch",
+            f"if your loop does that, say so with Resumable(..., after_last_batch={other!r})",
         )
 
 
-def _order_from_seed(failure: Failure) -> Iterator[str]:
+def _order_from_seed(failure: Failure) -> Iterator[Cause]:
     if failure.resumes and not failure.trial.options.reseed and failure.passes(failure.changed(reseed=True)):
-        yield "passes when the resumed run gets the same job.seed: the order comes from the seed, not the checkpoint"
+        yield Cause(
+            "the check passes when the resumed run gets the same seed, so the order does not come from the checkpoint",
+            "save the seed in the checkpoint, and use that one after a resume",
+        )
 
 
-def _restored_generators(failure: Failure) -> Iterator[str]:
+def _restored_generators(failure: Failure) -> Iterator[Cause]:
     applies = failure.in_standard_loop and not failure.trial.options.restore_rng
     if applies and failure.passes(failure.changed(restore_rng=True)):
-        yield "passes with restore_rng=True, where the checkpoint restores the global generators"
+        yield Cause(
+            "the check passes when the checkpoint restores the global RNGs",
+            "if your real checkpoints restore them, say so with restore_rng=True",
+        )
 
 
-def _hash_seed(failure: Failure) -> Iterator[str]:
+def _hash_seed(failure: Failure) -> Iterator[Cause]:
     applies = failure.result.symptom not in get_args(VarietySymptom)
     if applies and failure.passes(failure.changed(Probe(one_hash_seed=True))):
-        yield "passes when every process has the same hash seed (PYTHONHASHSEED)"
+        yield Cause(
+            "the check passes when every process has the same hash seed (PYTHONHASHSEED)",
+            WORDINGS["hash-seed"].usual_fix,
+        )
 
 
-def _global_generators(failure: Failure) -> Iterator[str]:
+def _global_generators(failure: Failure) -> Iterator[Cause]:
     """Finds the global RNG on which the data depends, by repeating the discovery run with each one disturbed."""
     unseeded = failure.result.symptom in ("unseeded", "overlap", "missing")
     if not unseeded and not (failure.resumes and failure.result.symptom in _ABOUT_ORDER):
@@ -212,24 +236,29 @@ def _global_generators(failure: Failure) -> Iterator[str]:
         return
     names = listed(_GENERATOR_NAMES[name] for name in found)
     what = "data" if failure.result.symptom == "values" else "order"
-    how = "which nothing has seeded by then" if unseeded else "and changes when only that is disturbed"
-    cause = f"the {what} depends on the global generator of {names}, {how}"
+    how = "which nothing has seeded by then" if unseeded else "which other code uses too"
+    cause = f"the {what} depends on the global RNG of {names}, {how}"
     if failure.resumes and not failure.in_standard_loop and failure.result.plan:
         restored = trial.runs.history_of(failure.result.plan).streams[0].facts.generators_set
         if setters := [_SETTERS[name] for name in found if name not in restored]:
-            cause += f"; the restart never calls {listed(setters)}"
-    yield cause
+            cause += f". The restart never calls {listed(setters)}"
+    # The symptom's usual fix is the best one here. A later cause would replace it with one of its own.
+    yield Cause(cause, next(iter(failure.result.fixes), ""))
 
 
-def _noise(failure: Failure) -> Iterator[str]:
-    if failure.resumes and failure.trial.options.noise and failure.passes(failure.changed(noise=0)):
-        yield "passes when nothing else draws from the global generators (noise=False), as a model's dropout does"
+def _noise(failure: Failure) -> Iterator[Cause]:
+    applies = failure.resumes and failure.trial.options.noise and not failure.causes
+    if applies and failure.passes(failure.changed(noise=0)):
+        yield Cause("the check passes with noise=False, when nothing else uses the global RNGs as dropout would")
 
 
-def _clock(failure: Failure) -> Iterator[str]:
+def _clock(failure: Failure) -> Iterator[Cause]:
     applies = failure.result.symptom in (*_ABOUT_ORDER, "unseeded")
     if applies and failure.passes(failure.changed(Probe(clock=failure.now))):
-        yield "passes when every run starts at the same time of day: a seed or a field comes from the clock"
+        yield Cause(
+            "the check passes when every run starts at the same time, so a seed or a field comes from the clock",
+            "use a fixed seed, or leave a timestamp out with ignore=",
+        )
 
 
 def smaller_layouts(failure: Failure) -> Iterator[str]:
@@ -259,12 +288,12 @@ def _needs(failure: Failure, smaller: Trial, what: str, layout: str) -> Iterator
     here, there = (len(trial.discovery_run.streams[0].epochs[0]) for trial in (failure.trial, smaller))
     spares_a_rank = any(all(span.relation == "same" for span in trace.spans) for trace in failure.result.traces)
     if here == there or not failure.resumes or (spares_a_rank and smaller.cell.ranks == 1 < failure.trial.cell.ranks):
-        yield f"it shows only with {what}: passes with {layout}"
+        yield f"it shows only with {what}, and the check passes with {layout}"
     else:
-        yield f"passes with {layout}, but an epoch has {there} batches there and {here} here, which may be the reason"
+        yield f"the check passes with {layout}, perhaps only because an epoch then has {there} batches and not {here}"
 
 
-_EXPERIMENTS: tuple[Callable[[Failure], Iterator[str]], ...] = (
+_EXPERIMENTS: tuple[Callable[[Failure], Iterator[Cause]], ...] = (
     _persistent_workers,
     _hidden_set_epoch,
     _unsaved_generator,
@@ -281,7 +310,7 @@ _EXPERIMENTS: tuple[Callable[[Failure], Iterator[str]], ...] = (
 )
 
 
-def likeliest_first(result: Result) -> list[Callable[[Failure], Iterator[str]]]:
+def likeliest_first(result: Result) -> list[Callable[[Failure], Iterator[Cause]]]:
     """Orders the experiments for a failure, since the budget may not last for all."""
     first = (_global_generators, _restored_generators) if result.symptom == "values" else ()
     return sorted(_EXPERIMENTS, key=lambda experiment: experiment not in first)

@@ -12,7 +12,7 @@ from ..checks.runs.trial import Trial
 from ..records.results import Result
 from .judge import judge, with_fixed_augmentation
 
-_WHY = "each epoch has the right samples, and with the random draws held steady all is equal"
+_WHY = "each epoch has the right samples, and with a fixed RNG nothing differs"
 
 
 def with_harmless(checks: Sequence[Check], trial: Trial, results: Mapping[str, Result]) -> dict[str, Result]:
@@ -23,7 +23,7 @@ def with_harmless(checks: Sequence[Check], trial: Trial, results: Mapping[str, R
             continue
         if harmless := _if_harmless(check, trial, results[check.name]):
             allowed = ", ".join(f'"{name}": True' for name in harmless.accepted_by)
-            advice = f"harmless: {_WHY}; accept it with allow={{{allowed}}}"
+            advice = f"this is harmless unless you need exact replays: {_WHY}. Accept it with allow={{{allowed}}}"
             results[check.name] = replace(harmless, harmless=True).with_details(advice)
     return results
 
@@ -49,8 +49,8 @@ def _if_harmless(check: Check, trial: Trial, failure: Result) -> Result | None:
 def _as_other_values(failure: Result) -> Result:
     """For a failure that a fixed augmentation cures. It looked like another order only as its samples were hidden."""
     if failure.symptom == "reshuffled" and failure.cut:
-        headline = f"after a restart {failure.cut}, the right samples come with other random draws"
-        failure = replace(failure, symptom="values", headline=headline, details=(), traces=(), summary=False)
+        headline = f"after resuming {failure.cut}, the right samples are augmented with other random numbers"
+        failure = replace(failure, symptom="values", headline=headline, details=(), traces=(), loss=None)
     return replace(failure, accepted_by=("values",))
 
 

@@ -23,10 +23,13 @@ from .runs import CellRuns
 from .schedule import in_rounds
 
 
-def judge_all(checks: Sequence[Check], trial: Trial, runs: CellRuns) -> dict[str, Result]:
-    """Judges the checks on these runs, and has those executed that they ask for."""
+def judge_all(
+    checks: Sequence[Check], trial: Trial, runs: CellRuns, so_far: dict[str, Result] | None = None
+) -> dict[str, Result]:
+    """Judges the checks on these runs, and has those executed that they ask for. `so_far` gets each result at once."""
     trial = replace(trial, runs=runs)
-    return in_rounds({check.name: partial(judge, check, trial) for check in checks}, runs)
+    questions = {check.name: partial(judge, check, trial) for check in checks}
+    return in_rounds(questions, runs, {} if so_far is None else so_far)
 
 
 def judge(check: Check, trial: Trial) -> Result:
@@ -57,7 +60,7 @@ def _judge_once(check: Check, trial: Trial) -> Result:
     except Blocked as blocked:
         result = blocked.result
     if result.status == "passed" and not getattr(result.evidence, check.compares):
-        return inconclusive(f"no {check.compares} could be compared, so there is no verdict", *result.notes)
+        return inconclusive(f"no {check.compares} could be compared", *result.notes)
     return result
 
 
@@ -82,15 +85,15 @@ def against_known(name: str, result: Result, known: Mapping[str, str]) -> Result
         return result
     if result.status == "passed":
         first_reason = next(iter(reasons.values()))
-        headline = f"this check passes, but known= expects it to fail ({first_reason}): remove the entry"
-        return failed(None, headline, cut=result.cut)
+        headline = f"this check passes, but known= expects it to fail ({first_reason})"
+        return failed(None, headline, fix="remove the entry", cut=result.cut)
 
     covering = reasons.get(result.symptom or "")
     if covering is None and result.symptom not in ("crash", "hang"):  # those two have to be named
         covering = reasons.get("")
     if covering is None:
-        return result.with_details(f"known= does not cover this symptom; the key for it is '{name}:{result.symptom}'")
-    return replace(result, status="known").with_details(f"known: {covering}")
+        return result.with_details(f"known= does not cover this symptom. The key for it is '{name}:{result.symptom}'")
+    return replace(result, status="known").with_details(f"this failure is expected: {covering}")
 
 
 def with_fixed_augmentation(trial: Trial) -> Trial | None:

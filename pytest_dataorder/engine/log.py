@@ -16,13 +16,27 @@ LOGGER = logging.getLogger("pytest_dataorder")
 _WARNING = re.compile(r"^\S+:\d+: \w*Warning: .*\n(  .*\n)?", re.MULTILINE)  # as the warnings module prints one
 _MOST_TEXTS = 200
 _MOST_CHARACTERS = 200_000
+# A plan's name seeds the random numbers that its run starts with. So the names stay, and users read these words.
+_TITLES = {
+    "reference": "uninterrupted run",
+    "repeat": "discovery run",
+    "repeat again": "discovery run again",
+    "repeat under the first hash seed": "discovery run under another hash seed",
+    "draws held still": "with a fixed RNG",
+    "second opinion": "another seed",
+    "unwatched": "without our hooks",
+}
+
+
+def title_of(plan: Plan) -> str:
+    return _TITLES.get(plan.name) or plan.name.replace("offer", "checkpoint")
 
 
 def log_run(request: Request, outcome: Outcome) -> None:
     if not LOGGER.isEnabledFor(logging.INFO):
         return
     number = request.folder.path.name.partition("-")[0]
-    purpose = ", ".join([request.plan.name, *_circumstances(request.plan)])
+    purpose = ", ".join([title_of(request.plan), *_circumstances(request.plan)])
     if request.is_moved:
         purpose += ", in another folder"
     batches = count(len(outcome.history.streams[0]), "batch")

@@ -10,7 +10,7 @@ from ..checks import CHECKS, configured, selected
 from ..errors import UsageError
 from ..records.options import GROUPS, MOST_CELLS, Options, Scenario
 from ..records.parsers import instance, parse_all, parsers_of
-from ..records.results import SYMPTOMS
+from ..records.symptoms import SYMPTOMS
 from ..records.words import unknown
 
 SEARCH = "search"  # stands among the checks in `known=` and in reports
@@ -79,6 +79,6 @@ def _validate(options: Options) -> None:
     if not options.wanted and not options.search:
         raise UsageError("checks= and skip= leave no check to run")
     if (cells := len(options.ranks) * len(options.workers)) > MOST_CELLS:
-        raise UsageError(f"the matrix has {cells:,} cells, and the limit is {MOST_CELLS}")
+        raise UsageError(f"the matrix has {cells:,} combinations of ranks and workers, and the limit is {MOST_CELLS}")
     for ranks in options.ranks:
         options.validate_ranks(ranks or 1)

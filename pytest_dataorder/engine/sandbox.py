@@ -13,7 +13,7 @@ from ..records.options import Cell
 from ..records.results import Result, inconclusive
 from ..records.sandbox import OFFLINE_PROGRAMS, Confinement, Sandbox
 from ..records.warnings import CheckWarning, FilesUnprotected, RefusalSurvived
-from ..records.words import clipped, listed
+from ..records.words import clipped, listed, sentence
 from ..subject.packed import Subject
 from . import shared_data
 from .log import LOGGER
@@ -29,7 +29,7 @@ _WHY = {
     ),
     "none": "this machine allows no overlay mount in a user namespace, so only what Python code writes is redirected",
 }
-_ADVICE = "have the job write it under {dir}; if it is a data set, build it first by running the job without dataorder"
+_ADVICE = "have the job write it under {dir}. If it is a data set, build it first by running the job without dataorder"
 
 
 class CellSandbox:
@@ -75,7 +75,7 @@ class CellSandbox:
             if self._survived and result.symptom == "not-resumed":
                 refused = listed(self._survived, 3)
                 headline = f"the job did not resume, perhaps because the sandbox kept a program from using {refused}"
-                results[name] = inconclusive(headline, _ADVICE, cut=result.cut)
+                results[name] = inconclusive(headline, fix=_ADVICE, cut=result.cut)
         return results
 
     def after_run(self, request: Request, outcome: Outcome, *, is_alone: bool) -> tuple[History, bool]:
@@ -143,5 +143,5 @@ def _as_the_cause(refusal: Refusal, rank: int, confinement: Confinement) -> RunE
         headline = f"the job failed because the sandbox hides {refusal.path} from native code and other programs"
     else:
         headline = f"the job failed because the sandbox refused a write to {refusal.path}"
-    error = f"  {clipped(refusal.line, 200)}"
-    return RunError("sandbox", rank, headline, ("the error was:", error, _WHY[confinement], _ADVICE))
+    headline += f". {sentence(_WHY[confinement])}"
+    return RunError("sandbox", rank, headline, (clipped(refusal.line, 200),), fix=_ADVICE)

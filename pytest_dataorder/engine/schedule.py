@@ -28,9 +28,11 @@ def schedule(requests: Sequence[RunsNeeded]) -> RunsNeeded:
     return RunsNeeded(together, side_by_side=True)
 
 
-def in_rounds(questions: Mapping[str, Callable[[], T]], runs: CellRuns) -> dict[str, T]:
-    """Calls each function until it returns, and in between executes the runs that they ask of `runs`."""
-    answers: dict[str, T] = {}
+def in_rounds(questions: Mapping[str, Callable[[], T]], runs: CellRuns, answers: dict[str, T]) -> dict[str, T]:
+    """Calls each function until it returns, and in between executes the runs that they ask of `runs`.
+
+    `answers` is filled as they come, so the caller has those that were known by the time of an interrupt.
+    """
     while True:
         requests = []
         for name, question in questions.items():
@@ -47,4 +49,4 @@ def in_rounds(questions: Mapping[str, Callable[[], T]], runs: CellRuns) -> dict[
 
 def answer(question: Callable[[], T], runs: CellRuns) -> T:
     """Like `in_rounds`, for a single function."""
-    return in_rounds({"": question}, runs)[""]
+    return in_rounds({"": question}, runs, {})[""]

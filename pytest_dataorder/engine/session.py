@@ -11,6 +11,7 @@ from typing import Any
 from ..launch.launcher import Launcher
 from ..records.settings import Settings
 from .shared_data import SharedData
+from .status import Status
 
 
 @dataclass
@@ -18,12 +19,14 @@ class Session:
     """Lives as long as one pytest session, one command or one call of `dataorder.run`."""
 
     settings: Settings
-    progress: Callable[[str], None] = lambda text: None  # is told what a long cell is doing
+    status: Status = field(default_factory=Status)  # of the cell that is being checked
+    show_progress: Callable[[Status], None] = lambda status: None  # is called several times a second
     show_output: Callable[[str], None] = lambda text: print(text, end="")
     warn_at_once: Callable[[str], None] = lambda text: print(f"dataorder: {text}", file=sys.stderr, flush=True)
     preload: tuple[str, ...] = ()  # modules that every rank will import
     coverage: Mapping[str, Any] | None = None  # the options of coverage.py, if ranks are to measure themselves
     shared_data: dict[Hashable, SharedData] = field(default_factory=dict)  # for each check of a sandboxed job
+    slow_launches: set[str] = field(default_factory=set)  # those that the user has been told about
 
     @cached_property
     def launcher(self) -> Launcher:

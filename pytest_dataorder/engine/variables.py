@@ -17,7 +17,7 @@ from ..checks.runs.requests import Runs
 from ..records.history import History
 from ..records.options import Allow
 from ..records.plan import Plan
-from ..records.results import Result
+from ..records.results import Cause, Result
 from ..records.variables import LOOP, Address, Variable, VariableProbe
 from ..records.words import clipped, count
 from .thresholds import MOST_NAMED_VARIABLES, MOST_SINGLE_VARIABLES
@@ -69,16 +69,16 @@ class Suspect:
     @property
     def advice(self) -> str:
         if self.variable.is_in_a_library:
-            return "The library does not restore it"
+            return "the library does not restore that, so save and restore it yourself, or turn that feature off"
         if self.variable.address.call >= 0:
-            return "Keep it in an attribute, and save and restore that"
+            return "keep that value in an attribute, save it in the checkpoint, and restore it"
         if self.variable.address.is_after_set_up:
-            return "Do not reset it when the iterator starts"
-        return "Save and restore it"
+            return "do not reset that value when the iterator starts"
+        return "save that value in the checkpoint, and restore it"
 
 
 class Finding(NamedTuple):
-    causes: Sequence[str] = ()
+    causes: Sequence[Cause] = ()
     is_the_whole_cause: bool = False  # setting them cures the restart, and they do not look computed from other state
 
 
@@ -102,7 +102,7 @@ def forgotten_variables(runs: Runs, failure: Result, allow: Allow) -> Finding:
     named = [suspect for suspect in found if not suspect.variable.is_a_global_rng]
     # A set-up that refills a lost buffer moves other variables too. They were restored.
     named = [suspect for suspect in named if not suspect.variable.address.is_after_set_up] or named
-    causes = [f"{suspect.text}; with {values} set, {outcome}. {suspect.advice}" for suspect in named]
+    causes = [Cause(f"{suspect.text}. When we put {values} back, {outcome}", suspect.advice) for suspect in named]
     return Finding(causes[:MOST_NAMED_VARIABLES], is_cured and not all(suspect.may_be_derived for suspect in found))
 
 

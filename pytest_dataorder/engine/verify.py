@@ -10,8 +10,10 @@ from functools import partial
 
 from ..checks.runs.requests import Blocked
 from ..checks.runs.trial import Trial
+from ..checks.thresholds import MOST_COPIES
 from ..disk.snapshots import LinkedFileChanged
 from ..launch.cleanup import cleaning_up_first
+from ..records.files import Files
 from ..records.options import Cell
 from ..records.plan import Interruption
 from ..records.report import CellReport
@@ -30,6 +32,8 @@ from .runs import CellRuns
 from .schedule import answer
 from .search.scenario import judge_scenario
 from .session import Session
+from .slow_launches import about_a_slow_launch
+from .status import Status
 from .warnings import with_warnings
 
 
@@ -80,15 +84,20 @@ def _check(
     subject: Subject, cell: Cell, session: Session, nodeid: str, runner: Runner, runs_for_causes: int
 ) -> CellReport:
     started = time.monotonic()
+    status = session.status = Status()
     runs = CellRuns(runner.launch)
     job = answer(partial(discover, subject, cell, session.settings, runs), runs)
+    slow_launch = about_a_slow_launch(job.trial)
+    if slow_launch and slow_launch not in session.slow_launches and not job.trial.obstacle:
+        session.slow_launches.add(slow_launch)
+        session.warn_at_once(slow_launch)
 
     if cell.options.scenario:
         trial, results = answer(partial(judge_scenario, job.checks, job.trial), runs)
         undisturbed = runs
     else:
         trial = job.trial
-        results, undisturbed = _execute_and_judge(job, runs)
+        results, undisturbed = _execute_and_judge(job, runs, status)
         if answer(partial(gpus.crashes_only_on_cpus, job.checks, trial, results), runs):
             if "gpu" in cell.options.given:
                 results = {name: _as_a_crash_on_cpus(result) for name, result in results.items()}
@@ -96,17 +105,20 @@ def _check(
                 job = answer(partial(discover, subject, _with_a_gpu(cell), session.settings, runs), runs)
                 job.warnings.append(GotSimulatedGpu("crashes on CPUs"))
                 trial = job.trial
-                results, undisturbed = _execute_and_judge(job, runs)
+                results, undisturbed = _execute_and_judge(job, runs, status)
     if runner.sandbox.has_guessed and answer(partial(_sharing_may_matter, trial, undisturbed, results), runs):
         runner.sandbox.stop_guessing()
         raise _SharingMayMatter
 
     results = runner.sandbox.without_our_own_failures(results)
     results = answer(partial(with_warnings, job.checks, trial, results, runner.warnings), runs)
+    report = answer(partial(_report, nodeid, job, trial, results, seconds=time.monotonic() - started), runs)
     if runs_for_causes and not trial.obstacle:
+        status.report = report
         seconds_per_run = (time.monotonic() - started) / len(undisturbed.finished)
-        results = diagnose(job.checks, trial, undisturbed, results, runs_for_causes, seconds_per_run)
-    return answer(partial(_report, nodeid, job, trial, results, seconds=time.monotonic() - started), runs)
+        results = diagnose(job.checks, trial, undisturbed, results, runs_for_causes, seconds_per_run, status)
+        status.report = None
+    return replace(report, results=results | job.inapplicable, seconds=round(time.monotonic() - started, 3))
 
 
 def _with_a_gpu(cell: Cell) -> Cell:
@@ -117,15 +129,18 @@ def _as_a_crash_on_cpus(result: Result) -> Result:
     """For a user who has ruled the simulated GPU out. Such a crash says nothing about the job's data."""
     if not gpus.is_a_crash(result):
         return result
-    advice = "it does not crash on the simulated GPU, so remove gpu=False"
-    return replace(result, status="inconclusive", symptom=None).with_details(advice)
+    fix = "it does not crash on the simulated GPU, so remove gpu=False"
+    return replace(result, status="inconclusive", symptom=None).with_fix(fix)
 
 
-def _execute_and_judge(job: DiscoveredJob, runs: CellRuns) -> tuple[dict[str, Result], CellRuns]:
+def _execute_and_judge(job: DiscoveredJob, runs: CellRuns, status: Status) -> tuple[dict[str, Result], CellRuns]:
     """Returns the results, and those of the runs that no other run can have disturbed. Experiments use only these."""
     trial = job.trial
-    results = judge_all(job.checks, trial, runs)
+    status.begin("checking", _expected_runs(job))
+    status.unconfirmed.clear()
+    results = judge_all(job.checks, trial, runs, so_far=status.unconfirmed)
 
+    status.begin("confirming a failure", sum(not result.ok for result in results.values()))
     results, undisturbed = confirmed(job.checks, trial, runs, results)
     results = answer(partial(with_harmless, job.checks, replace(trial, runs=undisturbed), results), undisturbed)
     runs.adopt(undisturbed)  # a warning looks at the runs behind a result, and those side by side may have failed
@@ -133,6 +148,13 @@ def _execute_and_judge(job: DiscoveredJob, runs: CellRuns) -> tuple[dict[str, Re
         results = answer(partial(as_one_failure, trial, results), runs)
     results = {name: against_known(name, result, trial.options.known) for name, result in results.items()}
     return results, undisturbed
+
+
+def _expected_runs(job: DiscoveredJob) -> int:
+    """A rough guess for the progress bar: a run for each check, one that saves, and a script's restarts."""
+    stream = job.trial.discovery_run.streams[0]
+    restarts = min(len(Files(stream.facts.script.writes).saves()), job.trial.needs.copies or MOST_COPIES)
+    return len(job.checks) + 1 + restarts
 
 
 def _sharing_may_matter(trial: Trial, runs: CellRuns, results: dict[str, Result]) -> bool:
@@ -167,4 +189,5 @@ def _report(nodeid: str, job: DiscoveredJob, trial: Trial, results: dict[str, Re
         warnings=list(dict.fromkeys([*warnings, *job.warnings])),
         plain=trial.cell.plain,
         job=summarize(trial),
+        skip=trial.options.skip,
     )

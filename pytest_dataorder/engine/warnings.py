@@ -94,7 +94,7 @@ def _idle_options(trial: Trial) -> Iterator[CheckWarning]:
     """Options that do not reach this job."""
     options, history = trial.options, trial.discovery_run
     facts = history.streams[0].facts
-    kind = {SCRIPT: "a script", OWN_LOOP: "an own loop"}.get(facts.driver, "a trainer")
+    kind = {SCRIPT: "a script", OWN_LOOP: "your own loop"}.get(facts.driver, "a trainer")
     if not facts.in_standard_loop:
         for name in ("set_epoch", "restore_rng"):
             if name in options.given and getattr(options, name) != getattr(type(options), name):
@@ -114,7 +114,7 @@ def _idle_options(trial: Trial) -> Iterator[CheckWarning]:
     if absent:
         yield IgnoredFieldAbsent(tuple(sorted(absent)), tuple(history.streams[0].batches[0].fields))
     if not trial.cell.workers and facts.workers:
-        yield WorkersNotAskedFor()
+        yield WorkersNotAskedFor(history.is_script)
 
 
 def _unread_options(trial: Trial) -> Iterator[CheckWarning]:
@@ -126,11 +126,11 @@ def _unread_options(trial: Trial) -> Iterator[CheckWarning]:
         yield OptionHasNoEffect("steps", ", since the loop never reads job.steps")
     if "epochs" in options.given and "epochs" not in history.read:
         if options.steps and in_standard_loop:
-            yield OptionHasNoEffect("epochs", " beside steps=")
+            yield OptionHasNoEffect("epochs", " together with steps=")
         elif not in_standard_loop and len(history.streams[0].epochs) != options.epochs:
             yield OptionHasNoEffect("epochs", ", since the job never reads job.epochs")
     if options.steps and in_standard_loop and not options.set_epoch:
-        yield OptionHasNoEffect("set_epoch", " beside steps=")
+        yield OptionHasNoEffect("set_epoch", " together with steps=")
     if options.given.get("seed") and "seed" not in history.read and not options.cuts:
         yield OptionHasNoEffect("seed", ", since the job never reads job.seed")
 
@@ -140,7 +140,7 @@ def _overruled(options: Options) -> Iterator[CheckWarning]:
     is_searching = options.scenario is not None and "scenario" not in options.given  # then the cuts are drawn ones
     if options.given.get("search") and (options.cuts or options.scenario) and not is_searching:
         other = "scenario" if options.scenario else "cuts"
-        yield OptionHasNoEffect("search", f" beside {other}=: give each a marker of its own")
+        yield OptionHasNoEffect("search", f" together with {other}=, so give each a marker of its own")
     if options.scenario:
         return
     for kind in CHECKS.values():

@@ -60,8 +60,8 @@ def _limit_fault(error: BaseException, rank: int, frames: list[tuple[FrameType, 
     call = _name(gpu_frames[0]) if gpu_frames else _source(*callers[-1])
     where = f"{os.path.basename(frame.f_code.co_filename)}:{line}"
     summary = summary_of(error)
-    headline = f"`{call}` at {where} needs a real GPU: that is a limit of pytest-dataorder, and no fault of the job"
-    return RunError("limit", rank, headline, (_source(frame, line), summary, _ADVICE))
+    headline = f"`{call}` at {where} needs a real GPU. That is a limit of pytest-dataorder, and no bug in the job"
+    return RunError("limit", rank, headline, (_source(frame, line), summary), fix=_ADVICE)
 
 
 def _module(frame: FrameType) -> str:

@@ -62,8 +62,7 @@ def run(factory: Callable[[Job], Any] | Script, *, check: bool = True, **options
     if skips and report.ok:
         raise unittest.SkipTest(skips[0])
     if check and not report.ok:
-        failures = [f"{cell.nodeid}\n{explain(cell)}" for cell in cells if not cell.ok]
-        raise ResumeFailure("\n\n".join(failures), report)
+        raise ResumeFailure(explain(cells), report)
     if check and not any(cell.checked for cell in cells):
         raise ResumeFailure(f"nothing was checked: {why_skipped(cells[0])}", report)
     return report

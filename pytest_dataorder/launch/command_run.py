@@ -64,7 +64,7 @@ class CommandRun(Run):
             return RunError("misuse", 0, about_elsewhere(folder.refused.read_text()))
         if ranks := folder.own_ranks():
             return RunError(
-                "limit", 0, f"the command starts {count(ranks, 'rank')} whatever is asked, for want of {{ranks}}"
+                "limit", 0, f"the command starts {count(ranks, 'rank')}, and has no {{ranks}} to change that"
             )
         if fault := self._hang or self._first_raised(endings):
             return fault

@@ -263,7 +263,7 @@ class Run:
             return fault
         headline = f"{count(len(self.lease), 'rank')} on {count(devices, 'GPU')} ran out of its memory"
         advice = "shrink the job, or free some of that memory"
-        return RunError("limit", fault.rank, headline, (fault.headline, advice))
+        return RunError("limit", fault.rank, headline, (fault.headline,), fix=advice)
 
     def _completed(self, history: History) -> History:
         """Returns a script's history with the end of its output added."""
@@ -271,7 +271,7 @@ class Run:
         rank = fault.rank if fault and not self.is_one_command else 0
         output = last_lines(self._printed.get(rank, ""), 12)
         if output:
-            output = ("the end of its output:", *(f"  {line}" for line in output))
+            output = ("The end of its output:", *(f"  {line}" for line in output))
         if fault and fault.kind == "crash" and not self._has_said_why(fault):
             headline = fault.headline.replace(str(self._folder.output), "{dir}")
             fault = replace(fault, headline=headline, lines=(*fault.lines, *output))

@@ -55,9 +55,9 @@ NUMPYS = numpy.random.get_state.__self__  # type: ignore[attr-defined]
 PYTHONS = random.getstate.__self__  # type: ignore[attr-defined]
 # The global RNGs, by the names that messages use for them.
 GLOBAL = {
-    "torch's global generator": torch.default_generator,
-    "numpy's global generator": NUMPYS,
-    "the global generator of Python's `random`": PYTHONS,
+    "torch's global RNG": torch.default_generator,
+    "numpy's global RNG": NUMPYS,
+    "the global RNG of Python's `random`": PYTHONS,
 }
 
 # The names of the functions that are draws, for each library.

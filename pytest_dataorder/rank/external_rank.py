@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from multiprocessing import parent_process
 from multiprocessing.process import BaseProcess
 from typing import NoReturn
 
@@ -21,6 +22,7 @@ from torch.utils.data import get_worker_info
 from ..disk.journal import HOST, TRAINS_ALONE, HeartbeatOnlyJournal, Journal, RunConfig, RunFolder
 from ..fake_cuda.trainers import before_each_trainer
 from ..patching.patches import patch
+from ..records import launch_command
 from ..records.history import SCRIPT, RunError
 from ..records.launch_command import COMMAND_VARIABLE
 from ..sandbox.python_patches import sandbox_trainers
@@ -37,8 +39,8 @@ from .recording.recorder import Recorder
 
 _RANK_VARIABLE = "DATAORDER_RANK"  # tells a rank's loader workers which rank they belong to
 _TWICE = (
-    "two processes of the command train as rank {}, one after the other or without a process group: "
-    "check one training run at a time"
+    "two processes of the command train as rank {}, one after the other or without a process group. "
+    "Check one training run at a time"
 )
 
 
@@ -134,7 +136,17 @@ class ExternalRank:
         recorder.noise = Noise(config.plan, this_rank.rank, config.noise_seed)
         lifecycle.show_stacks(folder, this_rank.rank)
         self._adopt_the_options()
+        if parent_process() is None and not (is_the_command and config.launching.way == "suspected"):
+            self._note_the_program()
         return True
+
+    def _note_the_program(self) -> None:
+        """Records what this Python was told to run, since the user could check that directly."""
+        program = launch_command.read(["python", *sys.orig_argv[1:]]).program
+        words = [word for word in program if not word.startswith(("--local_rank=", "--local-rank="))]
+        facts = self._recorder.facts.script
+        facts.program = tuple(word.replace(str(self._folder.output), "{dir}") for word in words)
+        facts.python_prefix = sys.prefix
 
     def _adopt_the_options(self) -> None:
         """Gives the recorder the user's `ids`. The test module is imported only if an option is a function."""

@@ -162,7 +162,9 @@ def _run_job(config: RunConfig, folder: RunFolder, recorder: Recorder, imports: 
     # Drive the loader, trainer or script that the factory returned.
     if made is not None:
         if recorder.position:
-            raise UsageError("the factory both recorded batches and returned something: an own loop returns nothing")
+            raise UsageError(
+                "the factory both recorded batches and returned something: a loop of your own has to return nothing"
+            )
         driver = drivers.driver_for(made)
         recorder.facts.driver = driver.name
         recorder.facts.runs_alone = driver.runs_alone

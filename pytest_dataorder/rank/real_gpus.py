@@ -25,8 +25,8 @@ from .recording.recorder import Recorder
 # The functions that take a device as a positional argument, with its position.
 _DEVICE_AT = {torch.Tensor.to: 1, torch.Tensor.cuda: 1, MODULE_TO: 0}
 _NO_GRAPHS = (
-    "the job captures a CUDA graph, within which the plugin cannot watch it: that is a limit of pytest-dataorder, and "
-    "no fault of the job. Turn CUDA graphs off by an argument"
+    "the job captures a CUDA graph, which we cannot watch. That is a limit of pytest-dataorder, and "
+    "no bug in the job. Turn CUDA graphs off by an argument"
 )
 
 

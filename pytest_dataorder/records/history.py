@@ -150,10 +150,16 @@ class RunError:
     kind: Literal["crash", "hang", "unsaveable", "overran", "misuse", "disk-full", "skip", "limit", "sandbox"]
     rank: int
     headline: str
-    lines: tuple[str, ...] = ()  # details to print below the headline, such as a traceback
+    lines: tuple[str, ...] = ()  # to print below the headline as they are, such as a traceback
     offer: int | None = None  # the offer at which a save failed
     raised: str = ""  # the class of the exception, if the rank raised one
     ending: str = ""  # otherwise how its process ended, such as "was killed by SIGTERM"
+    fix: str = ""
+
+    @property
+    def details(self) -> list[str]:
+        """`lines` as the details of a result, where the indent keeps them as they are."""
+        return [f"  {line}" for line in self.lines]
 
 
 class ModelFacts(NamedTuple):

@@ -112,8 +112,8 @@ def read(command: Sequence[str]) -> LaunchCommand:
 def about_elsewhere(program: str) -> str:
     """The error message for a command that uses one of the programs in `ELSEWHERE`."""
     return (
-        f"`{program}` would start work elsewhere, out of the plugin's reach: "
-        "give the command that it runs, and run the check where that command can run"
+        f"`{program}` would start work elsewhere, out of the plugin's reach. "
+        "Give the command that it runs, and run the check where that command can run"
     )
 
 

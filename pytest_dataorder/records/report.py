@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, get_args
 
-from .results import Curve, Result, RunSymptom, Trace
+from .results import Curve, Result, Trace
+from .symptoms import RunSymptom
 from .warnings import CheckWarning
 
 
@@ -22,6 +23,7 @@ class JobSummary:
     strategy: str | None
     precision: str | None
     steps: int  # the batches of an uninterrupted run, on rank 0
+    epochs: int  # 1 if the job's batches show none
     checkpoints: int  # how many a script wrote; for any other job, how often it could have saved
 
 
@@ -39,6 +41,7 @@ class CellReport:
     warnings: Sequence[CheckWarning] = ()
     plain: bool = False  # the job ran as one process, without a launcher
     job: JobSummary | None = None  # None for a search that found nothing
+    skip: tuple[str, ...] = ()  # the checks that the user has left out
 
     @property
     def notes(self) -> list[str]:
@@ -56,9 +59,11 @@ class CellReport:
 
     def to_dict(self) -> dict[str, Any]:
         """The cell as it appears in a JSON report."""
+        same_as = {name: first for first, *others in alike(self.results) for name in others}
         return {
             **vars(self),
-            "results": {name: _result_dict(result) for name, result in self.results.items()},
+            "results": {name: _result_dict(result, same_as.get(name)) for name, result in self.results.items()},
+            "skip": list(self.skip),
             "notes": self.notes,
             "warnings": [warning.to_dict() for warning in self.warnings],
             "job": asdict(self.job) if self.job else None,
@@ -84,9 +89,17 @@ class ResumeFailure(AssertionError):
         self.report = report
 
 
-def _result_dict(result: Result) -> dict[str, Any]:
+def _result_dict(result: Result, same_as: str | None) -> dict[str, Any]:
+    """`same_as` is the check under which the same failure is explained, if that is another one."""
     return {
         **{name: getattr(result, name) for name in ("status", "symptom", "rank", "epoch", "step", "message")},
+        "headline": result.headline,
+        "extent": result.extent,
+        "first_difference": list(result.first_difference),
+        "details": list(result.details),
+        "fixes": list(result.fixes),
+        "loss": result.loss._asdict() if result.loss else None,
+        "same_as": same_as,
         "harmless": result.harmless,
         "accepted_by": list(result.accepted_by) if result.harmless else [],
         "cut": result.cut and result.cut._asdict(),
@@ -116,20 +129,32 @@ def _trace_dict(trace: Trace) -> dict[str, Any]:
 
 
 def alike(results: Mapping[str, Result]) -> list[list[str]]:
-    """Groups the names of the failed and inconclusive checks, so that those that fail the same way are shown once."""
+    """Groups the names of the checks that fail in the same way. Only the first of a group is diagnosed and explained.
+
+    That is the one which tells most: if possible it is not harmless, has a cause, and covers many checkpoints.
+    """
     groups: dict[object, list[str]] = {}
     for name, result in results.items():
-        if not result.ok:
-            groups.setdefault(_failure_key(result), []).append(name)
-    return list(groups.values())
+        if result.status not in ("passed", "skipped"):
+            groups.setdefault((result.status, _failure_key(result)), []).append(name)
+    # Once they are diagnosed, one cause can turn out to be behind several groups.
+    by_cause: dict[object, list[str]] = {}
+    for key, names in groups.items():
+        causes = next((results[name].causes for name in names if results[name].causes), ())
+        by_cause.setdefault((results[names[0]].status, causes) if causes else key, []).extend(names)
+
+    def rank(name: str) -> tuple[bool, bool, bool]:
+        return results[name].harmless, not results[name].causes, not results[name].extent
+
+    return [sorted(names, key=rank) for names in by_cause.values()]
 
 
 def _failure_key(result: Result) -> object:
     """A value that is equal for results that fail the same way."""
     if result.harmless:
         return "harmless"
-    if result.traces and not result.summary:
+    if result.traces and not result.stands_alone:
         return result.symptom, None  # the symptom is enough to say how the batches differ
-    if result.symptom in get_args(RunSymptom) and result.details:
-        return result.symptom, result.details[-1:]  # an error is identified by its last line
+    if result.symptom in get_args(RunSymptom) and result.fault and result.fault.lines:
+        return result.symptom, result.fault.lines[-1]  # an error is identified by its last line
     return result.symptom, result.headline

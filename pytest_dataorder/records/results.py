@@ -1,8 +1,9 @@
 """The verdict of one check.
 
-The checks make a `Result` with `passed`, `failed`, `skipped` or `inconclusive`. The engine adds causes to
-it, and report/ renders it. A *symptom* names the way in which a check failed; docs/symptoms.md explains them. The
-*reference* is the uninterrupted run.
+The checks make a `Result` with `passed`, `failed`, `skipped` or `inconclusive`. The engine adds causes to it, and
+report/ renders it. The *reference* is the uninterrupted run.
+
+Its texts are clauses, of which a report makes sentences. A line that begins with a space is shown as it is.
 """
 
 from __future__ import annotations
@@ -14,33 +15,11 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from .history import Cut, RunError
 from .plan import Plan
+from .symptoms import WORDINGS, RunSymptom, Symptom
 from .warnings import CheckWarning
+from .words import count
 
 Status = Literal["passed", "failed", "known", "skipped", "inconclusive"]
-RunSymptom = Literal["crash", "hang", "unsaveable"]
-ResumeSymptom = Literal[
-    "values", "restarted", "wrong-epoch", "repeated", "skipped", "ended-early", "overran", "reshuffled"
-]
-RepeatSymptom = Literal["unseeded", "hash-seed", "save-disturbs"]
-SharingSymptom = Literal["uneven", "diverged", "overlap", "missing"]
-VarietySymptom = Literal["same-every-epoch", "seed-ignored", "cloned-rng", "shuffled"]
-StateSymptom = Literal["weights", "schedule", "optimizer", "gradients", "saved"]
-Symptom = Literal[
-    RunSymptom,
-    StateSymptom,
-    ResumeSymptom,
-    RepeatSymptom,
-    SharingSymptom,
-    VarietySymptom,
-    "refused",
-    "changed",
-    "flaky",
-    "not-resumed",
-    "stale",
-    "destroyed",
-    "stuck",
-]
-SYMPTOMS: tuple[Symptom, ...] = get_args(Symptom)
 # How a batch relates to the reference's batch at the same position:
 #   "same"              it is equal
 #   "values"            it has the same samples, with other values
@@ -76,6 +55,36 @@ class Curve(NamedTuple):
     cut: int  # the position of the checkpoint
     reference: tuple[tuple[int, float], ...]
     resumed: tuple[tuple[int, float], ...]
+
+
+class Loss(NamedTuple):
+    """How much data a restart skipped, or trained on twice, over all ranks."""
+
+    lost: int
+    repeated: int
+    unit: str  # "sample", "token" or "batch"
+
+    @property
+    def summary(self) -> str:
+        """Such as "40 samples repeated". It is empty if both numbers are 0."""
+        amounts = {"skipped": self.lost, "repeated": self.repeated}
+        return ", ".join(f"{count(amount, self.unit)} {what}" for what, amount in amounts.items() if amount)
+
+    def in_words(self, how_often: str = "twice") -> str:
+        """Such as "8 samples were trained on twice, and 1 sample was skipped"."""
+        amounts = {f"trained on {how_often}": self.repeated, "skipped": self.lost}
+        parts = []
+        for what, amount in amounts.items():
+            if amount:
+                parts.append(f"{count(amount, self.unit)} {'was' if amount == 1 else 'were'} {what}")
+        return ", and ".join(parts) or f"no {self.unit} was skipped or trained on twice"
+
+
+class Cause(NamedTuple):
+    """What an experiment has shown about a failure, and what the user can do about that."""
+
+    text: str
+    fix: str = ""
 
 
 class Reread(NamedTuple):
@@ -127,8 +136,12 @@ class Result:
     cut: Cut | None = None  # the step at which the checkpoint was saved
     starts: tuple[int, ...] = field(default=(), repr=False)  # for each rank: the batches before that checkpoint
     chain: tuple[Cut, ...] = ()  # the steps of all checkpoints in a scenario that failed in a search
-    details: tuple[str, ...] = ()  # lines to print below the headline
+    extent: str = ""  # continues the failure's title, such as "from 3 of 8 checkpoints"
+    first_difference: tuple[str, ...] = ()  # a line that says where the first wrong batch is, and then its values
+    details: tuple[str, ...] = ()
     causes: tuple[str, ...] = ()  # what experiments showed to cause the failure
+    advice: tuple[str, ...] = ()  # what to do, if we know better than the symptom's usual fix
+    loss: Loss | None = None
     traces: tuple[Trace, ...] = ()
     curves: tuple[Curve, ...] = ()
     warnings: tuple[CheckWarning, ...] = ()
@@ -143,7 +156,7 @@ class Result:
     samples_unidentified: bool = field(default=False, repr=False)
     # The batches differ, but the first few values, which the message shows, are equal.
     hides_the_difference: bool = field(default=False, repr=False)
-    summary: bool = False  # the headline covers several failures
+    stands_alone: bool = False  # it is about a kill or a signal, so it differs from failures with the same symptom
     damage: int = field(default=0, repr=False)  # the samples that a restart lost or repeated, as far as that is known
 
     @property
@@ -151,8 +164,16 @@ class Result:
         return self.status not in ("failed", "inconclusive")
 
     @property
+    def fixes(self) -> tuple[str, ...]:
+        if self.advice or self.symptom is None or not WORDINGS[self.symptom].usual_fix:
+            return self.advice
+        return (WORDINGS[self.symptom].usual_fix,)
+
+    @property
     def message(self) -> str:
-        return "\n".join([self.headline, *self.details, *(f"cause  {cause}" for cause in self.causes)])
+        causes = [f"cause: {cause}" for cause in self.causes]
+        fixes = [f"fix: {fix}" for fix in self.fixes]
+        return "\n".join([self.headline, *self.first_difference, *self.details, *causes, *fixes])
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -177,21 +198,24 @@ class Result:
     def with_details(self, *lines: str) -> Result:
         return replace(self, details=(*self.details, *lines))
 
+    def with_fix(self, *fixes: str) -> Result:
+        return replace(self, advice=(*self.advice, *filter(None, fixes)))
+
 
 def passed(headline: str = "", **more: Any) -> Result:
     return Result("passed", headline, **more)
 
 
-def failed(symptom: Symptom | None, headline: str, *details: str, **more: Any) -> Result:
-    return Result("failed", headline, symptom, details=details, **more)
+def failed(symptom: Symptom | None, headline: str, *details: str, fix: str = "", **more: Any) -> Result:
+    return Result("failed", headline, symptom, details=details, **more).with_fix(fix)
 
 
 def skipped(reason: str) -> Result:
     return Result("skipped", reason)
 
 
-def inconclusive(reason: str, *details: str, **more: Any) -> Result:
-    return Result("inconclusive", reason, details=details, **more)
+def inconclusive(reason: str, *details: str, fix: str = "", **more: Any) -> Result:
+    return Result("inconclusive", reason, details=details, **more).with_fix(fix)
 
 
 def typical(failures: Sequence[Result]) -> Result:

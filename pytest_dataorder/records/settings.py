@@ -48,7 +48,7 @@ class Settings:
     )
     noise_seed: int = option(0, _whole_number, cli=Cli("N", "the source of all that the plugin varies (default: 0)"))
     diagnose: int = option(
-        40, _whole_number, cli=Cli("RUNS", "extra runs that a failing cell may spend on finding causes (default: 40)")
+        40, _whole_number, cli=Cli("RUNS", "extra runs that a failing test may spend on finding causes (default: 40)")
     )
     debug: int | None = option(
         None,

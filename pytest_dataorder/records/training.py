@@ -154,6 +154,8 @@ class ScriptFacts:
     # The signals that the command's launcher passes on; None if we did not start the ranks in a launcher's place.
     forwarded_signals: frozenset[int] | None = None
     is_hosted: bool = False  # the command ran as it is, and started the ranks
+    program: tuple[str, ...] = ()  # what such a command has Python run in this rank, if we could start that ourselves
+    python_prefix: str = ""  # the environment of that Python
     signal_arrived: bool = False  # a signal to that command's top process alone gave rank 0 time to save
     warnings: list[CheckWarning] = field(default_factory=list)
     lacks_operands: bool = False  # more labels, masks and the like reached a loss than are recorded

@@ -1,4 +1,4 @@
-"""Every warning that a check can give. Reports and the docs call their texts "notes".
+"""Every warning that a check can give. A report lists their texts under the key `notes`.
 
 A warning says what a pass did not show, or what looks odd and may be meant. It changes no status. Each is a kind with
 fields, so code and the readers of a JSON report can act on it without parsing its text.
@@ -11,11 +11,11 @@ from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from .words import count, listed
+from .words import count, listed, sentence
 
-_STATE_THE_SAMPLES = "samples= states what an epoch should cover"
+_STATE_THE_SAMPLES = "say what an epoch should cover with samples="
 SINGLE_RANK_RUN = "a run with one rank and no workers"
-WITH_FIXED_AUGMENTATION = "the samples were told apart in runs with the augmentation's draws held still"
+WITH_FIXED_AUGMENTATION = "we identified the samples in runs with a fixed RNG for the augmentation"
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ class CheckWarning(ABC):
 @dataclass(frozen=True)
 class RanOnCpu(CheckWarning):
     text = (
-        "the job asked for a GPU and got the CPU, with torch.cuda.is_available() false: branches for a GPU did not "
-        "run, and its draws came from the CPU's generator; gpu=True gives it a stand-in for one"
+        "The job asked for a GPU and got the CPU, so torch.cuda.is_available() was false. "
+        "Its branches for a GPU did not run. To run them, simulate a GPU with gpu=True"
     )
 
 
@@ -51,7 +51,10 @@ class GotSimulatedGpu(CheckWarning):
 
     @property
     def text(self) -> str:
-        return f"the job {self.reason}, so it got a stand-in for one, which computes on the CPU; gpu=True asks for that"
+        return (
+            f"The job {self.reason}, so it got a simulated GPU, which computes on the CPU. "
+            "To silence this warning, ask for that with gpu=True"
+        )
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,10 @@ class RanWithoutFeature(CheckWarning):
 
     @property
     def text(self) -> str:
-        return f"the job is configured for {self.feature}, and ran on CPUs without that; gpu=True simulates GPUs for it"
+        return (
+            f"The job is configured for {self.feature}, and ran on CPUs without that. "
+            "To check it as configured, simulate GPUs with gpu=True"
+        )
 
 
 @dataclass(frozen=True)
@@ -72,16 +78,16 @@ class RanOnFewerRanks(CheckWarning):
     @property
     def text(self) -> str:
         return (
-            f"the command is for {count(self.configured, 'rank')} on {self.machines:,} machines, "
-            f"and was checked on {self.ran:,}; ranks={self.configured} runs them all on this machine"
+            f"The command is for {count(self.configured, 'rank')} on {self.machines:,} machines, "
+            f"and was checked on {self.ran:,}. To run them all on this machine, set ranks={self.configured}"
         )
 
 
 @dataclass(frozen=True)
 class LauncherStartsOneRank(CheckWarning):
     text = (
-        "accelerate launch itself starts only one process for this command, whatever --num_processes says, unless it "
-        "is set up for several GPUs or for mpirun; the check ran the number that was asked for"
+        "For this command, accelerate launch itself starts only one process, whatever --num_processes says. "
+        "It starts more only if it is set up for several GPUs or for mpirun. The check ran as many as you asked for."
     )
 
 
@@ -92,8 +98,8 @@ class UsersCheckpointsHidden(CheckWarning):
     @property
     def text(self) -> str:
         return (
-            f"the job saves where earlier runs have left {listed(self.paths, 2)}. "
-            "The check started afresh without seeing those files, and they are unchanged"
+            f"The job saves where earlier runs have left {listed(self.paths, 2)}. "
+            "The check started afresh without seeing those files, and they are unchanged."
         )
 
 
@@ -104,8 +110,8 @@ class LockHasFewerRanks(CheckWarning):
     @property
     def text(self) -> str:
         return (
-            f"the lock holds the order on {count(self.ranks, 'rank')}, so only that was compared; "
-            "--dataorder-update-lock adds the order on the ranks that the command asks for"
+            f"The lock holds the order on {count(self.ranks, 'rank')}, so only that was compared. "
+            "To add the order on the ranks that the command asks for, run with --dataorder-update-lock"
         )
 
 
@@ -116,7 +122,7 @@ class FewerDevices(CheckWarning):
     @property
     def text(self) -> str:
         return (
-            f"the script asks Lightning for {self.asked} devices and got one; ranks={self.asked} gives it {self.asked}"
+            f"The script asks Lightning for {self.asked} devices, and got one. To give it all, set ranks={self.asked}"
         )
 
 
@@ -126,7 +132,10 @@ class StartsOwnRanks(CheckWarning):
 
     @property
     def text(self) -> str:
-        return f"the command starts {count(self.ranks, 'rank')}; ranks= reaches it only through {{ranks}}"
+        return (
+            f"The command itself starts {count(self.ranks, 'rank')}, so ranks= has no effect. "
+            "To change that number, put {ranks} in the command."
+        )
 
 
 @dataclass(frozen=True)
@@ -135,7 +144,10 @@ class ScriptCutShort(CheckWarning):
 
     @property
     def text(self) -> str:
-        return f"the script is long, so only its first {count(self.batches, 'batch')} were checked; steps= chooses that"
+        return (
+            f"The script is long, so only its first {count(self.batches, 'batch')} were checked. "
+            "You can choose that number with steps="
+        )
 
 
 @dataclass(frozen=True)
@@ -144,14 +156,17 @@ class WarmUpLeftOut(CheckWarning):
 
     @property
     def text(self) -> str:
-        return f"the script undoes its first {count(self.batches, 'batch')}, so that warm-up was not compared"
+        return (
+            f"The script undoes its first {count(self.batches, 'batch')}, so that warm-up was not compared. "
+            "To silence this warning, turn the warm-up off."
+        )
 
 
 @dataclass(frozen=True)
 class LabelsLeftOut(CheckWarning):
     text = (
-        "more than 1,024 labels, masks or other data tensors reach one loss, and the rest were not compared; "
-        "stack them into fewer tensors, or check a smaller batch"
+        "More than 1,024 labels, masks or other data tensors reach one loss, and the rest were not compared. "
+        "Stack them into fewer tensors, or check a smaller batch."
     )
 
 
@@ -163,8 +178,8 @@ class InputNestedTooDeep(CheckWarning):
     def text(self) -> str:
         names = listed(f"`{name}`" for name in self.names)
         return (
-            f"the model gets tensors in {names} that lie below more than 16 lists and dicts or 4 other objects, and "
-            "those were not compared; pass them less deeply nested, or name the argument in ignore="
+            f"The model gets tensors in {names} that lie below more than 16 lists and dicts or 4 other objects, and "
+            "those were not compared. Pass them less deeply nested, or name the argument in ignore="
         )
 
 
@@ -175,7 +190,7 @@ class OptionHasNoEffect(CheckWarning):
 
     @property
     def text(self) -> str:
-        return f"{self.option}= has no effect{self.reason}"
+        return sentence(f"{self.option}= has no effect{self.reason}")
 
 
 @dataclass(frozen=True)
@@ -187,15 +202,23 @@ class IgnoredFieldAbsent(CheckWarning):
     def text(self) -> str:
         names = listed(f"`{name}`" for name in self.names)
         fields = listed(f"`{name}`" for name in self.fields)
-        return f"ignore= names {names}, which no batch has; a batch has {fields}"
+        return f"ignore= names {names}, which no batch has. A batch has {fields}."
 
 
 @dataclass(frozen=True)
 class WorkersNotAskedFor(CheckWarning):
-    text = (
-        "a run that should have no workers had some, so a fault in how they share the data could hide: "
-        "have the loader take job.workers, and list its values in workers="
-    )
+    is_script: bool
+
+    @property
+    def text(self) -> str:
+        source = (
+            "Set num_workers by an argument with the value {workers}" if self.is_script else "Pass job.workers to it"
+        )
+        return (
+            "The loader has workers even in runs that should have none, "
+            "so a bug in how they split the data could hide. "
+            f"{source}, and list the numbers to try in workers="
+        )
 
 
 # Runs that got in each other's way
@@ -204,16 +227,16 @@ class WorkersNotAskedFor(CheckWarning):
 @dataclass(frozen=True)
 class StalledSideBySide(CheckWarning):
     text = (
-        "a run stalled beside others and not alone, so runs may share something, such as a port or memory; "
-        "--dataorder-serial runs one at a time"
+        "A run stalled beside others and not alone, so runs may share something, such as a port or memory. "
+        "To run one at a time, pass --dataorder-serial"
     )
 
 
 @dataclass(frozen=True)
 class FailedSideBySide(CheckWarning):
     text = (
-        "runs failed side by side and passed one at a time, so they share something, such as a file or a port; "
-        "give each run its own, under job.dir"
+        "Runs failed side by side and passed one at a time, so they share something, such as a file or a port. "
+        "Give each run files of its own, under job.dir."
     )
 
 
@@ -224,8 +247,8 @@ class FailedInAnotherFolder(CheckWarning):
     @property
     def text(self) -> str:
         return (
-            f"restarts failed side by side, each in a folder of its own, and passed one at a time ({self.failure}); "
-            "--dataorder-serial spares the first try"
+            f"Restarts failed side by side, each in a folder of its own, and passed one at a time ({self.failure}). "
+            "To save the time of that first try, pass --dataorder-serial"
         )
 
 
@@ -235,15 +258,16 @@ class FailedInAnotherFolder(CheckWarning):
 @dataclass(frozen=True)
 class FilesUnprotected(CheckWarning):
     text = (
-        "this kernel offers neither user namespaces nor Landlock, so only what Python code writes is redirected. "
-        "Native code and other programs can change your files"
+        "This kernel offers neither user namespaces nor Landlock, so only what Python code writes is redirected. "
+        "Native code and other programs can change your files."
     )
 
 
 @dataclass(frozen=True)
 class ShellSendsForReal(CheckWarning):
     text = (
-        "the command runs many times, and what the shell and programs other than Python send over the network is real"
+        "The command runs many times, and what the shell and programs other than Python send over the network is real. "
+        "Leave steps such as uploads out of it."
     )
 
 
@@ -253,9 +277,9 @@ class RefusalSurvived(CheckWarning):
 
     @property
     def text(self) -> str:
-        paths = listed(self.paths, 3)
         return (
-            f"the sandbox kept a program from using {paths}, and the job went on without that; write it under {{dir}}"
+            f"The sandbox kept a program from using {listed(self.paths, 3)}, and the job went on without that. "
+            "If the job needs it, have it written under {dir}."
         )
 
 
@@ -265,8 +289,8 @@ class RefusalSurvived(CheckWarning):
 @dataclass(frozen=True)
 class ResumedByReplay(CheckWarning):
     text = (
-        "resumed by replay, so your own resume code did not run: "
-        "to check it, run your own loop or return a dataorder.Resumable"
+        "This loader has no state, so we resumed it by replay, and your own resume code did not run. "
+        "To check that code, run your own loop or return a dataorder.Resumable."
     )
 
 
@@ -279,17 +303,17 @@ class ResumeRereads(CheckWarning):
     @property
     def text(self) -> str:
         return (
-            f"a resume reads all earlier batches again ({self.batches:,} at step {self.step:,}), "
-            f"so it gets slower as training goes on{', within each epoch' if self.is_per_epoch else ''}; "
-            "skip indices in the sampler, or give the dataset a state_dict"
+            f"A resume reads all earlier batches again ({self.batches:,} at step {self.step:,}), "
+            f"so it gets slower as training goes on{', within each epoch' if self.is_per_epoch else ''}. "
+            "Skip indices in the sampler, or give the dataset a state_dict."
         )
 
 
 @dataclass(frozen=True)
 class RanksKeptOwnState(CheckWarning):
     text = (
-        "the ranks' loaders have different states, and each was given back its own, while save_state keeps only "
-        "one: return (accelerator, loader) to resume through that"
+        "The ranks' loaders have different states, and we gave each its own back. But save_state keeps only one. "
+        "To resume through save_state, return (accelerator, loader)."
     )
 
 
@@ -299,7 +323,7 @@ class ResumeMethodsUnused(CheckWarning):
 
     @property
     def text(self) -> str:
-        return f"{self.methods} were never called; if your job resumes through them, say so with dataorder.Resumable"
+        return f"{self.methods} were never called. If your job resumes through them, say so with dataorder.Resumable."
 
 
 @dataclass(frozen=True)
@@ -312,25 +336,25 @@ class InexactResume(CheckWarning):
 
     @property
     def summary(self) -> str:
-        return f"inexact within allow= ({count(self.lost, 'sample')} lost and {self.repeated:,} repeated)"
+        return f"inexact, with {count(self.lost, 'sample')} skipped and {self.repeated:,} repeated"
 
     @property
     def text(self) -> str:
-        if self.with_fixed_augmentation:
-            return f"a resume was {self.summary}; {WITH_FIXED_AUGMENTATION}"
-        return f"a resume was {self.summary}"
+        how = f" {sentence(WITH_FIXED_AUGMENTATION)}" if self.with_fixed_augmentation else ""
+        return f"A resume was {self.summary}. That is within what allow= accepts.{how}"
 
 
 @dataclass(frozen=True)
 class InexactRepeat(CheckWarning):
-    text = "two uninterrupted runs differ, within what allow= grants"
+    text = "Two uninterrupted runs differ, within what allow= accepts."
 
 
 @dataclass(frozen=True)
 class PlacedByTime(CheckWarning):
     text = (
-        "a restart had weights that the reference never had, so it was placed by when its checkpoint was written; "
-        "is the whole model restored?"
+        "A restart had weights that match no step of the uninterrupted run, "
+        "so we took its step from its checkpoint's time. "
+        "Make sure that the whole model is restored."
     )
 
 
@@ -341,7 +365,7 @@ class CheckpointsNotJudged(CheckWarning):
 
     @property
     def text(self) -> str:
-        return f"{count(self.checkpoints, 'checkpoint')} could not be judged: {self.reason}"
+        return f"{count(self.checkpoints, 'checkpoint')} could not be judged. {sentence(self.reason)}"
 
 
 @dataclass(frozen=True)
@@ -350,7 +374,10 @@ class SavingMayDisturb(CheckWarning):
 
     @property
     def text(self) -> str:
-        return f"{count(self.cuts, 'cut')} failed only after the job had saved at every offer, so saving may disturb it"
+        return (
+            f"A resume from {count(self.cuts, 'checkpoint')} failed only if the job had saved at every step before. "
+            "So saving may change its data. Make saving read-only."
+        )
 
 
 @dataclass(frozen=True)
@@ -359,7 +386,7 @@ class NoLaterSecondResume(CheckWarning):
 
     @property
     def text(self) -> str:
-        return f"twice could not resume from a later epoch: {self.reason}"
+        return f"The twice check could not resume from a later epoch. {sentence(self.reason)}"
 
 
 # Samples and their order
@@ -367,11 +394,11 @@ class NoLaterSecondResume(CheckWarning):
 
 @dataclass(frozen=True)
 class SamplesNotCompared(CheckWarning):
-    reason: str  # a whole sentence, which is also the headline of the pass
+    reason: str  # a clause, which is also the headline of the pass
 
     @property
     def text(self) -> str:
-        return self.reason
+        return sentence(self.reason)
 
 
 @dataclass(frozen=True)
@@ -380,7 +407,7 @@ class OnlyFirstStepsCompared(CheckWarning):
 
     @property
     def text(self) -> str:
-        return f"partition looked for shared samples only in the first {count(self.steps, 'step')}"
+        return f"The partition check looked for shared samples only in the first {count(self.steps, 'step')}."
 
 
 @dataclass(frozen=True)
@@ -391,7 +418,7 @@ class RowsMayBeSamples(CheckWarning):
     @property
     def text(self) -> str:
         rows = f"the rows of `{self.field}`" if self.field else "a batch's rows"
-        return f"if {rows} are samples, {self.finding}; ids= would say for sure"
+        return f"If {rows} are samples, {self.finding}. To be sure, name the samples with ids="
 
 
 @dataclass(frozen=True)
@@ -403,8 +430,8 @@ class FewRepeats(CheckWarning):
     @property
     def text(self) -> str:
         return (
-            f"epoch {self.epoch} has {count(self.samples, self.unit)} more than once, "
-            f"too few to tell from draws with replacement; {_STATE_THE_SAMPLES}"
+            f"Epoch {self.epoch} has {count(self.samples, self.unit)} more than once. "
+            f"Sampling with replacement could explain so few. If that is not meant, {_STATE_THE_SAMPLES}"
         )
 
 
@@ -414,7 +441,7 @@ class RepeatsByChance(CheckWarning):
 
     @property
     def text(self) -> str:
-        return f"{self.finding}, but not with another seed, as happens in draws with replacement"
+        return f"{sentence(self.finding)} Another seed does not show that, so we took it for sampling with replacement."
 
 
 @dataclass(frozen=True)
@@ -424,8 +451,8 @@ class RepeatedAugmentation(CheckWarning):
     @property
     def text(self) -> str:
         return (
-            f"several ranks get the same sample, which was taken for repeated augmentation: {SINGLE_RANK_RUN} "
-            f"gets each sample {self.copies} times in a row, and the ranks together get no more copies than it does"
+            f"Several ranks get the same sample, which we took for repeated augmentation. Even {SINGLE_RANK_RUN} "
+            f"gets each sample {self.copies} times in a row, and the ranks together get no more copies than that."
         )
 
 
@@ -436,7 +463,7 @@ class EpochIsShorter(CheckWarning):
     @property
     def text(self) -> str:
         fewer = f"{count(self.samples, 'sample')} fewer than in {SINGLE_RANK_RUN}"
-        return f"an epoch has {fewer}; if that is not meant, {_STATE_THE_SAMPLES}"
+        return f"An epoch has {fewer}. If that is not meant, {_STATE_THE_SAMPLES}"
 
 
 @dataclass(frozen=True)
@@ -447,23 +474,25 @@ class EpochLeavesSamplesOut(CheckWarning):
 
     @property
     def text(self) -> str:
-        sizes = f"{self.samples:,} different samples, and {self.on_one_rank:,} on one rank, of at least {self.known:,}"
-        return f"an epoch has {sizes}; if that is not meant, {_STATE_THE_SAMPLES}"
+        return (
+            f"The data has at least {self.known:,} samples. An epoch covers {self.samples:,} of them, "
+            f"and {self.on_one_rank:,} on one rank. If that is not meant, {_STATE_THE_SAMPLES}"
+        )
 
 
 @dataclass(frozen=True)
 class BatchesKeepTheirMembers(CheckWarning):
     text = (
-        "the batches move between epochs and keep their members, so a sample always meets the same others; "
-        "if that is not meant, shuffle before batching"
+        "Only whole batches move between epochs, so a sample always meets the same others. "
+        "If that is not meant, shuffle before batching."
     )
 
 
 @dataclass(frozen=True)
 class RanksKeepTheirSamples(CheckWarning):
     text = (
-        "each rank gets the same samples in every epoch, so the shuffle never mixes them between ranks; "
-        "if that is not meant, shuffle before sharding"
+        "Each rank gets the same samples in every epoch, so the shuffle never mixes them between ranks. "
+        "If that is not meant, shuffle before sharding."
     )
 
 
@@ -475,8 +504,8 @@ class ShuffleHasNoEffect(CheckWarning):
     @property
     def text(self) -> str:
         return (
-            f"every epoch has the same order, although {self.place} shuffles {self.items:,} items for each: "
-            "its seed may ignore the epoch, or its result be sorted again, as by a set"
+            f"Every epoch has the same order, although {self.place} shuffles {self.items:,} items for each. "
+            "See whether its seed ignores the epoch, or its result is sorted again, as by a set."
         )
 
 
@@ -487,8 +516,8 @@ class RanksShareRandomNumbers(CheckWarning):
     @property
     def text(self) -> str:
         return (
-            f"the ranks draw the same numbers for their samples: {self.generator} goes through the same states "
-            "on both; if that is not meant, mix the rank into its seed"
+            f"The ranks use the same random numbers for their samples: {self.generator} goes through the same states "
+            "on both. If that is not meant, mix the rank into its seed."
         )
 
 
@@ -503,7 +532,10 @@ class StateLost(CheckWarning):
 
     @property
     def text(self) -> str:
-        return f'the data is right, but {self.finding}; checks=["default", "state"] says more, skip="state" less'
+        return (
+            f"The data is right, but {self.finding}. "
+            'To fail on that and see why, add checks=["default", "state"]. To silence it, add skip="state"'
+        )
 
 
 @dataclass(frozen=True)
@@ -514,14 +546,17 @@ class ProgressLost(CheckWarning):
 
     @property
     def text(self) -> str:
-        return f'{self.finding}; checks=["default", "progress"] says more, skip="progress" less'
+        return (
+            f"{sentence(self.finding)} "
+            'To fail on that and see why, add checks=["default", "progress"]. To silence it, add skip="progress"'
+        )
 
 
 @dataclass(frozen=True)
 class StateComparedOnlyAsLoaded(CheckWarning):
     text = (
-        "the training state was compared only as it was loaded: the data differs after each restart, "
-        "also with a fixed RNG"
+        "We compared only what a restart loads, and not how it trains on. "
+        "That would need the same data, which differs after each restart even with a fixed RNG."
     )
 
 
@@ -531,27 +566,37 @@ class SavedTensorDiffers(CheckWarning):
 
     @property
     def text(self) -> str:
-        return f"{self.finding}; it may be a log, or state that is lost"
+        return (
+            f"{sentence(self.finding)} If that is a log, name it in ignore=. "
+            "Otherwise save and load what it is made from."
+        )
 
 
 @dataclass(frozen=True)
 class SavedFileUnreadable(CheckWarning):
     files: tuple[str, ...]
-
-    @property
-    def text(self) -> str:
-        return f"we cannot read {listed(self.files, 3)}, so what is saved there was not compared; ignore= silences this"
-
-
-@dataclass(frozen=True)
-class RngNotRestored(CheckWarning):
-    finding: str
+    error: str  # of the first file
 
     @property
     def text(self) -> str:
         return (
-            f"after a restart {self.finding}. That is harmless unless you need exact replays; "
-            'allow={"values": True} accepts it'
+            f"We cannot read {listed(self.files, 3)} ({self.error}), so what is saved there was not compared. "
+            "To silence this warning, name the file in ignore="
+        )
+
+
+@dataclass(frozen=True)
+class RngNotRestored(CheckWarning):
+    rng: str
+    finding: str
+    fix: str
+
+    @property
+    def text(self) -> str:
+        return (
+            f"After a restart {self.finding}. "
+            f"That is harmless unless you need exact replays. If you do, {self.fix}. "
+            'Otherwise accept it with allow={"values": True}'
         )
 
 
@@ -562,8 +607,9 @@ class NoiseDrownsTraining(CheckWarning):
     @property
     def text(self) -> str:
         return (
-            f"the gradients of two equal runs differ by {self.noise:.0%}, so only what a restart loads was compared "
-            "closely, and not how it trains on"
+            f"The gradients of two equal runs differ by {self.noise:.0%}. "
+            "So we compared closely only what a restart loads, "
+            "and not how it trains on. Deterministic kernels or a higher precision would allow that too."
         )
 
 
@@ -577,14 +623,15 @@ class WriteNotTorn(CheckWarning):
     @property
     def text(self) -> str:
         return (
-            f"torn tried no kill while {listed(self.files, 3)} was being written, since native code or another "
-            "process did that; write it under another name and rename it, and there is none to try"
+            f"We tried no kill while {listed(self.files, 3)} was being written, "
+            "since native code or another process did that. "
+            "Write it under another name and rename it, so that no kill can leave it half-written."
         )
 
 
 @dataclass(frozen=True)
 class SaveTornInPart(CheckWarning):
-    text = "torn tried no kill late in the save, since it has more file operations than can be copied"
+    text = "We tried no kill late in the save, since it has too many file operations. Check a model with fewer files."
 
 
 @dataclass(frozen=True)
@@ -594,8 +641,8 @@ class ResumeNamesUnfinishedCheckpoint(CheckWarning):
     @property
     def text(self) -> str:
         return (
-            f"after a kill during a save, the restart's command names the unfinished checkpoint, and {self.error}; "
-            "have whatever restarts the job pick a complete one"
+            f"After a kill during a save, the restart's command names the unfinished checkpoint, and {self.error}. "
+            "Have whatever restarts the job pick a complete one."
         )
 
 
@@ -608,8 +655,9 @@ class RefusesTornCheckpoint(CheckWarning):
     @property
     def text(self) -> str:
         return (
-            f"after a kill during a save the job refuses to start in {self.how_often}, until someone removes "
-            f"the unfinished checkpoint; for one ({self.example}), {self.error}"
+            f"After a kill during a save, the job cannot start from {self.how_often}, until someone removes them. "
+            f"From one ({self.example}), {self.error}. "
+            "Write each checkpoint under another name, and rename it when it is complete."
         )
 
 
@@ -620,9 +668,8 @@ class NoCheckpointOnSignal(CheckWarning):
 
     @property
     def text(self) -> str:
-        if self.has_handler:
-            return f"no checkpoint came of the signal, though the job has a handler for it: {self.outcome}"
-        return f"no checkpoint came of the signal: {self.outcome}"
+        handler = ", although it has a handler for it" if self.has_handler else ", and has no handler for it"
+        return f"The job saved no checkpoint on the signal{handler}. {sentence(self.outcome)}"
 
 
 @dataclass(frozen=True)
@@ -633,6 +680,6 @@ class SignalStopsAtTheTop(CheckWarning):
     @property
     def text(self) -> str:
         return (
-            f"{self.signal} to the top process alone, as Kubernetes sends it and Slurm does by default, "
-            f"gives the job's handler no chance to save; {self.cure}"
+            f"If only the top process gets {self.signal}, the job's handler has no chance to save. "
+            f"Kubernetes sends signals that way, and so does Slurm by default. {sentence(self.cure)}"
         )

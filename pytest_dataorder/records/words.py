@@ -1,12 +1,26 @@
 """Formats numbers and lists as English, for the messages of all other folders."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
+
+_LOWER_CASE_NAMES = ("accelerate", "numpy", "numpy's", "torch", "torch's", "torchrun")
+
+
+def sentence(text: str) -> str:
+    """Makes a sentence of a clause. Code keeps its case, and a flag or a value at the end gets no full stop."""
+    words = text.split()
+    if not words:
+        return text
+    if re.fullmatch("[a-z']+[,:]?", words[0]) and words[0] not in _LOWER_CASE_NAMES:
+        text = text[0].upper() + text[1:]
+    ends_in_code = words[-1].startswith("--") or "=" in words[-1] or words[-1][-1] in ".:?!'\"]}"
+    return text if ends_in_code else f"{text}."
 
 
 def count(number: int, noun: str) -> str:
     """Gives '1 batch' or '1,200 batches'."""
-    plural = "es" if noun.endswith("ch") else "s"
+    plural = "es" if noun.endswith("batch") else "s"
     return f"{number:,} {noun}{'' if number == 1 else plural}"
 
 

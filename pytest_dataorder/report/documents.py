@@ -1,26 +1,28 @@
 """Writes the JSON, HTML and Markdown files that `--report` and `--dataorder-report` ask for.
 
-The Markdown is meant for the summary page of a CI job.
+The two pages lay out the parts of `story.py`. The Markdown is meant for the summary page of a CI job.
 """
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 
 from ..disk.files import write_atomically
 from ..subject import libraries
-from . import costs, grid, plot
+from . import grid, plot, story
 from .spelling import unchanged
-from .terminal import printable
+from .story import Spelling
+from .terminal import Layout, joined, printable
 
 FORMAT = 1  # The version of the JSON report's layout.
 
+_MARKDOWN_WIDTH = 110
 _MOST_CHARACTERS = 900_000  # GitHub shows no summary above 1 MiB
 
 
-def write_report(path: Path, cells: Sequence[grid.CellDict], spelt: Callable[[str], str] = unchanged) -> None:
+def write_report(path: Path, cells: Sequence[grid.CellDict], spelt: Spelling = unchanged) -> None:
     """Writes a report in the format that the suffix of `path` names.
 
     `spelt` rewrites the option names in messages (see `spelling.py`). It applies to HTML and Markdown, which people
@@ -38,48 +40,57 @@ def as_json(cells: Sequence[grid.CellDict], versions: Mapping[str, str]) -> str:
     return json.dumps({"format": FORMAT, "versions": versions, "cells": cells}, indent=1) + "\n"
 
 
-def as_html(
-    cells: Sequence[grid.CellDict], versions: Mapping[str, str], spelt: Callable[[str], str] = unchanged
-) -> str:
+def as_html(cells: Sequence[grid.CellDict], versions: Mapping[str, str], spelt: Spelling = unchanged) -> str:
     """Renders the template `report.html` into a self-contained page."""
     import jinja2
 
     source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     page = environment.from_string(source)
+    failures = story.failures(cells)
     return page.render(
         cells=cells,
         versions=versions,
-        checks=grid.columns(cells),
-        word=grid.word,
-        notes=grid.notes(cells),
-        label=grid.label,
+        failing_rows=[row for row, cell in enumerate(cells) if story.has_failed(cell)],
+        other_rows=[row for row, cell in enumerate(cells) if not story.has_failed(cell)],
+        failures=failures,
+        # By a cell's index and a check: the number of the failure to link to.
+        failure_numbers={place: number for number, failure in enumerate(failures, 1) for place in failure.places},
+        topics=joined(Layout(spelt).topics(cells)),
+        story=story,
+        grid=grid,
         plot=plot,
-        costs=costs.costs,
         spelt=spelt,
     )
 
 
-def as_markdown(cells: Sequence[grid.CellDict], versions: Mapping[str, str], spelt: Callable[[str], str]) -> str:
-    """Returns the summary table, followed by each cell's costs, failures and warnings."""
-    checks = grid.columns(cells)
-    names = grid.names(cells)
-    blocks = ["## Data order after a restart"]
+def as_markdown(cells: Sequence[grid.CellDict], versions: Mapping[str, str], spelt: Spelling) -> str:
+    blocks = ["## Data order after a resume", f"**{story.outcome(cells)}**"]
     if not cells:
-        return f"{blocks[0]}\n\nNo test was checked.\n"
-    rows = [["", *checks], ["---"] * (1 + len(checks))]
-    for cell, name in zip(cells, names, strict=True):
-        rows.append([_escaped(name), *(_word(cell, check) for check in checks)])
+        return "\n\n".join(blocks) + "\n"
+    checks = grid.columns(cells)
+    rows = [["", *checks, "what was run"], ["---"] * (2 + len(checks))]
+    for cell, name in zip(cells, grid.names(cells), strict=True):
+        words = [_word(cell, check) for check in checks]
+        rows.append([_escaped(name), *words, _escaped(story.what_was_run([cell]))])
     blocks.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
-    for cell, name in zip(cells, names, strict=True):
-        blocks += [f"### {_escaped(name)}", _fenced(map(spelt, costs.lines(cell)))]
-        blocks += [_fenced([spelt(text)]) for text in _failures(cell)]
-        if cell["notes"]:
-            blocks.append(_fenced(f"* {spelt(note)}" for note in cell["notes"]))
+    always_kept = len(blocks)
+
+    layout = Layout(spelt, _MARKDOWN_WIDTH)
+    for failure in story.failures(cells):
+        heading = f"### {failure.mark}: {_escaped(spelt(failure.title))}"
+        where = _escaped(f"{failure.tag}, in {failure.cell_names[0]}")
+        blocks.append("\n\n".join([heading, where, _fenced(layout.explanation(failure))]))
+    if warnings := layout.warnings(cells):
+        blocks.append(f"### Warnings\n\n{_fenced(warnings)}")
+    if topics := layout.topics(cells):
+        blocks.append(f"### Summary\n\n{_fenced([joined(topics)])}")
     blocks.append(_escaped(", ".join(f"{name} {version}" for name, version in versions.items())))
-    # Drop blocks from the end until the report fits. The heading and the table always stay.
-    while sum(len(block.encode(errors="replace")) for block in blocks) > _MOST_CHARACTERS and len(blocks) > 3:
-        blocks[-2:] = ["The rest is left out; the HTML report has it all."]
+
+    while sum(len(block.encode(errors="replace")) for block in blocks) > _MOST_CHARACTERS:
+        if len(blocks) == always_kept + 1:
+            break
+        blocks[-2:] = ["The rest is left out. The HTML report has it all."]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -89,18 +100,7 @@ def _word(cell: grid.CellDict, check: str) -> str:
     if result is None:
         return ""
     word = grid.word(result, cell).replace("*", "\\*")
-    return f"**{word}**" if result["status"] in ("failed", "inconclusive") else word
-
-
-def _failures(cell: grid.CellDict) -> list[str]:
-    """Returns the messages of the checks that neither passed nor were skipped. Checks with equal text share one."""
-    checks_by_text: dict[str, list[str]] = {}
-    for check, result in cell["results"].items():
-        if result["status"] not in ("passed", "skipped"):
-            headline, *details = result["message"].splitlines() or [""]
-            lines = [f"{headline}  [{result['symptom'] or result['status']}]", *(f"  {line}" for line in details)]
-            checks_by_text.setdefault("\n".join(lines), []).append(check)
-    return [f"{', '.join(checks)}: {text}" for text, checks in checks_by_text.items()]
+    return f"**{word}**" if grid.status(result, cell) in ("failed", "inconclusive") else word
 
 
 def _escaped(text: str) -> str:

@@ -1,21 +1,24 @@
-"""The summary table of a session, with a row for each cell and a column for each check.
+"""The table of a session, with a row for each cell and a column for each check, and the names of those cells."""
 
-The plugin and the command print it. The HTML and Markdown reports reuse its names and status words.
-"""
-
-from collections import Counter
 from collections.abc import Mapping, Sequence
+from os.path import basename
 from typing import Any
 
 from ..checks import CHECKS
 from ..engine.parsing import SEARCH
-from ..records.words import listed
 
-WORDS = {"passed": "ok", "failed": "FAIL", "known": "known", "skipped": "-", "inconclusive": "UNSURE"}
+WORDS = {
+    "passed": "ok",
+    "failed": "FAIL",
+    "known": "known",
+    "xfailed": "xfail",
+    "skipped": "-",
+    "inconclusive": "UNSURE",
+}
 _LONGEST_NAME = 70
 _KEPT_END = 24  # A name that is shortened keeps this many of its last characters.
 
-# The output of `CellReport.to_dict`. Results take this form so that xdist can send them between processes.
+# The output of `CellReport.to_dict`, or one of its results.
 CellDict = Mapping[str, Any]
 
 
@@ -25,31 +28,62 @@ def columns(cells: Sequence[CellDict]) -> list[str]:
     return [check for check in (*CHECKS, SEARCH) if check in present]
 
 
+def status(result: CellDict, cell: CellDict) -> str:
+    """Returns the result's status, or "xfailed" for a failure that pytest's mark expects."""
+    if cell.get("xfailed") and result["status"] in ("failed", "inconclusive"):
+        return "xfailed"
+    return str(result["status"])
+
+
 def word(result: CellDict, cell: CellDict) -> str:
     """Returns the table's entry for one result, such as "ok" or "FAIL". A pass with a warning gets a star."""
-    if cell.get("xfailed") and result["status"] in ("failed", "inconclusive"):
-        return "xfail"
-    if result["status"] == "passed" and result["notes"]:
-        return WORDS["passed"] + "*"
-    return WORDS[result["status"]]
+    has_a_warning = result["status"] == "passed" and result["notes"]
+    return WORDS[status(result, cell)] + ("*" if has_a_warning else "")
 
 
 def label(cell: CellDict) -> str:
     """Returns the test's id, plus the cell's layout if the id lacks it, as when one test checks several cells."""
-    layout = f"ranks{cell['ranks']}-workers{cell['workers']}"
-    if cell.get("plain", False):
-        layout += "-plain"
-    if layout in cell["nodeid"] or SEARCH in cell["results"]:
+    if _layout(cell) in cell["nodeid"] or SEARCH in cell["results"]:
         return str(cell["nodeid"])
-    return f"{cell['nodeid']} ({layout})"
+    return f"{cell['nodeid']} ({_layout(cell)})"
 
 
 def names(cells: Sequence[CellDict]) -> list[str]:
     """Returns a short name for each cell: its label without the file, unless two files have a test of that name."""
-    parts = [label(cell).partition("::") for cell in cells]
-    distinct_tests = {(file, name) for file, _, name in parts}
-    files_per_name = Counter(name for _, name in distinct_tests)
-    return [f"{file}::{name}" if files_per_name[name] > 1 else name for file, _, name in parts]
+    parts = [_file_and_name(cell) for cell in cells]
+    files_by_test: dict[str, set[str]] = {}
+    for file, name in parts:
+        files_by_test.setdefault(name.partition("[")[0], set()).add(file)
+    short_names = []
+    for file, name in parts:
+        files = files_by_test[name.partition("[")[0]]
+        if len(files) == 1:
+            short_names.append(name)
+        elif len(set(map(basename, files))) == len(files):
+            short_names.append(f"{basename(file)}::{name}")
+        else:
+            short_names.append(f"{file}::{name}")
+    return short_names
+
+
+def _file_and_name(cell: CellDict) -> tuple[str, str]:
+    """A cell of `dataorder.run` has no file."""
+    file, separator, name = label(cell).partition("::")
+    return (file, name) if separator else ("", file)
+
+
+def without_layout(name: str, cell: CellDict) -> str:
+    """Takes the numbers of ranks and workers out of a cell's name, which leaves the name of its test."""
+    layout = _layout(cell)
+    for part in (f" ({layout})", f"[{layout}]", f"{layout}-", f"-{layout}"):
+        if part in name:
+            return name.replace(part, "", 1)
+    return name
+
+
+def _layout(cell: CellDict) -> str:
+    layout = f"ranks{cell['ranks']}-workers{cell['workers']}"
+    return f"{layout}-plain" if cell["plain"] else layout
 
 
 def grid(cells: Sequence[CellDict]) -> list[str]:
@@ -64,26 +98,3 @@ def grid(cells: Sequence[CellDict]) -> list[str]:
         rows.append([name, *words])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [" ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
-def notes(cells: Sequence[CellDict]) -> dict[str, str]:
-    """Maps the text of each distinct warning to a short listing of the cells that have it."""
-    names_by_warning: dict[str, list[str]] = {}
-    for cell, name in zip(cells, names(cells), strict=True):
-        for note in cell["notes"]:
-            names_by_warning.setdefault(note, []).append(name)
-    return {note: listed(dict.fromkeys(cell_names), 2) for note, cell_names in names_by_warning.items()}
-
-
-def footer(cells: Sequence[CellDict]) -> list[str]:
-    """Returns the lines below the table: the warnings, what the passes covered, and where files were kept."""
-    lines = [f"* {note}  ({cell_names})" for note, cell_names in notes(cells).items()]
-    announcing = [name for name, check in CHECKS.items() if check.announces_pass]
-    for cell, title in zip(cells, names(cells), strict=True):
-        for name in (*announcing, SEARCH):
-            result = cell["results"].get(name)
-            if result and result["status"] == "passed" and result["message"]:
-                lines.append(f"{title}: {name}: {result['message']}")
-        if cell["kept"]:
-            lines.append(f"{title}: kept in {cell['kept']}")
-    return lines

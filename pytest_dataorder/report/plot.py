@@ -6,7 +6,7 @@ is the diagonal. A repeat drops below it, a skip jumps above it, and a wrong epo
 `chart` plots one quantity of training over the batches, in both the reference and the resumed run.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -16,13 +16,13 @@ LANE = 18  # The height of the strip below that square, for batches that the ref
 _MOST_LABELS = 6
 
 MEANINGS = {
-    "same": "as in the reference",
-    "earlier": "behind the reference",
-    "later": "ahead of the reference",
+    "same": "the right batch",
+    "earlier": "an earlier batch",
+    "later": "a later batch",
     "epoch": "another epoch's batch",
     "values": "other values",
-    "foreign": "not in the reference",
-    "missing": "never came",
+    "foreign": "an unknown batch",
+    "missing": "missing",
 }
 
 
@@ -43,6 +43,12 @@ class Plot:
     lines: list[Line]
     epochs: list[tuple[int, float, float]]  # The labels: an epoch's number, and the x and y of its middle.
     cut: float | None  # The x of the checkpoint, if the run resumed from one.
+
+
+def relations(traces: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Returns the keys of `MEANINGS` that these traces use, for their legend."""
+    used = {span["relation"] for trace in traces for span in trace["spans"]}
+    return [relation for relation in MEANINGS if relation in used]
 
 
 def layout(trace: Mapping[str, Any]) -> Plot:

@@ -26,8 +26,8 @@ _KINDS_OF_WORD = [
     r"(?P<pytest_prefix>--dataorder-)",
 ]
 _WORD = re.compile(f"{_WORD_START}(?:{'|'.join(_KINDS_OF_WORD)})")
-# This matches text that must stay as it is: the user's errors, tracebacks and output, rerun commands, and `code`.
-_QUOTED = re.compile(r"(\b(?:raised|saying) .*|^ {4}.*|^ *(?:rerun  |[\w.]*(?:Error|Exception)\b).*|`[^`\n]*`)", re.M)
+# This matches text that must stay as it is: the user's errors, tracebacks and output, and `code`.
+_QUOTED = re.compile(r"(\b(?:raised|saying) .*|^ {4}.*|^ *[\w.]*(?:Error|Exception)\b.*|`[^`\n]*`)", re.M)
 
 
 def unchanged(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Draws each rank's batches under those of the uninterrupted run (the reference), in ASCII, for `terminal.py`."""
+"""Draws each rank's batches under those of the uninterrupted run (the reference), in ASCII."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -10,14 +10,16 @@ _WIDTH = 72
 _MOST_EPOCHS = 6
 _GLYPHS = {"same": ".", "values": "~", "earlier": "<", "later": ">", "foreign": "?", "missing": "-"}
 _LEGEND = {
-    "|": "the cut",
+    ".": "the right batch",
+    "|": "checkpoint",
     "0": "from that epoch",
-    "<": "behind",
-    ">": "ahead",
+    "<": "an earlier batch",
+    ">": "a later batch",
     "~": "other values",
-    "?": "not in the reference",
-    "-": "never came",
+    "?": "an unknown batch",
+    "-": "missing",
 }
+_LABEL_WIDTH = 16
 
 
 def timeline(traces: Sequence[Trace], epoch: int) -> list[str]:
@@ -34,16 +36,18 @@ def timeline(traces: Sequence[Trace], epoch: int) -> list[str]:
 
     reference = Trace(0, first.epoch_sizes, first.cut, (Span(0, starts[-1], "same", 0),))
     rank_traces = [(f"rank {trace.rank}", trace) for trace in traces]
+    if len(traces) == 1 and first.rank == 0:
+        rank_traces = [("another run" if first.cut is None else "resumed", first)]
     rows = [("", [title for title, _, _ in blocks])]
-    for label, trace in [("reference", reference), *rank_traces]:
+    for label, trace in [("uninterrupted", reference), *rank_traces]:
         rows.append((label, [_block(trace, starts, start, stop, scale) for _, start, stop in blocks]))
     widths = []
     for index in range(len(blocks)):
         widths.append(max(len(cells[index]) for _, cells in rows))
-    lines = [f"{label:<12}" + "  ".join(map(str.ljust, cells, widths)).rstrip() for label, cells in rows]
+    lines = [f"{label:<{_LABEL_WIDTH}}" + "  ".join(map(str.ljust, cells, widths)).rstrip() for label, cells in rows]
 
     drawn = "".join(text for _, cells in rows[1:] for text in cells)
-    return [*lines, " " * 12 + _legend(drawn, scale)]
+    return [*lines, " " * _LABEL_WIDTH + _legend(drawn, scale)]
 
 
 def _visible_blocks(traces: Sequence[Trace], starts: list[int], epoch: int) -> list[tuple[str, int, int]]:
@@ -72,7 +76,7 @@ def _legend(drawn: str, scale: int) -> str:
             entries.append(f"{symbol} {meaning}")
     if scale > 1:
         entries.append(f"{scale:,} steps a column")
-    return f"({', '.join(entries)})"
+    return "   ".join(entries)
 
 
 def _block(trace: Trace, starts: list[int], start: int, stop: int, scale: int) -> str:

@@ -149,7 +149,7 @@ def _refuse_other_writes(bounds: Bounds) -> ExitStack:
             entry = entry_of(disk, path, dir_fd, follow=event in _FOLLOW_LINKS)
             if entry and not disk.may_really_change(entry) and not (event == "open" and entry.is_special):
                 raise UsageError(
-                    f"the job tried to change {entry.path} in a way that cannot be diverted (`{event}`), and a test "
+                    f"the job tried to change {entry.path} in a way that cannot be redirected (`{event}`), and a test "
                     "run leaves your files alone: write it under {dir} or job.dir, or through the built-in open()"
                 )
 

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -230,26 +230,6 @@ def long_script():
     )
 
 
-@contextmanager
-def older_release():
-    """A folder with the last release before the state watch, the whole example and launch lines."""
-    with tempfile.TemporaryDirectory() as folder:
-        # It is installed, and not only unpacked, because pytest has to find the entry point of that release.
-        release = f"git+{HERE.parent.parent.resolve().as_uri()}@ca4ff1b"
-        python("-m", "pip", "install", "--no-deps", "--target", folder, release)
-        yield folder
-
-
-def released():
-    command = ["-m", "pytest_dataorder", "--resume=--resume", TRAIN, "--out={dir}", "--seed={seed}"]
-    with older_release() as folder:
-        pairs = [(python(*command)[0], python(*command, PYTHONPATH=folder)[0]) for _ in range(6)][1:]
-        cell = ("test_small", "-p", "no:pytest_mock")  # The older release warns of what pytest-mock patches.
-        cells = [(further(*cell), further(*cell, PYTHONPATH=folder)) for _ in range(9)]
-    show("all default checks on train.py", *map(statistics.median, zip(*pairs, strict=True)), "at ca4ff1b")
-    show("a further cell", *map(statistics.median, zip(*cells, strict=True)), "at ca4ff1b")
-
-
 def side_by_side():
     with tempfile.TemporaryDirectory() as folder:
         print(f"busy.py trains for {float(python('busy.py', folder, 0)[1]):.3g} s")
@@ -262,7 +242,7 @@ def side_by_side():
 def kills():
     program = HERE.parent / "corpus/cases/scripts/costs.py"
     ours, said = python("-m", "pytest_dataorder", "--checks=torn", program, "{dir}")
-    our_kills = int(re.search(r"torn: (\d+)", said)[1])
+    our_kills = int(re.search(r"torn +ok +(\d+)", said)[1])
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--work", folder, "--junit", f"{folder}/kills.xml", "--jobs=2", "--result-file={out}/final.pt"]
         line = ["sh", "-c", 'mkdir -p "$2" && exec "$0" "$1" "$2"', sys.executable, program, "{out}"]
@@ -272,24 +252,21 @@ def kills():
     show("a kill by torn", ours / our_kills, theirs / their_kills, "by ckpt-chaos")
 
 
-def stand_in():
+def simulated_gpu():
     command = [HERE.parent / "corpus/cases/scripts/gpu.py", "{dir}", "--device=if-available"]
     pairs = [[python("-m", "pytest_dataorder", flag, *command)[0] for flag in ("--gpu", "--no-gpu")] for _ in range(3)]
     show("all default checks on gpu.py, with --gpu", *map(statistics.median, zip(*pairs, strict=True)), "without")
 
 
 def following():
-    def step(*command, **variables):
-        said = python(*command, "small_transformer.py", "{dir}", **variables)[1]
+    def step(*command):
+        said = python(*command, "small_transformer.py", "{dir}")[1]
         return 1000 * min(map(float, re.findall(r"seconds of a step: (\S+)", said)))
 
-    watching = ("-m", "pytest_dataorder", "-v", "--checks=repeat")
-    with older_release() as folder:
-        rounds = [(step(*watching), step(*watching, PYTHONPATH=folder), step()) for _ in range(9)]
+    rounds = [(step("-m", "pytest_dataorder", "-v", "--checks=repeat"), step()) for _ in range(9)]
     # Other load only adds time, and on a shared machine it adds more than what is measured here.
-    followed, watched, plain = map(min, zip(*rounds, strict=True))
-    show("a small transformer's step, with its values followed", followed, watched, "watched as at ca4ff1b", "ms")
-    show("the same", followed, plain, "without the plugin", "ms")
+    watched, plain = map(min, zip(*rounds, strict=True))
+    show("a small transformer's step, as we watch it", watched, plain, "without the plugin", "ms")
 
 
 def script_disk():
@@ -404,11 +381,10 @@ BENCHMARKS = {
         script,
         batches,
         long_script,
-        released,
         side_by_side,
         kills,
         following,
-        stand_in,
+        simulated_gpu,
         script_disk,
         large_model,
         many_steps,

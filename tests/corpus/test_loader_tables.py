@@ -107,7 +107,7 @@ def test_each_small_job_has_the_outcome_in_its_name(tmp_path):
         assert not symptoms & {"crash", "hang"}, name
         assert expected not in ("noted", "clean") or bool(cell["notes"]) == (expected == "noted"), name
     assert len(outcome.report["cells"]) == 36
-    assert outcome.output.count("* resumed by replay") == 1
+    assert outcome.output.count("resumed it by replay") == 1
     (row,) = [line for line in outcome.output.splitlines() if line.startswith("test_noted_when_resumed_by_replay")]
     assert row.split()[1:] == ["ok*"] * 5 + ["ok", "-", "ok"]
 

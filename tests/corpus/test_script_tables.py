@@ -8,9 +8,8 @@ import pytest
 from script_tables import CASES, assert_verdicts, entries, name, name_with_allow, name_with_ranks
 
 import pytest_dataorder as dataorder
-from pytest_dataorder.report import costs
 from pytest_dataorder.report.spelling import as_flags
-from pytest_dataorder.report.terminal import explain
+from pytest_dataorder.report.terminal import Layout, for_the_command
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +33,7 @@ def assert_holds(entry, check_resume):
         (cell,) = check_resume(dataorder.Script(entry["command"]), **options).cells
     except dataorder.ResumeFailure as failure:
         (cell,) = failure.report.cells
-    said = as_flags("\n".join([explain(cell), *cell.notes, *costs.lines(cell.to_dict())]))
+    said = for_the_command([cell.to_dict()], Layout(as_flags))
     found = {check: [result.status, result.symptom] for check, result in cell.results.items()}
     found["*"] = ["passed" if cell.ok else "failed"]
     expected = {check: verdict.split(":") for check, verdict in entry["expect"].items()}

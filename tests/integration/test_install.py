@@ -27,7 +27,7 @@ def test_installs_into_a_new_environment_and_runs_a_test_and_the_command(tmp_pat
     assert "2 passed, 1 xfailed" in python("pytest", "-p", "dataorder", "test_2_accelerate_stateful.py")
     script = [ROOT / "docs/examples/scripts/train.py", "--out={dir}", "--reseed"]
     command = [tmp_path / "venv/bin/dataorder", "--resume=--resume {latest:step-*}", *script]
-    assert "sweep: 7 checkpoints" in subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert "after a restart from 7 checkpoints" in subprocess.check_output(command, cwd=tmp_path, text=True)
     (tmp_path / "job.sh").write_text(f'PYTHONPATH=. python {TESTS}/support/programs/light.py "$1" $2')
     for switch, code in (("", 0), ("one-ahead", 1)):
         job = [tmp_path / "venv/bin/dataorder", "--checks=sweep", "--diagnose=0", "bash", "job.sh", "{dir}", switch]

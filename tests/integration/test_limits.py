@@ -89,7 +89,7 @@ def test_workers_that_share_a_seldom_used_rng_are_found(results):
 
     result = results(loader, workers=2, checks="variety")["variety"]
     assert result.symptom == "cloned-rng"
-    assert "the workers draw the same numbers" in result.headline
+    assert "the workers use the same random numbers" in result.headline
 
 
 def loop_that_saves_its_place_last(job, most_states):

@@ -67,7 +67,7 @@ def test_epochs_that_are_cut_from_one_iterator_may_each_have_another_order():
 
 def test_a_repeat_in_one_epoch_does_not_make_up_for_a_loss_in_another():
     use = measure(Allow(order=True), [numbers(range(6), range(6))], [3], [numbers(range(2, 6), [0, 1, 3, 4, 5])])
-    assert use.text.startswith("1 sample lost and 1 repeated")
+    assert use.text.startswith("the resume skips 1 sample and repeats 1")
 
 
 def test_ranks_stay_even():

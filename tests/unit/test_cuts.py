@@ -55,7 +55,6 @@ def test_a_sample_of_cuts_has_the_boundaries():
         (lambda cut: cut == (0, 0), "a save before the first batch"),
         (lambda cut: cut.epoch and not cut.step, "the end of every epoch"),
         (lambda cut: cut in [(1, 2), (1, 4), (2, 0)], "steps 2 and 4 of epoch 1 and the end of epoch 1"),
-        (lambda cut: True, "every cut"),
     ],
 )
 def test_failing_cuts_are_told_as_ranges(fails, text):

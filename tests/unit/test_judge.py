@@ -85,7 +85,7 @@ def test_weights_may_have_been_saved_in_16_bits():
 
 def test_a_script_that_read_its_checkpoint_and_did_not_use_it_is_told_so():
     assert "it read step-8, but not into the model" in verdict(life_of_a_script(), 8, restart(8, 0)).data.message
-    assert "in resume=" in verdict(life_of_a_script(), 8, restart(0, 0, read=[])).data.message
+    assert "into resume=" in verdict(life_of_a_script(), 8, restart(0, 0, read=[])).data.message
 
 
 @pytest.mark.parametrize(("data_at", "expected"), [(7, "passed"), (6, "passed"), (8, "skipped"), (5, "repeated")])
@@ -109,7 +109,7 @@ def test_weights_that_stand_still_leave_it_to_the_time_of_the_save(in_step, data
 def test_weights_that_the_reference_never_had(step, in_step, expected):
     found = verdict(life_of_a_script(in_step=in_step), 8, restart(8, 8, held=lambda _: weights(step)))
     assert outcome(found)[0] == expected
-    assert ["is the whole model restored" in note for note in found.data.notes] == [True] * (expected == "passed")
+    assert ["the whole model is restored" in note for note in found.data.notes] == [True] * (expected == "passed")
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_a_restart_of_a_restart_is_held_to_the_whole_life():
     life = verdict(life_of_a_script(), 4, restart(4, 4, read=[4], writes=[file(3, "step-7")])).continued()
     assert outcome(verdict(life, 3, restart(7, 7, read=[7]))) == ("passed", 7)
     counted_from_the_restart = verdict(life, 3, restart(3, 7, read=[7]))
-    assert counted_from_the_restart.data.headline.startswith("after restarting again at step 7 of epoch 0")
+    assert counted_from_the_restart.data.headline.startswith("after resuming again at step 7 of epoch 0")
     assert counted_from_the_restart.data.symptom == "repeated"
 
 

@@ -15,7 +15,11 @@ from pytest_dataorder.subject import packed as packing
         ({"ranks": 16_384, "collectives": False}, {"ranks": 16_385, "collectives": False}, "limit of 16,384"),
         ({"workers": 64}, {"workers": 65}, "limit of 64"),
         ({"steps": 10_000_000}, {"steps": 10_000_001}, "limit of 10,000,000"),
-        ({"ranks": range(1, 257)}, {"ranks": range(1, 258), "collectives": False}, "257 cells, and the limit is 256"),
+        (
+            {"ranks": range(1, 257)},
+            {"ranks": range(1, 258), "collectives": False},
+            "257 combinations of ranks and workers, and the limit is 256",
+        ),
     ],
 )
 def test_an_option_is_refused_just_past_its_limit(largest, too_large, message):

@@ -18,7 +18,7 @@ from pytest_dataorder.records.history import Facts
 from pytest_dataorder.records.options import Allow
 from pytest_dataorder.records.report import CellReport
 from pytest_dataorder.records.results import failed, passed
-from pytest_dataorder.report import documents, grid, terminal
+from pytest_dataorder.report import documents, grid
 from pytest_dataorder.report.timeline import timeline
 
 
@@ -38,7 +38,7 @@ def test_a_lock_names_the_very_step_in_an_epoch_of_up_to_128_batches(batches, wh
     locked = lock.fingerprint(history(stream([epoch])), {})
     epoch[101] = (-1, -2)
     result = lock.compare_orders(locked, lock.fingerprint(history(stream([epoch])), {}, like=locked))
-    assert result.headline == f"the order differs from its lock from epoch 0, {where}"
+    assert result.headline == f"the first batch that differs is at {where} of epoch 0"
 
 
 @pytest.mark.parametrize(("ranks", "drawn"), [(4, [0, 1, 2, 3]), (5, [0, 1, 2, 3])])
@@ -118,7 +118,7 @@ def test_a_long_name_in_the_grid_keeps_its_layout(length, is_cut):
     assert ("..." in shown, len(shown), shown.endswith("[ranks1-workers0]")) == (is_cut, 70, True)
 
 
-@pytest.mark.parametrize(("characters", "is_cut"), [(899_000, False), (900_000, True)])
+@pytest.mark.parametrize(("characters", "is_cut"), [(898_000, False), (900_000, True)])
 def test_markdown_is_cut_before_github_would_refuse_it(characters, is_cut):
     page = documents.as_markdown([cell("test", failed("crash", "why", "x" * characters))], {}, str)
     assert ("The rest is left out" in page, "| sweep |" in page) == (is_cut, True)
@@ -134,17 +134,7 @@ def test_a_summary_of_over_40_cells_shows_only_those_that_did_not_pass(cells, sh
     summary.pytest_terminal_summary(terminal, SimpleNamespace(get_verbosity=lambda: 0))
     text = "\n".join(lines)
     assert "test_0_" in text
-    assert ("cells that passed are left out" not in text) == shows_passes
-
-
-def test_a_log_shows_progress_after_8_seconds_and_then_every_30(monkeypatch):
-    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(terminal, "time", clock)
-    lines = []
-    shown = terminal.Progress("test", lines.append, lambda: None)
-    for clock.now in (7, 8, 37, 38):
-        shown.show("run 3")
-    assert [line.strip() for line in lines] == ["dataorder: test: run 3, 8 s", "dataorder: test: run 3, 38 s"]
+    assert ("tests that passed are left out" not in text) == shows_passes
 
 
 @pytest.mark.parametrize(("workers", "shows_the_last"), [(2, True), (3, False)])

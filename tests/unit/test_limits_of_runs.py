@@ -48,7 +48,7 @@ def trial_of(job, ranks=1, **options):
 
 @pytest.mark.parametrize(
     ("batches", "headline"),
-    [(200, "200 cuts"), (201, "200 cuts, sampled from 201 with the boundaries first (max_cuts=200)")],
+    [(200, "200 checkpoints"), (201, "200 checkpoints (sampled from 201, since max_cuts=200)")],
 )
 def test_a_sweep_says_so_if_it_tries_only_200_checkpoints(batches, headline):
     (epoch,) = distinct_epochs(1, batches)
@@ -145,7 +145,7 @@ def script(plan, saves, *, length=40, size=9, name="step-{}", pick=None, weights
 
 @pytest.mark.parametrize(
     ("saves", "headline"),
-    [(24, "24 checkpoints"), (25, "24 checkpoints, spread over the 25 times that the folder changed")],
+    [(24, "24 checkpoints"), (25, "24 checkpoints (sampled from 25 states of its folder)")],
 )
 def test_a_script_is_restarted_from_24_checkpoints(saves, headline):
     result = judge(Sweep(), trial_of(lambda plan: script(plan, range(1, saves + 1))))
@@ -156,8 +156,8 @@ def test_a_script_is_restarted_from_24_checkpoints(saves, headline):
     ("size", "headline"),
     [
         (500_000_000, "5 checkpoints"),
-        (500_000_001, "4 checkpoints, spread over the 5 times that the folder changed"),
-        (10**12, "3 checkpoints, spread over the 5 times that the folder changed"),
+        (500_000_001, "4 checkpoints (sampled from 5 states of its folder)"),
+        (10**12, "3 checkpoints (sampled from 5 states of its folder)"),
     ],
 )
 def test_copies_take_2_gb_beyond_the_last_but_three_are_always_made(size, headline):

@@ -17,12 +17,13 @@ from pytest_dataorder.engine.runs import CellRuns, Finished
 from pytest_dataorder.engine.sandbox import CellSandbox
 from pytest_dataorder.engine.search.hunt import _nothing_found
 from pytest_dataorder.engine.shared_data import SharedData
+from pytest_dataorder.engine.status import Status
 from pytest_dataorder.launch.refusals import RefusalReader
 from pytest_dataorder.records.history import History, RunError
 from pytest_dataorder.records.options import Cell, Options
 from pytest_dataorder.records.plan import Plan
 from pytest_dataorder.records.report import CellReport
-from pytest_dataorder.records.results import Evidence, failed, passed, skipped
+from pytest_dataorder.records.results import Cause, Evidence, failed, passed, skipped
 from pytest_dataorder.records.sandbox import EnteredSandbox, Sandbox
 from pytest_dataorder.records.settings import Settings
 
@@ -71,10 +72,10 @@ def test_it_then_has_to_pass_alone_five_more_times(alone_in, expected):
 @pytest.mark.parametrize(
     ("usual_seconds", "spent", "ending"),
     [
-        (1, 30, "cause  the seed"),
-        (1, 31, "stopped at its budget of 40 runs or 30 s)"),
-        (5, 50, "cause  the seed"),
-        (5, 51, "stopped at its budget of 40 runs or 50 s)"),
+        (1, 30, "cause: the seed"),
+        (1, 31, "stopped at its budget of 40 runs or 30 s"),
+        (5, 50, "cause: the seed"),
+        (5, 51, "stopped at its budget of 40 runs or 50 s"),
     ],
 )
 def test_the_search_for_causes_gets_30_seconds_or_the_time_of_ten_runs(monkeypatch, usual_seconds, spent, ending):
@@ -87,13 +88,15 @@ def test_the_search_for_causes_gets_30_seconds_or_the_time_of_ten_runs(monkeypat
     def experiment(failure):
         failure.trial.finished(SUSPECT)
         failure.trial.finished(OTHER)
-        yield "the seed"
+        yield Cause("the seed")
 
     monkeypatch.setattr("pytest_dataorder.engine.runs.time", clock)
     monkeypatch.setattr(diagnose, "likeliest_first", lambda failure: [experiment])
     runs = CellRuns(launch)
     trial = Trial(None, Settings(), CELL, Needs(), runs)
-    results = diagnose.diagnose([TwoRuns()], trial, runs, {"two-runs": failed("skipped", "")}, 40, usual_seconds)
+    results = diagnose.diagnose(
+        [TwoRuns()], trial, runs, {"two-runs": failed("crash", "")}, 40, usual_seconds, Status()
+    )
     assert results["two-runs"].message.endswith(ending)
 
 

@@ -35,5 +35,5 @@ def test_a_changed_order_says_from_where_and_which_versions_differ():
     assert lock.compare_orders(locked, replace(locked, versions={})).status == "passed"
     epochs[1][6:] = epochs[1][:5:-1]
     result = lock.compare_orders(locked, lock.fingerprint(history(stream(epochs)), {"torch": "2.4"}))
-    assert "differs from its lock from epoch 1, step 6" in result.message
+    assert "differs is at step 6 of epoch 1" in result.message
     assert "torch 2.3 -> 2.4" in result.message

@@ -17,7 +17,7 @@ def test_users_text_stays_text():
     cell = CellReport(f"test_x.py::{MARKUP}", 1, 0, 1.0, results, "script", warnings=[StateLost(f"\n````\n{MARKUP}")])
     html = MarkdownIt("gfm-like", {"linkify": False}).render(page(cell))
     assert [tag for tag in ("<img", "<a ", "<em>", "<h1>") if tag in html] == []
-    assert (html.count("<td>"), html.count(MARKUP.replace("<", "&lt;").replace(">", "&gt;")) >= 5) == (3, True)
+    assert (html.count("<td>"), html.count(MARKUP.replace("<", "&lt;").replace(">", "&gt;")) >= 4) == (4, True)
 
 
 def test_a_long_report_fits_a_summary_page():

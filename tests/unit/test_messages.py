@@ -6,7 +6,7 @@ import pytest
 import torch
 from histories import distinct_epochs, history, stream
 
-from pytest_dataorder.checks.batches.describe import first_mismatch
+from pytest_dataorder.checks.batches.describe import about_ignoring, first_mismatch
 from pytest_dataorder.checks.batches.resume import continues
 from pytest_dataorder.engine.log import Printed
 from pytest_dataorder.rank.recording.digest import digest_of
@@ -24,7 +24,24 @@ def resumed(reference, cut, got, **more):
 
 def test_samples_are_shown_from_the_first_that_differs():
     result = resumed([[(0,), (*range(20), 20)]], 1, [(*range(20), 99)])
-    assert "after 20 equal samples, expected samples [20], got [99]" in result.message
+    assert result.first_difference == (
+        "the first wrong batch is at step 1 of epoch 0, on rank 0. Its first 20 samples are right:",
+        "  expected  samples [..., 18, 19, 20]",
+        "  got       samples [..., 18, 19, 99]",
+    )
+
+
+def holding(batch):
+    digest = digest_of(batch)
+    return Stream([0], [digest.whole], [digest.whole], [Batch(None, digest.fields)], ())
+
+
+def test_of_several_fields_one_is_shown_whose_first_values_differ():
+    late, early = torch.zeros(100), torch.zeros(100)
+    late[50] = early[0] = 1
+    expected, got = {"a": torch.zeros(100), "b": torch.zeros(100), "c": 0}, {"a": late, "b": early, "c": 1}
+    _, *values = first_mismatch(0, holding(expected), 0, holding(got), 0)
+    assert [line.split()[1] for line in values] == ["b", "b"]
 
 
 @pytest.mark.parametrize(
@@ -39,12 +56,8 @@ def test_samples_are_shown_from_the_first_that_differs():
     ],
 )
 def test_ignore_is_never_suggested_for_the_main_input(differing, equal, is_suggested):
-    def holding(value):
-        digest = digest_of({"x": value, "other": equal})
-        return Stream([0], [digest.whole], [digest.whole], [Batch(None, digest.fields)], ())
-
-    lines = first_mismatch(0, holding(differing), 0, holding(differing + 1), 0)
-    assert ("ignore='x'" in lines[-1]) == is_suggested
+    expected, got = (holding({"x": value, "other": equal}) for value in (differing, differing + 1))
+    assert ("ignore='x'" in "".join(about_ignoring(expected, 0, got, 0))) == is_suggested
 
 
 def test_ignore_is_not_suggested_for_other_samples():
@@ -55,13 +68,13 @@ def test_ignore_is_not_suggested_for_other_samples():
 def test_equal_batches_are_not_said_to_differ():
     (epoch,) = distinct_epochs(1, 4)
     result = resumed([epoch] * 3, 4, epoch * 3)
-    assert "expected the end of the run" in result.message
+    assert "expected  the end of the run" in result.message
 
 
 def test_it_recovers_only_if_it_is_back_in_step():
     first, second, third = distinct_epochs(3, 4)
-    assert "it recovers from epoch 2 on" in resumed([first, second, third], 6, first[2:] + third).message
-    assert "come 2 batches early" in resumed([first, second, third], 6, third).message
+    assert "right again from epoch 2 on\n" in resumed([first, second, third], 6, first[2:] + third).message
+    assert "comes 2 batches early" in resumed([first, second, third], 6, third).message
 
 
 def test_workers_that_interleave_anew_after_a_skip_have_not_reshuffled():
@@ -88,7 +101,7 @@ def test_fields_are_named_as_users_reach_them():
 
 def test_a_failure_carries_its_usual_fix():
     report = CellReport("test_it.py::test", 1, 0, 0, {"repeat": failed("hash-seed", "it differs")})
-    assert "fix    usually: sort the set" in explain(report)
+    assert "Fix:   Sort the set" in explain([report])
 
 
 def test_the_grid_tells_tests_apart():

@@ -27,7 +27,7 @@ from pytest_dataorder.records.parsers import parsers_of, pinned_in
         ({"reseed": "no"}, "True or False"),
         ({"ranks": 257}, "limit of 256 ranks"),
         ({"ranks": 10**6, "collectives": False}, "limit of 16,384"),
-        ({"ranks": range(1, 100), "workers": range(5)}, "495 cells, and the limit is 256"),
+        ({"ranks": range(1, 100), "workers": range(5)}, "495 combinations of ranks and workers, and the limit is 256"),
         ({"checks": []}, "no check to run"),
         ({"replicas": 2}, "does not divide ranks=1"),
         ({"checks": "elastic", "ids": len}, "resume_ranks="),

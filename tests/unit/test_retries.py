@@ -116,7 +116,7 @@ def launches(*checks, hangs=""):
                 runs.ask_for(map(plan_named, names))
 
     runs = CellRuns(launch)
-    in_rounds({str(index): partial(ask, requests) for index, requests in enumerate(checks)}, runs)
+    in_rounds({str(index): partial(ask, requests) for index, requests in enumerate(checks)}, runs, {})
     return launched
 
 

@@ -12,16 +12,16 @@ EPOCHS = distinct_epochs(3, 4)
 def reason(made, workers=0, needs_offers=True):
     result = nothing_to_check(made, workers=workers, epochs=3, needs_offers=needs_offers)
     assert result is None or result.status == "inconclusive"
-    return result and result.headline
+    return result and result.message
 
 
 @pytest.mark.parametrize(
     ("unfit", "fit", "message"),
     [
-        (stream([]), stream(EPOCHS), "nothing was recorded on rank 0: return the loader"),
+        (stream([]), stream(EPOCHS), "nothing was recorded on rank 0\nfix: return the loader"),
         (stream([], driver="replay"), stream(EPOCHS, driver="replay"), "the loader is empty"),
         (stream([[(1, 1)] * 4]), stream([[(1, 1)] * 3 + [(1, 2)]]), "all batches are equal"),
-        (stream(EPOCHS, offers=(), offered_at_start=False), stream(EPOCHS, offers=[2]), "no checkpoint was offered"),
+        (stream(EPOCHS, offers=(), offered_at_start=False), stream(EPOCHS, offers=[2]), "never calls job.checkpoint"),
         (stream(EPOCHS[:1], epochs_entered=3), stream(EPOCHS, epochs_entered=3), "only 1 of 3 epochs had any batch"),
         (
             stream([*EPOCHS[:2], EPOCHS[2][:1]], epochs_entered=3),

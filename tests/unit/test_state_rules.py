@@ -271,7 +271,7 @@ def test_a_file_that_is_unreadable_only_after_a_restart_is_named_unless_we_stopp
     restart.facts.state.saves.append(SavedFile("out/last.pt", 4, {}, error="EOFError"))
     restart.facts.script.was_stopped_early = was_stopped_early
     runs = [History([with_save(rank(0), "last.pt", 8, 1.0)]), History([restart])]
-    assert saves.unreadable(runs, ignore=()) == named
+    assert tuple(saves.unreadable(runs, ignore=())) == named
     assert saves.unreadable(runs, ignore=["last.pt"]) == ()
 
 

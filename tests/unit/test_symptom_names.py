@@ -64,7 +64,7 @@ def test_any_difference_at_all_is_a_failure_with_a_message(numbers, data):
     cut, got = data.draw(st.integers(0, len(flat) - 1)), data.draw(st.lists(st.tuples(st.integers(0, 4)), max_size=9))
     result = continues(history(stream(epochs, ids=ids)), [cut], history(stream([got], ids=ids)), Allow(), "then")
     assert result.ok == (got == flat[cut:])
-    assert result.ok or "first at rank 0" in result.message
+    assert result.ok or "on rank 0" in result.message
 
 
 def test_in_an_unshuffled_stream_the_length_tells_the_symptoms_apart():
@@ -88,5 +88,7 @@ def test_the_message_says_which_ranks_how_many_samples_and_whether_it_recovers()
     flat = [batch for epoch in epochs for batch in epoch]
     resumed = history(stream([flat[5:]]), stream([flat[3:]]), stream([flat[5:]]))
     message = continues(history(*[stream(epochs)] * 3), [5] * 3, resumed, Allow(), "then").message
-    assert "rank 1 goes back: 2 batches came twice" in message
-    assert "0 samples lost and 4 seen twice; it recovers from epoch 1 on, though 2 batches late" in message
+    assert "rank 1 goes back by 2 batches" in message
+    assert (
+        "4 samples were trained on twice\nthe data is right again from epoch 1 on, but comes 2 batches late" in message
+    )

@@ -160,7 +160,7 @@ def test_padded_documents_with_one_prompt_stay_samples():
         history(recorded(part.reshape(-1, 2, 71), step_bound=True)) for part in (rows[:60], rows[30:66])
     )
     assert token_counts.repacked(reference, restart) is None
-    assert "6 samples lost" in judged(reference, restart, Allow()).message
+    assert "6 samples were skipped" in judged(reference, restart, Allow()).message
 
 
 @pytest.mark.parametrize(("name_of", "are_samples"), [("a document", True), ("a row", False)])

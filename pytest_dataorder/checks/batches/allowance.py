@@ -36,7 +36,7 @@ class Use(NamedTuple):
         return self.verdict == "within"
 
 
-_OTHER_ORDER = Use("beyond", "the order differs, which allow= does not grant")
+_OTHER_ORDER = Use("beyond", "the order differs, and allow= does not accept that")
 
 
 class _Tally(NamedTuple):
@@ -73,12 +73,14 @@ def measure(allow: Allow, references: Sequence[Stream], starts: Sequence[int], o
     ranks = [_Rank(reference, start, other) for reference, start, other in zip(references, starts, others, strict=True)]
     open_ended = references[0].facts.step_bound
     tally = _tally(ranks, in_any_order=allow.order)
-    used = f"{count(tally.lost, 'sample')} lost and {tally.repeated:,} repeated"
+    used = f"the resume skips {count(tally.lost, 'sample')} and repeats {tally.repeated:,}"
     if tally.lost > allow.lost or tally.repeated > allow.repeated:
-        return Use("beyond", f"{used}, where allow= grants {allow.lost:,} and {allow.repeated:,}", counts_samples=True)
+        return Use(
+            "beyond", f"{used}, but allow= accepts only {allow.lost:,} and {allow.repeated:,}", counts_samples=True
+        )
     if tally.foreign:
         return Use(
-            "beyond", f"{count(tally.foreign, 'sample')} that the reference never had, which allow= cannot grant"
+            "beyond", f"the uninterrupted run lacks {tally.foreign:,} of the samples, and allow= cannot accept that"
         )
 
     if refusal := _other_length(allow, references, starts, others):
@@ -86,7 +88,7 @@ def measure(allow: Allow, references: Sequence[Stream], starts: Sequence[int], o
     if not allow.order and not _in_order(allow, ranks, tally, open_ended):
         return _OTHER_ORDER
     if not allow.values and not all(map(_same_values, ranks)):
-        return Use("beyond", "values differ, which allow= does not grant")
+        return Use("beyond", "values differ, and allow= does not accept that")
 
     remaining = sum(len(rank.expected) for rank in ranks)
     if allow.lost >= remaining and (tally.lost or any(rank.expected != rank.got for rank in ranks)):
@@ -107,7 +109,7 @@ def of_tokens(
     lost, repeated = ceil(tally.lost / per_row), ceil(tally.repeated / per_row)
     if lost > allow.lost or repeated > allow.repeated:
         granted = f"{allow.repeated:,} repeated and {count(allow.lost, 'lost row')} of {per_row:,} tokens"
-        return Use("beyond", f"{tally.text}, where allow= grants {granted}", counts_samples=True)
+        return Use("beyond", f"{tally.text}, but allow= accepts only {granted}", counts_samples=True)
     if refusal := _other_length(allow, references, starts, others):
         return refusal
     if not allow.order and not tally.is_in_order:
@@ -125,15 +127,15 @@ def _other_length(
     ranks = zip(references, starts, others, strict=True)
     extra_batches = {len(other) - len(reference) + start for reference, start, other in ranks}
     if extra_batches != {0} and not (allow.lost or allow.repeated):
-        return Use("beyond", "the number of batches differs, which allow= does not grant")
+        return Use("beyond", "the number of batches differs, and allow= does not accept that")
     if len(extra_batches) > 1 or (_are_even(references, starts) and not _are_even(others, [0] * len(others))):
-        return Use("beyond", "the ranks get unequal numbers of batches, which allow= cannot grant")
+        return Use("beyond", "the ranks get unequal numbers of batches, and allow= cannot accept that")
     return None
 
 
 def _grants_all(allow: Allow, remaining: int) -> Use:
-    reason = f"allow= grants {count(allow.lost, 'lost sample')}, and only {remaining:,} were still to come"
-    return Use("unsure", f"{reason}, so losing all would pass: use more data, or a smaller allowance")
+    reason = f"allow= accepts {count(allow.lost, 'lost sample')}, and only {remaining:,} were still to come"
+    return Use("unsure", f"{reason}, so losing them all would pass. Use more data, or a smaller allowance")
 
 
 def _tally(ranks: Sequence[_Rank], *, in_any_order: bool) -> _Tally:

@@ -11,50 +11,74 @@ from itertools import islice
 from math import prod
 
 from ...records.history import Batch, Samples, Stream
+from ...records.results import Loss
 from ...records.words import clipped, count, listed, some
 from .samples import Row
 from .symptoms import first_difference
 
+_VALUES_BEFORE = 2  # so many equal values are shown before the first that differs
 
-def first_mismatch(rank: int, reference: Stream, position: int, other: Stream, at: int) -> list[str]:
-    """Shows the first batch that differs: its samples if those differ, and otherwise its fields."""
+
+def first_mismatch(rank: int, reference: Stream, position: int, other: Stream, at: int) -> tuple[str, ...]:
+    """Says where the first wrong batch is. Then it shows that batch's samples if they differ, or else one field."""
     position, at = _first_unequal(reference, position, other, at)
     epoch, step = reference.locate(position)
     expected, got = _batch_at(reference, position), _batch_at(other, at)
-    where = f"first at rank {rank}, epoch {epoch}, step {step}:"
+    where = f"the first wrong batch is at step {step} of epoch {epoch}, on rank {rank}"
     if expected is None or got is None:
-        return [f"{where}  expected {_batch_text(expected)}, got {_batch_text(got)}"]
+        return f"{where}:", *side_by_side(_batch_text(expected), _batch_text(got))
     if expected.ids != got.ids:
-        return [_describe_samples(where, expected.ids or (), got.ids or ())]
+        return _describe_samples(where, expected.ids or (), got.ids or ())
     return _describe_fields(where, expected, got)
 
 
-def _describe_samples(where: str, old: Samples, new: Samples) -> str:
-    skipped = 0
-    if some(old) == some(new):  # The few ids that are shown would be equal, so start at the first that is not.
-        skipped = first_difference(old, new) or 0
-    after = f"after {count(skipped, 'equal sample')}, " if skipped else ""
-    return f"{where}  {after}expected samples {some(old[skipped:])}, got {some(new[skipped:])}"
+def side_by_side(expected: str, got: str) -> tuple[str, str]:
+    return f"  expected  {expected}", f"  got       {got}"
 
 
-def _describe_fields(where: str, expected: Batch, got: Batch) -> list[str]:
+def around(values: Sequence[object], index: int, most: int = 8) -> str:
+    """Shows a few values, from just before `index` on."""
+    start = max(0, index - _VALUES_BEFORE) if index >= most - _VALUES_BEFORE else 0
+    shown = some(values[start : start + most + 1], most)
+    return f"[..., {shown[1:]}" if start else shown
+
+
+def _describe_samples(where: str, old: Samples, new: Samples) -> tuple[str, ...]:
+    index = first_difference(old, new) or 0
+    equal = f". Its first {count(index, 'sample')} {'is' if index == 1 else 'are'} right" if index else ""
+    return f"{where}{equal}:", *side_by_side(f"samples {around(old, index)}", f"samples {around(new, index)}")
+
+
+def _describe_fields(where: str, expected: Batch, got: Batch) -> tuple[str, ...]:
     names = differing_fields(expected, got)
     if not names:
-        return [f"{where}  the same values are arranged in another structure"]
+        return (f"{where}. It has the same values in another structure",)
     same = [name for name in expected.fields if name not in names]
-    verb = "differs" if len(names) == 1 else "differ"
-    summary = f"{where}  {_field_names(names)} {verb}"
+    summary = f"{where}. It differs in {_field_names(names)}"
     if same:
-        summary += f", and not {_field_names(same)}"
-    lines = [summary]
-    for name in names[:2]:
-        if _field_text(expected, name) == _field_text(got, name):
-            lines.append(f"  both begin {_field_text(got, name)}, and differ further on or in later digits")
-        else:
-            lines += [f"  expected {_field_text(expected, name)}", f"  got      {_field_text(got, name)}"]
-    if same and len(names) == 1 and _may_be_metadata(expected, names[0]) and _may_be_metadata(got, names[0]):
-        lines.append(f"if that field is meant to differ, as a timestamp is, leave it out with ignore={names[0]!r}")
-    return lines
+        summary += f", and not in {_field_names(same)}"
+    name = field_to_show(expected, got)
+    if _field_text(expected, name) == _field_text(got, name):
+        return (summary,)  # a history has only the first few values; the search for causes gets the others
+    return f"{summary}:", *side_by_side(_field_text(expected, name), _field_text(got, name))
+
+
+def field_to_show(expected: Batch, got: Batch) -> str:
+    """Picks one of the fields that differ, if possible one whose first few values show it."""
+    names = differing_fields(expected, got)
+    return next((name for name in names if _field_text(expected, name) != _field_text(got, name)), names[0])
+
+
+def about_ignoring(reference: Stream, position: int, other: Stream, at: int) -> list[str]:
+    """Suggests `ignore=` if the first wrong batch differs in just one small field."""
+    position, at = _first_unequal(reference, position, other, at)
+    expected, got = _batch_at(reference, position), _batch_at(other, at)
+    if expected is None or got is None or expected.ids != got.ids:
+        return []
+    names = differing_fields(expected, got)
+    if len(names) == 1 and _may_be_metadata(expected, names[0]) and _may_be_metadata(got, names[0]):
+        return [f"if that field is meant to differ, as a timestamp is, leave it out with ignore={names[0]!r}"]
+    return []
 
 
 def _may_be_metadata(batch: Batch, name: str) -> bool:
@@ -75,12 +99,13 @@ def _shape(kind: str) -> list[int]:
 
 
 def shown_values_are_equal(reference: Stream, position: int, other: Stream, at: int) -> bool:
-    """True if `first_mismatch` shows a field whose first few values, the only ones recorded, are equal in both runs."""
+    """True if the fields that differ all begin with equal values, which are the only ones that a history has."""
     position, at = _first_unequal(reference, position, other, at)
     expected, got = _batch_at(reference, position), _batch_at(other, at)
     if expected is None or got is None or expected.ids != got.ids:
         return False
-    return any(_field_text(expected, name) == _field_text(got, name) for name in differing_fields(expected, got)[:2])
+    names = differing_fields(expected, got)
+    return bool(names) and all(_field_text(expected, name) == _field_text(got, name) for name in names)
 
 
 def _first_unequal(reference: Stream, position: int, other: Stream, at: int) -> tuple[int, int]:
@@ -97,10 +122,10 @@ def differing_fields(expected: Batch, got: Batch) -> list[str]:
     return [name for name in {**old, **new} if old.get(name) != new.get(name)]
 
 
-def tally(references: Sequence[Stream], starts: Sequence[int], others: Sequence[Stream]) -> str | None:
-    """Says how many samples were lost or came twice, over all ranks.
+def tally(references: Sequence[Stream], starts: Sequence[int], others: Sequence[Stream]) -> tuple[Loss, str | None]:
+    """Counts the samples that were skipped or came twice, over all ranks, and says so in words.
 
-    Without ids it counts batches, and returns None if there is nothing to report.
+    Without ids it counts batches. A batch that the reference lacks may hold any samples, so then nothing is counted.
     """
     with_ids = references[0].has_ids
     balance: Counter[Hashable] = Counter()
@@ -111,13 +136,13 @@ def tally(references: Sequence[Stream], starts: Sequence[int], others: Sequence[
     surplus = (+balance).total()
     known = {item for reference in references for item in (reference.ids() if with_ids else reference.digests)}
     foreign = sum(times for item, times in (+balance).items() if item not in known)
-    if with_ids:
-        if not lost and not surplus:
-            return "no sample is lost or seen twice"
-        new = f", and {foreign:,} that the reference never got to" if foreign else ""
-        return f"{count(lost, 'sample')} lost and {surplus - foreign:,} seen twice{new}"
-    parts = {"never came": lost, "came twice": surplus - foreign, "unknown to the reference": foreign}
-    return ", ".join(f"{count(number, 'batch')} {what}" for what, number in parts.items() if number) or None
+    if foreign and not with_ids:
+        return Loss(0, 0, "batch"), f"the uninterrupted run has no batch like {foreign:,} of these"
+    loss = Loss(lost, surplus - foreign, "sample" if with_ids else "batch")
+    text = loss.in_words()
+    if foreign:
+        text += f". The uninterrupted run never gets to {count(foreign, 'other sample')} that came"
+    return loss, text
 
 
 def recovery(reference: Stream, start: int, position: int, other: Stream) -> str | None:
@@ -137,9 +162,10 @@ def recovery(reference: Stream, start: int, position: int, other: Stream) -> str
         if len(reference) - span.start <= equal_at_the_end:
             late = start + len(other) - len(reference)
             if late < 0:
-                return f"epoch {epoch} and any after it are whole, and come {count(-late, 'batch')} early"
-            return f"it recovers from epoch {epoch} on" + (f", though {count(late, 'batch')} late" if late else "")
-    return "later epochs do not recover"
+                return f"the data is right again from epoch {epoch} on, but comes {count(-late, 'batch')} early"
+            delay = f", but comes {count(late, 'batch')} late" if late else ""
+            return f"the data is right again from epoch {epoch} on{delay}"
+    return "the later epochs are wrong too"
 
 
 def _batch_at(stream: Stream, position: int) -> Batch | None:
@@ -163,7 +189,7 @@ def _batch_text(batch: Batch | None) -> str:
 
 def _field_names(names: list[str]) -> str:
     noun = "fields" if len(names) > 1 else "field"
-    return f"{noun} " + listed((f"`{clipped(name, 40)}`" for name in names), 3)
+    return f"the {noun} " + listed((f"`{clipped(name, 40)}`" for name in names), 3)
 
 
 def _field_text(batch: Batch, name: str) -> str:

@@ -12,10 +12,9 @@ from ...records.launch_command import ELSEWHERE, about_elsewhere
 from ...records.results import Result, failed, inconclusive
 from ...records.words import count, listed
 
-_REJECTED = "the script rejected its arguments: change the command"
-_NO_LAUNCHER = (
-    "one rank is a plain process without torchrun's variables: put torchrun in front of a script that needs them"
-)
+_REJECTED = "the script rejected its arguments, so change the command"
+_NO_LAUNCHER = "the script reads variables that torchrun sets, so put torchrun in front of it"
+_CHANGE_THE_PATTERN = "change the pattern so that it matches the names of the checkpoints"
 # The advice to give if a text occurs in the script's error.
 _ADVICE = {
     "the following arguments are required": _REJECTED,
@@ -30,9 +29,9 @@ _ADVICE = {
 def advised(result: Result, fault: RunError) -> Result:
     """Adds advice to the result of a run that did not finish, if it hung or its error is a known one."""
     if fault.kind == "hang":
-        return result.with_details("if the script is only slow, shrink its data and its model")
+        return result.with_fix("if the script is only slow, shrink its data and its model")
     text = "\n".join([fault.headline, *fault.lines])
-    return result.with_details(*dict.fromkeys(advice for sign, advice in _ADVICE.items() if sign in text))
+    return result.with_fix(*dict.fromkeys(advice for sign, advice in _ADVICE.items() if sign in text))
 
 
 def rejected_its_arguments(fault: RunError) -> bool:
@@ -46,23 +45,20 @@ def nothing_trained(history: History) -> Result | None:
         return None
     return inconclusive(
         "the script ended, and nothing trained: no backward pass reached the output of a torch.nn.Module",
-        "pass the arguments that make it train; a process that it starts is seen only if it runs Python 3.10 or later",
-        *_about_what_it_loaded(history.streams[0]),
-        *history.last_words,
-    )
+        *(f"  {line}" for line in history.last_words),
+        fix="pass the arguments that make it train. A process that it starts is seen only on Python 3.10 or later",
+    ).with_fix(*_about_what_it_loaded(history.streams[0]))
 
 
 def no_checkpoint(stream: Stream) -> Result:
     """Explains why nothing that the script wrote looks like a checkpoint with a batch after it."""
     if Files(stream.facts.script.writes).saves():
         return inconclusive(
-            f"no checkpoint was written before the last of the script's {count(len(stream), 'batch')}: "
-            "shorten its save interval, or let it train longer"
+            f"no checkpoint was written before the last of the script's {count(len(stream), 'batch')}",
+            fix="have it save more often, or let it train longer",
         )
-    return inconclusive(
-        f"no checkpoint was written in {count(len(stream), 'batch')}: shorten the script's save interval",
-        *_about_what_it_loaded(stream),
-    )
+    result = inconclusive(f"no checkpoint was written in {count(len(stream), 'batch')}")
+    return result.with_fix("have the script save more often", *_about_what_it_loaded(stream))
 
 
 def _about_what_it_loaded(stream: Stream) -> list[str]:
@@ -70,7 +66,7 @@ def _about_what_it_loaded(stream: Stream) -> list[str]:
     if not loaded:
         return []
     return [
-        f"it loaded {loaded[-1]}; if it resumed from that, pass {{dir}} as its output folder so that it starts afresh"
+        f"it loaded {loaded[-1]}. If it resumed from that, pass {{dir}} as its output folder so that it starts afresh"
     ]
 
 
@@ -80,9 +76,13 @@ def no_match(stream: Stream, placeholder: str) -> Result:
     last = files.at(len(stream))
     if files.saves_elsewhere:
         saved = (real_path(write.path) for write in files.likely_checkpoints(last.values()))
-        return inconclusive(f"{placeholder} never matches: the job saves {listed(saved, 2)}; change the pattern")
+        return inconclusive(f"{placeholder} never matches: the job saves {listed(saved, 2)}", fix=_CHANGE_THE_PATTERN)
     entries = dict.fromkeys(path.split("/")[1] for path in filter(is_in_the_output, last))
-    return inconclusive(f"{placeholder} never matches: {{dir}} holds {listed(entries, 4)}; change the pattern")
+    return inconclusive(f"{placeholder} never matches: {{dir}} holds {listed(entries, 4)}", fix=_CHANGE_THE_PATTERN)
+
+
+def _as_the_user_knows_it(path: str) -> str:
+    return path.partition("/")[2] if is_in_the_output(path) else real_path(path)
 
 
 def not_resumed(when: str, cut: Cut, newest: list[str], read: list[str]) -> Result:
@@ -90,14 +90,18 @@ def not_resumed(when: str, cut: Cut, newest: list[str], read: list[str]) -> Resu
 
     `newest` are the files that the script had saved last, and `read` those that the restart read.
     """
-    saved = listed((path.partition("/")[2] for path in newest), 3)
-    loaded = listed((path.partition("/")[2] for path in read), 3)
-    advice = "pass what makes the script resume in resume=, such as '--resume {latest:checkpoint-*}'"
+    saved = listed(map(_as_the_user_knows_it, newest), 3)
+    loaded = listed(map(_as_the_user_knows_it, read), 3)
+    advice = (
+        "put the arguments that make the script resume into resume=, such as '--resume {latest:checkpoint-*}'. "
+        "If a restart needs a whole other command, give that in restart="
+    )
     return failed(
         "not-resumed",
-        f"{when}, the script did not load its checkpoint: it has the weights of a fresh start",
-        f"the newest files that it had saved: {saved}",
-        f"it read {loaded}, but not into the model" if read else advice,
+        f"{when}, the script has the weights of a fresh start",
+        f"the newest files that it had saved are {saved}",
+        *([f"it read {loaded}, but not into the model"] if read else []),
+        fix="" if read else advice,
         rank=0,
         epoch=cut.epoch,
         step=cut.step,

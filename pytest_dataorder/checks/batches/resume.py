@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from ...records.history import Cut, History, Stream
 from ...records.options import Allow
 from ...records.plan import Plan
-from ...records.results import Evidence, Result, Trace, failed, inconclusive, passed
+from ...records.results import Evidence, Loss, Result, Trace, failed, inconclusive, passed
 from ...records.words import ranks_among
 from . import allowance, describe, samples, token_counts
 from .sanity import of_run_error
@@ -38,7 +38,7 @@ def continues(
     if any(stream.facts.script.was_stopped_early for stream in resumed.streams):
         # We stopped this restart early, so it is run again to its end. This result stands only if that run is right.
         headline = f"{when}, the data was wrong in one run, and right in the next"
-        return failed("flaky", headline, "look for a race, or state that outlives a run", rank=next(iter(hit)))
+        return failed("flaky", headline, rank=next(iter(hit)))
 
     comparison = _by_tokens(reference, starts, resumed, beyond) or _by_samples(reference, starts, resumed, beyond)
     if allow == Allow():
@@ -75,8 +75,8 @@ class _Comparison(ABC):
         """Gives the symptom a better name, if this way of counting shows more than the batches do."""
 
     @abstractmethod
-    def losses(self, departure: Departure) -> str | None:
-        """Says how much was lost or repeated."""
+    def losses(self, departure: Departure) -> tuple[Loss | None, str | None]:
+        """Counts how much was lost or repeated, and says that in words."""
 
     @abstractmethod
     def is_identified(self) -> bool:
@@ -104,9 +104,9 @@ class _BySamples(_Comparison):
     def renamed(self, departure: Departure) -> Departure:
         return departure
 
-    def losses(self, departure: Departure) -> str | None:
+    def losses(self, departure: Departure) -> tuple[Loss | None, str | None]:
         if departure.name == "values":
-            return None
+            return None, None
         return describe.tally(self.reference.streams, self.starts, self.resumed.streams)
 
     def is_identified(self) -> bool:
@@ -135,8 +135,8 @@ class _ByTokens(_Comparison):
     def renamed(self, departure: Departure) -> Departure:
         return named_by_tokens(departure, self.tally)
 
-    def losses(self, departure: Departure) -> str:
-        return self.tally.text
+    def losses(self, departure: Departure) -> tuple[Loss, str]:
+        return self.tally.loss, self.tally.text
 
     def is_identified(self) -> bool:
         # Random crops or masks could explain other counts, but not the right text from another place.
@@ -179,16 +179,18 @@ def _failure(
     position = start + departure.at
     epoch, step = expected.locate(position)
     departure = comparison.renamed(departure)
-    lost = None if is_counted else comparison.losses(departure)
+    loss, in_words = comparison.losses(departure)
     recovery = describe.recovery(expected, start, position, got)
-    if extent := "; ".join(filter(None, [lost, recovery])):
-        remarks = (extent, *remarks)
     phrase = departure.phrase if len(hit) > 1 else _in_the_singular(departure.phrase)
+    who = ranks_among(sorted(hit), len(starts)) if len(starts) > 1 else "the job"
     return failed(
         departure.name,
-        f"{when}, {ranks_among(sorted(hit), len(starts))} {phrase}",
-        *describe.first_mismatch(rank, expected, position, got, departure.at),
+        f"{when}, {who} {phrase}",
+        *filter(None, [None if is_counted else in_words, recovery]),
+        *describe.about_ignoring(expected, position, got, departure.at),
         *remarks,
+        first_difference=describe.first_mismatch(rank, expected, position, got, departure.at),
+        loss=loss,
         rank=rank,
         epoch=epoch,
         step=step,
@@ -205,10 +207,10 @@ def _in_the_singular(phrase: str) -> str:
     return f"{verb}{ending} {rest}"
 
 
-def when(plan: Plan, cut: Cut, verb: str = "resuming") -> str:
+def when(plan: Plan, cut: Cut) -> str:
     """Returns the words that begin a headline, such as "after resuming again at step 3 of epoch 0"."""
     again = "again " if plan.resumes > 1 else ""
-    return f"after {verb} {again}{cut}"
+    return f"after resuming {again}{cut}"
 
 
 def differing_ranks(reference: History, starts: Sequence[int], other: History) -> dict[int, int]:

@@ -2,7 +2,7 @@
 
 Each batch is recorded under several views, such as dataset indices or fingerprints of a field's rows. This module picks
 the view that best tells samples apart and recognises them in other epochs and runs. Rules that compare samples, and not
-whole batches, then use that view in place of `ids`. See docs/samples.md.
+whole batches, then use that view in place of `ids`. See docs/how-it-works.md.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ from . import tokens
 
 WHOLE_ROWS = View(Source.ROWS, "")
 WHOLE_UNPADDED = View(Source.UNPADDED, "")
-NOT_TOLD_APART = "the batches do not show which samples they hold: add ids=lambda batch: ..."
+NOT_TOLD_APART = "the batches do not show which samples they hold. Tell us with ids=lambda batch: ..."
 
 
 class Row(int):

@@ -13,7 +13,8 @@ from itertools import combinations, zip_longest
 
 from ...records.history import INDICES, History, Stream
 from ...records.options import Allow, Options
-from ...records.results import Evidence, Result, SharingSymptom, failed, inconclusive, passed
+from ...records.results import Evidence, Result, failed, inconclusive, passed
+from ...records.symptoms import SharingSymptom
 from ...records.words import count, listed, numbered, some
 from . import samples
 from .repeat import same
@@ -22,8 +23,8 @@ from .symptoms import first_difference
 # The ranks of a group take one share of the data between them. The first rank of each group is its leader.
 Groups = Sequence[Sequence[int]]
 _ONE_PROCESS = (
-    "give each rank its own share, as DistributedSampler does; "
-    "if this loader is for one process, set ranks=1, and if these ranks should agree, set replicas="
+    "give each rank and worker its own share, as DistributedSampler does. "
+    "If this loader is for one process, set ranks=1. If these ranks should get the same data, set replicas="
 )
 
 
@@ -64,7 +65,7 @@ def twins(history: History, groups: Groups) -> Result | None:
         finding = "get the same batches"
     else:
         finding = f"get the same {_what_keys_cover(streams[0])} at every step, although their batches differ"
-    return failed("overlap", f"{numbered('rank', alike)} {finding}", _ONE_PROCESS, rank=alike[1], epoch=0, step=0)
+    return failed("overlap", f"{numbered('rank', alike)} {finding}", fix=_ONE_PROCESS, rank=alike[1], epoch=0, step=0)
 
 
 def _what_keys_cover(stream: Stream) -> str:
@@ -152,16 +153,15 @@ class Gap:
     def failure(self, symptom: SharingSymptom, epoch: int, history: History, groups: Groups, standard: str) -> Result:
         """Returns the failure that reports this gap. `standard` names what the epoch was compared with."""
         examples = (("missing", self.missing_ids), ("unexpected", self.foreign_ids))
-        details = [f"{what}: {some(ids)}" for what, ids in examples if ids and not isinstance(ids[0], samples.Row)]
+        details = [f"  {what}: {some(ids)}" for what, ids in examples if ids and not isinstance(ids[0], samples.Row)]
         repeats, rank, step = about_repeats(history, groups, epoch, self.repeated_ids)
         details += repeats
         if standard != "samples=":
-            details.append("if that run is no standard for this loader, state what an epoch should cover with samples=")
-        if symptom == "overlap" and len(groups) > 1 and not self.missing:
-            details.append(_ONE_PROCESS)
+            details.append("if this loader is not meant for one rank, say what an epoch should cover with samples=")
+        fix = _ONE_PROCESS if symptom == "overlap" and len(groups) > 1 and not self.missing else ""
         amounts = f"{count(self.surplus, 'sample')} too many and {self.missing:,} missing"
         headline = f"epoch {epoch} has {amounts}, compared with {standard}"
-        return failed(symptom, headline, *details, rank=rank, epoch=epoch, step=step)
+        return failed(symptom, headline, *details, fix=fix, rank=rank, epoch=epoch, step=step)
 
 
 def about_repeats(
@@ -174,7 +174,7 @@ def about_repeats(
     places = listed((f"rank {rank} step {step}" for rank, step in sightings), 3)
     if isinstance(repeated[0], samples.Row):
         return [f"one sample comes at {places}"], *sightings[1]
-    return [f"repeated: {some(repeated)}", f"sample {some(repeated[:1])[1:-1]} comes at {places}"], *sightings[1]
+    return [f"  repeated: {some(repeated)}", f"sample {some(repeated[:1])[1:-1]} comes at {places}"], *sightings[1]
 
 
 def leaders(history: History, groups: Groups) -> list[Stream]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...records.history import INDICES, Stream
-from ...records.results import ResumeSymptom
+from ...records.symptoms import ResumeSymptom
 from ...records.words import count
 from ..thresholds import EVIDENCE_BATCHES
 from .token_counts import TokenTally
@@ -39,8 +39,8 @@ def classify(reference: Stream, cut: int, resumed: Stream, beyond: Stream | None
     by_keys = _Order(reference, reference.keys, cut, resumed.keys, wider, wider.keys).departure()
     if by_keys is None:
         if reference.inferred_from == INDICES:  # the dataset may pick other samples for the same indices
-            return Departure("values", at, None, "get other contents for the right dataset indices")
-        return Departure("values", at, None, "get the right samples with other contents")
+            return Departure("values", at, None, "get other values for the right dataset indices")
+        return Departure("values", at, None, "get the right samples with other values")
     if reference.has_ids or by_keys.name != "reshuffled":
         return by_keys
     # Without ids, any field that tells the batches of an epoch apart can take their place.
@@ -149,10 +149,10 @@ class _Order:
                 return Departure("reshuffled", at, None, "get the right batches in another order")
             shift = None if lost and again else -surplus
         if shift is None:
-            return Departure("reshuffled", at, None, "continue with an order that the reference never had")
+            return Departure("reshuffled", at, None, "continue with an order that the uninterrupted run does not have")
         if shift < 0:
-            return Departure("repeated", at, -shift, f"go back: {count(-shift, 'batch')} came twice")
-        return Departure("skipped", at, shift, f"jump ahead: {count(shift, 'batch')} never came")
+            return Departure("repeated", at, -shift, f"go back by {count(-shift, 'batch')}")
+        return Departure("skipped", at, shift, f"jump ahead by {count(shift, 'batch')}")
 
     def _restart(self, at: int, surplus: int) -> Departure | None:
         """Returns a departure if at batch `at` the restart goes back to the start of its epoch, or of the run."""
@@ -162,10 +162,8 @@ class _Order:
         for epoch in (self.reference.locate(position - 1)[0], 0):
             start = self.reference.epochs[epoch].start
             if self._follows(at, start, self.reference, self.keys) and (at or not self._follows_on(surplus, start)):
-                where = f"epoch {epoch}" if epoch else "the run"
-                return Departure(
-                    "restarted", at, epoch, f"start {where} over: {count(position - start, 'batch')} came twice"
-                )
+                phrase = f"go back by {count(position - start, 'batch')}, to the start of epoch {epoch}"
+                return Departure("restarted", at, epoch, phrase)
         return None
 
     def _follows_on(self, surplus: int, start: int) -> bool:

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy
 
 from ...records.history import History, Stream
-from ...records.words import count
+from ...records.results import Loss
 from ..thresholds import REPACKED_ROWS, SHARED_SAMPLES
 from . import samples
 from .tokens import Array, Text, Tokens, identify, joined, stretches
@@ -36,14 +36,12 @@ class TokenTally(NamedTuple):
     has_laps: bool  # the reference itself comes round to some of its documents again
 
     @property
+    def loss(self) -> Loss:
+        return Loss(self.lost, self.repeated, "token")
+
+    @property
     def text(self) -> str:
-        how_often = "more often than in the reference" if self.has_laps else "twice"
-        amounts = {f"trained on {how_often}": self.repeated, "skipped": self.lost}
-        parts = []
-        for what, amount in amounts.items():
-            if amount:
-                parts.append(f"{count(amount, 'token')} {'was' if amount == 1 else 'were'} {what}")
-        return ", and ".join(parts) or "no token was skipped or trained on twice"
+        return self.loss.in_words("more often than in the uninterrupted run" if self.has_laps else "twice")
 
 
 def repacked(reference: History, other: History) -> Tokens | None:

@@ -18,6 +18,7 @@ from ...records.parsers import Cli, number, option, optional
 from ...records.plan import Plan
 from ...records.results import Evidence, Result, inconclusive, passed, skipped
 from ...records.warnings import OnlyFirstStepsCompared, RepeatsByChance, SamplesNotCompared, WorkersNotAskedFor
+from ...records.words import sentence
 from ..base import Check
 from ..batches import sharing
 from ..runs.trial import Trial
@@ -45,13 +46,13 @@ class Partition(Check):
 
     def validate(self, options: Options) -> None:
         if isinstance(self.samples, tuple) and options.ids is None:
-            raise UsageError("samples= has to know which samples a batch holds: add ids=lambda batch: ...")
+            raise UsageError("samples= has to know which samples a batch holds, so add ids=lambda batch: ...")
 
     def judge(self, trial: Trial) -> Result:
         trial = trial.of_new_data
         cell = trial.cell
         if (cell.ranks, cell.workers, trial.options.ids, self.samples) == (1, 0, None, None):
-            return skipped("one rank has nothing to share out; with ids= its samples are checked")
+            return skipped("one rank without workers has nothing to split. With ids= its samples are checked")
         return self._judge(trial).with_evidence(Evidence(batches=trial.reference.history.batch_count))
 
     def _judge(self, trial: Trial) -> Result:
@@ -107,18 +108,18 @@ def _with_other_seeds(trial: Trial, comparison: coverage.Coverage) -> Result:
         if fault and result.ok:
             return result
         if fault:
-            reason = f"{first.headline}; a run with job.seed = {plan.seed} would rule out chance, but {fault.headline}"
-            return inconclusive(reason, *first.details, *fault.lines, fault=fault)
+            reason = f"{first.headline}. A run with the seed {plan.seed} would rule out chance, but {fault.headline}"
+            return inconclusive(reason, *first.details, *fault.details, fault=fault)
         other = _compare(trial, plan)
         if other.result.status == "failed":
-            return other.result.with_details(f"this run had job.seed = {plan.seed}") if first.ok else first
+            return other.result.with_details(f"this run had the seed {plan.seed}") if first.ok else first
         if not first.ok:
             result = passed(evidence=other.result.evidence).with_warnings(RepeatsByChance(first.headline))
         if not _has_other_data(trial.runs.history_of(plan), trial.reference.history):
             return result
         chance *= other.chance
         if comparison.if_confirmed and chance < CHANCE:
-            return comparison.if_confirmed.with_details(f"a run with job.seed = {plan.seed} has such repeats too")
+            return comparison.if_confirmed.with_details(f"a run with the seed {plan.seed} has such repeats too")
         if chance >= SUSPICIOUS:
             return result
     return result
@@ -154,7 +155,9 @@ def _compare(trial: Trial, plan: Plan) -> coverage.Coverage:
     workers = history.streams[0].facts.workers
     comparison = coverage.compare(history, trial.groups, baseline.streams[0], workers or plan.workers)
     if baseline.streams[0].facts.workers and not trial.runs.history_of(_on_one_rank(trial, plan)).fault:
-        return comparison._replace(result=comparison.result.with_warnings(WorkersNotAskedFor()))
+        return comparison._replace(
+            result=comparison.result.with_warnings(WorkersNotAskedFor(trial.discovery_run.is_script))
+        )
     return comparison
 
 
@@ -177,14 +180,14 @@ def _without_a_baseline(trial: Trial, baseline: History) -> Result:
     """Returns the result when the baseline failed or is empty: inconclusive, or a pass with a warning."""
     fault = baseline.fault
     reason = f"the run to compare with, on one rank without workers, {'failed' if fault else 'is empty'}"
-    advice = "if the job cannot run that way, state what an epoch should cover with samples="
+    advice = "if the job cannot run that way, say what an epoch should cover with samples="
     stream = trial.reference.history.streams[0]
     is_needed = trial.options.ids and sharing.whole_epochs(stream, stream.facts.step_bound)
     if (is_needed and not baseline.own_ranks) or (fault and fault.kind == "disk-full"):
-        fault_lines = (fault.headline, *fault.lines) if fault else ()
-        return inconclusive(reason, *fault_lines, advice, fault=fault)
+        fault_lines = (fault.headline, *fault.details) if fault else ()
+        return inconclusive(reason, *fault_lines, fix=advice, fault=fault)
     cause = f" ({fault.headline})" if fault else ""
-    message = f"samples were not compared: {reason}{cause}; {advice}"
+    message = f"samples were not compared, since {reason}{cause}. {sentence(advice)}"
     return passed(message).with_warnings(SamplesNotCompared(message))
 
 

@@ -1,7 +1,7 @@
 """Checks that the ranks and workers together get the samples that one rank without workers gets.
 
 The `partition` check calls `compare`. Epochs with a fixed set of samples are judged with `tails.py`, which accepts
-padding and dropped tails. Without a fixed set, `recurrence.py` looks for repeats. docs/samples.md has the rules.
+padding and dropped tails. Without a fixed set, `recurrence.py` looks for repeats. docs/how-it-works.md has the rules.
 
 Throughout, `single` is the run on one rank, and a view is one way to identify samples without `ids`.
 """
@@ -75,7 +75,7 @@ def _workers_with_equal_batches(history: History, groups: Groups, single: Stream
         if has_copies(history.streams[rank]):
             advice = "give each worker its own share of the data, by torch.utils.data.get_worker_info()"
             headline = f"the workers of rank {rank} get the same batches"
-            return failed("overlap", headline, advice, rank=rank, epoch=0, step=1)
+            return failed("overlap", headline, fix=advice, rank=rank, epoch=0, step=1)
     return None
 
 
@@ -150,7 +150,7 @@ class _Comparison:
         """Judges epochs without a fixed set of samples. Only repeats count, or the loss of a whole share."""
         repeats = self._first_epoch_repeats()
         if epochs.single_repeats:
-            reason = f"{'samples' if self.single.inferred else 'ids'} were not compared: a run with one rank repeats"
+            reason = "samples were not compared, since a run with one rank repeats them too"
             return self._judge_repeats(repeats, f"{reason} {'some' if self.single.inferred else 'ids'} itself")
         shortfalls = [max(0, len(want) - got.total()) for want, got in zip(epochs.expected, epochs.got, strict=True)]
         for epoch, lost in enumerate(shortfalls):
@@ -160,7 +160,9 @@ class _Comparison:
             across = recurrence.across_ranks(epochs.ranks, epochs.single)
             if across.compared:
                 repeats = across
-        coverage = self._judge_repeats(repeats, "samples were not compared: the epochs are too short")
+        coverage = self._judge_repeats(
+            repeats, "samples were not compared, since the epochs are too short. Use more data"
+        )
         warnings = self._left_out_warnings(epochs, max(shortfalls))
         return coverage._replace(result=coverage.result.with_warnings(*warnings))
 
@@ -239,7 +241,8 @@ class _Comparison:
         if not (self.single.has_ids or self.repeated_tokens.compared):
             return _UNKNOWN
         return (
-            "samples were not compared: one rank repeats some so early that the data is too small, or drawn at random"
+            "samples were not compared, since even one rank soon repeats some. "
+            "The data is too small, or sampled at random"
         )
 
     def _judge_repeats(self, repeats: Repeats, why_not: str) -> Coverage:

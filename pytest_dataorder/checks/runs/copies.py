@@ -132,13 +132,12 @@ class Copies(Source):
         scope = count(len(tried), "checkpoint")
         changes = len(life.files.changes(len(life.expected.streams[0])))
         if changes > len(life.plan.saves):
-            scope += f", spread over the {changes:,} times that the folder changed"
+            scope += f" (sampled from {changes:,} states of its folder)"
         # Warnings about the training state come from this restart.
         followed_to_the_end = [result for result in judged if result.plan and not result.plan.stop_after]
         middle = _middle(followed_to_the_end or judged)
         warnings = []
         if unplaced := [result for result in results if result not in judged]:
-            scope += f"; {len(unplaced)} more could not be placed"
             warnings.append(CheckpointsNotJudged(len(unplaced), unplaced[0].headline))
         otherwise = passed(scope, plan=middle.plan, cut=middle.cut, starts=middle.starts)
         otherwise = otherwise.drawing_on(*judged).with_warnings(*warnings)
@@ -232,7 +231,7 @@ class Copies(Source):
 def resumed_copies(trial: Trial) -> list[Restart]:
     """Returns the restarts of a script that resumed from a checkpoint. Raises `Blocked` for any other job."""
     if not trial.discovery_run.is_script:
-        raise Blocked(skipped("only a script picks its own checkpoint: return a dataorder.Script"))
+        raise Blocked(skipped("only a script picks its own checkpoint"))
     source = Copies(trial)
     return list(filter(_has_resumed, source.from_each())) or source.correct_restarts()
 
@@ -256,7 +255,7 @@ def _up_to_the_first_hang(restarts: Iterable[Restart]) -> list[Restart]:
         history = restart.verdict.restarted
         if history.fault and is_stuck(history):
             if not any(map(_has_resumed, tried)):
-                result = sanity.of_run_error(history.fault, history, f"after restarting {restart.checkpoint.cut}")
+                result = sanity.of_run_error(history.fault, history, f"after resuming {restart.checkpoint.cut}")
                 raise Blocked(replace(result, plan=restart.plan))
             break
     return tried

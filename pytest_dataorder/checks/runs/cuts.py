@@ -118,7 +118,7 @@ def evenly(positions: list[int], number: int) -> list[int]:
     return [positions[(2 * index + 1) * len(positions) // (2 * number)] for index in range(number)]
 
 
-_OR_SKIP = "if the job never saves there, name this check in skip="
+_OR_SKIP = "If the job never saves there, name this check in skip="
 
 
 class Point(Enum):
@@ -182,8 +182,8 @@ def _nearest(stream: Stream, epoch: int, step: int) -> int:
     span = stream.epochs[epoch]
     inside = range(bisect_right(stream.offers, span.start) + 1, bisect_left(stream.offers, span.stop) + 1)
     if not inside:
-        advice = f"call job.checkpoint between two of its batches; {_OR_SKIP}"
-        raise Blocked(inconclusive(f"no checkpoint is offered inside epoch {epoch}", advice))
+        advice = f"call job.checkpoint between two of its batches. {_OR_SKIP}"
+        raise Blocked(inconclusive(f"the job cannot save inside epoch {epoch}", fix=advice))
     usual = sorted(offer for offer in stream.facts.usual_offers if offer in inside)
     return min(usual or inside, key=lambda offer: abs(stream.position_of(offer) - span.start - step))
 
@@ -191,14 +191,16 @@ def _nearest(stream: Stream, epoch: int, step: int) -> int:
 def _offers_after_epoch(stream: Stream, epoch: int) -> range:
     """Returns the offers between an epoch's last batch and the next one's first. Raises `Blocked` if there are none."""
     if len(stream.epochs) == 1:
-        raise Blocked(skipped("the stream has one epoch, so no boundary to cut at"))
+        raise Blocked(skipped("the data has only one epoch, so no resume can start between two"))
     if len(stream.epochs) == 2:
-        raise Blocked(inconclusive("no batch follows epoch 1, so a resume there shows nothing", "run 3 or more epochs"))
+        raise Blocked(
+            inconclusive("no batch follows epoch 1, so a resume there shows nothing", fix="run 3 or more epochs")
+        )
     if offers := offers_at(stream, stream.epochs[epoch].stop):
         return offers
-    advice = f"call job.checkpoint there; {_OR_SKIP}"
+    advice = f"call job.checkpoint there. {_OR_SKIP}"
     raise Blocked(
         inconclusive(
-            f"no checkpoint is offered between epoch {epoch}'s last batch and epoch {epoch + 1}'s first", advice
+            f"the job cannot save between epoch {epoch}'s last batch and epoch {epoch + 1}'s first", fix=advice
         )
     )

@@ -73,10 +73,10 @@ class Offers(Source):
         position = life.starts[0] + stream.position_of(offer) if 0 < offer <= len(stream.offers) else None
         saves_soon = first.checkpoint.offer == self.trial.reference.aimed.get(Point.MID_EPOCH_0)
         if not saves_soon and (position is None or position >= end):
-            raise Blocked(inconclusive("none offers a checkpoint with a batch after it"))
+            raise Blocked(inconclusive("the resumed run cannot save again before its last batch"))
         if position is None:
-            reason = "the resumed run offered no checkpoint after a batch: call job.checkpoint there too"
-            raise Blocked(inconclusive(reason))
+            reason = "the resumed run cannot save after any of its batches"
+            raise Blocked(inconclusive(reason, fix="call job.checkpoint in a resumed run too"))
         yield self._restart(life, offer)
 
     def every(self, most: int | None) -> Survey:
@@ -85,10 +85,10 @@ class Offers(Source):
         sampled = cuts.boundaries_first(stream, offers, most or MOST_CUTS)
         chosen = {offer: cuts.cut_of(stream, offer) for offer in sampled}
         if not chosen:
-            raise Blocked(inconclusive("no checkpoint is offered that has a batch after it"))
-        scope = count(len(chosen), "cut")
+            raise Blocked(inconclusive("the job cannot save before its last batch", fix="call job.checkpoint earlier"))
+        scope = count(len(chosen), "checkpoint")
         if len(chosen) < len(offers):
-            scope += f", sampled from {len(offers):,} with the boundaries first (max_cuts={len(chosen)})"
+            scope += f" (sampled from {len(offers):,}, since max_cuts={len(chosen)})"
         shared = self._from_one_reference(chosen)
         self._ask_for_single_saves(chosen, shared)
         judged = []
@@ -121,7 +121,7 @@ class Offers(Source):
         if len(offers) < len(chain):
             missed = next(cut for cut in chain if cuts.offer_at(stream, cut) is None)
             sizes = f"the epochs have {listed(map(len, stream.epochs))} batches"
-            return inconclusive(f"no checkpoint with a batch after it is offered {missed}; {sizes}")
+            return inconclusive(f"the job cannot save {missed}, or no batch follows there", sizes)
         # Each resumed run numbers its offers from its own first batch.
         numbers = [cuts.renumbered(stream, offer, before) for before, offer in zip([0, *offers], offers, strict=False)]
         life = self.trial.run_chain(self.trial.plan_saving_at(numbers[:1]))
@@ -136,7 +136,7 @@ class Offers(Source):
                 result = blocked.result
             results.append(result)
             if not result.ok:
-                earlier = f"this is resume {index + 1}; the earlier ones, {listed(chain[:index])}, were right"
+                earlier = f"this is resume {index + 1}. The earlier ones, {listed(chain[:index])}, were right"
                 return result.with_details(earlier) if index else result
         return replace(result, evidence=total_evidence(results), rereads=all_rereads(results))
 
@@ -181,13 +181,13 @@ class Offers(Source):
     def _restart(self, life: RunChain, offer: int, cut: Cut | None = None, saves: Iterable[int] = ()) -> Restart:
         """Returns the restart from an offer. Raises `Blocked` if a rank did not save there, or no batch follows."""
         if absent := [rank for rank, stream in enumerate(life.history.streams) if offer not in stream.facts.saved]:
-            reason = f"rank {absent[0]} never reached the offer at which a checkpoint was due"
+            reason = f"rank {absent[0]} never reached the call of job.checkpoint at which the others saved"
             advice = "every rank has to call job.checkpoint at the same points of its loop"
-            raise Blocked(inconclusive(reason, advice, rank=absent[0]))
+            raise Blocked(inconclusive(reason, fix=advice, rank=absent[0]))
         checkpoint = life.checkpoint(offer, cut)
         if checkpoint.positions[0] >= len(life.expected.streams[0]):
-            reason = f"no batch follows the cut {checkpoint.cut}: use more samples or epochs"
-            raise Blocked(inconclusive(reason, cut=checkpoint.cut))
+            reason = f"no batch follows the checkpoint {checkpoint.cut}"
+            raise Blocked(inconclusive(reason, fix="use more samples or epochs", cut=checkpoint.cut))
         return Restart(self.trial, checkpoint, frozenset(saves))
 
     def _from_one_reference(self, chosen: dict[int, Cut]) -> dict[int, Restart]:

@@ -112,10 +112,10 @@ class Source(ABC):
         accounted_for = self.trial.options.accounted_for
         reported = next((choice.check for choice in made if choice.check in accounted_for), None)
         if reported:
-            result = skipped(f"{reported} did not pass, so there is no resume on the right data to build on")
+            result = skipped(f"{reported} did not pass, and this check needs a resume with the right data")
         else:
-            reason = f"there is no resume on the right data to build on: see the {made[0].check} check"
-            result = inconclusive(reason, made[0].result.headline, *made[0].result.details)
+            reason = "this check needs a resume with the right data, and there is none"
+            result = inconclusive(reason, made[0].result.headline, fix=f"run the {made[0].check} check first")
         samples_unidentified = made[0].result.samples_unidentified and self.trial.options.allow.values
         raise Blocked(replace(result, samples_unidentified=samples_unidentified))
 

@@ -52,7 +52,7 @@ class Tear:
             "still the old one": [_shown(path) for path in pending if path in state],
             "deleted": [_shown(path) for path in before if path not in state],
         }
-        return [f"{what}: {listed(paths)}" for what, paths in parts.items() if paths]
+        return [f"  {what}: {listed(paths)}" for what, paths in parts.items() if paths]
 
 
 def tears(history: History) -> list[Tear]:

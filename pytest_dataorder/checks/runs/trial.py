@@ -74,8 +74,8 @@ class Reference:
         fits = offer <= len(stream.offers) and point_of(stream, cuts.cut_of(stream, offer)) is point
         if point in self.aimed and (fits or offer == _offers([point], stream).get(point)):
             return offer
-        reason = "the number of batches changes from run to run, so this point cannot be aimed at: seed the loader"
-        raise Blocked(inconclusive(reason))
+        reason = "the number of batches changes from run to run, so we cannot pick the step to save at"
+        raise Blocked(inconclusive(reason, fix="seed the loader"))
 
 
 @dataclass(frozen=True)
@@ -277,8 +277,8 @@ class Trial:
         need = history.gpu_need
         if need and need.is_essential and not self.counting.as_locked:  # a lock holds the device that it was made on
             return inconclusive(
-                f"the job is configured for {need.feature}, which is left out on CPUs, so it would be another job",
-                "remove gpu=False, and it gets a simulated GPU",
+                f"the job is configured for {need.feature}, which its library leaves out on CPUs",
+                fix="remove gpu=False, and it gets a simulated GPU",
             )
         if history.fault:
             result = sanity.of_run_error(history.fault, history, UNINTERRUPTED)

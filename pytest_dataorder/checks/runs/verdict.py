@@ -62,7 +62,10 @@ class Verdict:
         """The words that begin a failure's headline, such as "after resuming at step 3 of epoch 0"."""
         if self.checkpoint.tear:
             return f"after a kill during the save {self.cut}"
-        return resume.when(self.plan, self.cut, "restarting" if self.restarted.is_script else "resuming")
+        return resume.when(
+            self.plan,
+            self.cut,
+        )
 
     @property
     def is_refused(self) -> bool:
@@ -158,11 +161,11 @@ class Verdict:
             unused = ", and the restart never called its load_state_dict" if facts.loader_was_not_loaded else ""
             result = result.with_details(f"the loader is built at {facts.loader_site}{unused}")
         if not position.is_sure and (result.ok or not position.has_known_weights):
-            why = "stand still" if position.has_known_weights else "are none that the reference had"
+            why = "do not change there" if position.has_known_weights else "match no step of the uninterrupted run"
             return inconclusive(
-                f"{self.when}, there is no telling where the job stands: its weights {why}, "
+                f"{self.when}, we cannot tell which step the job is at. Its weights {why}, "
                 "and its files do not show when it saved",
-                "let every step change the weights, restore all of them, and save without a background thread",
+                fix="let every step change the weights, restore all of them, and save without a background thread",
             )
         if result.ok and not position.has_known_weights:
             return result.with_warnings(PlacedByTime())

@@ -24,6 +24,7 @@ from ...records.warnings import (
     StateComparedOnlyAsLoaded,
     StateLost,
 )
+from ...records.words import listed
 from ..base import Check
 from ..runs import source_of
 from ..runs.cuts import POINTS
@@ -32,12 +33,15 @@ from ..runs.restart import Restart
 from ..runs.source import Source, restarts_of
 from ..runs.trial import Needs, Trial
 from . import loaded, saves
-from .comparison import FIXES, Comparison
+from .comparison import Comparison
 from .training import Errors
 
 _NOT_LOADED = ("weights", "optimizer", "schedule")
-_NOTHING_TO_COMPARE = skipped("no restart has loaded a state that we could compare: see the sweep check")
-_HARMLESS = 'harmless: with a fixed RNG, training goes on the same; accept it with allow={"values": True}'
+_NOTHING_TO_COMPARE = skipped("no restart has loaded a state that we could compare")
+_HARMLESS = (
+    "this is harmless unless you need exact replays, since with a fixed RNG training goes on the same. "
+    'Accept it with allow={"values": True}'
+)
 
 
 class State(Check):
@@ -88,7 +92,7 @@ def _by_default(trial: Trial) -> Result:
         ):
             return comparison.failure(difference).with_evidence(evidence)
     warning = _as_a_warning(trial, list(restarts.values()))
-    return passed(evidence=evidence).with_warnings(*filter(None, [warning]))
+    return passed(_what_is_restored(restarts), evidence=evidence).with_warnings(*filter(None, [warning]))
 
 
 def _in_full(trial: Trial) -> Result:
@@ -98,8 +102,10 @@ def _in_full(trial: Trial) -> Result:
         source.correct_restarts()  # raises Blocked with the reason
     result = _not_loaded(trial, restarts) or _goes_on(source, restarts)
     runs = [trial.reference.history, *(comparison.resumed for comparison in restarts.values())]
-    if result.ok and (unreadable := saves.unreadable(runs, trial.options.ignore)):
-        result = result.with_warnings(SavedFileUnreadable(unreadable))
+    if result.ok and (errors := saves.unreadable(runs, trial.options.ignore)):
+        result = result.with_warnings(SavedFileUnreadable(tuple(errors), next(iter(errors.values()))))
+    if result.ok:
+        result = replace(result, headline=_what_is_restored(restarts))
     return result.with_evidence(_evidence_of(restarts.values()))
 
 
@@ -110,6 +116,13 @@ _Restarts = dict[int, Comparison]
 def _usual_restarts(source: Source) -> _Restarts:
     comparisons = {restart.checkpoint.offer: _of_a_restart(restart) for restart in restarts_of(source.usual())}
     return {offer: comparison for offer, comparison in comparisons.items() if comparison}
+
+
+def _what_is_restored(restarts: _Restarts) -> str:
+    """Names what every restart has loaded exactly, as the headline of a pass."""
+    by_restart = [loaded.restored(comparison.ranks[0]) for comparison in restarts.values()]
+    names = [name for name in next(iter(by_restart), []) if all(name in others for others in by_restart)]
+    return f"{listed(['weights', *names], 5)} are restored"
 
 
 def _evidence_of(comparisons: Iterable[Comparison]) -> Evidence:
@@ -237,7 +250,10 @@ def _without_experiments(trial: Trial, comparisons: Sequence[Comparison]) -> Res
     result = _judged(trial, [comparison for comparison in comparable if comparison not in by_chance])
     if result and not result.ok:
         return result
-    return RngNotRestored(by_chance[0].other_rng or "") if by_chance and not trial.options.allow.values else None
+    other_rng = by_chance[0].other_rng if by_chance else None
+    if other_rng is None or trial.options.allow.values:
+        return None
+    return RngNotRestored(other_rng.name, other_rng.cause.text, other_rng.cause.fix)
 
 
 def _as_a_warning(trial: Trial, comparisons: Sequence[Comparison]) -> CheckWarning | None:
@@ -285,7 +301,7 @@ def with_state_on_another_layout(data: Result, restart: Restart, resumed: Histor
     difference, tensors = loaded.on_another_layout(ordinary.reference, ordinary.starts[0], resumed)
     if difference is None:
         return data.with_evidence(Evidence(tensors=tensors))
-    lost = failed(difference.symptom, f"{when}, {difference.text}", FIXES[difference.symptom], evidence=data.evidence)
+    lost = failed(difference.symptom, f"{when}, {difference.text}", evidence=data.evidence)
     return _failure_or_warning(restart.trial, data, lost)
 
 

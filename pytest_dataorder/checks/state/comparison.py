@@ -9,7 +9,7 @@ from functools import cached_property
 
 from ...records.history import Cut, History
 from ...records.plan import Plan
-from ...records.results import Curve, Evidence, Result, StateSymptom, failed, passed
+from ...records.results import Curve, Evidence, Result, failed, passed
 from ...records.state import TrainingState
 from ...records.warnings import NoiseDrownsTraining, SavedTensorDiffers
 from ..batches.resume import differing_ranks
@@ -19,16 +19,7 @@ from . import loaded, rngs, saves, training
 from .pairing import Difference, RankPair, norm, rank_pairs, setting_name
 from .training import Errors
 
-FIXES: dict[StateSymptom, str] = {
-    "weights": "save the model's whole state_dict at full precision, buffers and frozen parameters too, and load it",
-    "schedule": "save the state_dict of both the scheduler and the optimizer, and load them after building both",
-    "optimizer": "save each optimizer's state_dict, on every rank if it is sharded, and load it",
-    "saved": "save and load what that file is made from, such as shadow weights or the best score, or ignore= it",
-}
-_UNSEEN = (
-    "the data and all state that we can see are the same, so something else feeds the loss: "
-    "look for a loss weight, a hidden state or a generator of your own that the checkpoint lacks"
-)
+_UNSEEN = "the data and all state that we can see are the same, so something else feeds the loss"
 _MOST_POINTS = 400  # in a plotted curve
 
 
@@ -117,7 +108,7 @@ class Comparison:
     # Are the RNGs the same?
 
     @cached_property
-    def other_rng(self) -> str | None:
+    def other_rng(self) -> rngs.OtherRng | None:
         return rngs.other_rng(self.ranks, self.resumed)
 
     # Does training go on the same?
@@ -163,10 +154,12 @@ class Comparison:
     def _with_reason(self, difference: Difference) -> Difference:
         if difference.symptom != "gradients":
             return difference
-        reason = training.visible_reason(self.ranks, difference.batch) or self.other_rng
-        if reason is None and len(difference.details) == 1:
-            reason = _UNSEEN
-        return difference._replace(details=(difference.details[0], reason or difference.details[-1]))
+        cause = training.visible_reason(self.ranks, difference.batch) or (self.other_rng and self.other_rng.cause)
+        if cause:
+            return difference._replace(cause=cause.text, fix=cause.fix)
+        if difference.cause:
+            return difference
+        return difference._replace(details=(*difference.details, _UNSEEN))
 
     def failure(self, difference: Difference) -> Result:
         rank = difference.rank
@@ -174,8 +167,10 @@ class Comparison:
         return failed(
             difference.symptom,
             f"{self.when}, {difference.text}",
-            f"first at rank {rank}, epoch {epoch}, step {step}",
-            *(difference.details or [FIXES[difference.symptom]]),
+            f"this first shows at step {step} of epoch {epoch}, on rank {rank}",
+            *difference.details,
+            causes=(difference.cause,) if difference.cause else (),
+            fix=difference.fix,
             rank=rank,
             epoch=epoch,
             step=step,

@@ -12,6 +12,7 @@ from itertools import pairwise
 
 from ...records.history import History
 from ...records.state import Parameter, Part, Sketch, Snapshot
+from ...records.words import count
 from ..thresholds import OVERWRITTEN, SETTING
 from .pairing import Difference, RankPair, describe_difference, digest, other_setting, paired
 
@@ -99,7 +100,7 @@ def _in_scalers_and_scores(pair: RankPair, ranks: Sequence[RankPair]) -> Iterato
     for _, old, new, names in _differing_parts(*_first(pair)):
         text = describe_difference(f"`{names[0]}` of {new.name}", old.values[names[0]], new.values.get(names[0]))
         if old.kind == "scaler":
-            yield Difference("optimizer", text, details=("save the scaler's state_dict, and load it",))
+            yield Difference("optimizer", text, fix="save the scaler's state_dict, and load it")
         elif old.kind == "scores":
             yield Difference("schedule", text)
 
@@ -117,8 +118,24 @@ def _differing_parts(expected: Snapshot, got: Snapshot) -> Iterator[tuple[str, P
             yield key, old, new, changed
 
 
+def restored(pair: RankPair) -> list[str]:
+    """Names the optimizers, schedulers and other parts that hold some state, and have got it back exactly."""
+    if not pair.snapshots():
+        return []
+    expected, got = _first(pair)
+    is_equal: dict[str, bool] = {}
+    for _, before, now in _largest_first(pair):
+        if now.optimizer and before.buffers:
+            old, new = ({name: digest(value) for name, value in (it.buffers or {}).items()} for it in (before, now))
+            is_equal[now.optimizer] = is_equal.get(now.optimizer, True) and old == new
+    differing = {key for key, *_ in _differing_parts(expected, got)}
+    for key, part in got.parts.items():
+        is_equal[part.name] = key in expected.parts and key not in differing
+    return [name for name in is_equal if is_equal[name]]
+
+
 def _never_loaded(place: str | None) -> tuple[str, ...]:
-    return (f"the restart never called load_state_dict on what it made at {place}",) if place else ()
+    return (f"the restart never called load_state_dict on the object that it made at {place}",) if place else ()
 
 
 # Modules beside the trained one, such as an average of its weights
@@ -203,7 +220,8 @@ def in_forecasts(pair: RankPair) -> Iterator[Difference]:
                 name = "last_epoch" if "last_epoch" in names else names[0]
                 counter = describe_difference(f"`{name}` of {new.name}", old.values[name], new.values[name])
                 was, now = other_rates[0]
-                text = f"{counter}, so {ahead:,} of its steps later the learning rate is {now:.7g} and not {was:.7g}"
+                later = count(ahead, "scheduler step")
+                text = f"{counter}. So {later} later the learning rate is {now:.7g} and not {was:.7g}"
                 yield Difference("schedule", text)
                 break
 

@@ -12,8 +12,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from ...records.history import History
-from ...records.results import StateSymptom
 from ...records.state import Forward, Parameter, Sketch, Snapshot, Step, TrainingState
+from ...records.symptoms import StateSymptom
 
 _SETTINGS = {"lr": "the learning rate", "weight_decay": "the weight decay"}
 
@@ -25,7 +25,9 @@ class Difference(NamedTuple):
     text: str
     rank: int = 0
     batch: int = 0  # counted from the restart's first
-    details: tuple[str, ...] = ()  # what else was seen. Without any, the usual advice for the symptom is shown
+    details: tuple[str, ...] = ()  # what else was seen
+    cause: str = ""  # why it differs, if the records show that
+    fix: str = ""  # if the symptom's usual one does not fit
     setting: tuple[int, str] = (0, "lr")  # the parameter group and the setting to plot
 
 

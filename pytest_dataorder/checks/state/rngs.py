@@ -7,8 +7,10 @@ change nothing, as a layer drop with a probability of 0 does.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ...records.history import Facts, History
+from ...records.results import Cause
 from .pairing import RankPair
 
 _RNGS = {
@@ -19,7 +21,12 @@ _RNGS = {
 }
 
 
-def other_rng(ranks: Sequence[RankPair], resumed: History) -> str | None:
+class OtherRng(NamedTuple):
+    name: str  # as messages call it
+    cause: Cause
+
+
+def other_rng(ranks: Sequence[RankPair], resumed: History) -> OtherRng | None:
     """Describes a global RNG that the restart's first step uses, and that is in another state than it was."""
     for pair in ranks:
         first = pair.resumed.first
@@ -31,17 +38,18 @@ def other_rng(ranks: Sequence[RankPair], resumed: History) -> str | None:
     return None
 
 
-def _describe(name: str, facts: Facts, rank: int | None) -> str:
+def _describe(name: str, facts: Facts, rank: int | None) -> OtherRng:
     rng, setter = _RNGS[name]
     if rank:
         rng += f" on rank {rank}"
     if name not in facts.generators_set:
-        return f"the step uses {rng}, which is not restored: the restart never calls {setter}"
-    if name not in facts.generators_moved:
-        return (
-            f"the step uses {rng}, which is restored to another state than it had; save each rank's, as late as you can"
-        )
-    by, place = facts.generators_moved[name]
-    where = f" at {place}" if place else ""
-    cure = "give the DataLoader a generator= of its own" if "DataLoader" in by else "restore it after that"
-    return f"the step uses {rng}, which is restored, and then moved by {by}{where}: {cure}"
+        what = f"is not restored: the restart never calls {setter}"
+        fix = "save its state on each rank, and restore that just before training goes on"
+    elif name not in facts.generators_moved:
+        what = "is restored to another state than it had"
+        fix = "save each rank's own state, and as late as you can"
+    else:
+        by, place = facts.generators_moved[name]
+        what = f"is restored, and then moved by {by}{f' at {place}' if place else ''}"
+        fix = "give the DataLoader a generator= of its own" if "DataLoader" in by else "restore it after that"
+    return OtherRng(rng, Cause(f"the step uses {rng}, which {what}", fix))

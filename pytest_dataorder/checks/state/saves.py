@@ -51,19 +51,20 @@ def compare(reference: History, start: int, restarted: History, ignore: Sequence
         elif saved_earlier and not counterparts and got.path not in files_read:
             kept = saved_earlier[0]
             if _are_weights(got, _differing(kept, got, ignore, errors)):
-                text = f"{got.shown} is overwritten, which the reference left alone since batch {kept.position:,}"
+                text = f"{got.shown} is overwritten, but the uninterrupted run keeps it from batch {kept.position:,}"
                 findings.append(Finding(Difference("saved", text, batch=got.position - 1), is_weights=True))
     return findings
 
 
-def unreadable(runs: Sequence[History], ignore: Collection[str]) -> tuple[str, ...]:
-    """Returns the names of the saved files that could not be compared, because we cannot read them.
+def unreadable(runs: Sequence[History], ignore: Collection[str]) -> dict[str, str]:
+    """Returns, by name, the error of each saved file that we cannot read.
 
     A restart that we stopped early does not count, since it may have been in the middle of a save.
     """
     streams = [stream for run in runs for stream in run.streams if not stream.facts.script.was_stopped_early]
     files = [file for stream in streams for file in stream.facts.state.saves if file.error]
-    return tuple(sorted({file.shown for file in files if not any(file.is_named("", name) for name in ignore)}))
+    errors = {file.shown: file.error for file in files if not any(file.is_named("", name) for name in ignore)}
+    return dict(sorted(errors.items()))
 
 
 def _is_noise_known(errors: Errors, position: int) -> bool:
@@ -77,7 +78,7 @@ def _other_values(file: SavedFile, keys: list[str]) -> Finding:
     where = ""
     if all(keys):
         where = f" in {listed((f'`{key}`' for key in keys), 2)}"
-    text = f"the model trains alike, but {file.shown} has other values{where}"
+    text = f"the model trains the same, but {file.shown} has other values{where}"
     return Finding(Difference("saved", text, batch=file.position - 1), _are_weights(file, keys))
 
 

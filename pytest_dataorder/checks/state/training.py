@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...records.history import History
+from ...records.results import Cause
 from ...records.state import Parameter
 from ...records.words import listed
 from .. import thresholds
@@ -222,7 +223,8 @@ def _in_training(errors: Errors, floor: float, twins: Errors) -> Iterator[Differ
         elif error.worst_update not in erratic and error.update > most_update:
             rank, name = error.worst_update
             text = f"`{name}` gets another update, although the gradients agree"
-            suspects.append(Difference("gradients", text, rank, error.batch, (_by(error.update, "updates"), _BY_HAND)))
+            details = (_by(error.update, "updates"),)
+            suspects.append(Difference("gradients", text, rank, error.batch, details, _BY_HAND.text, _BY_HAND.fix))
         else:
             largest = Noise(max(largest.gradients, error.gradients), max(largest.update, error.update))
             if error.gradients or error.update:  # or else it only accumulated gradients
@@ -232,7 +234,10 @@ def _in_training(errors: Errors, floor: float, twins: Errors) -> Iterator[Differ
             yield suspects[0]
 
 
-_BY_HAND = "the update depends on something outside torch.optim's state, such as a momentum or a rate kept by hand"
+_BY_HAND = Cause(
+    "the update depends on something outside torch.optim's state",
+    "save and load the momentum or the learning rate that you keep by hand",
+)
 
 
 def _by(error: float, what: str) -> str:
@@ -266,7 +271,7 @@ def _in_settings(ranks: Sequence[RankPair], errors: Errors) -> Iterator[Differen
 # Why the gradients differ
 
 
-def visible_reason(ranks: Sequence[RankPair], batch: int) -> str | None:
+def visible_reason(ranks: Sequence[RankPair], batch: int) -> Cause | None:
     """Returns what the restart does differently by this batch, other than its RNGs, if the records show anything."""
     for pair in ranks:
         for reasons in (_other_modes(pair, batch), _dropped_gradients(pair), _other_steps(pair, batch)):
@@ -275,27 +280,31 @@ def visible_reason(ranks: Sequence[RankPair], batch: int) -> str | None:
     return None
 
 
-def _other_modes(pair: RankPair, batch: int) -> Iterator[str]:
+def _other_modes(pair: RankPair, batch: int) -> Iterator[Cause]:
     for calls, got in pair.calls(batch):
         if calls and all(call.in_eval_mode != got.in_eval_mode for call in calls):
             before, now = calls[-1].in_eval_mode, got.in_eval_mode
             if names := [f"`{name}`" for name in now if name not in before]:
-                yield f"{names[0]} is in eval mode, and was in training mode: call train() after loading or validating"
+                yield Cause(
+                    f"{names[0]} is in eval mode, and was in training mode", "call train() after loading or validating"
+                )
             if names := [f"`{name}`" for name in before if name not in now]:
-                yield f"{names[0]} is in training mode, and was in eval mode: call eval() on it after a restart too"
+                yield Cause(
+                    f"{names[0]} is in training mode, and was in eval mode", "call eval() on it after a restart too"
+                )
 
 
-def _dropped_gradients(pair: RankPair) -> Iterator[str]:
+def _dropped_gradients(pair: RankPair) -> Iterator[Cause]:
     first = pair.snapshots()
     pairs = paired(*first) if first else []
     if any(old.has_accumulated for _, old, _ in pairs) and not any(new.has_accumulated for _, _, new in pairs):
-        yield (
-            "the gradients that had accumulated before the checkpoint were dropped: "
-            "save only right after an optimizer step, or save each parameter's `grad` too"
+        yield Cause(
+            "the gradients that had accumulated before the checkpoint were dropped",
+            "save only right after an optimizer step, or save each parameter's `grad` too",
         )
 
 
-def _other_steps(pair: RankPair, batch: int) -> Iterator[str]:
+def _other_steps(pair: RankPair, batch: int) -> Iterator[Cause]:
     snapshots = pair.snapshots(batch)
     pairs = paired(*snapshots) if snapshots else []
     untrained = [f"`{old.name}`" for _, old, new in pairs if old.gradient and not new.gradient]
@@ -304,6 +313,6 @@ def _other_steps(pair: RankPair, batch: int) -> Iterator[str]:
     expected_steps = [step.position - pair.start for step in pair.reference.steps if step.position > pair.start]
     steps = [step.position for step in pair.resumed.steps if step.position]
     if stepped_before != steps_now and steps and expected_steps and steps != expected_steps[: len(steps)]:
-        yield "the optimizer steps after other batches than it did: restore the count of accumulated batches"
+        yield Cause("the optimizer steps after other batches than it did", "restore the count of accumulated batches")
     if untrained:
-        yield f"no gradient reaches {listed(untrained, 3)} any more: check requires_grad after loading"
+        yield Cause(f"no gradient reaches {listed(untrained, 3)} any more", "check requires_grad after loading")

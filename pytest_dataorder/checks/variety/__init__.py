@@ -54,7 +54,7 @@ class Variety(Check):
         run = trial.finished(plan)
         groups = trial.groups
         allow = trial.options.allow
-        reseeded = trial.finished(reseeded_plan, f"with job.seed = {reseeded_plan.seed}")
+        reseeded = trial.finished(reseeded_plan, f"with the seed {reseeded_plan.seed}")
         result = orders.judge(run, reseeded, groups, self.shuffled, allow, trial.cell.workers)
         # A shuffle that ignores the seed and never gets `set_epoch` looks like no shuffle, until we call that for it.
         may_be_stuck = self.shuffled is None and not allow.order and not plan.probe.epoch_starts

@@ -19,8 +19,8 @@ from ..batches import samples
 from ..thresholds import CHANCE, WELL_RECOGNISED
 
 _FIXES = {
-    "workers": "seed the dataset's generator in each worker, from torch.utils.data.get_worker_info().seed",
-    "epochs": "mix the epoch into its seed; torch.utils.data.get_worker_info().seed differs in each epoch and worker",
+    "workers": "seed the dataset's RNG in each worker, from torch.utils.data.get_worker_info().seed",
+    "epochs": "mix the epoch into its seed. The seed of torch.utils.data.get_worker_info() differs in each epoch",
 }
 # Of epochs, and of passes with one state. A seed that ignores the epoch or the worker shows in the second one already.
 _MOST_COMPARED = 8
@@ -36,10 +36,10 @@ class Clone(NamedTuple):
     same_batches: bool  # the two passes also fetched the same batches
 
     def failure(self) -> Result:
-        who = "the workers draw" if self.between == "workers" else "two epochs draw"
-        headline = f"{who} the same numbers: {self.generator} goes through the same states in both"
+        who = "the workers use" if self.between == "workers" else "two epochs use"
+        headline = f"{who} the same random numbers: {self.generator} goes through the same states in both"
         epoch = int(self.between == "epochs")
-        return failed("cloned-rng", headline, _FIXES[self.between], rank=self.rank, epoch=epoch, step=1 - epoch)
+        return failed("cloned-rng", headline, fix=_FIXES[self.between], rank=self.rank, epoch=epoch, step=1 - epoch)
 
 
 class _Pass(NamedTuple):
@@ -150,9 +150,9 @@ def in_a_field(rank: int, stream: Stream, workers: int) -> Result | None:
         if _looks_random(heads) and _chance_of_the_same(heads) ** (workers - 1) < CHANCE:
             return failed(
                 "cloned-rng",
-                f"the workers draw the same numbers: field `{name}` is equal across them for different samples",
+                f"the workers use the same random numbers: they have one value of `{name}` for different samples",
                 f"steps 0 and 1 both have {name} = {some(heads[0])}",
-                _FIXES["workers"],
+                fix=_FIXES["workers"],
                 rank=rank,
                 epoch=0,
                 step=1,

@@ -25,8 +25,8 @@ from .blocks import Blocks
 
 _IDS = View(Source.NUMBERS, "")
 _ADVICE = (
-    "mix the epoch into the shuffle's seed, through set_epoch(epoch) before each epoch if the loader has that; "
-    "if one fixed order is meant, add skip='variety'"
+    "mix the epoch into the shuffle's seed, through set_epoch(epoch) before each epoch if the loader has that. "
+    "If one fixed order is meant, add skip='variety'"
 )
 
 
@@ -57,7 +57,7 @@ def judge(
         is_stuck = by_epoch.kept & by_seed.reordered or (is_only_permuted and not by_epoch.changed)
         if is_stuck and order_counts and shuffled is not False:
             return failed(
-                "same-every-epoch", "the data is shuffled, but every epoch has the same order", _ADVICE, epoch=1
+                "same-every-epoch", "the data is shuffled, but every epoch has the same order", fix=_ADVICE, epoch=1
             )
         if shuffled and by_epoch.is_fixed:
             return failed(
@@ -65,13 +65,12 @@ def judge(
             )
     if not by_seed.reordered and shuffled and by_seed.is_fixed:
         return failed(
-            "seed-ignored", f"another job.seed gives the same order{by_seed.caveat}, although shuffled=True", epoch=0
+            "seed-ignored", f"another seed gives the same order{by_seed.caveat}, although shuffled=True", epoch=0
         )
     if not by_seed.changed and by_epoch.reordered and order_counts and "seed" in run.read:
         return failed(
             "seed-ignored",
             "the code reads job.seed and the epochs are shuffled, yet another seed gives the same order",
-            "pass the seed on to whatever shuffles",
             epoch=0,
         )
     if by_epoch.reordered and order_counts:
@@ -87,7 +86,7 @@ def _judge_a_shuffle(ours: _Epochs, theirs: _Epochs, workers: int) -> Result:
         return failed(
             "same-every-epoch",
             f"the data is shuffled, but epochs {pair[0]} and {pair[1]} have the same order",
-            "give each epoch's shuffle its own seed, and call set_epoch(epoch) before that epoch's iterator starts",
+            fix="give each epoch's shuffle its own seed, and call set_epoch(epoch) before that epoch's iterator starts",
             epoch=pair[1],
         )
     result = passed()
@@ -133,8 +132,8 @@ def stuck(told: History, groups: Groups) -> Result | None:
         return None
     change = _Epochs(leaders(told, groups)).by_epoch
     if change.reordered or change.changed & {_IDS, INDICES}:
-        headline = "the data is shuffled, but every epoch has the same order: it changes once set_epoch is delivered"
-        return failed("same-every-epoch", headline, _ADVICE, epoch=1)
+        headline = "every epoch has the same order, which changes once we call set_epoch on each part of the loader"
+        return failed("same-every-epoch", headline, fix=_ADVICE, epoch=1)
     return None
 
 
@@ -179,7 +178,7 @@ class _Change:
             return ""
         view = min(self.kept, key=lambda view: ("[*]" in view.field, view))
         basis = f"field `{view.field}`" if view.field else "the indices"
-        return f" (going by {basis}; ids= would say for sure)"
+        return f" (going by {basis}, since there is no ids= function)"
 
 
 class _Epochs:

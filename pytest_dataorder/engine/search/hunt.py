@@ -44,7 +44,9 @@ def hunt(options: Options, nodeid: str, screen: Verify, verify: Verify) -> CellR
         explained = verify(cell)
         report = found if explained.ok else explained  # a fault that comes and goes is still a fault
         first = 1 + [each.ok for each in search.tried.values()].index(False)
-        result = _failure(report).with_details(f"found in scenario {first}, and shrunk")
+        result = _failure(report).with_details(
+            f"the search found this in scenario {first}, and then made the scenario smaller"
+        )
     else:
         report = CellReport(nodeid, max(1, *options.ranks), max(options.workers), 0, {})
         result = _nothing_found(list(search.tried.values()))
@@ -120,5 +122,5 @@ def _nothing_found(reports: list[CellReport]) -> Result:
         )
     scope = f"{count(len(reports), 'scenario')}, of which {len(reasons)} were discarded"
     if len(reports) - len(reasons) < _JUDGED * len(reports):
-        return inconclusive(f"{scope}, so little was checked: draw larger data", *reasons[-1:])
+        return inconclusive(f"{scope}, so little was checked", *reasons[-1:], fix="use more data")
     return passed(scope, evidence=total_evidence(leading))

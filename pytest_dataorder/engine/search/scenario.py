@@ -36,7 +36,9 @@ def judge_scenario(checks: Sequence[Check], trial: Trial) -> tuple[Trial, dict[s
         if check.name in options.excused:
             chain = check.avoid(stream, chain)
     if not chain:
-        return trial, {leader.name: skipped("no drawn cut has an offer with a batch after it")}
+        return trial, {
+            leader.name: skipped("the job cannot save at any of the scenario's steps with a batch still to come")
+        }
     trial = replace(trial, cell=replace(trial.cell, options=replace(options, cuts=tuple(chain))))
     results = {}
     for check in (leader, *(check for check in checks if check.name not in (*options.excused, leader.name))):
@@ -56,7 +58,12 @@ def _concluded(trial: Trial, check: Check, result: Result) -> Result:
         return skipped(result.headline)
     if result.ok:
         return result
-    return replace(result.with_details("pin it by adding:", f"  {pin(trial.cell, check)}"), chain=trial.options.cuts)
+    return replace(
+        result.with_details(
+            "to run this scenario as an ordinary test, add this marker:", f"  {pin(trial.cell, check)}"
+        ),
+        chain=trial.options.cuts,
+    )
 
 
 def pin(cell: Cell, check: Check) -> str:

@@ -19,7 +19,7 @@ def scenarios(
     """Draws a layout, a seed, an amount of noise and a chain of one to four cuts, for `scenario=`."""
     layouts = parse_options({"ranks": ranks, "workers": workers, "collectives": False})
     if not layouts.ranks or not layouts.workers:
-        raise UsageError("the matrix is empty, so there is no scenario to draw")
+        raise UsageError("the matrix is empty, so there is no scenario to try")
     # Cuts wrap around, so step -1 is an epoch's last batch whatever its length.
     steps = st.integers(-8, 8) | st.integers(0, 127) | st.integers(0, 2**20)
     cuts = st.builds(Cut, st.integers(0, 59), steps)

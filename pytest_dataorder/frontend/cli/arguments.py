@@ -60,7 +60,6 @@ class Invocation(NamedTuple):
     settings: Settings
     reports: list[Path]
     verbose: bool
-    flags: list[str]  # Our own flags, from which the rerun command is built.
 
 
 def _numbers(text: str) -> list[int]:
@@ -130,7 +129,7 @@ def parse(words: Sequence[str]) -> Invocation:
         refuse_unwritable(path)
     if settings.update_lock and "lock" not in options.wanted:
         raise UsageError("--update-lock needs the lock check: add --checks=default,lock")
-    return Invocation(script, options, settings, reports, "verbose" in given, flags)
+    return Invocation(script, options, settings, reports, "verbose" in given)
 
 
 def _option_keywords(given: dict[str, Any], script: Script) -> dict[str, Any]:

@@ -28,7 +28,7 @@ FLAGS = pytest.StashKey[Flags]()
 # The two flags that override the options of every test, and then the settings.
 _DECLARED = {
     "checks": Cli("NAME,...", "run these checks in place of each test's own"),
-    "search": Cli("N", "draw N scenarios for each test; 0 turns every search off"),
+    "search": Cli("N", "try N random scenarios for each test; 0 turns every search off"),
     **flags_of(Settings),
 }
 _REPORT_HELP = "write a .json, .html or .md report; may be given several times"

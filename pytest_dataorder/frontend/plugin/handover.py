@@ -25,8 +25,8 @@ from ...rank.job import Job
 from ...rank.script import Script
 from ...records.report import CellReport, Report, ResumeFailure
 from ...records.settings import Settings
-from ...report.grid import label
-from ...report.terminal import Progress, explain
+from ...report.progress_bar import ProgressBar
+from ...report.terminal import Layout, after_an_interrupt, explain, printable
 from ...subject.packed import Subject
 from .. import api
 from . import misuse
@@ -126,7 +126,7 @@ def _check(item: pytest.Function, subject: Subject, keywords: dict[str, Any], de
 
     report = Report(tuple(cells))
     if not report.ok:
-        raise ResumeFailure(_failure_message(item, cells), report)
+        raise ResumeFailure(explain(cells, partial(_rerun_command, item), _terminal_width(item.config)), report)
     if skips:
         pytest.skip(skips[0])
     if not any(cell.checked for cell in cells):
@@ -135,15 +135,6 @@ def _check(item: pytest.Function, subject: Subject, keywords: dict[str, Any], de
         reason = api.why_skipped(cells[0]) if cells else "no selected check applies"
         pytest.skip(f"nothing was checked: {reason}")
     return report
-
-
-def _failure_message(item: pytest.Function, cells: list[CellReport]) -> str:
-    """Explains each cell that failed, under its label if the call checked several cells."""
-    rerun = partial(_rerun_command, item)
-    texts = {label(cell.to_dict()): explain(cell, rerun) for cell in cells if not cell.ok}
-    if len(cells) > 1:
-        return "\n\n".join(f"{name}\n{text}" for name, text in texts.items())
-    return "\n\n".join(texts.values())
 
 
 def _in_hypothesis_example() -> bool:
@@ -175,15 +166,19 @@ def session_for(item: pytest.Item) -> Iterator[Session]:
         config.stash[_SESSION] = Session(config.stash[FLAGS].settings, preload=_IN_EVERY_TEST_MODULE)
         config.add_cleanup(config.stash[_SESSION].close)
     session = config.stash[_SESSION]
-    progress = Progress(item.name, partial(_write, config), partial(_terminal_width, config))
+    progress = ProgressBar(item.name, partial(_write, config), partial(_terminal_width, config), line_is_taken=True)
     has_terminal = config.pluginmanager.has_plugin("terminalreporter") and not hasattr(config, "workerinput")
     if has_terminal and session.settings.debug is None:
-        session.progress = progress.show
+        session.show_progress = progress.show
     if has_terminal:
-        session.warn_at_once = lambda text: _write(config, f"\ndataorder: {text}\n")
+        session.warn_at_once = lambda text: _write(config, f"\ndataorder: {printable(text)}\n")
     session.coverage = _coverage_options(config)
     try:
         yield session
+    except KeyboardInterrupt:
+        if has_terminal:
+            _write(config, f"\n{after_an_interrupt(session.status, Layout())}\n")
+        raise
     finally:
         progress.clear()
 
@@ -194,6 +189,8 @@ def _write(config: pytest.Config, text: str) -> None:
 
 
 def _terminal_width(config: pytest.Config) -> int | None:
+    if not config.pluginmanager.has_plugin("terminalreporter"):
+        return None
     with _uncaptured(config):
         return config.get_terminal_writer().fullwidth if sys.stdout.isatty() else None
 

@@ -31,24 +31,25 @@ class Summary:
         if session.config.pluginmanager.has_plugin("dsession"):  # xdist delivers results in no fixed order.
             self._cells.sort(key=lambda cell: cell["nodeid"])
         if self._flags.settings.update_lock and not any("lock" in cell["results"] for cell in self._cells):
-            self._messages.append('no lock was written: a test asks for one with checks=["default", "lock"]')
+            self._messages.append('No lock was written. A test asks for one with checks=["default", "lock"]')
         if self._flags.reports and not session.config.getoption("collectonly"):
             self._write_reports(session)
 
     def pytest_terminal_summary(self, terminalreporter: Any, config: pytest.Config) -> None:
         if not self._cells and not self._messages:
             return
-        from ...report import costs, grid
-        from ...report.terminal import printable
+        from ...report import terminal
 
         terminalreporter.section("dataorder")
         shown = self._cells
         if len(shown) > _MOST_PASSING_ROWS and config.get_verbosity() < 1:
             shown = [cell for cell in shown if _needs_attention(cell)]
-            self._messages.insert(0, f"{len(self._cells) - len(shown)} cells that passed are left out; -v lists them")
-        table = grid.grid(shown) if shown else []
-        for line in (*table, *grid.footer(self._cells), *costs.summary(self._cells), *self._messages):
-            terminalreporter.line(printable(line))
+            self._messages.insert(0, f"{len(self._cells) - len(shown)} tests that passed are left out. -v lists them.")
+        if self._cells:
+            layout = terminal.Layout(width=terminal.width_of_stdout())
+            terminalreporter.line(terminal.for_pytests_summary(self._cells, shown, layout))
+        for line in self._messages:
+            terminalreporter.line(terminal.printable(line))
 
     def _write_reports(self, session: pytest.Session) -> None:
         from ...report.documents import write_report
@@ -56,7 +57,7 @@ class Summary:
         for path in self._flags.reports:
             try:
                 write_report(path, self._cells)
-                self._messages.append(f"wrote {path}")
+                self._messages.append(f"Wrote {path}")
             except OSError as error:
                 self._messages.append(f"ERROR: cannot write the report {path}: {error.strerror}")
                 session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR

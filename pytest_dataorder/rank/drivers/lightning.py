@@ -14,6 +14,7 @@ from typing import Any
 from ...disk import checkpoints
 from ...errors import UsageError
 from ...patching.patches import patch
+from ...records.words import count
 from ...sandbox.bounds import Bounds
 from ...sandbox.python_patches import patch_python
 from ...sandbox.services import is_from_tracker
@@ -91,7 +92,7 @@ class Lightning(Driver):
         devices = trainer.num_devices * trainer.num_nodes
         if devices != job.world_size:
             raise UsageError(
-                f"the cell has {job.world_size} rank(s) and the Lightning trainer {devices}: "
+                f"the test has {count(job.world_size, 'rank')}, and the Lightning trainer {devices}: "
                 "pass accelerator='cpu', devices=job.world_size, or set ranks="
             )
         if type(trainer.strategy.launcher).__name__ == "_MultiProcessingLauncher" or (

@@ -35,9 +35,9 @@ class EpochLimit:
             return None
         if time.monotonic() - self._started_at <= self.seconds or self._end_is_promised(position):
             return None
-        advice = "stop your loop at job.steps" if steps else "for an endless or huge loader set steps="
+        advice = "Stop your loop at job.steps" if steps else "For an endless or huge loader set steps="
         return (
-            f"the stream looks endless: no end after {position:,} batches and {self.seconds:g} s; "
+            f"the stream looks endless: no end after {position:,} batches and {self.seconds:g} s. "
             f"{advice}, or raise --dataorder-epoch-timeout"
         )
 

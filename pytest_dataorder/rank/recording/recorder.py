@@ -380,7 +380,7 @@ class Recorder:
                 self.misuse = UsageError(complaint)
                 raise Stop
         elif self.position > most:
-            raise Stop(f"was stopped after {self.position:,} batches, far more than the whole reference has")
+            raise Stop(f"was stopped after {self.position:,} batches, far more than the uninterrupted run has")
 
 
 def _as_field(see: Callable[[str, Any, int], None], name: str, field: str, value: Any, digest: int) -> None:

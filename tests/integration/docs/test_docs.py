@@ -8,7 +8,6 @@ import pytest_dataorder as dataorder
 from pytest_dataorder.checks import CHECKS
 from pytest_dataorder.records.options import Options
 from pytest_dataorder.records.parsers import parsers_of
-from pytest_dataorder.records.results import SYMPTOMS
 from pytest_dataorder.records.settings import Settings
 
 ROOT = TESTS.parent
@@ -30,8 +29,7 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target)
 
 
-def test_every_symptom_has_its_section_and_no_message_needs_the_docs():
-    assert set(SYMPTOMS) <= anchors(ROOT / "docs/symptoms.md")
+def test_no_message_needs_the_docs():
     assert [file.name for file in ROOT.glob("pytest_dataorder/**/*.py") if re.search(r"\.md#", file.read_text())] == []
 
 

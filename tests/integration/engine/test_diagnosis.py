@@ -34,7 +34,7 @@ DRAWS = {
 )
 def test_the_global_generator_is_named(explained, name, check):
     result = explained(lambda job: Loader(job, order=lambda: shuffled(range(32), DRAWS[name]())), check)
-    assert f"the order depends on the global generator of {name}," in result.message
+    assert f"the order depends on the global RNG of {name}," in result.message
 
 
 def backwards_after_a_resume(job, applies=True):
@@ -52,14 +52,14 @@ def test_values_give_the_largest_gap_and_pass_with_restore_rng(explained):
         random.seed(job.seed)
         return Loader(job, collate=lambda ids: {"id": ids, "x": random.random()})
 
-    assert "passes with restore_rng=True" in explained(build, ids=own_ids).message
+    assert "say so with restore_rng=True" in explained(build, ids=own_ids).message
 
     def far(job):
         return Loader(
             job, collate=lambda ids: {"id": ids, "x": torch.tensor([0.0] * 999 + [0.83 * bool(job.resume_from)])}
         )
 
-    assert "field `x` differs, largest gap 0.83" in explained(far).message
+    assert "`x` first differs at index 999 of its 1,000 values, and by up to 0.83" in explained(far).message
 
 
 def test_a_wrapper_that_hides_set_epoch_is_named(explained):
@@ -78,7 +78,10 @@ def test_a_wrapper_that_hides_set_epoch_is_named(explained):
 
 def test_it_needs_several_ranks(explained):
     result = explained(lambda job: backwards_after_a_resume(job, job.rank), ranks=2)
-    assert (result.causes, result.details[-1]) == ((), "it shows only with several ranks: passes with ranks=1")
+    assert (result.causes, result.details[-1]) == (
+        (),
+        "it shows only with several ranks, and the check passes with ranks=1",
+    )
 
 
 def reversed_in_resumed_workers(job, ids):
@@ -92,7 +95,10 @@ def test_it_needs_workers(explained):
         return DataLoader(range(16), 4, collate_fn=partial(reversed_in_resumed_workers, job), **workers)
 
     result = explained(build, "epoch-end", workers=1)
-    assert (result.causes, result.details[-1]) == ((), "it shows only with workers: passes with workers=0")
+    assert (result.causes, result.details[-1]) == (
+        (),
+        "it shows only with workers, and the check passes with workers=0",
+    )
 
 
 def test_the_hash_seed(explained):
@@ -101,14 +107,14 @@ def test_the_hash_seed(explained):
 
 
 def test_an_order_that_comes_from_the_seed_and_not_the_checkpoint(explained):
-    assert "gets the same job.seed" in explained(Loader, reseed=False).causes[0]
+    assert "gets the same seed" in explained(Loader, reseed=False).causes[0]
 
 
 def test_one_rank_that_passes_only_by_its_longer_epochs_is_no_proof(explained):
     result = explained(lambda job: backwards_after_a_resume(job, 32 // job.world_size < 32), ranks=2)
     assert (
         result.details[-1]
-        == "passes with ranks=1, but an epoch has 8 batches there and 4 here, which may be the reason"
+        == "the check passes with ranks=1, perhaps only because an epoch then has 8 batches and not 4"
     )
 
 
@@ -127,9 +133,15 @@ def test_an_own_loop_gets_the_cause_of_a_permutation_that_is_not_saved(explained
 
 def test_a_difference_past_the_first_values_is_shown_where_it_is(explained):
     def build(job):
-        return Loader(job, collate=lambda ids: {"id": ids, "x": torch.tensor([0] * 20 + [7 * bool(job.resume_from)])})
+        values = torch.arange(30)
+        values[20] += 7 * bool(job.resume_from)
+        return Loader(job, collate=lambda ids: {"id": ids, "x": values, "y": 2 * values})
 
-    assert "first in value 20: expected 0, got 7" in explained(build).message
+    assert explained(build).first_difference[1:] == (
+        "`x` first differs at index 20 of its 30 values, and by up to 7:",
+        "  expected  [..., 18, 19, 20, 21, 22, ...]",
+        "  got       [..., 18, 19, 27, 21, 22, ...]",
+    )
 
 
 def test_a_set_epoch_that_comes_after_the_iterator_has_started(explained):
@@ -142,4 +154,4 @@ def test_a_set_epoch_that_comes_after_the_iterator_has_started(explained):
                 job.record(batch, epoch=epoch)
             loader.sampler.epoch = 0
 
-    assert explained(train, "variety").causes[0].endswith("it comes only once workers have already fetched ahead")
+    assert explained(train, "variety").causes[0].endswith("when workers have already fetched ahead")

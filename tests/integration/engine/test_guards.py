@@ -36,7 +36,7 @@ def swallows_errors(job):
     [
         (lambda job: None, {}, "nothing was recorded"),
         (lambda job: [], {}, "the loader is empty"),
-        (never_offers, {}, "no checkpoint was offered"),
+        (never_offers, {}, "never calls job.checkpoint"),
         (lambda job: [[1, 2]] * 8, {}, "all batches are equal"),
         (lambda job: Loader(job, size=4), {}, "epoch 0 has one batch"),
         (lambda job: iter(range(8)), {}, "only 1 of 3 epochs had any batch"),
@@ -76,7 +76,7 @@ def test_a_point_without_an_offer_is_inconclusive_unless_skipped(faults):
 def test_a_rank_that_never_reaches_the_offer(results):
     found = results(lambda job: own_loop(job, offers=lambda epoch, step: job.rank == 0), ranks=2)
     assert found["epoch-end"].status == "inconclusive"
-    assert "rank 1 never reached the offer" in found["epoch-end"].message
+    assert "rank 1 never reached the call of job.checkpoint" in found["epoch-end"].message
 
 
 def test_a_resumed_run_that_never_ends_is_stopped(faults):

@@ -42,7 +42,7 @@ def test_a_rank_that_does_not_wait_for_the_others(torn):
 def test_refusing_to_start_is_a_note(torn):
     result = torn("strict")
     assert result.status == "passed"
-    assert "refuses to start" in result.notes[0]
+    assert "cannot start from" in result.notes[0]
 
 
 def test_it_says_when_it_sampled(torn):
@@ -88,7 +88,7 @@ def test_a_file_that_another_process_writes_is_noted(results, renames):
 
     result = results(loop, checks="torn")["torn"]
     assert result.status == "passed"
-    assert [note.startswith("torn tried no kill while state was") for note in result.notes] == [True] * (not renames)
+    assert [note.startswith("We tried no kill while state was") for note in result.notes] == [True] * (not renames)
 
 
 def test_a_save_straight_after_a_load(results):
@@ -120,4 +120,4 @@ def test_torchdata_starts_its_iterator_to_save(results):
 
     found = results(build, checks=["mid-epoch-n", "at-once"])
     assert (found["mid-epoch-n"].status, found["at-once"].symptom) == ("passed", "wrong-epoch")
-    assert found["at-once"].causes[0].endswith("it comes only once the order is already drawn")
+    assert found["at-once"].causes[0].endswith("when the order is already chosen")

@@ -45,13 +45,13 @@ def test_none(notes, factory, options):
 @pytest.mark.parametrize(
     ("factory", "options", "note"),
     [
-        (sampled(DataLoader, DistributedSampler), {}, "resumed by replay"),
+        (sampled(DataLoader, DistributedSampler), {}, "resumed it by replay"),
         (sampled(DataLoader, StatefulDistributedSampler), {}, "loader.sampler.state_dict and load_state_dict were"),
-        (sampled(StatefulDataLoader, DistributedSampler, num_workers=1), {}, "should have no workers had some"),
-        (own_loop, {"restore_rng": True}, "restore_rng= has no effect on an own loop"),
-        (own_loop, {"set_epoch": False}, "set_epoch= has no effect on an own loop"),
+        (sampled(StatefulDataLoader, DistributedSampler, num_workers=1), {}, "even in runs that should have none"),
+        (own_loop, {"restore_rng": True}, "restore_rng= has no effect on your own loop"),
+        (own_loop, {"set_epoch": False}, "set_epoch= has no effect on your own loop"),
         (own_loop, {"steps": 5}, "never reads job.steps"),
-        (Loader, {"steps": 8, "epochs": 5}, "epochs= has no effect beside steps="),
+        (Loader, {"steps": 8, "epochs": 5}, "epochs= has no effect together with steps="),
         (Loader, {"search": 5, "cuts": [(0, 2)]}, "search= has no effect beside cuts="),
         (Loader, {"max_cuts": 5}, "the sweep check is not selected"),
         (stamped, {"ignore": ["meta", "time"]}, "ignore= names `time`, which no batch has"),

@@ -91,7 +91,7 @@ def test_runs_that_provably_disturb_each_other_pass_with_a_note(results, tmp_pat
     assert {name: result.status for name, result in found.items() if result.status != "passed"} == {
         "partition": "skipped"
     }
-    assert any("runs failed side by side" in note for result in found.values() for note in result.notes)
+    assert any("Runs failed side by side" in note for result in found.values() for note in result.notes)
 
 
 class Endless(Loader):
@@ -124,7 +124,7 @@ def test_resumable_says_which_epoch_the_last_batch_re_enters(results, convention
 
     found = results(build, checks="last-batch")["last-batch"]
     assert found.ok == passes
-    assert found.ok or "re-enters the next epoch" in found.causes[0]
+    assert found.ok or "resumes in the next epoch" in found.causes[0]
 
 
 def test_epochs_whose_length_varies_from_run_to_run_are_still_cut_at_their_edges(results):

@@ -150,7 +150,7 @@ def test_a_job_that_needs_workers_is_compared_with_one_worker(partition):
 
 def test_messages_speak_of_samples(results):
     result = results(lambda job: Restarting(job, collate=COLLATES["texts"]), checks="mid-epoch-0")["mid-epoch-0"]
-    assert "0 samples lost and 20 seen twice" in result.message
+    assert "20 samples were trained on twice\n" in result.message
 
 
 def test_allow_and_elastic_work_from_them(faults):
@@ -176,5 +176,5 @@ def test_indices_are_not_called_samples_if_the_dataset_picks_its_own(results):
         return DataLoader(Picking(), 4)
 
     message = results(build, checks="mid-epoch-n")["mid-epoch-n"].message
-    assert "gets other contents for the right dataset indices" in message
+    assert "gets other values for the right dataset indices" in message
     assert "field `id` differs" in message

@@ -63,7 +63,7 @@ def test_a_bias_that_only_rounding_moves_is_no_alarm_and_hides_no_lost_average(r
         (
             ["scheduler-lost"],
             "schedule",
-            "is 0, and was 7, so 1 of its steps later the learning rate is 0.005 and not 0.00111",
+            "is 0, and was 7. So 1 scheduler step later the learning rate is 0.005 and not 0.00111",
         ),
         (["momentum-lost"], "optimizer", "`momentum_buffer` of SGD (optimizer 1) for `5.weight` is missing"),
         slow(["generator-lost"], "gradients", "the gradient of"),

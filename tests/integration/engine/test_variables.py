@@ -98,7 +98,7 @@ def test_the_fixed_stream_passes_and_its_variables_are_never_read(results, monke
 def test_state_that_the_iterator_resets(causes):
     (cause,) = causes(lambda job: StatefulDataLoader(Stream(resets=True), 2))
     assert cause.startswith("dataset.buffer")
-    assert cause.endswith("Do not reset it when the iterator starts")
+    assert "once the restart's iterator has started" in cause
 
 
 @pytest.mark.slow

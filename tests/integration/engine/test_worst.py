@@ -14,7 +14,7 @@ def test_sweep_reports_the_worst_checkpoint(results, starts_over, symptom):
 
     result = results(Broken, epochs=1, checks="sweep")["sweep"]
     assert result.symptom == symptom
-    assert ("the worst:" in result.message) == starts_over
+    assert result.cut.step == (4 if starts_over else 1)
 
 
 @pytest.mark.parametrize(("starts_over", "symptom"), [(True, "restarted"), (False, "skipped")])

@@ -51,7 +51,7 @@ def test_the_locks_of_7bad08a_pass_with_and_without_the_simulated_gpu(project):
 def test_a_changed_order_says_from_where_and_which_versions_differ(project, lock):
     lock.write_text(FORMAT_1.read_text().replace('"torch": "', '"torch": "0.'))
     outcome = project.run("-k", "ranks1 and ids", SWAP="1")
-    assert "differs from its lock from epoch 1, step 6" in outcome.failure("test")
+    assert "differs is at step 6 of epoch 1" in outcome.failure("test")
     assert "torch 0.2." in outcome.failure("test")
 
 

@@ -125,7 +125,7 @@ def test_fixtures_parameters_and_self_reach_the_ranks(outcome):
 
 def test_check_resume_returns_a_report_or_raises_without_plugin_frames(outcome):
     assert outcome.tests["test_unmarked"][0] == "passed"
-    assert "[restarted]" in outcome.failure("test_handed_over")
+    assert ": restarted" in outcome.failure("test_handed_over")
     assert "pytest_dataorder/" not in outcome.output
 
 
@@ -162,7 +162,7 @@ def test_a_patch_that_cannot_reach_the_ranks_is_warned_of(outcome):
 
 def test_given_fails_for_the_fault_and_not_for_a_deadline_or_health_check(outcome):
     text = outcome.failure("test_given")
-    assert "[restarted]" in text
+    assert ": restarted" in text
     assert "@dataorder.resume_matrix(ranks=1, workers=0" in text
 
 
@@ -178,7 +178,7 @@ def test_the_report_and_the_grid(outcome):
 
 
 def test_the_rerun_line_replays_the_failure_and_keep_keeps_its_files(outcome, module_project):
-    command = outcome.failure("test_handed_over").partition("rerun  pytest")[2].splitlines()[0]
+    command = outcome.failure("test_handed_over").partition("Rerun: pytest")[2].splitlines()[0]
     again = module_project.run(*shlex.split(command), "--dataorder-keep")
     name = "test_handed_over[ranks1-workers0]"
     assert again.cells == {name: outcome.cells[name]}

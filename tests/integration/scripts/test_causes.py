@@ -16,7 +16,7 @@ def test_draws_that_a_step_mixes_in_are_other_values(loop):
     result = loop("diffusion", checks="sweep")["sweep"]
     assert result.symptom == "values"
     assert (result.harmless, 'allow={"values": True}' in result.message) == (True, True)
-    assert "global generator of torch" in result.causes[0]
+    assert "global RNG of torch" in result.causes[0]
     assert not_passed(loop("diffusion", allow={"values": True}, ranks=2)) == {}
     assert loop("diffusion one-ahead", allow={"values": True}, checks="sweep")["sweep"].symptom == "skipped"
 
@@ -32,7 +32,7 @@ def test_draws_that_a_step_mixes_in_are_other_values(loop):
 def test_a_permutation_that_is_not_saved_is_named(loop, order, cause):
     causes = loop(f"--order {order}", checks="sweep")["sweep"].causes
     assert cause in causes[0]
-    assert any("global generator of" in each for each in causes) == (order != "generator")
+    assert any("global RNG of" in each for each in causes) == (order != "generator")
 
 
 @pytest.mark.slow

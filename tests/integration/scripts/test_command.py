@@ -4,10 +4,12 @@ import json
 import re
 import shlex
 import shutil
+import signal
+import sys
 from pathlib import Path
 
 import pytest
-from sessions import TESTS, Project
+from sessions import TESTS, Project, wait_for
 
 LOOP = ["--resume", "--load {latest:step-*}", "loops.py", "--out", "{dir}", "--seed", "{seed}"]
 
@@ -24,8 +26,9 @@ def test_a_pass_with_reports_and_a_lock(project):
     outcome = project.command("--ranks=1,2", "--checks=sweep,lock", "--update-lock", "--report=r.html", *LOOP)
     assert outcome.code == 0
     assert list(outcome.cells) == ["loops.py[ranks1-workers0]", "loops.py[ranks2-workers0]"]
-    assert "sweep: 7 checkpoints" in outcome.output
-    assert [line.split()[0] for line in outcome.output.splitlines()[-4:]] == ["data", "draws", "state", "progress"]
+    assert "after a restart from 7 checkpoints" in outcome.output
+    assert outcome.output.startswith("loops.py: 1 to 2 ranks")
+    assert re.fullmatch(r"4 passed in \d+ s", outcome.output.splitlines()[-1])
     assert "loops.py[ranks2-workers0]" in (project.folder / "r.html").read_text()
     written, stored = (json.loads(each.read_text())["cells"] for each in (project.folder / LOCK.name, LOCK))
     assert {name: cell["epochs"] for name, cell in written.items()} == {
@@ -39,18 +42,47 @@ def test_a_stored_lock_passes_until_the_order_changes(project):
     written = lock.read_text()
     assert project.command("--checks=lock", *LOOP).code == 0
     changed = project.command("--checks=lock", "--seed=1", *LOOP)
-    assert (changed.code, "[changed]" in changed.output, lock.read_text()) == (1, True, written)
+    assert (changed.code, ": changed" in changed.output, lock.read_text()) == (1, True, written)
 
 
 @pytest.mark.slow
-def test_a_failure_prints_a_command_that_repeats_it(project):
-    outcome = project.command("--diagnose=0", *LOOP[:2], "-m", "loops", *LOOP[3:], "one-ahead")
-    assert outcome.code == 1
-    assert "jumps ahead: 1 batch never came" in outcome.output
-    name, *words = shlex.split(outcome.output.partition("rerun")[2].splitlines()[0])
-    again = project.command("--known", "sweep:skipped=as planted", *words)
-    assert (name, again.code) == ("dataorder", 0)
-    assert [result["status"] for results in again.cells.values() for result in results.values()] == ["known"]
+def test_a_failure_passes_once_it_is_known(project):
+    command = ["--diagnose=0", "--checks=sweep", *LOOP[:2], "-m", "loops", *LOOP[3:], "one-ahead"]
+    outcome = project.command(*command)
+    assert (outcome.code, outcome.output.count("jumps ahead by 1 batch")) == (1, 1)
+    again = project.command("--known", "sweep:skipped=as planted", *command)
+    assert (again.code, again.output.splitlines()[-1].startswith("1 expected failure, 0 passed")) == (0, True)
+
+
+# Each restart waits, so the test knows in which phase its Ctrl-C arrives.
+WAITS = """
+import runpy, sys
+if "--load" in sys.argv:
+    open(f"{sys.argv[2]}/waits", "w").close()
+    time.sleep(600)
+runpy.run_path("loops.py", run_name="__main__")
+"""
+
+
+def test_ctrl_c_prints_what_is_known(project):
+    project.write("waits.py", WAITS)
+    process = project.start(*LOOP[:2], "waits.py", *LOOP[3:], command=("-m", "pytest_dataorder"))
+    assert wait_for(lambda: project.scratch_paths("/*/*/*/waits"))
+    process.send_signal(signal.SIGINT)
+    output = process.communicate(timeout=60)[0]
+    project.assert_nothing_left(within=30)
+    assert process.returncode == 130
+    assert re.search(r"Interrupted after \d+ runs, while checking.\nSo far there is no difference in repeat", output)
+
+
+def test_a_slow_launch_is_named_first_with_a_faster_command_that_works(project):
+    project.write("job.sh", f'{sys.executable} -u loops.py --out "$1"', prelude="")
+    outcome = project.command("--checks=repeat", "bash", "job.sh", "{dir}")
+    before, _, _ = outcome.output.partition("job.sh: 1 rank")
+    (faster,) = re.findall("^    (.*)", before, re.M)
+    assert ("That makes the check slow" in before, faster) == (True, "python loops.py --out {dir}")
+    again = project.command("--checks=repeat", *shlex.split(faster))
+    assert (again.code, "slow" in again.output) == (0, False)
 
 
 @pytest.mark.slow
@@ -66,7 +98,7 @@ def test_the_report_plots_the_state(project):
 
 def test_a_long_script_is_cut_at_the_same_batch_on_any_machine(project):
     outcome = project.command("--epoch-timeout=1", "--checks=sweep", *LOOP, "--epochs=1000000")
-    assert (outcome.code, "only its first 21 batches were checked; --steps chooses" in outcome.output) == (0, True)
+    assert (outcome.code, "only its first 21 batches were checked" in outcome.output) == (0, True)
 
 
 @pytest.mark.slow
@@ -81,7 +113,7 @@ def test_ids_by_name_and_a_report_in_markdown(project):
     outcome = project.command("--ids=names:first", "--checks=sweep", "--steps=9", "--report=r.md", *LOOP, "one-ahead")
     page = (project.folder / "r.md").read_text()
     assert (outcome.code, "**" in page, "jumps ahead" in page) == (1, True, True)
-    assert re.search(r"expected samples \[-?\d\.\d\d?, ", page)
+    assert re.search(r"expected  samples \[-?\d\.\d\d?, ", page)
 
 
 @pytest.mark.parametrize(

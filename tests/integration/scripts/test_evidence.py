@@ -37,7 +37,7 @@ def test_a_report_says_what_was_run_and_compared(check_resume):
     }
     report = cell.to_dict()
     job = {"ranks": 2, "device": "cpu", "strategy": "DDP", "precision": "float32", "steps": 24, "checkpoints": 4}
-    assert report["job"] == job
+    assert report["job"] == job | {"epochs": 3}
     assert report["results"]["sweep"]["evidence"] == {
         "restarts": 4,
         "batches": batches,

@@ -13,8 +13,8 @@ import pytest_dataorder as dataorder
         ("--save-every 100", "--load {latest:step-*}", ["no checkpoint was written", "shorten"]),
         ("--save-every 24", "--load {latest:step-*}", ["before the last of the script's 24 batches", "shorten"]),
         ("in-place", "--load {latest:step-*}", ["{latest:step-*} never matches: {dir} holds last"]),
-        ("", "", ["did not load its checkpoint", "/weights0.pt", "resume="]),
-        ("", "--lod {dir}", ["after restarting", "unrecognized arguments: --lod", "rejected its arguments"]),
+        ("", "", ["the weights of a fresh start", "/weights0.pt", "resume="]),
+        ("", "--lod {dir}", ["after resuming", "unrecognized arguments: --lod", "rejected its arguments"]),
         ("--size -1", "", ["RuntimeError", "loops.py"]),
         ("--epochs 0", "", ["nothing trained"]),
         ("--epochs {steps}", "", ["set steps="]),
@@ -29,7 +29,7 @@ def test_what_to_change(loop, switches, resume, said):
 def test_a_mistyped_argument_is_one_failure_and_says_whose(loop):
     results = loop("--bogus")
     assert [name for name, result in results.items() if result.status != "skipped"] == ["twice"]
-    for part in ("exited with code 2", "unrecognized arguments: --bogus", "the fault is the script's"):
+    for part in ("exited with code 2", "unrecognized arguments: --bogus", "the bug is in the script"):
         assert part in results["twice"].message
 
 
@@ -38,10 +38,10 @@ def test_a_mistyped_argument_is_one_failure_and_says_whose(loop):
     [
         ("torch.ones(1, device='cuda').record_stream(torch.cuda.Stream())", {"gpu": False}, "failed", "needs a GPU"),
         ("assert torch.nn.Module.__call__ is torch.nn.Module._wrapped_call_impl", {}, "inconclusive", "the plugin's"),
-        ("[][0]", {}, "failed", "the fault is the script's"),
+        ("[][0]", {}, "failed", "the bug is in the script"),
         # The sandbox may be why a program fails, or why native code gives up.
-        ("import os; assert os.system('false') == 0", {}, "failed", "also in our sandbox"),
-        slow("import os; os.abort()", {}, "failed", "also in our sandbox"),
+        ("import os; assert os.system('false') == 0", {}, "failed", "in our sandbox too"),
+        slow("import os; os.abort()", {}, "failed", "in our sandbox too"),
     ],
 )
 def test_whose_fault_a_crash_is(results, tmp_path, line, options, status, said):

@@ -4,6 +4,8 @@ import pytest
 from marks import slow
 from verdicts import not_passed, notes
 
+from pytest_dataorder.records.warnings import WarmUpLeftOut
+
 ONE_AHEAD = {"sweep": "skipped"}  # the symptom, not the status
 
 
@@ -45,7 +47,7 @@ def test_a_sound_loop_and_its_broken_twin(loop, switches, ranks, fault, verdict)
 def test_a_warm_up_at_every_start_is_left_out(loop, switches, ranks, fault, symptom):
     sound = loop(switches, ranks=ranks, checks=["default", "state"])
     assert not_passed(sound) == {}
-    assert notes(sound) == {"the script undoes its first 2 batches, so that warm-up was not compared"}
+    assert notes(sound) == {WarmUpLeftOut(2).text}
     assert not_passed(loop(f"{switches} {fault}", ranks=ranks, checks="sweep")) == {"sweep": symptom}
 
 
@@ -56,7 +58,7 @@ def test_logs_and_pictures_are_no_checkpoints(loop):
 @pytest.mark.slow
 def test_checkpoints_are_spread_out_past_the_budget(loop):
     result = loop("--save-every 1 --epochs 4", checks="sweep")["sweep"]
-    assert result.headline == "24 checkpoints, spread over the 31 times that the folder changed"
+    assert result.headline == "24 checkpoints (sampled from 31 states of its folder)"
 
 
 @pytest.mark.slow
@@ -83,12 +85,12 @@ def test_a_script_that_saves_into_its_working_folder(script):
 def test_still_weights_and_a_late_save_cannot_be_placed(loop):
     result = loop("frozen background", checks="sweep")["sweep"]
     assert result.status == "inconclusive"
-    assert "its weights stand still" in result.headline
+    assert "Its weights do not change" in result.headline
 
 
 def test_ignore_takes_the_name_of_an_argument(loop):
     assert loop("gan one-ahead", ignore="input", checks="sweep")["sweep"].status == "failed"
-    assert "a batch has `input`" in "".join(notes(loop(ignore="x", checks="repeat")))
+    assert "A batch has `input`" in "".join(notes(loop(ignore="x", checks="repeat")))
 
 
 def test_workers_that_draw_alike(loop):

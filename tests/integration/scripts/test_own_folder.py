@@ -88,7 +88,7 @@ def test_an_input_that_is_named_like_a_save_stays_visible(results, project, pret
 def test_a_job_that_loads_and_never_saves_is_asked_for_a_folder(results, project):
     train_for_real("files steps=3 out=base")
     result = sweep(results, project, "files pretrained=base/step-3.pt steps=2")
-    assert (result.status, "base/step-3.pt; if it resumed from that, pass {dir}" in result.message) == (
+    assert (result.status, "base/step-3.pt. If it resumed from that, pass {dir}" in result.message) == (
         "inconclusive",
         True,
     )

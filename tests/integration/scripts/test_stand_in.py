@@ -48,7 +48,7 @@ def test_what_has_no_stand_in_is_our_limit(results, tmp_path, line, call):
     found = results(dataorder.Script([tmp_path / "train.py", "{dir}"]))
     ((status, headline),) = {(result.status, result.headline) for result in found.values() if not result.ok}
     assert (status, call in headline) == ("inconclusive", True), found["sweep"].message
-    assert "at train.py:3 needs a real GPU: that is a limit of pytest-dataorder" in headline
+    assert "at train.py:3 needs a real GPU. That is a limit of pytest-dataorder" in headline
 
 
 def test_a_scripts_own_error_stays_its_own(results, tmp_path):
@@ -67,7 +67,7 @@ def lock(tmp_path):
 
 def test_a_lock_that_was_written_without_it_is_checked_without_it(lock):
     outcome = Project(lock.parent).command(*LOCKED)
-    assert (outcome.code, "got a stand-in" in outcome.output) == (0, True)
+    assert (outcome.code, "got a simulated GPU" in outcome.output) == (0, True)
 
 
 @pytest.mark.slow
@@ -137,5 +137,5 @@ def test_a_library_that_looks_for_a_gpu_as_it_is_imported(results, tmp_path, mon
 
 def test_backward_in_another_thread(loop):
     result = loop("--size 16 --epochs 1 recomputes-elsewhere one-ahead", checks="sweep")["sweep"]
-    assert "after restarting at step 3 of epoch 0" in result.message
+    assert "after resuming at step 3 of epoch 0" in result.message
     assert not_passed(loop("--size 16 --epochs 1 recomputes-elsewhere", checks="sweep")) == {}

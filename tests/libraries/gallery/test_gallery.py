@@ -47,21 +47,16 @@ def test_the_page_shows_what_the_command_prints(program, tmp_path):
     print(outcome.output)
     line = " \\\n".join(f"  {part.strip()}" for part in program.line.splitlines())
     command = f"dataorder {CHECKS} {program.flags}".strip()
-    closing = "\n".join(outcome.output.splitlines()[-4:])
+    closing = "\n".join(re.findall("^(?:data|rng|state) .*", outcome.output, re.M))
     section = f"## {title(program)}\n\n```sh\n{command} \\\n{line}\n```\n\n```text\n{closing}\n```\n"
-    assert without_weights(section) in without_weights(PAGE.read_text()), f"the page should hold:\n{section}"
+    assert section in PAGE.read_text(), f"the page should hold:\n{section}"
     if title(program).startswith("ms-swift 4.4.0"):
         (results,) = outcome.cells.values()
         assert "SkipBatchSampler hides it" in results["sweep"]["causes"][0]
 
 
-def without_weights(text):
-    """Which value differs most, and by how much, depends on the processor."""
-    return re.sub(r"-?\d\.\d{4,}", "", text)
-
-
 def without_the_plugin(program, monkeypatch):
-    """The command of one rank. Of the plugin, at most the stand-in for a GPU runs."""
+    """The command of one rank. Of the plugin, at most the simulated GPU runs."""
     command = launchers.resolve(shlex.split(program.line))
     first, *arguments = command.program
     start = program.starts.split() or [shutil.which(first, path=sysconfig.get_path("scripts")) or first]
@@ -76,8 +71,8 @@ def test_a_real_kill_agrees(program, monkeypatch):
     command = without_the_plugin(program, monkeypatch)
     outcome = after_a_kill(command, program.resume, program.kill, program.compared, program.ranks, program.output)
     print(f"{title(program)} after a real kill: {outcome}")
-    (lines,) = re.findall(rf"^## {re.escape(title(program))}$.*?^(data .*?)^state", PAGE.read_text(), re.S | re.M)
-    assert (outcome == "same") == ("(sweep)" not in lines and "harmless" not in lines)
+    (lines,) = re.findall(rf"^## {re.escape(title(program))}$.*?^(data .*?)^```", PAGE.read_text(), re.S | re.M)
+    assert (outcome == "same") == bool(re.search("^rng +ok", lines, re.M))  # which needs restarts with the right data
 
 
 @pytest.mark.parametrize("program", ["torchtitan"], indirect=True)
@@ -87,7 +82,7 @@ def test_a_loader_that_is_not_loaded_is_counted_and_only_its_variables_are_named
     print(outcome.output)
     ((sweep,),) = (results.values() for results in outcome.cells.values())
     assert sweep["status"] == "failed"
-    assert re.search(r"\d (tokens were trained on|seen twice)", sweep["message"])
+    assert re.search(r"\d (tokens|samples) were trained on", sweep["message"])
     assert all(cause.startswith("dataset.") for cause in sweep["causes"])
 
 

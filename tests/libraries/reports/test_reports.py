@@ -27,7 +27,7 @@ def test_lightning_seeds_its_workers_alike_in_each_epoch(results):
     draws = DataLoader(Augmented(), 4, num_workers=2, worker_init_fn=pl_worker_init_function)
     assert torch.equal(next(iter(draws)), next(iter(draws)))  # without the plugin
     result = results(with_workers(pl_worker_init_function), workers=2, checks="variety")["variety"]
-    assert (result.symptom, "two epochs draw the same numbers" in result.headline) == ("cloned-rng", True)
+    assert (result.symptom, "two epochs use the same random numbers" in result.headline) == ("cloned-rng", True)
     assert results(with_workers(None), workers=2, checks="variety")["variety"].status == "passed"
 
 

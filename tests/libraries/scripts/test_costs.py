@@ -139,7 +139,7 @@ def test_real_kills_show_the_same_under_transformers(tmp_path, switch, expected)
 @pytest.mark.parametrize(("switch", "status"), [slow("", "passed"), ("saves-live-tensors", "failed")])
 def test_a_checkpoint_plugin_that_hands_live_tensors_to_a_thread_pool(script, switch, status):
     torn = script(f"costly_lightning.py {{dir}} 0 pool {switch}", checks="torn", allow=DRAWS)["torn"]
-    assert (torn.status, "held back" in torn.message) == (status, status == "failed"), torn.message
+    assert (torn.status, "we delayed its background save" in torn.message) == (status, status == "failed"), torn.message
 
 
 @pytest.mark.slow

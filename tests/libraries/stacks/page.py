@@ -70,7 +70,7 @@ def findings(*stacks):
         for row in record["rows"].values()
         if row["cuts"]
     ]
-    return markdown(["library", "set-up", "cuts (epoch, step)", "result"], rows)
+    return markdown(["library", "set-up", "resumes at (epoch, step)", "result"], rows)
 
 
 def programs():

@@ -97,7 +97,7 @@ def test_the_worst_winner_counts_in_a_sweep_too(results):
 
 @pytest.mark.parametrize("number", [0, 1])
 def test_the_manuals_snippets(faults, number):
-    snippets = re.findall(r"```python\n(.*?)```", (TESTS.parent / "docs/stacks.md").read_text(), re.DOTALL)
+    snippets = re.findall(r"```python\n(.*?)```", (TESTS.parent / "docs/trainers.md").read_text(), re.DOTALL)
     names = {
         "dataorder": SimpleNamespace(resume_matrix=lambda ranks: lambda factory: factories.append((factory, ranks))),
         "make_model": lambda: Model(1, 1),

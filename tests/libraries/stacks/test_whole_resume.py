@@ -33,7 +33,7 @@ def test_verdicts(results, tmp_path, monkeypatch, request):
         found = results(script, **{"checks": ["state", "torn"], "max_states": 8} if file else {"checks": "state"})
         row = {"library": f"{library} {release(library)}", "setup": setup}
         rows.append(row | {check: result.symptom or result.status for check, result in found.items()})
-        if file and any("refuses to start" in note for note in found["torn"].notes):
+        if file and any("cannot start from" in note for note in found["torn"].notes):
             rows[-1]["torn"] = "refuses"
         if request.config.getoption("record"):
             confirm(rows[-1], f"{PROGRAMS}/{command}", RESUME * (library == "transformers"), file)

@@ -70,10 +70,10 @@ class Length:
         if limits > _MOST_TIME_LIMITS or (
             limits > 1 and self._may_be_too_long and recorder.rank == 0 and not self._saves()
         ):
-            advice = "have it save more often, or shrink it" if self._may_be_cut else "lower steps=, or shrink it"
+            advice = "Have it save more often, or shrink it" if self._may_be_cut else "Lower steps=, or shrink it"
             recorder.misuse = UsageError(
                 f"the script is too long to run many times over: no {'checkpoint' if self._may_be_cut else 'end'} "
-                f"after {count(recorder.position, 'batch')} and {recorder.config.script_timeout:g} s; "
+                f"after {count(recorder.position, 'batch')} and {recorder.config.script_timeout:g} s. "
                 f"{advice} to a few dozen steps of a tiny model, or raise --dataorder-epoch-timeout"
             )
             raise Stop
