@@ -44,8 +44,9 @@ class Bounds(NamedTuple):
 
     @property
     def open_to_programs(self) -> list[str]:
-        """The folders in which Landlock has to allow writes."""
-        return [*self.free, *self.writable, *self.covered, *self.caches]
+        """The folders in which Landlock has to allow writes. `free` may list single devices, which are no folders."""
+        free = [folder for folder in self.free if os.path.dirname(folder) != "/dev"]
+        return [*free, "/dev", *self.writable, *self.covered, *self.caches]
 
     def place_for(self, path: str | os.PathLike[str]) -> str:
         """Returns the place inside the run's folders to use instead of this path or URL."""

@@ -8,8 +8,10 @@ import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from ...disk.journal import RunFolder
 from ...patching.file_events import on_file_events, within
 from ...records.files import may_be_a_checkpoint
+from ...records.sandbox import is_within
 from ...sandbox.callers import is_data_code
 from ...subject.libraries import is_installed
 from ..identity import this_rank
@@ -78,9 +80,10 @@ class FileUse:
             self._background_flag.touch()
 
 
-def report_reads_of_the_users_files(tell: Callable[[str], None], has_begun: Callable[[], object]) -> None:
-    """Calls `tell` with each file that the job reads before it `has_begun` to train, and that may be a checkpoint."""
+def report_reads_of_the_users_files(folder: RunFolder, has_begun: Callable[[], object]) -> None:
+    """Tells the engine of each file that the job reads before it `has_begun` to train, and that may be a checkpoint."""
     told: set[str] = set()
+    ours = os.path.realpath(folder.path)
 
     def note_read(path: object) -> None:
         if has_begun() or len(told) >= _MOST_FILES or not isinstance(path, str | bytes | os.PathLike):
@@ -90,6 +93,7 @@ def report_reads_of_the_users_files(tell: Callable[[str], None], has_begun: Call
             return
         if name not in told and not is_data_code():
             told.add(name)
-            tell(os.path.realpath(name))
+            if not is_within(real := os.path.realpath(name), [ours]):
+                folder.add_file_of_the_user(real)
 
     on_file_events(note_read, lambda event, path: None)

@@ -132,3 +132,17 @@ def test_a_shell_script(project, switch, code):
     before = contents(project / "runs")
     outcome = Project(project).command("--checks=sweep", "--max-cuts=1", "--diagnose=0", "bash", "job.sh", switch)
     assert (outcome.code, contents(project / "runs")) == (code, before), outcome.output
+
+
+def test_it_can_start_another_program(results, project):
+    """Many scripts ask git for their commit. So does `preempt` start a program, to send its signal."""
+    starts_one = "import subprocess\nsubprocess.run(['echo', 'hello'], stdout=subprocess.DEVNULL, check=True)\n"
+    (project / "train.py").write_text(starts_one + PROGRAM.read_text())
+    found = results(dataorder.Script("python train.py files"), checks=["sweep", "preempt"])
+    assert [result.status for result in found.values()] == ["passed", "passed"], found["sweep"].message
+    assert "was killed by SIGTERM" in found["preempt"].headline
+
+
+def test_a_job_that_loads_and_saves_nothing_is_not_said_to_have_loaded_a_file(results, project):
+    result = sweep(results, project, "files steps=2")
+    assert (result.status, "loaded" in result.message) == ("inconclusive", False), result.message

@@ -57,7 +57,7 @@ class ScriptWatch:
         self._claim_rank = claim_rank
         self._files = recorder.watch_files(folder.home, WATCHED)
         if recorder.config.is_first:
-            report_reads_of_the_users_files(folder.add_file_of_the_user, lambda: recorder.ignores_file_reads)
+            report_reads_of_the_users_files(folder, lambda: recorder.ignores_file_reads)
         self._watches_folder = plan.origin is None or bool(plan.saves)
         recorder.cuts += sorted(position - SAVE_SHOWS_WITHIN for position in plan.saves | plan.interruption.tears)
         if recorder.state_watch:
