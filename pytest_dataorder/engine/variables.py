@@ -50,9 +50,13 @@ class Suspect:
         return expected.size is not None and expected.size == got.size and not got.shown
 
     @property
+    def name(self) -> str:
+        return clipped(self.variable.address.name, 120)
+
+    @property
     def text(self) -> str:
         rank, expected, got, _ = self.differences[0]
-        name = clipped(got.address.name, 120)
+        name = self.name
         if got.address.call >= 0:
             name = f"the local variable `{name}` of {got.address.function.rpartition(' ')[2]}"
         if site := got.site or expected.site:
@@ -69,12 +73,12 @@ class Suspect:
     @property
     def advice(self) -> str:
         if self.variable.is_in_a_library:
-            return "the library does not restore that, so save and restore it yourself, or turn that feature off"
+            return f"the library does not restore `{self.name}`, so save it yourself, or turn that feature off"
         if self.variable.address.call >= 0:
-            return "keep that value in an attribute, save it in the checkpoint, and restore it"
+            return f"keep `{self.name}` in an attribute, save it in the checkpoint, and restore it"
         if self.variable.address.is_after_set_up:
-            return "do not reset that value when the iterator starts"
-        return "save that value in the checkpoint, and restore it"
+            return f"do not reset `{self.name}` when the iterator starts"
+        return f"save `{self.name}` in the checkpoint, and restore it"
 
 
 class Finding(NamedTuple):
@@ -98,12 +102,14 @@ def forgotten_variables(runs: Runs, failure: Result, allow: Allow) -> Finding:
         outcome = (
             f"the data is right for {count(restart.right_batches(found) - restart.right_batches([]), 'batch')} more"
         )
-    values = "that value" if len(found) == 1 else f"that value and {len(found) - 1} more"
+    values = "its old value" if len(found) == 1 else f"the old values of {len(found)} variables"
     named = [suspect for suspect in found if not suspect.variable.is_a_global_rng]
     # A set-up that refills a lost buffer moves other variables too. They were restored.
     named = [suspect for suspect in named if not suspect.variable.address.is_after_set_up] or named
-    causes = [Cause(f"{suspect.text}. When we put {values} back, {outcome}", suspect.advice) for suspect in named]
-    return Finding(causes[:MOST_NAMED_VARIABLES], is_cured and not all(suspect.may_be_derived for suspect in found))
+    causes = [Cause(suspect.text, suspect.advice) for suspect in named[:MOST_NAMED_VARIABLES]]
+    if causes:
+        causes[-1] = causes[-1]._replace(text=f"{causes[-1].text}. When we put {values} back, {outcome}")
+    return Finding(causes, is_cured and not all(suspect.may_be_derived for suspect in found))
 
 
 def _search(suspects: Sequence[Suspect], restart: _Restart) -> list[Suspect]:

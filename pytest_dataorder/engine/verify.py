@@ -190,4 +190,5 @@ def _report(nodeid: str, job: DiscoveredJob, trial: Trial, results: dict[str, Re
         plain=trial.cell.plain,
         job=summarize(trial),
         skip=trial.options.skip,
+        allow=trial.options.allow,
     )

@@ -24,7 +24,7 @@ _ONE_THREAD = {
 # By default glibc hands large blocks back to the kernel at once, and each step then faults their pages in again. That
 # can take a third of a run's time.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20)}
-SIMULATED_GPU_VARIABLE = "DATAORDER_STAND_IN"
+SIMULATED_GPU_VARIABLE = "DATAORDER_SIMULATED_GPU"
 # Lightning imports mpi4py if it is installed. Open MPI would then start a daemon, which fails without a network,
 # and both would listen on every interface.
 _LOCAL_MPI = {"OMPI_MCA_ess_singleton_isolated": "1", "OMPI_MCA_btl": "^tcp,ofi,openib,uct,usnic"}

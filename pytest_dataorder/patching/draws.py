@@ -78,7 +78,7 @@ Wrapper = Callable[[Any, Callable[[], Any]], Any]  # gets the RNG, and a functio
 
 
 def of_gpus() -> tuple[Any, ...]:
-    """The global RNGs of the GPUs. There are none until CUDA or the simulated GPU is in use, or in a fork of CUDA."""
+    """Returns the global RNG of each GPU. It is empty until CUDA is initialised, and in a process forked after that."""
     return torch.cuda.default_generators if torch.cuda.is_initialized() else ()  # type: ignore[no-untyped-call]
 
 

@@ -37,7 +37,10 @@ def prepare(local_ranks: int, *, is_one_machine: bool) -> None:
         fold_devices(gpus, local_ranks)
 
     def shares_a_gpu(world_size: int) -> bool:
-        """The ranks of several machines may all be on this one, and then their local ranks repeat."""
+        """True if this machine has more ranks than devices for them.
+
+        When we imitate several machines, their ranks all run here. Ranks with one `LOCAL_RANK` then share a device.
+        """
         on_this_machine = world_size if is_one_machine else int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         return min(gpus, int(os.environ.get("LOCAL_WORLD_SIZE", gpus))) < on_this_machine
 

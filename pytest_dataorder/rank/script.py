@@ -134,7 +134,7 @@ class Script:
 def _refuse_unfit(line: LaunchCommand) -> None:
     """Raises `UsageError` if the command names no program, or would start work elsewhere, as `sbatch` does."""
     if line.words in ((), ("-m",)) or line.program == ("-m",):
-        raise UsageError("the command names no script: give a launch line, a file, or -m and a module")
+        raise UsageError("the command names no script: give a launch command, a file, or -m and a module")
     first = line.words[0]
     if first.startswith("-") and first != "-m":
         raise UsageError(f"the command starts with {first!r}: begin with the program, or -m and its module")

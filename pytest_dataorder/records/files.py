@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from .sandbox import LAYERS
 from .training import Write
 
 # A long script is ended early only after this many checkpoints. That is enough for it to delete an old one, and for
@@ -103,6 +104,11 @@ def may_be_a_checkpoint(path: str) -> bool:
     return not _NO_CHECKPOINT.search(path)
 
 
+def shown_path(path: str) -> str:
+    """Returns a path as the job knows it: absolute if it was redirected, and otherwise within the job's own folder."""
+    top_folder, _, rest = path.partition("/")
+    return real_path(path) if top_folder in LAYERS else rest
+
+
 def shown(paths: Iterable[str]) -> list[str]:
-    """Returns the paths as the script knows them, without the top folder that the plugin adds."""
-    return sorted(path.partition("/")[2] for path in paths)
+    return sorted(map(shown_path, paths))

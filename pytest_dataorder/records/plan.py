@@ -96,7 +96,7 @@ class Plan(RankOptions):
     # `watch_state` is set.
     reads_saves: bool = False
     gathers_shards: bool = False  # also record whole tensors, to compare with a run on another number of ranks
-    may_resume_anywhere: bool = False  # restarts from other runs' checkpoints are compared with this run
+    may_get_a_signal: bool = False  # a run like this one may get a signal, and so save at any step
     interruption: Interruption = Interruption()
     clock_ahead: int = 0  # the run's clock is this many seconds ahead
     probe: Probe = Probe()

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, get_args
 
+from .options import Allow
 from .results import Curve, Result, Trace
 from .symptoms import RunSymptom
 from .warnings import CheckWarning
@@ -42,6 +43,7 @@ class CellReport:
     plain: bool = False  # the job ran as one process, without a launcher
     job: JobSummary | None = None  # None for a search that found nothing
     skip: tuple[str, ...] = ()  # the checks that the user has left out
+    allow: Allow = Allow()
 
     @property
     def notes(self) -> list[str]:
@@ -64,6 +66,7 @@ class CellReport:
             **vars(self),
             "results": {name: _result_dict(result, same_as.get(name)) for name, result in self.results.items()},
             "skip": list(self.skip),
+            "allow": asdict(self.allow),
             "notes": self.notes,
             "warnings": [warning.to_dict() for warning in self.warnings],
             "job": asdict(self.job) if self.job else None,

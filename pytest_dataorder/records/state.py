@@ -11,6 +11,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from .files import shown_path
+
 
 class Sketch(NamedTuple):
     """A summary of one tensor, or of this rank's shard of it. Its numbers lie in arrays, to save memory."""
@@ -130,12 +132,12 @@ class SavedFile(NamedTuple):
 
     @property
     def shown(self) -> str:
-        """The path as the job knows it, without the top folder that the plugin adds."""
-        return self.path.partition("/")[2]
+        return shown_path(self.path)
 
     def is_named(self, key: str, name: str) -> bool:
         """True if `name`, an entry of `ignore=`, is the file's path or base name, the key, or a parent of the key."""
-        return name in (self.shown, self.shown.rpartition("/")[2], key) or key.startswith((f"{name}.", f"{name}["))
+        is_the_path = name.removeprefix("/") == self.shown.removeprefix("/")
+        return is_the_path or name in (self.shown.rpartition("/")[2], key) or key.startswith((f"{name}.", f"{name}["))
 
 
 @dataclass

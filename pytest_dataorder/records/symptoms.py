@@ -91,7 +91,8 @@ WORDINGS: dict[Symptom, Wording] = {
     ),
     "overlap": Wording(
         "Ranks or workers get the same data",
-        "shuffle with one seed on all ranks, and then split by rank and by torch.utils.data.get_worker_info()",
+        "give each rank and each worker its own share of every source. "
+        "If you shuffle before you split, use the same seed on all ranks",
     ),
     "missing": Wording(
         "An epoch leaves samples out", "shard the data only once, for example not by a sampler and again by a wrapper"

@@ -596,7 +596,7 @@ class RngNotRestored(CheckWarning):
         return (
             f"After a restart {self.finding}. "
             f"That is harmless unless you need exact replays. If you do, {self.fix}. "
-            'Otherwise accept it with allow={"values": True}'
+            'To accept other random numbers, in dropout and in augmentation, add allow={"values": True}'
         )
 
 
@@ -669,7 +669,10 @@ class NoCheckpointOnSignal(CheckWarning):
     @property
     def text(self) -> str:
         handler = ", although it has a handler for it" if self.has_handler else ", and has no handler for it"
-        return f"The job saved no checkpoint on the signal{handler}. {sentence(self.outcome)}"
+        return (
+            f"The job saved no checkpoint on the signal{handler}. {sentence(self.outcome)} "
+            "To keep such steps, have a handler set a flag, and save after the step if it is set."
+        )
 
 
 @dataclass(frozen=True)

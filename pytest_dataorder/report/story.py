@@ -21,6 +21,7 @@ from .timeline import timeline
 
 Spelling = Callable[[str], str]  # rewrites the option names in a message; see spelling.py
 
+_LONGEST_REASON = 70
 _DEVICES = {"cpu": "CPU", "simulated gpu": "simulated GPU", "gpu": "GPU"}
 _PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 
@@ -140,11 +141,18 @@ class Failure:
     @property
     def title(self) -> str:
         title = title_of(self.check, self.result)
+        if self._has_a_short_reason:
+            return f"{title}: {self.result['headline']}"
         return f"{title}, {self.result['extent']}" if self.result["extent"] else title
+
+    @property
+    def _has_a_short_reason(self) -> bool:
+        """Why there is no verdict fits into the title."""
+        return self.result["status"] == "inconclusive" and len(self.result["headline"]) <= _LONGEST_REASON
 
     def parts(self, spelt: Spelling, *, with_timeline: bool = True) -> list[Part]:
         result = self.result
-        parts = [Part(sentence(spelt(result["headline"])))]
+        parts = [] if self._has_a_short_reason else [Part(sentence(spelt(result["headline"])))]
         if result["traces"] and with_timeline:
             drawing = timeline([_as_a_trace(trace) for trace in result["traces"]], result["epoch"] or 0)
             parts.append(Part("\n".join(["", *drawing, ""]), is_verbatim=True))
@@ -156,15 +164,18 @@ class Failure:
         parts += [Part(sentence(spelt(cause)), "Cause") for cause in result["causes"]]
         parts += [Part(sentence(spelt(fix)), "Fix") for fix in result["fixes"]]
         same_way = [name for name, other in self.cell["results"].items() if other["same_as"] == self.check]
-        if others := [*same_way, *self.cell_names[1:]]:
-            parts.append(Part(f"The same failure shows in {listed(others, 8)}.", "Also"))
+        if same_way:
+            checks = f"{listed(same_way, 12)} {'check finds' if len(same_way) == 1 else 'checks find'}"
+            parts.append(Part(f"The {checks} the same.", "Also"))
+        if other_cells := self.cell_names[1:]:
+            parts.append(Part(f"The same happens in {listed(other_cells, 4)}.", "Also"))
         return parts
 
 
 def title_of(check: str, result: CellDict) -> str:
     """Says in a few words what kind of failure this is."""
     if result["status"] == "inconclusive":
-        return "There is no verdict"
+        return "No verdict"
     if result["symptom"] is None:
         return "A check that is expected to fail passes"
     when = ""

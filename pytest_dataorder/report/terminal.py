@@ -42,7 +42,7 @@ class Layout:
         lines: list[str] = []
         has_labels = False
         for part in (*failure.parts(self.spelt), *more):
-            if part.label and not has_labels and lines[-1]:
+            if part.label and not has_labels and lines and lines[-1]:
                 lines.append("")
             has_labels |= bool(part.label)
             label = f"{part.label}:".ljust(_LABEL_WIDTH) if part.label else ""
@@ -53,7 +53,8 @@ class Layout:
         return lines
 
     def failure(self, failure: Failure, *more: Part) -> list[str]:
-        return [self.title(failure), "", *self.explanation(failure, *more)]
+        explanation = self.explanation(failure, *more)
+        return [self.title(failure), "", *explanation] if explanation else [self.title(failure)]
 
     def warnings(self, cells: Sequence[CellDict]) -> list[str]:
         """Names the cells that have each warning, if there are several cells."""
@@ -94,7 +95,11 @@ def for_the_command(cells: Sequence[CellDict], layout: Layout) -> str:
     for failure in story.failures(cells):
         where = [Part(failure.cell_names[0], "In", is_verbatim=True)] if len(cells) > 1 else []
         blocks.append(layout.failure(failure, *where))
-    return joined([*blocks, layout.warnings(cells), *layout.topics(cells)])
+    blocks += [layout.warnings(cells), *layout.topics(cells)]
+    passing = [name for name, result in cells[0]["results"].items() if result["status"] == "passed"]
+    if len(cells) == 1 and passing:  # several cells have the grid
+        return joined([*blocks, [f"Checks that passed: {', '.join(passing)}"]])
+    return joined(blocks) + "\n"
 
 
 def for_pytests_summary(cells: Sequence[CellDict], shown: Sequence[CellDict], layout: Layout) -> str:

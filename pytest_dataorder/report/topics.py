@@ -37,7 +37,7 @@ def topics(cell: CellDict) -> list[Topic]:
             continue
         is_announced = name not in CHECKS or CHECKS[name].announces_pass  # a search is no check of the registry
         if is_announced and result["status"] in ("passed", "skipped") and result["headline"]:
-            found.append(Topic(name, grid.WORDS[result["status"]], result["headline"]))
+            found.append(Topic(name, _mark(result, cell), result["headline"]))
     return [topic for topic in found if topic]
 
 
@@ -46,7 +46,9 @@ def _data(cell: CellDict) -> Topic | None:
     if worst := _worst("data", results, cell):
         return worst
     if not _restarts(cell):
-        return Topic("data", "-", "no restart was checked") if results else None
+        return (
+            Topic("data", "-", "not compared after an ordinary restart; the sweep check does that") if results else None
+        )
     if any(warning["lost"] or warning["repeated"] for warning in _warnings(cell, InexactResume)):
         return Topic("data", "WARN", "some samples are skipped or repeated, no more than you allow")
     sweep = cell["results"].get("sweep")
@@ -66,7 +68,10 @@ def _rng(cell: CellDict) -> Topic | None:
         return Topic("rng", "WARN", f"{warnings[0]['rng']} differs after a restart")
     if _warnings(cell, InexactResume):
         return Topic("rng", "WARN", "the batches differ after a restart, as you allow")
-    return Topic("rng", "ok", "the order and the augmentation are the same after a restart")
+    state = cell["results"].get("state")
+    if state and state["status"] == "passed" and not cell["allow"]["values"] and not _warnings(cell, StateLost):
+        return Topic("rng", "ok", "the data and the model get the same random numbers after a restart")
+    return Topic("rng", "ok", "the data gets the same random numbers after a restart")
 
 
 def _state(cell: CellDict) -> Topic | None:
@@ -95,7 +100,14 @@ def _progress(cell: CellDict) -> Topic | None:
         return _suggestion("progress", 'add checks="all" to try kills and signals', cell)
     if result["status"] == "skipped":
         return None
-    return _worst("progress", {"progress": result}, cell) or Topic("progress", "ok", result["headline"])
+    return _worst("progress", {"progress": result}, cell) or Topic("progress", _mark(result, cell), result["headline"])
+
+
+def _mark(result: CellDict, cell: CellDict) -> str:
+    """A pass is marked "WARN" if it has a warning of its own, and not just those that are about the whole job."""
+    others = [other for other in cell["results"].values() if other is not result]
+    has_its_own = any(all(text not in other["notes"] for other in others) for text in result["notes"])
+    return "WARN" if has_its_own else grid.WORDS[result["status"]]
 
 
 def _suggestion(check: str, text: str, cell: CellDict) -> Topic | None:

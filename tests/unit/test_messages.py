@@ -74,7 +74,7 @@ def test_equal_batches_are_not_said_to_differ():
 def test_it_recovers_only_if_it_is_back_in_step():
     first, second, third = distinct_epochs(3, 4)
     assert "right again from epoch 2 on\n" in resumed([first, second, third], 6, first[2:] + third).message
-    assert "comes 2 batches early" in resumed([first, second, third], 6, third).message
+    assert "come 2 steps too early" in resumed([first, second, third], 6, third).message
 
 
 def test_workers_that_interleave_anew_after_a_skip_have_not_reshuffled():

@@ -84,7 +84,7 @@ def test_an_action_still_runs_after_another_finder_has_raised(tmp_path, monkeypa
     assert [import_module("wanted")] == heard
 
 
-def test_stand_ins_pass_for_what_they_replace():
+def test_wrappers_pass_for_what_they_replace():
     with patch(math, "sqrt").before(id), patch(io, "StringIO").around(lambda make, text: make(text.upper())):
 
         class Holder(io.StringIO):

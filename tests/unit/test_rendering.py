@@ -42,7 +42,7 @@ def test_checks_that_fail_the_same_way_are_told_once():
     results = {"mid-epoch-0": FAULTS["skip"], "mid-epoch-n": FAULTS["repeat"], "last-batch": FLAT[16:]}
     text = explain([cell({name: resumed_with(batches) for name, batches in results.items()})])
     assert (text.count(": skipped"), text.count(": repeated")) == (1, 1)
-    assert "The same failure shows in last-batch" in text
+    assert "The last-batch check finds the same" in text
 
 
 def test_a_failure_at_64_ranks_and_100_000_steps_fits_one_screen():

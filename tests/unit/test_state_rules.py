@@ -272,7 +272,7 @@ def test_a_file_that_is_unreadable_only_after_a_restart_is_named_unless_we_stopp
     restart.facts.script.was_stopped_early = was_stopped_early
     runs = [History([with_save(rank(0), "last.pt", 8, 1.0)]), History([restart])]
     assert tuple(saves.unreadable(runs, ignore=())) == named
-    assert saves.unreadable(runs, ignore=["last.pt"]) == ()
+    assert saves.unreadable(runs, ignore=["last.pt"]) == {}
 
 
 def test_files_with_the_same_keys_are_told_apart_by_name():

@@ -88,16 +88,35 @@ def test_one_cause_is_told_once_by_its_worst_failure():
 def test_the_topics_of_a_pass():
     assert lines(cell(sweep=SWEPT, state=RESTORED)) == {
         "data": "ok no sample is skipped or repeated after a restart from 4 checkpoints",
-        "rng": "ok the order and the augmentation are the same after a restart",
+        "rng": "ok the data and the model get the same random numbers after a restart",
         "state": "ok weights and AdamW are restored (28 tensors compared in 4 restarts)",
         "progress": "- add --checks=all to try kills and signals",
     }
 
 
+def test_the_models_random_numbers_are_not_said_to_be_the_same_unless_we_compared_them():
+    allowing = cell(sweep=SWEPT, state=RESTORED) | {"allow": {"values": True}}
+    assert ["the model" in lines(found)["rng"] for found in (cell(sweep=SWEPT), allowing)] == [False, False]
+
+
+def test_a_check_is_marked_for_a_warning_of_its_own_only():
+    warned = passed("9 half-written checkpoints").with_warnings(ResumedByReplay())
+    assert lines(cell(sweep=SWEPT, torn=warned))["torn"].startswith("WARN")
+    assert lines(cell(sweep=warned, torn=warned))["torn"].startswith("ok")
+
+
+def test_a_short_reason_for_no_verdict_is_the_title():
+    short, long = (story.failures([cell(sweep=inconclusive("x" * length))])[0] for length in (70, 71))
+    assert (short.title, short.parts(str)) == (f"No verdict: {'x' * 70}", [])
+    assert (long.title, len(long.parts(str))) == ("No verdict", 1)
+
+
 def test_no_line_suggests_a_check_that_cannot_apply():
     assert lines(cell(sweep=REPEATS)) == {"data": "FAIL 40 samples repeated"}
     assert set(lines(cell(sweep=SWEPT, skip=("state", "progress")))) == {"data", "rng"}
-    assert lines(cell(repeat=passed())) == {"data": "- no restart was checked"}
+    assert lines(cell(repeat=passed())) == {
+        "data": "- not compared after an ordinary restart; the sweep check does that"
+    }
     assert lines(cell(twice=passed()) | {"driver": "own loop"}) == {}
 
 

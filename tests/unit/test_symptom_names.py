@@ -89,6 +89,4 @@ def test_the_message_says_which_ranks_how_many_samples_and_whether_it_recovers()
     resumed = history(stream([flat[5:]]), stream([flat[3:]]), stream([flat[5:]]))
     message = continues(history(*[stream(epochs)] * 3), [5] * 3, resumed, Allow(), "then").message
     assert "rank 1 goes back by 2 batches" in message
-    assert (
-        "4 samples were trained on twice\nthe data is right again from epoch 1 on, but comes 2 batches late" in message
-    )
+    assert "4 samples were trained on twice\nfrom epoch 1 on, the right batches come 2 steps too late" in message

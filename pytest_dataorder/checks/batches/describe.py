@@ -162,9 +162,10 @@ def recovery(reference: Stream, start: int, position: int, other: Stream) -> str
         if len(reference) - span.start <= equal_at_the_end:
             late = start + len(other) - len(reference)
             if late < 0:
-                return f"the data is right again from epoch {epoch} on, but comes {count(-late, 'batch')} early"
-            delay = f", but comes {count(late, 'batch')} late" if late else ""
-            return f"the data is right again from epoch {epoch} on{delay}"
+                return f"from epoch {epoch} on, the right batches come {count(-late, 'step')} too early"
+            if late > 0:
+                return f"from epoch {epoch} on, the right batches come {count(late, 'step')} too late"
+            return f"the data is right again from epoch {epoch} on"
     return "the later epochs are wrong too"
 
 

@@ -6,7 +6,7 @@ results and their advice from here.
 
 from __future__ import annotations
 
-from ...records.files import Files, is_in_the_output, real_path
+from ...records.files import Files, is_in_the_output, real_path, shown_path
 from ...records.history import Cut, History, RunError, Stream
 from ...records.launch_command import ELSEWHERE, about_elsewhere
 from ...records.results import Result, failed, inconclusive
@@ -81,17 +81,13 @@ def no_match(stream: Stream, placeholder: str) -> Result:
     return inconclusive(f"{placeholder} never matches: {{dir}} holds {listed(entries, 4)}", fix=_CHANGE_THE_PATTERN)
 
 
-def _as_the_user_knows_it(path: str) -> str:
-    return path.partition("/")[2] if is_in_the_output(path) else real_path(path)
-
-
 def not_resumed(when: str, cut: Cut, newest: list[str], read: list[str]) -> Result:
     """Returns the failure for a restart that has the weights of a fresh start.
 
     `newest` are the files that the script had saved last, and `read` those that the restart read.
     """
-    saved = listed(map(_as_the_user_knows_it, newest), 3)
-    loaded = listed(map(_as_the_user_knows_it, read), 3)
+    saved = listed(map(shown_path, newest), 3)
+    loaded = listed(map(shown_path, read), 3)
     advice = (
         "put the arguments that make the script resume into resume=, such as '--resume {latest:checkpoint-*}'. "
         "If a restart needs a whole other command, give that in restart="

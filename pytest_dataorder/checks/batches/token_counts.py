@@ -41,6 +41,8 @@ class TokenTally(NamedTuple):
 
     @property
     def text(self) -> str:
+        if not self.is_in_order and not self.lost and not self.repeated:
+            return "we found no text that was skipped or repeated, but in another order we cannot see a short gap"
         return self.loss.in_words("more often than in the uninterrupted run" if self.has_laps else "twice")
 
 

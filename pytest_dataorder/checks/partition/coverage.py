@@ -256,8 +256,10 @@ class _Comparison:
         repeated = list(dict.fromkeys(repeats.samples))
         details, rank, step = about_repeats(self.history, self.groups, repeats.epoch, repeated)
         headline = (
-            f"epoch {repeats.epoch} has {count(amount, unit)} more than once, which {SINGLE_RANK_RUN} does not repeat"
+            f"epoch {repeats.epoch} has at least {count(amount, unit)} more than once, "
+            f"which {SINGLE_RANK_RUN} does not repeat"
         )
+        details.append("we stopped counting there, so the overlap may be far larger")
         result = failed("overlap", headline, *details, rank=rank, epoch=repeats.epoch, step=step)
         if repeats.beyond_chance:
             return Coverage(result, by_chance=True, chance=CHANCE, if_confirmed=result)

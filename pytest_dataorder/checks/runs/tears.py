@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from ...records.files import Files
+from ...records.files import Files, shown_path
 from ...records.history import History, TornSave
 from ...records.words import listed
 from .cuts import evenly
@@ -46,11 +46,11 @@ class Tear:
         short = [path for path in new if path == self.state.cut_short or state[path][1] < after.get(path, (0, 0))[1]]
         pending = [path for path in after if after[path] != before.get(path) and path not in new]
         parts = {
-            "written": [_shown(path) for path in new if path not in short],
-            "cut short": [f"{_shown(path)} ({state[path][1]:,} bytes)" for path in short],
-            "missing": [_shown(path) for path in pending if path not in state],
-            "still the old one": [_shown(path) for path in pending if path in state],
-            "deleted": [_shown(path) for path in before if path not in state],
+            "written": [shown_path(path) for path in new if path not in short],
+            "cut short": [f"{shown_path(path)} ({state[path][1]:,} bytes)" for path in short],
+            "missing": [shown_path(path) for path in pending if path not in state],
+            "still the old one": [shown_path(path) for path in pending if path in state],
+            "deleted": [shown_path(path) for path in before if path not in state],
         }
         return [f"  {what}: {listed(paths)}" for what, paths in parts.items() if paths]
 
@@ -73,7 +73,7 @@ def files_written_unobserved(history: History) -> list[str]:
         for path, file in _files(after).items():
             full_path = PurePath(after.home, path)
             if file != before.files.get(path) and heard.isdisjoint([full_path, *full_path.parents]):
-                unobserved[_shown(path)] = None
+                unobserved[shown_path(path)] = None
     return list(unobserved)
 
 
@@ -117,8 +117,3 @@ def _without(logs: set[str], state: TornSave) -> TornSave:
 def _files(state: TornSave) -> dict[str, tuple[object, int]]:
     """Returns the digest and size of each file, without the folders."""
     return {path: file for path, file in state.files.items() if not path.endswith("/")}
-
-
-def _shown(path: str) -> str:
-    """Returns the path as the job knows it, without the top folder that the plugin adds."""
-    return path.partition("/")[2]

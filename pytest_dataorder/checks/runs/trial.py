@@ -129,7 +129,7 @@ class Trial:
         reads_saves = "state" in self.options.wanted and bool(self.options.ignore)
         wanted = self.options.wanted
         return replace(
-            plan, reads_saves=reads_saves, gathers_shards="elastic" in wanted, may_resume_anywhere="preempt" in wanted
+            plan, reads_saves=reads_saves, gathers_shards="elastic" in wanted, may_get_a_signal="preempt" in wanted
         )
 
     def finished(self, plan: Plan, when: str = UNINTERRUPTED) -> History:

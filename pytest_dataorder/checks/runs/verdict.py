@@ -11,12 +11,13 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ...records.files import Files
+from ...records.files import Files, shown
 from ...records.history import Cut, History
 from ...records.options import Allow
 from ...records.plan import Plan
 from ...records.results import Evidence, Result, inconclusive, passed
 from ...records.warnings import PlacedByTime
+from ...records.words import listed
 from ..batches import first_try, resume, samples
 from . import cuts, rereading
 from .checkpoint import Checkpoint, Positions, RunChain
@@ -157,6 +158,8 @@ class Verdict:
             result = first_try.not_resumed(self.when, self.cut, newest, [write.path for write in position.loaded])
             return replace(result, traces=resume.traces(expected, self.starts, restarted, [0]))
         facts = restarted.streams[0].facts
+        if result.traces and restarted.is_script and position.loaded:
+            result = result.with_details(f"the restart loaded {listed(shown(it.path for it in position.loaded), 2)}")
         if result.traces and facts.loader_site and not facts.in_standard_loop:
             unused = ", and the restart never called its load_state_dict" if facts.loader_was_not_loaded else ""
             result = result.with_details(f"the loader is built at {facts.loader_site}{unused}")

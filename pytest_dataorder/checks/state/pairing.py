@@ -131,11 +131,7 @@ def distance(old: Sketch | None, new: Sketch | None) -> float:
 def describe_difference(what: str, old: Sketch | None, new: Sketch | None) -> str:
     """Says how the tensor named `what` differs, by the recorded value that changed most."""
     if old is None or new is None:
-        present = (new or old or Sketch(0, 0, ())).values
-        value = f"{max(present, key=abs, default=0):.7g}"
-        if old:
-            return f"{what} is missing, and had a value of {value}"
-        return f"{what} has a value of {value}, and was missing"
+        return f"{what} is missing" if old else f"{what} exists, but did not in the uninterrupted run"
     pairs = [(was, now) for was, now in zip(old.values, new.values, strict=False) if was != now]
     if not pairs:
         return f"{what} differs in its type, or in a few of its {old.size:,} values"

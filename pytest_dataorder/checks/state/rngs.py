@@ -45,6 +45,8 @@ def _describe(name: str, facts: Facts, rank: int | None) -> OtherRng:
     if name not in facts.generators_set:
         what = f"is not restored: the restart never calls {setter}"
         fix = "save its state on each rank, and restore that just before training goes on"
+        if name == "torch":
+            fix += ". Also give each DataLoader a generator= of its own, since a new iterator moves torch's RNG"
     elif name not in facts.generators_moved:
         what = "is restored to another state than it had"
         fix = "save each rank's own state, and as late as you can"

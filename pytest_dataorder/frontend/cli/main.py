@@ -62,7 +62,7 @@ def _run(invocation: Invocation) -> int:
         raise
 
     cells = [report.to_dict() for report in reports]
-    _print(terminal.for_the_command(cells, layout) + "\n")
+    _print(terminal.for_the_command(cells, layout))
     for path in invocation.reports:
         try:
             write_report(path, cells, as_flags)

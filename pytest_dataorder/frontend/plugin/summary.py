@@ -48,6 +48,8 @@ class Summary:
         if self._cells:
             layout = terminal.Layout(width=terminal.width_of_stdout())
             terminalreporter.line(terminal.for_pytests_summary(self._cells, shown, layout))
+        if self._cells and self._messages:
+            terminalreporter.line("")
         for line in self._messages:
             terminalreporter.line(terminal.printable(line))
 

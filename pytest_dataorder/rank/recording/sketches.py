@@ -1,7 +1,7 @@
 """Reduces a tensor to a sketch: a digest and a few of its values.
 
 The training state is recorded as sketches, so that runs can be compared without keeping their tensors. A large tensor
-is reduced on its own device, so only a thousandth of it is copied to the host.
+is reduced on its own device, so only a small part of it is copied to the host.
 """
 
 import numbers

@@ -105,7 +105,7 @@ class StateWatch:
         position = self._position()
         upcoming = self._cuts[bisect_left(self._cuts, position) :][:1]
         is_before_a_checkpoint = any(cut - position < _BATCHES_AFTER_A_CHECKPOINT for cut in upcoming)
-        may_get_a_signal = self._plan.may_resume_anywhere
+        may_get_a_signal = self._plan.may_get_a_signal
         return is_before_a_checkpoint or self._is_near_a_checkpoint or self.has_just_saved() or may_get_a_signal
 
     def _before_forward(self, module: nn.Module, inputs: tuple[object, ...]) -> None:

@@ -81,7 +81,7 @@ def run(project, command, expected=""):
     process = project.start(*words, command=("-m", MODULES[program]), COLUMNS="110", PYTEST_ADDOPTS="-p no:randomly")
     output = process.communicate(timeout=1200)[0]
     assert bool(process.returncode) == ("FAIL" in expected), output
-    assert_shows(output, expected)
+    assert_shows(output.replace(str(project.folder), "/path/to"), expected)
     if program != "tox":  # pip leaves files of its own
         project.assert_nothing_left()
 

@@ -44,6 +44,13 @@ def test_the_default_checks_find_it(script, bug):
     assert list(not_passed(script(f"late.py {{dir}} {bug}"))) == [BUGS[bug][1]]
 
 
+@pytest.mark.parametrize(("bug", "status"), [("none", "passed"), ("next-epoch-after-a-second-restart", "failed")])
+def test_with_large_checkpoints_twice_makes_fewer_restarts_and_still_finds_it(script, monkeypatch, bug, status):
+    monkeypatch.setattr("pytest_dataorder.checks.runs.copies.LARGE_CHECKPOINT", 0)
+    result = script(f"late.py {{dir}} {bug}", checks="twice")["twice"]
+    assert (result.status, result.evidence.restarts <= 2) == (status, True)
+
+
 def batches_trained(caplog):
     return sum(int(batches) for batches in re.findall(r"\): (\d+) batch", caplog.text))
 

@@ -1,4 +1,4 @@
-"""The stand-in for GPUs, on a machine without one."""
+"""The simulated GPU, on a machine without one."""
 
 import json
 import shutil
@@ -19,7 +19,7 @@ LOCKED = ["--checks=lock", "gpu.py", "{dir}", "--noise", "--augment"]
 
 
 def test_it_behaves_as_a_gpu(tmp_path):
-    errors = errors_of_the_behaviours(tmp_path, "stand-in")
+    errors = errors_of_the_behaviours(tmp_path, "simulated")
     assert len(errors) > 15
     assert "\n".join(filter(None, errors.values())) == ""
 
@@ -43,7 +43,7 @@ def test_a_sharded_model(script, switch):
         slow("import flash_attn", "import flash_attn"),
     ],
 )
-def test_what_has_no_stand_in_is_our_limit(results, tmp_path, line, call):
+def test_what_is_not_simulated_is_our_limit(results, tmp_path, line, call):
     (tmp_path / "train.py").write_text(f"import torch\nassert torch.cuda.is_available()\n{line}\n")
     found = results(dataorder.Script([tmp_path / "train.py", "{dir}"]))
     ((status, headline),) = {(result.status, result.headline) for result in found.values() if not result.ok}
@@ -60,7 +60,7 @@ def test_a_scripts_own_error_stays_its_own(results, tmp_path):
 
 @pytest.fixture
 def lock(tmp_path):
-    """It was written before there was a stand-in, for a script that mixes the GPU's draws into its batches."""
+    """It was written before there was a simulated GPU, for a script that mixes the GPU's draws into its batches."""
     shutil.copy(CASES / "gpu.py", tmp_path)
     return Path(shutil.copy(TESTS / "integration/scripts/format-1/gpu.dataorder.lock", tmp_path))
 

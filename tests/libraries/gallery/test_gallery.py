@@ -61,7 +61,7 @@ def without_the_plugin(program, monkeypatch):
     first, *arguments = command.program
     start = program.starts.split() or [shutil.which(first, path=sysconfig.get_path("scripts")) or first]
     variables = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"} if "torchrun" in program.line else {}
-    variables |= {"WITH_THE_STAND_IN": "1"} if program.needs_a_gpu else {}
+    variables |= {"WITH_A_SIMULATED_GPU": "1"} if program.needs_a_gpu else {}
     for name, value in {**command.variables, **variables}.items():
         monkeypatch.setenv(name, value)
     return shlex.join([*start, *arguments[bool(program.starts) :]])

@@ -67,7 +67,7 @@ def run_and_log(log, kill, compared, *command):
     import torch
     from torch.optim.optimizer import register_optimizer_step_post_hook
 
-    if "WITH_THE_STAND_IN" in os.environ:  # for a GPU; nothing else of the plugin runs
+    if "WITH_A_SIMULATED_GPU" in os.environ:  # for a GPU; nothing else of the plugin runs
         from pytest_dataorder.fake_cuda import machine, trainers
         from pytest_dataorder.patching.torch_internals import turn_compiling_off
         from pytest_dataorder.rank import group

@@ -1,4 +1,4 @@
-"""The libraries' code for GPUs, on the stand-in. Held to the verdicts that the page shows."""
+"""The libraries' code for GPUs, on the simulated GPU. Held to the verdicts that the page shows."""
 
 import json
 
@@ -40,7 +40,7 @@ def test_verdicts(results, tmp_path, monkeypatch, request, library, setup, comma
         ] == []
         row[f"ranks{ranks}"] = {check: result.symptom for check, result in found.items() if not result.ok}
     if request.config.getoption("record"):
-        monkeypatch.setenv("WITH_THE_STAND_IN", "1")
+        monkeypatch.setenv("WITH_A_SIMULATED_GPU", "1")
         resume = resume.replace("{latest:checkpoint-*}", "{dir}/checkpoint-8")
         if library != "fabric":  # a scaler's lost counter takes 2,000 steps to reach the weights
             expected = "differs" if "state" in row["ranks1"] else "same"

@@ -1,6 +1,6 @@
-"""What a GPU does, by torch's docs and source. Each function holds on the stand-in, and is to hold on a real one.
+"""What a GPU does, by torch's docs and source. Each function holds on the simulated GPU, and is to hold on a real one.
 
-`python gpu_behaviours.py [stand-in]` prints, as JSON, the error of each.
+`python gpu_behaviours.py [simulated]` prints, as JSON, the error of each.
 """
 
 import copy
@@ -273,7 +273,7 @@ def nccl_has_its_own_reductions():
             dist.reduce_scatter_tensor(part, x, dist.ReduceOp.AVG)
             dist.barrier(device_ids=[0])
             assert (x.tolist(), part.tolist()) == ([0.5] * 2, [0.5] * 2)
-            if "stand-in" in sys.argv:
+            if "simulated" in sys.argv:
                 dist.reduce_scatter_tensor(part, x, dist._make_nccl_premul_sum(0.5))
                 assert part.tolist() == [0.25] * 2
             assert (dist.get_backend(), dist.get_backend(dist.new_group(backend="gloo"))) == ("nccl", "gloo")
@@ -281,7 +281,7 @@ def nccl_has_its_own_reductions():
             dist.destroy_process_group()  # while its store's file is there, or the program would never exit
 
 
-def stand_in():
+def simulate():
     from pathlib import Path
 
     from pytest_dataorder.fake_cuda.machine import simulate_gpus
@@ -295,8 +295,8 @@ def stand_in():
 
 
 if __name__ == "__main__":
-    if "stand-in" in sys.argv:
-        stand_in()
+    if "simulated" in sys.argv:
+        simulate()
     errors = dict.fromkeys(BEHAVIOURS)
     for name, function in BEHAVIOURS.items():
         try:
