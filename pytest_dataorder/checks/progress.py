@@ -7,7 +7,6 @@ kill can cost.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -62,16 +61,16 @@ def _newest_deleted(trial: Trial, restarts: Sequence[Restart]) -> Iterator[Resul
         return
     reference = trial.run_chain()
     last = restarts[-1]
-    loaded_kinds = kinds(_entries(last) or map(_entry_of, last.checkpoint.files))
+    loaded_kinds = kinds(_entries(last) or [_entry_of(last, path) for path in last.checkpoint.files])
     saves: dict[int, str] = {}  # by position: the file or folder of the checkpoint
     for stream in reference.history.streams:
         for path, position in stream.facts.script.paths_written.items():
-            if kind_of(_entry_of(path)) in loaded_kinds:
-                saves[position] = _entry_of(path)
+            if kind_of(_entry_of(last, path)) in loaded_kinds:
+                saves[position] = _entry_of(last, path)
     end = len(reference.history.streams[0])
     for saved_at, next_save in pairwise([*sorted(position for position in saves if 0 < position < end), end]):
         left = reference.files.at(next_save - 1).values()
-        if any(write.position >= saved_at and kind_of(_entry_of(write.path)) in loaded_kinds for write in left):
+        if any(write.position >= saved_at and kind_of(_entry_of(last, write.path)) in loaded_kinds for write in left):
             continue
         for copy in trial.run_chain(trial.plan_saving_at([next_save - 1])).checkpoints():
             verdict = Restart(trial, copy).verdict
@@ -101,7 +100,8 @@ def _after_torn_saves(trial: Trial) -> Result:
         before_the_save = replace(restart.checkpoint, tear=Tear(tear.before, tear.before, tear.after))
         if Restart(trial, before_the_save).verdict.is_refused:
             continue  # it cannot start without a checkpoint either, and had none yet
-        unfinished = {_entry_of(path.rstrip("/")) for path in tear.state.files.keys() - tear.before.files.keys()}
+        new_paths = tear.state.files.keys() - tear.before.files.keys()
+        unfinished = {_entry_of(restart, path.rstrip("/")) for path in new_paths}
         if _names_any(restart, unfinished):
             result = (
                 result if result.warnings else result.with_warnings(ResumeNamesUnfinishedCheckpoint(fault.headline))
@@ -145,7 +145,7 @@ def _destroyed(trial: Trial, restarts: Sequence[Restart]) -> Iterator[Result]:
 
 
 def _longest_gap(restarts: Sequence[Restart]) -> int:
-    """Returns the most steps that the script goes without writing a file of the kind that a restart loads."""
+    """Returns the most steps that a restart has lost, or that the script goes without writing what a restart loads."""
     last = restarts[-1]
     life = last.checkpoint.run_chain
     needed = kinds(write.path for write in last.verdict.resume_position.loaded)
@@ -154,7 +154,10 @@ def _longest_gap(restarts: Sequence[Restart]) -> int:
         if write.size and (not needed or kinds([write.path]) & needed):
             saves.add(write.position)
     steps = [life.steps_at(position) for position in sorted({0, *saves, len(life.moments)})]
-    return max(after - before for before, after in pairwise(steps))
+    gaps = [after - before for before, after in pairwise(steps)]
+    for restart in restarts:
+        gaps.append(life.steps_at(restart.checkpoint.positions[0]) - life.steps_at(restart.verdict.starts[0]))
+    return max(gaps)
 
 
 def stale_restarts(restarts: Sequence[Restart]) -> Iterator[Result]:
@@ -210,23 +213,24 @@ def _is_no_worse(later: Result, earlier: Result) -> bool:
 
 def _entries(restart: Restart) -> frozenset[str]:
     """Returns each file that a restart loaded, or the numbered folder that holds it."""
-    return frozenset(_entry_of(write.path) for write in restart.verdict.resume_position.loaded)
+    return frozenset(_entry_of(restart, write.path) for write in restart.verdict.resume_position.loaded)
 
 
 def _older_entries(restart: Restart) -> set[str]:
     """Returns the files and folders like those that a restart loaded, which hold nothing newer than they do."""
     writes = restart.checkpoint.files.values()
     loaded_kinds = kinds(_entries(restart))
-    alike = {entry for write in writes if kinds([entry := _entry_of(write.path)]) <= loaded_kinds}
+    alike = {entry for write in writes if kinds([entry := _entry_of(restart, write.path)]) <= loaded_kinds}
     return alike - {
-        _entry_of(write.path) for write in writes if write.position > restart.verdict.resume_position.written_at
+        _entry_of(restart, write.path)
+        for write in writes
+        if write.position > restart.verdict.resume_position.written_at
     }
 
 
-def _entry_of(path: str) -> str:
-    """Returns the outermost folder with a number in its name on this path, or else the path itself."""
-    numbered = re.match(r"\D*\d[^/]*", path)
-    return numbered[0] if numbered else path
+def _entry_of(restart: Restart, path: str) -> str:
+    """Returns the numbered checkpoint that a file is a part of, or else the file itself."""
+    return restart.checkpoint.run_chain.files.numbered_checkpoint(path) or path
 
 
 def _names_any(restart: Restart, entries: Iterable[str]) -> bool:

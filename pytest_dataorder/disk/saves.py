@@ -29,7 +29,8 @@ def checkpoint_folders(output: Path, pattern: str) -> Iterator[Path]:
     files = [path for path, status in entries.items() if stat.S_ISREG(status.st_mode) and may_be_a_checkpoint(path)]
     seen = set()
     for path in sorted(files, key=lambda path: entries[path].st_mtime_ns, reverse=True):
-        if Path(path).parent in seen or not is_binary(home / path):
+        is_text = entries[path].st_size and not is_binary(home / path)  # a kill can leave a checkpoint empty
+        if Path(path).parent in seen or is_text:
             continue
         for folder in Path(path).parents[:-1]:
             # For `step*`, step-5/step.pt is a file of the checkpoint step-5.

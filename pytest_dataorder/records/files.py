@@ -7,9 +7,11 @@ script saved, and so where to interrupt it.
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 from .sandbox import LAYERS
 from .training import Write
@@ -74,10 +76,39 @@ class Files:
         last = {write.path: write for write in self._possible_checkpoint_writes if write.position <= position}
         return {path: write for path, write in last.items() if write.size is not None and write.position}
 
+    @cached_property
+    def _series(self) -> set[tuple[str, str]]:
+        """Each folder and kind of name under which new files or folders keep appearing, as `step-#` does in `runs`."""
+        first_positions: dict[str, int] = {}
+        for write in self.writes:
+            for path in _with_its_folders(write.path):
+                first_positions.setdefault(path, write.position)
+        positions = defaultdict(set)
+        for path, position in first_positions.items():
+            positions[_folder_and_kind(path)].add(position)
+        return {series for series in positions if len(positions[series]) > 1}
+
+    def numbered_checkpoint(self, path: str) -> str | None:
+        """Returns the outermost file or folder on this path whose number changes from save to save, if there is one.
+
+        That is `exp1/step-5` for `exp1/step-5/rank0.pt`, although two more of its names have a number.
+        """
+        return next((part for part in _with_its_folders(path) if _folder_and_kind(part) in self._series), None)
+
     def bytes_to_copy(self, positions: Iterable[int]) -> int:
         """Returns the size of copies of the files at these positions. Copies share the files that did not change."""
         versions = {write for position in positions for write in self.at(position).values()}
         return sum(write.size or 0 for write in versions)
+
+
+def _with_its_folders(path: str) -> list[str]:
+    """Returns "a", "a/b" and "a/b/c" for "a/b/c"."""
+    return list(accumulate(path.split("/"), lambda folder, name: f"{folder}/{name}"))
+
+
+def _folder_and_kind(path: str) -> tuple[str, str]:
+    folder, _, name = path.rpartition("/")
+    return folder, kind_of(name)
 
 
 def is_in_the_output(path: str) -> bool:

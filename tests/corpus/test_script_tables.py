@@ -89,3 +89,13 @@ def test_verdicts(results, entry):
     script = dataorder.Script(entry["command"], resume=entry["resume"])
     found = results(script, ranks=entry["ranks"], checks=checks, max_cuts=6, max_states=12)
     assert_verdicts(entry, {check: (result.status, result.symptom) for check, result in found.items()})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("entry", [*entries("costs.json"), *entries("state.json"), *entries("evidence.json")], ids=name)
+def test_the_same_verdicts_for_a_folder_of_the_users(check_resume, entry, tmp_path):
+    """Without {dir}, all that the script saves is redirected. Here its path also has numbers that are no steps."""
+    folder = tmp_path / "exp1" / "version_0"
+    folder.mkdir(parents=True)
+    assert_holds(entry | {"command": entry["command"].replace("{dir}", str(folder))}, check_resume)
+    assert list(folder.iterdir()) == []

@@ -12,9 +12,11 @@ from histories import stream
 
 from pytest_dataorder.engine.log import log_run
 from pytest_dataorder.rank.recording.saves import read_saves
+from pytest_dataorder.records.files import Files
 from pytest_dataorder.records.history import History
 from pytest_dataorder.records.plan import Plan
 from pytest_dataorder.records.state import TrainingState
+from pytest_dataorder.records.training import Write
 
 PROTOCOLS = range(pickle.HIGHEST_PROTOCOL + 1)
 STATE = {"ema": torch.ones(2, 2), "scores": numpy.ones(3)}
@@ -77,3 +79,17 @@ def test_a_distributed_checkpoint_names_its_tensors_as_torch_save_does(tmp_path)
     dcp.save(state, checkpoint_id=tmp_path / "sharded")
     (whole,), (sharded,) = read(tmp_path / "state.pt"), read(tmp_path / "sharded")
     assert sorted(sharded.tensors) == sorted(whole.tensors) == ["model.layer.weight", "shadow[0]", "shadow[1]"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "checkpoint"),
+    [
+        ("output/step-{step}.pt", "output/step-5.pt"),
+        ("overlay/home/user2/exp1/step-{step}/rank{rank}.pt", "overlay/home/user2/exp1/step-5"),
+        ("output/rank{rank}/step-{step}.pt", "output/rank0/step-5.pt"),
+        ("output/version_0/last-{rank}.pt", None),
+    ],
+)
+def test_only_a_number_that_changes_from_save_to_save_marks_a_checkpoint(pattern, checkpoint):
+    writes = [Write(step, pattern.format(step=step, rank=rank), 1, False, True) for step in (5, 10) for rank in (0, 1)]
+    assert Files(writes).numbered_checkpoint(writes[0].path) == checkpoint

@@ -7,10 +7,10 @@ state can be watched, but the next checkpoint differs. It is asked only once the
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from ...records.files import Files
 from ...records.history import History
 from ...records.state import SavedFile, Sketch
 from ...records.words import listed
@@ -31,6 +31,7 @@ def compare(reference: History, start: int, restarted: History, ignore: Sequence
     expected = _saves(reference)
     files_read = {path for stream in restarted.streams for path in stream.facts.files_read}
     saves_in_step = all(run.streams[0].facts.script.saves_in_step for run in (reference, restarted))
+    files = Files(reference.streams[0].facts.script.writes)
     findings = []
     for got in _saves(restarted):
         if not errors.is_exact and not _is_noise_known(errors, got.position):
@@ -42,8 +43,8 @@ def compare(reference: History, start: int, restarted: History, ignore: Sequence
             # A name may hold the time of day, so any file with these keys will do if none has this name.
             counterparts = [file for file in same_path or same_keys if file.position == position]
         else:
-            # For a file written in the background, only a number in its name tells the step.
-            counterparts = same_path if re.search(r"\d", got.path) else []
+            # For a file written in the background, only a number in its path tells the step.
+            counterparts = same_path if files.numbered_checkpoint(got.path) else []
         saved_earlier = [file for file in same_path if 0 < file.position <= start < position]
         keys = min((_differing(file, got, ignore, errors) for file in counterparts), key=len, default=[])
         if keys:

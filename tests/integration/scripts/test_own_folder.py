@@ -146,3 +146,21 @@ def test_it_can_start_another_program(results, project):
 def test_a_job_that_loads_and_saves_nothing_is_not_said_to_have_loaded_a_file(results, project):
     result = sweep(results, project, "files steps=2")
     assert (result.status, "loaded" in result.message) == ("inconclusive", False), result.message
+
+
+@pytest.mark.parametrize("words", ["here", "folders out=exp1/v2", slow("folders out={dir}/version_0")])
+def test_an_old_checkpoint_is_found_whatever_numbers_its_folders_have(results, project, monkeypatch, words):
+    (project / "run7").mkdir()
+    monkeypatch.chdir(project / "run7")
+
+    def progress(switch):
+        return results(dataorder.Script(f"python {PROGRAM} {words} steps=15 {switch}"), checks="progress")["progress"]
+
+    assert progress("sorts-by-name").symptom == "stale"
+    assert progress("").symptom == "stuck"  # the only bug that is left: it does not save atomically
+
+
+def test_latest_finds_a_checkpoint_that_a_kill_left_empty(results):
+    script = dataorder.Script(f"python {PROGRAM} here only-when-told steps=4", resume="from={latest:step-*}")
+    torn = results(script, checks="torn")["torn"]
+    assert [warning.kind() for warning in torn.warnings] == ["refuses-torn-checkpoint"]

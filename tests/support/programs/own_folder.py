@@ -15,7 +15,7 @@ layout = sys.argv[1]
 on = sys.argv[2:].__contains__
 given = dict(word.split("=") for word in sys.argv[2:] if "=" in word)
 out = Path(given.get("out", "." if layout == "here" else "runs"))
-out.mkdir(exist_ok=True)
+out.mkdir(exist_ok=True, parents=True)
 torch.manual_seed(0)
 rows = torch.randn(16, 4)
 model = torch.nn.Linear(4, int(given.get("width", 1)))
@@ -38,7 +38,7 @@ def newest_checkpoint():
     if layout == "in-place":
         return file_of(0) if file_of(0).exists() else None
     steps = [int(re.search(r"\d+", path.name)[0]) for path in out.glob("step-*")]
-    return file_of(max(steps)) if steps else None
+    return file_of(max(steps, key=str if on("sorts-by-name") else int)) if steps else None
 
 
 first = 0
