@@ -96,7 +96,7 @@ class Preempt(Check):
         must_resume = verdict.resume_position.places or saved or _had_saved(trial, position)
         result = with_state(source_of(trial), restart) if must_resume else passed()
         if not result.ok:
-            result = replace(result, headline=f"{event}. {sentence(result.headline)}", stands_alone=True)
+            result = replace(result, headline=f"{event}. {sentence(result.headline)}", stands_alone=saved)
             return replace(result, advice=(_FIX,)) if saved else result
         moments = checkpoint.run_chain.moments
         resumed_at = verdict.starts[0] if verdict.resume_position.places else 0

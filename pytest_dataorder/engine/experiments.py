@@ -235,15 +235,15 @@ def _global_generators(failure: Failure) -> Iterator[Cause]:
     if not found or differs(Probe(other_start="none")):  # it differs even with nothing disturbed
         return
     names = listed(_GENERATOR_NAMES[name] for name in found)
-    what = "data" if failure.result.symptom == "values" else "order"
+    what = "data" if failure.result.symptom in ("values", "unseeded") else "order"
     how = "which nothing has seeded by then" if unseeded else "which other code uses too"
     cause = f"the {what} depends on the global RNG of {names}, {how}"
     if failure.resumes and not failure.in_standard_loop and failure.result.plan:
         restored = trial.runs.history_of(failure.result.plan).streams[0].facts.generators_set
         if setters := [_SETTERS[name] for name in found if name not in restored]:
             cause += f". The restart never calls {listed(setters)}"
-    # The symptom's usual fix is the best one here. A later cause would replace it with one of its own.
-    yield Cause(cause, next(iter(failure.result.fixes), ""))
+    # Unless an earlier cause has a fix, the symptom's usual one is the best. A later cause must not replace it.
+    yield Cause(cause, "" if failure.causes else next(iter(failure.result.fixes), ""))
 
 
 def _noise(failure: Failure) -> Iterator[Cause]:

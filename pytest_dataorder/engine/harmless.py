@@ -12,7 +12,7 @@ from ..checks.runs.trial import Trial
 from ..records.results import Result
 from .judge import judge, with_fixed_augmentation
 
-_WHY = "each epoch has the right samples, and with a fixed RNG nothing differs"
+_WHY = "each epoch has the right samples, and only random numbers differ"
 
 
 def with_harmless(checks: Sequence[Check], trial: Trial, results: Mapping[str, Result]) -> dict[str, Result]:

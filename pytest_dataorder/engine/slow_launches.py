@@ -8,7 +8,9 @@ from ..records.settings import Settings
 
 
 def about_a_slow_launch(trial: Trial) -> str | None:
-    """Returns None if the ranks are forked from a warm interpreter, which is the fast way."""
+    """Returns None if the ranks are forked from a warm interpreter, or if the job cannot be checked anyway."""
+    if trial.obstacle:
+        return None
     facts = trial.discovery_run.streams[0].facts.script
     if not facts.is_hosted:
         return _about_the_launcher(trial.settings)

@@ -78,6 +78,11 @@ class Suspect:
             return f"keep `{self.name}` in an attribute, save it in the checkpoint, and restore it"
         if self.variable.address.is_after_set_up:
             return f"do not reset `{self.name}` when the iterator starts"
+        if self.variable.address.part.startswith("worker"):
+            return (
+                f"save `{self.name}` in the dataset's state_dict, and restore it in its load_state_dict. "
+                "StatefulDataLoader calls those in each worker"
+            )
         return f"save `{self.name}` in the checkpoint, and restore it"
 
 

@@ -87,8 +87,8 @@ def _check(
     status = session.status = Status()
     runs = CellRuns(runner.launch)
     job = answer(partial(discover, subject, cell, session.settings, runs), runs)
-    slow_launch = about_a_slow_launch(job.trial)
-    if slow_launch and slow_launch not in session.slow_launches and not job.trial.obstacle:
+    slow_launch = answer(partial(about_a_slow_launch, job.trial), runs)
+    if slow_launch and slow_launch not in session.slow_launches:
         session.slow_launches.add(slow_launch)
         session.warn_at_once(slow_launch)
 

@@ -75,7 +75,11 @@ WORDINGS: dict[Symptom, Wording] = {
     "ended-early": Wording("Training ends early {when}", "reset the saved position when an epoch ends"),
     "overran": Wording("Training goes on past its end {when}", "start the loop at the saved epoch and step"),
     "reshuffled": Wording("Data comes in another order {when}", _SEED_THE_SHUFFLE),
-    "unseeded": Wording("Two runs with one seed get different data", "pass job.seed to all that shuffles or augments"),
+    "unseeded": Wording(
+        "Two runs with one seed get different data",
+        "pass job.seed to all that shuffles or augments. "
+        "A DataLoader takes the seeds of its shuffle and its workers from its generator=, or else from torch's RNG",
+    ),
     "hash-seed": Wording(
         "The data depends on Python's hash seed", "sort the set, or use a stable hash such as zlib.crc32"
     ),

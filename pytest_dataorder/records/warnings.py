@@ -302,9 +302,11 @@ class ResumeRereads(CheckWarning):
 
     @property
     def text(self) -> str:
+        which, when = "all earlier batches", "as training goes on"
+        if self.is_per_epoch:
+            which, when = "the epoch's earlier batches", "late in an epoch"
         return (
-            f"A resume reads all earlier batches again ({self.batches:,} at step {self.step:,}), "
-            f"so it gets slower as training goes on{', within each epoch' if self.is_per_epoch else ''}. "
+            f"A resume reads {which} again ({self.batches:,} at step {self.step:,}), so it gets slower {when}. "
             "Skip indices in the sampler, or give the dataset a state_dict."
         )
 

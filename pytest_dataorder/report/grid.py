@@ -15,6 +15,7 @@ WORDS = {
     "skipped": "-",
     "inconclusive": "UNSURE",
 }
+_MEANINGS = {"ok*": "has a warning", "-": "does not apply, or needs a check that failed"}
 _LONGEST_NAME = 70
 _KEPT_END = 24  # A name that is shortened keeps this many of its last characters.
 
@@ -98,3 +99,10 @@ def grid(cells: Sequence[CellDict]) -> list[str]:
         rows.append([name, *words])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [" ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def legend(cells: Sequence[CellDict]) -> list[str]:
+    """Returns a line that explains the table's less obvious entries, if it has any."""
+    used = {word(result, cell) for cell in cells for result in cell["results"].values()}
+    meanings = [f"{entry} {meaning}" for entry, meaning in _MEANINGS.items() if entry in used]
+    return [f"({'; '.join(meanings)})"] if meanings else []

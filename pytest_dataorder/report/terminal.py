@@ -18,7 +18,6 @@ from .spelling import unchanged
 from .story import Failure, Part, Spelling
 from .topics import topics
 
-_WIDEST = 120
 _TAG_COLUMN = 100  # a failure's check and symptom end here, if there is room
 _LABEL_WIDTH = 7
 _BETWEEN_SENTENCES = re.compile(r"(?<=[^.]\.) (?=[A-Z])")
@@ -82,7 +81,7 @@ class Layout:
             if self.width is None:
                 lines.append(line)
                 continue
-            room = max(20, min(self.width, _WIDEST) - len(prefix))
+            room = max(20, self.width - len(prefix))
             lines += textwrap.wrap(line, room, break_long_words=False, break_on_hyphens=False) or [""]
         return [prefix + lines[0], *(" " * len(prefix) + line for line in lines[1:])]
 
@@ -91,7 +90,7 @@ def for_the_command(cells: Sequence[CellDict], layout: Layout) -> str:
     """Returns all that the command prints but for its last line, which is the result."""
     blocks = [story.what_each_test_ran(cells)]
     if len(cells) > 1:
-        blocks.append(grid.grid(cells))
+        blocks.append(grid.grid(cells) + grid.legend(cells))
     for failure in story.failures(cells):
         where = [Part(failure.cell_names[0], "In", is_verbatim=True)] if len(cells) > 1 else []
         blocks.append(layout.failure(failure, *where))
@@ -106,7 +105,7 @@ def for_pytests_summary(cells: Sequence[CellDict], shown: Sequence[CellDict], la
     """Only the `shown` cells get a row. A failure gets its title alone, since pytest has printed the rest above."""
     blocks = [[story.outcome(cells)]]
     if shown:
-        blocks += [story.what_each_test_ran(shown), grid.grid(shown)]
+        blocks += [story.what_each_test_ran(shown), grid.grid(shown) + grid.legend(shown)]
     titles = []
     for failure in story.failures(cells):
         titles += [layout.title(failure), f"{' ' * len(failure.mark)}  in {listed(failure.cell_names, 2)}"]

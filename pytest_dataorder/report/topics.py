@@ -36,7 +36,8 @@ def topics(cell: CellDict) -> list[Topic]:
         if cell["driver"] == "script" and name in _WITHIN_A_TOPIC:
             continue
         is_announced = name not in CHECKS or CHECKS[name].announces_pass  # a search is no check of the registry
-        if is_announced and result["status"] in ("passed", "skipped") and result["headline"]:
+        is_left_out = result["status"] == "skipped" and cell["driver"] == "script"  # all these checks suit a script
+        if is_announced and result["headline"] and (result["status"] == "passed" or is_left_out):
             found.append(Topic(name, _mark(result, cell), result["headline"]))
     return [topic for topic in found if topic]
 

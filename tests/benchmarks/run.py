@@ -242,7 +242,7 @@ def side_by_side():
 def kills():
     program = HERE.parent / "corpus/cases/scripts/costs.py"
     ours, said = python("-m", "pytest_dataorder", "--checks=torn", program, "{dir}")
-    our_kills = int(re.search(r"torn +ok +(\d+)", said)[1])
+    our_kills = int(re.search(r"torn +\w+ +(\d+)", said)[1])
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--work", folder, "--junit", f"{folder}/kills.xml", "--jobs=2", "--result-file={out}/final.pt"]
         line = ["sh", "-c", 'mkdir -p "$2" && exec "$0" "$1" "$2"', sys.executable, program, "{out}"]

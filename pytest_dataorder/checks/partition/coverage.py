@@ -150,8 +150,7 @@ class _Comparison:
         """Judges epochs without a fixed set of samples. Only repeats count, or the loss of a whole share."""
         repeats = self._first_epoch_repeats()
         if epochs.single_repeats:
-            reason = "samples were not compared, since a run with one rank repeats them too"
-            return self._judge_repeats(repeats, f"{reason} {'some' if self.single.inferred else 'ids'} itself")
+            return self._judge_repeats(repeats, "samples were not compared, since even one rank repeats some")
         shortfalls = [max(0, len(want) - got.total()) for want, got in zip(epochs.expected, epochs.got, strict=True)]
         for epoch, lost in enumerate(shortfalls):
             if epochs.lacks_a_share(epoch, lost):

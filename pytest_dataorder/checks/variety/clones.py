@@ -19,8 +19,9 @@ from ..batches import samples
 from ..thresholds import CHANCE, WELL_RECOGNISED
 
 _FIXES = {
-    "workers": "seed the dataset's RNG in each worker, from torch.utils.data.get_worker_info().seed",
-    "epochs": "mix the epoch into its seed. The seed of torch.utils.data.get_worker_info() differs in each epoch",
+    "workers": "make a new RNG for each sample, from the seed, the epoch and the sample's index. "
+    "In a stream, which has no index, seed one from the seed, the epoch, the rank and the worker's id",
+    "epochs": "mix the epoch into that RNG's seed. Persistent workers learn of a new epoch only through shared memory",
 }
 # Of epochs, and of passes with one state. A seed that ignores the epoch or the worker shows in the second one already.
 _MOST_COMPARED = 8

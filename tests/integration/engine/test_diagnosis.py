@@ -34,7 +34,7 @@ DRAWS = {
 )
 def test_the_global_generator_is_named(explained, name, check):
     result = explained(lambda job: Loader(job, order=lambda: shuffled(range(32), DRAWS[name]())), check)
-    assert f"the order depends on the global RNG of {name}," in result.message
+    assert f"depends on the global RNG of {name}," in result.message
 
 
 def backwards_after_a_resume(job, applies=True):
@@ -73,7 +73,7 @@ def test_a_wrapper_that_hides_set_epoch_is_named(explained):
     def build(job):
         return Prefetcher(DataLoader(range(32), 4, sampler=DistributedSampler(range(32), seed=job.seed)))
 
-    assert "set_epoch reaches loader.inner.sampler; DataLoader hides it" in explained(build, "variety").causes[0]
+    assert "set_epoch reaches loader.inner.sampler. DataLoader hides it" in explained(build, "variety").causes[0]
 
 
 def test_it_needs_several_ranks(explained):
@@ -135,7 +135,7 @@ def test_a_difference_past_the_first_values_is_shown_where_it_is(explained):
     def build(job):
         values = torch.arange(30)
         values[20] += 7 * bool(job.resume_from)
-        return Loader(job, collate=lambda ids: {"id": ids, "x": values, "y": 2 * values})
+        return Loader(job, collate=lambda ids: {"id": ids, "x": values})
 
     assert explained(build).first_difference[1:] == (
         "`x` first differs at index 20 of its 30 values, and by up to 7:",

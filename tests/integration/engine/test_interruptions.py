@@ -46,7 +46,7 @@ def test_refusing_to_start_is_a_note(torn):
 
 
 def test_it_says_when_it_sampled(torn):
-    assert "2 states, sampled from " in torn("renames", max_states=2).headline
+    assert "2 half-written checkpoints (sampled from " in torn("renames", max_states=2).headline
 
 
 @pytest.mark.parametrize("is_strict", [True, False])

@@ -52,7 +52,7 @@ def test_none(notes, factory, options):
         (own_loop, {"set_epoch": False}, "set_epoch= has no effect on your own loop"),
         (own_loop, {"steps": 5}, "never reads job.steps"),
         (Loader, {"steps": 8, "epochs": 5}, "epochs= has no effect together with steps="),
-        (Loader, {"search": 5, "cuts": [(0, 2)]}, "search= has no effect beside cuts="),
+        (Loader, {"search": 5, "cuts": [(0, 2)]}, "search= has no effect together with cuts="),
         (Loader, {"max_cuts": 5}, "the sweep check is not selected"),
         (stamped, {"ignore": ["meta", "time"]}, "ignore= names `time`, which no batch has"),
     ],

@@ -37,7 +37,7 @@ def test_sampling_with_replacement_is_correct_and_the_result_says_what_was_left_
     result = partition(lambda job: Loader(job, mine=lambda: random.Random(job.rank).choices(range(32), k=16)))
     assert (result.status, result.message) == (
         "passed",
-        "ids were not compared: a run with one rank repeats ids itself",
+        "samples were not compared, since even one rank repeats some",
     )
 
 

@@ -81,7 +81,7 @@ def test_indices_come_through_workers(partition):
 
 def test_rows_that_cannot_be_recognised_are_noted(partition):
     result = partition(lambda job: Loader(job, collate=lambda ids: torch.rand(len(ids), 2)))
-    assert (result.status, result.notes[0].partition(",")[0]) == ("passed", "samples were not compared")
+    assert (result.status, result.notes[0].partition(",")[0]) == ("passed", "Samples were not compared")
 
 
 def test_a_counter_of_each_rank_is_no_overlap(partition):
@@ -177,4 +177,4 @@ def test_indices_are_not_called_samples_if_the_dataset_picks_its_own(results):
 
     message = results(build, checks="mid-epoch-n")["mid-epoch-n"].message
     assert "gets other values for the right dataset indices" in message
-    assert "field `id` differs" in message
+    assert "differs in the field `id`" in message

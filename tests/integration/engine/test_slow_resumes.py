@@ -15,7 +15,7 @@ RESUMES = ["mid-epoch-0", "twice"]
 
 def warnings_of(results):
     assert all(result.ok for result in results.values())
-    return [note for result in results.values() for note in result.notes if "reads all earlier batches" in note]
+    return [note for result in results.values() for note in result.notes if "earlier batches again" in note]
 
 
 @pytest.mark.parametrize("ids", [None, own_ids], ids=["no-ids", "ids"])

@@ -86,7 +86,8 @@ def names(causes):
 def test_only_what_was_forgotten_is_named(causes, forgets, workers, expected):
     found = causes(lambda job: StatefulDataLoader(Stream(forgets), 2, num_workers=job.workers), workers=workers)
     assert sorted(names(found)) == expected
-    assert all("test_variables.py:" in cause and "the data is right." in cause for cause in found)
+    assert all("test_variables.py:" in cause for cause in found)
+    assert found[-1].endswith("the data is right")
 
 
 def test_the_fixed_stream_passes_and_its_variables_are_never_read(results, monkeypatch):

@@ -112,9 +112,9 @@ def outcome(module_project):
         ("lingers", ["no progress for 7 s while exiting"]),
         ("kills-template", ["the fork server that starts the ranks died"]),
         ("stops-template", ["the fork server that starts the ranks did not answer within 10 s"]),
-        ("endless", ["the stream looks endless", "set steps="]),
-        ("endless-epochs", ["the stream looks endless"]),
-        ("full-disk", ["the disk is full", "UNSURE"]),
+        ("endless", ["stream looks endless", "set steps="]),
+        ("endless-epochs", ["stream looks endless"]),
+        ("full-disk", ["disk is full", "UNSURE"]),
     ],
 )
 def test_one_clear_message(outcome, name, messages):

@@ -1,5 +1,6 @@
 """The three ways in, and every way to use them wrongly."""
 
+import re
 import shlex
 import shutil
 
@@ -130,7 +131,7 @@ def test_check_resume_returns_a_report_or_raises_without_plugin_frames(outcome):
 
 
 def test_what_ranks_print_is_captured_output(outcome):
-    assert "--- rank 1, repeat ---\nhello from rank 1\n" in outcome.output
+    assert "--- rank 1, discovery run ---\nhello from rank 1\n" in outcome.output
 
 
 def test_a_test_that_checked_nothing_is_skipped_not_passed(outcome):
@@ -270,7 +271,7 @@ def test_ini_twins_progress_on_a_long_cell_and_the_budget_for_causes(project):
     project.write("test_it.py", source)
     outcome = project.run()
     assert list(outcome.cells["test[ranks1-workers0]"]) == ["mid-epoch-0", "repeat"]
-    assert "dataorder: test[ranks1-workers0]: run " in outcome.output
+    assert re.search(r"test\[ranks1-workers0\]: .* runs \[.*, about .* left\]", outcome.output)
     assert "stopped at its budget" in outcome.failure("test")
 
 

@@ -65,14 +65,14 @@ def test_with_landlock_alone_nothing_changes_and_the_path_is_named(user, command
     outcome = user.check(*QUICKLY, *command, kernel="landlock", user=who)
     assert (outcome.code, sweep_of(outcome)["status"], outcome.changed) == (1, "inconclusive", []), outcome.output
     assert f"the sandbox refused a write to {path}" in outcome.output
-    assert "the script's" not in outcome.output
+    assert "the bug is in the script" not in outcome.output
 
 
 def test_a_refusal_that_the_job_survives_is_a_warning_and_hides_no_bug(user):
     user.script("import os; os.system('echo started > status.txt')")
     correct = user.check(*QUICKLY, "job.py", "{dir}", kernel="landlock")
     assert (correct.code, correct.changed) == (0, []), correct.output
-    assert "the sandbox kept a program from using status.txt" in correct.output
+    assert "sandbox kept a program from using status.txt" in correct.output
     broken = user.check(*QUICKLY, "job.py", "{dir}", "one-ahead", kernel="landlock")
     assert sweep_of(broken)["symptom"] == "skipped"
 
@@ -84,7 +84,7 @@ def test_a_refusal_that_the_job_survives_is_a_warning_and_hides_no_bug(user):
         ('python light.py "$1" > train.log; echo done', "the sandbox refused a write to train.log"),
         (
             'test -e "$1/started" && ! test -e place && rm "$1"/*; touch place "$1/started"; python light.py "$1"',
-            "the sandbox kept a program from using place",
+            "sandbox kept a program from using place",
         ),
     ],
     ids=["no training", "no resume"],

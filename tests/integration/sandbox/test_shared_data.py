@@ -88,7 +88,7 @@ def test_shards_that_workers_fetch_during_training(user, http_server, kernel):
     """)  # fmt: skip
     outcome = user.check("--checks=sweep", "job.py", "{dir}", kernel=kernel)
     assert (outcome.code, outcome.changed, len(requests)) == (0, [], 8), outcome.output
-    assert "sweep: 2 checkpoints" in outcome.output
+    assert "a restart from 2 checkpoints" in outcome.output
 
 
 def test_a_file_that_is_no_data_does_not_fail_a_correct_job(user):

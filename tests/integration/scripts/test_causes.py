@@ -25,7 +25,7 @@ def test_draws_that_a_step_mixes_in_are_other_values(loop):
     ("order", "cause"),
     [
         ("global", "the RandomSampler always gives the same permutation"),
-        slow("generator", "not the state that its generator had"),
+        slow("generator", "not the state of the shuffle's generator"),
         slow("numpy", "numpy.random.shuffle at loops.py:"),
     ],
 )

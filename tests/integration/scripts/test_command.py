@@ -28,7 +28,7 @@ def test_a_pass_with_reports_and_a_lock(project):
     assert list(outcome.cells) == ["loops.py[ranks1-workers0]", "loops.py[ranks2-workers0]"]
     assert "after a restart from 7 checkpoints" in outcome.output
     assert outcome.output.startswith("loops.py: 1 to 2 ranks")
-    assert re.fullmatch(r"4 passed in \d+ s", outcome.output.splitlines()[-1])
+    assert re.fullmatch(r"1 warning, 4 passed in \d+ s", outcome.output.splitlines()[-1])
     assert "loops.py[ranks2-workers0]" in (project.folder / "r.html").read_text()
     written, stored = (json.loads(each.read_text())["cells"] for each in (project.folder / LOCK.name, LOCK))
     assert {name: cell["epochs"] for name, cell in written.items()} == {
@@ -82,7 +82,7 @@ def test_a_slow_launch_is_named_first_with_a_faster_command_that_works(project):
     (faster,) = re.findall("^    (.*)", before, re.M)
     assert ("That makes the check slow" in before, faster) == (True, "python loops.py --out {dir}")
     again = project.command("--checks=repeat", *shlex.split(faster))
-    assert (again.code, "slow" in again.output) == (0, False)
+    assert (again.code, "check slow" in again.output) == (0, False)
 
 
 @pytest.mark.slow

@@ -67,7 +67,7 @@ def test_a_lock_from_before_the_launcher_was_asked_still_passes(tmp_path):
     command = "--checks=lock", "torchrun", "--nnodes=2", "job.py", "{dir}"
     assert project.command("--ranks=1", "--update-lock", *command).code == 0
     outcome = project.command(*command)
-    assert (outcome.code, "the lock holds the order on 1 rank" in outcome.output) == (0, True), outcome.output
+    assert (outcome.code, "The lock holds the order on 1 rank" in outcome.output) == (0, True), outcome.output
 
 
 def test_a_library_is_imported_after_the_job_has_set_its_variable(check, tmp_path, monkeypatch):

@@ -10,8 +10,12 @@ import pytest_dataorder as dataorder
 @pytest.mark.parametrize(
     ("switches", "resume", "said"),
     [
-        ("--save-every 100", "--load {latest:step-*}", ["no checkpoint was written", "shorten"]),
-        ("--save-every 24", "--load {latest:step-*}", ["before the last of the script's 24 batches", "shorten"]),
+        ("--save-every 100", "--load {latest:step-*}", ["no checkpoint was written", "save more often"]),
+        (
+            "--save-every 24",
+            "--load {latest:step-*}",
+            ["before the last of the script's 24 batches", "save more often"],
+        ),
         ("in-place", "--load {latest:step-*}", ["{latest:step-*} never matches: {dir} holds last"]),
         ("", "", ["the weights of a fresh start", "/weights0.pt", "resume="]),
         ("", "--lod {dir}", ["after resuming", "unrecognized arguments: --lod", "rejected its arguments"]),
@@ -37,7 +41,12 @@ def test_a_mistyped_argument_is_one_failure_and_says_whose(loop):
     ("line", "options", "status", "said"),
     [
         ("torch.ones(1, device='cuda').record_stream(torch.cuda.Stream())", {"gpu": False}, "failed", "needs a GPU"),
-        ("assert torch.nn.Module.__call__ is torch.nn.Module._wrapped_call_impl", {}, "inconclusive", "the plugin's"),
+        (
+            "assert torch.nn.Module.__call__ is torch.nn.Module._wrapped_call_impl",
+            {},
+            "inconclusive",
+            "the bug is ours",
+        ),
         ("[][0]", {}, "failed", "the bug is in the script"),
         # The sandbox may be why a program fails, or why native code gives up.
         ("import os; assert os.system('false') == 0", {}, "failed", "in our sandbox too"),

@@ -91,7 +91,7 @@ def test_a_cuda_graph_gets_one_message(check):
     outcome = check(ON_A_GPU, "{dir}", "graphed")
     assert list(failures(outcome).values()) == ["inconclusive"], outcome.output
     assert "captures a CUDA graph" in outcome.output
-    assert "that is a limit of pytest-dataorder" in outcome.output
+    assert "That is a limit of pytest-dataorder" in outcome.output
 
 
 @pytest.mark.slow

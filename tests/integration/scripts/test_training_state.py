@@ -70,7 +70,7 @@ def test_noise_that_drowns_the_comparison_is_a_warning(state):
 
 def test_a_saved_file_that_cannot_be_read_is_a_warning(state):
     (warning,) = state("own-format").notes
-    assert "we cannot read epoch-2/extra.blob and epoch-3/extra.blob," in warning
+    assert "We cannot read epoch-2/extra.blob and epoch-3/extra.blob (ValueError: the format is unknown)" in warning
     assert state("own-format", ignore="extra.blob").notes == ()
 
 

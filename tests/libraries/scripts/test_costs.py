@@ -82,7 +82,7 @@ def test_no_alarm(script, job, seed):
     assert not_passed(found) == ({"progress": "stuck"} if is_stuck else {}), [
         result.message for result in found.values() if not result.ok
     ]
-    assert [note for result in found.values() for note in result.notes if "the data is right" in note] == []
+    assert [note for result in found.values() for note in result.notes if "The data is right" in note] == []
 
 
 # Through a file, so that nothing listens beyond loopback.

@@ -10,7 +10,7 @@ from torch.utils.data import IterableDataset
 from torchdata import nodes
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-COUNTS = r"\d (tokens? w(as|ere) (skipped|trained on)|samples? lost)"
+COUNTS = r"\d (token|sample)s? w(as|ere) (skipped|trained on)"
 
 
 def source(seed):
