@@ -50,6 +50,8 @@ def _data(cell: CellDict) -> Topic | None:
         return (
             Topic("data", "-", "not compared after an ordinary restart; the sweep check does that") if results else None
         )
+    if any(result["status"] != "passed" and not result["harmless"] for result in _restarts(cell)):
+        return None  # that failure belongs to another topic
     if any(warning["lost"] or warning["repeated"] for warning in _warnings(cell, InexactResume)):
         return Topic("data", "WARN", "some samples are skipped or repeated, no more than you allow")
     sweep = cell["results"].get("sweep")
@@ -86,8 +88,8 @@ def _state(cell: CellDict) -> Topic | None:
         return _suggestion("state", 'add checks=["default", "state"]', cell)
     if result["harmless"]:
         return Topic("state", "ok", "all but the RNG is restored")
-    if result["status"] == "skipped":
-        return None
+    if result["status"] != "passed":
+        return None  # it was skipped, or has only the failure of another topic
     evidence = result["evidence"]
     scope = f"{count(evidence['tensors'], 'tensor')} compared in {count(evidence['restarts'], 'restart')}"
     return Topic("state", "ok", f"{result['headline']} ({scope})")

@@ -111,6 +111,12 @@ def test_a_short_reason_for_no_verdict_is_the_title():
     assert (long.title, len(long.parts(str))) == ("No verdict", 1)
 
 
+@pytest.mark.parametrize("result", [inconclusive("no checkpoint"), failed("crash", "it raised")])
+def test_a_topic_is_not_ok_for_sharing_its_failure_with_another(result):
+    assert list(lines(cell(sweep=result, state=result))) == ["data"]
+    assert list(lines(cell(state=result, sweep=result))) == ["state"]
+
+
 def test_no_line_suggests_a_check_that_cannot_apply():
     assert lines(cell(sweep=REPEATS)) == {"data": "FAIL 40 samples repeated"}
     assert set(lines(cell(sweep=SWEPT, skip=("state", "progress")))) == {"data", "rng"}
