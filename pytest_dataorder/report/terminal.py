@@ -59,7 +59,7 @@ class Layout:
         """Names the cells that have each warning, if there are several cells."""
         lines = []
         for text, cell_names in story.warnings(cells).items():
-            where = f" This applies to {cell_names}." if len(cells) > 1 else ""
+            where = f"\nThis applies to {cell_names}." if len(cells) > 1 else ""
             lines += self.paragraph("WARN  ", self.spelt(text) + where)
         return lines
 

@@ -27,7 +27,7 @@ def test_a_pass_with_reports_and_a_lock(project):
     assert outcome.code == 0
     assert list(outcome.cells) == ["loops.py[ranks1-workers0]", "loops.py[ranks2-workers0]"]
     assert "after a restart from 7 checkpoints" in outcome.output
-    assert outcome.output.startswith("loops.py: 1 to 2 ranks")
+    assert re.search("^loops.py: 1 to 2 ranks, DDP", outcome.output, re.M)
     assert re.fullmatch(r"1 warning, 4 passed in \d+ s", outcome.output.splitlines()[-1])
     assert "loops.py[ranks2-workers0]" in (project.folder / "r.html").read_text()
     written, stored = (json.loads(each.read_text())["cells"] for each in (project.folder / LOCK.name, LOCK))
