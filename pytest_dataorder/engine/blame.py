@@ -64,7 +64,10 @@ def _with_blame(trial: Trial, result: Result) -> Result:
         blame = _ON_THE_SIMULATED_GPU
 
     if unwatched.fault is None:
-        return replace(result, status="inconclusive", symptom=None).with_details(_OURS)
+        # A run without a GPU may pass by the code that fails, so it does not show that our hooks are at fault.
+        fails_on_the_gpu = trial.options.gpu and _unwatched(trial, gpu=trial.options.gpu).fault
+        blame = _ON_THE_SIMULATED_GPU if fails_on_the_gpu else _OURS
+        return replace(result, status="inconclusive", symptom=None).with_details(blame)
     if _error_of(unwatched.fault) != _error_of(fault):
         return result.with_details(_UNCLEAR.format(unwatched.fault.headline))
     if not _rules_out_the_sandbox(unwatched, unwatched.fault):

@@ -47,6 +47,13 @@ def test_a_mistyped_argument_is_one_failure_and_says_whose(loop):
             "inconclusive",
             "the bug is ours",
         ),
+        slow("assert not torch.cuda.is_available()", {"gpu": True}, "inconclusive", "If it trains on a real one"),
+        slow(
+            "assert torch.nn.Module.__call__ is torch.nn.Module._wrapped_call_impl",
+            {"gpu": True},
+            "inconclusive",
+            "the script trains without our hooks",
+        ),
         ("[][0]", {}, "failed", "the bug is in the script"),
         # The sandbox may be why a program fails, or why native code gives up.
         ("import os; assert os.system('false') == 0", {}, "failed", "in our sandbox too"),
