@@ -49,6 +49,7 @@ def really_started(main, words, variables):
         mock.patch.object(sys, "argv", ["launcher", *words]),
         mock.patch.object(torch.distributed.run, "elastic_launch", stop_torchrun),
         mock.patch("psutil.Popen", stop_one_process),
+        mock.patch.object(launch, "subprocess", mock.Mock(Popen=stop_one_process)),  # as older releases start it
         mock.patch("accelerate.utils.launch.is_port_in_use", return_value=False),
         suppress(ValueError, SystemExit, AssertionError, FileNotFoundError, yaml.YAMLError),
     ):
