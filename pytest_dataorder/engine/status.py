@@ -18,6 +18,7 @@ class Status:
     runs_expected: int = 0  # in all, as far as we can tell; 0 until the first run has shown what the job is
     unconfirmed: dict[str, Result] = field(default_factory=dict)  # by check; these may still change
     report: CellReport | None = None  # the verdicts, once only the search for causes is left
+    has_started_over: bool = False  # because files that the runs shared may have changed a verdict
 
     def begin(self, phase: str, expected_runs: int) -> None:
         self.phase = phase

@@ -71,6 +71,7 @@ def _with_a_runner(check: Callable[[Runner], CellReport], subject: Subject, cell
     Either kind of sharing is then turned off, so each happens at most once.
     """
     links_files = True
+    session.status = Status()
     with cleaning_up_first(session.close):
         while True:
             try:
@@ -78,13 +79,14 @@ def _with_a_runner(check: Callable[[Runner], CellReport], subject: Subject, cell
                     return check(runner)
             except LinkedFileChanged:
                 links_files = False
+            session.status = Status(has_started_over=True)
 
 
 def _check(
     subject: Subject, cell: Cell, session: Session, nodeid: str, runner: Runner, runs_for_causes: int
 ) -> CellReport:
     started = time.monotonic()
-    status = session.status = Status()
+    status = session.status
     runs = CellRuns(runner.launch)
     job = answer(partial(discover, subject, cell, session.settings, runs), runs)
     slow_launch = answer(partial(about_a_slow_launch, job.trial), runs)

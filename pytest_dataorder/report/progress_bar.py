@@ -36,7 +36,7 @@ class ProgressBar:
     def show(self, status: Status) -> None:
         """Shows the status, unless it is too soon for another update."""
         now = time.monotonic()
-        if status.runs_done < self._milestones[-1][1]:  # a search has begun its next cell
+        if status.runs_done < self._milestones[-1][1]:  # a new start, or the next cell of a search
             self._milestones.clear()
         if not self._milestones or status.runs_done > self._milestones[-1][1]:
             self._milestones.append((now, status.runs_done))
@@ -68,8 +68,9 @@ class ProgressBar:
             rate = (last_runs - first_runs) / (last_time - first_time)
             bar = " |{bar}|" if width else ","
             form = "{desc}" + bar + " {n} of about {total} runs [{elapsed}, about {remaining} left]"
+        phase = f"{status.phase} (starting over)" if status.has_started_over else status.phase
         # On a narrow terminal the name would push the estimate out.
-        prefix = status.phase if width and width < 100 + len(self._name) else f"{self._name}: {status.phase}"
+        prefix = phase if width and width < 100 + len(self._name) else f"{self._name}: {phase}"
         columns = width - 1 if width else None
         elapsed = now - self._started
         return tqdm.format_meter(status.runs_done, total, elapsed, columns, prefix, True, rate=rate, bar_format=form)

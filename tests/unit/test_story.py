@@ -198,9 +198,12 @@ def test_a_log_shows_progress_after_8_seconds_and_then_every_30(clock):
         bar.show(Status())
     clock.now = 38
     bar.show(Status("checking", runs_done=2, runs_expected=5))
+    clock.now = 68
+    bar.show(Status(has_started_over=True))
     assert written == [
         "train.py: running the job once [00:08]\n",
         "train.py: checking, 2 of about 5 runs [00:38, about 00:57 left]\n",
+        "train.py: running the job once (starting over) [01:08]\n",
     ]
 
 
