@@ -123,7 +123,10 @@ def test_four_shards_that_workers_interleave_may_repeat_an_order(faults):
             for shard in shards[torch.utils.data.get_worker_info().id :: 2]:
                 yield from range(100 * shard, 100 * shard + 21 + 9 * shard)
 
-    assert faults(lambda job: DataLoader(FourShards(), 4, num_workers=job.workers), workers=2, checks="variety") == {}
+    def loader(job):
+        return DataLoader(FourShards(), 4, num_workers=job.workers, multiprocessing_context="fork")
+
+    assert faults(loader, workers=2, checks="variety") == {}
 
 
 @pytest.mark.parametrize("shards_first", [True, False])

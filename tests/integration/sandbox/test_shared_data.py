@@ -79,7 +79,8 @@ def test_shards_that_workers_fetch_during_training(user, http_server, kernel):
         if os.path.exists(file):
             done, weights = torch.load(file)
             model.load_state_dict(weights)
-        for batch in torch.utils.data.DataLoader(Shards(), sampler=range(done, 8), num_workers=1):
+        workers = {"num_workers": 1, "multiprocessing_context": "fork"}  # not the default from Python 3.14 on
+        for batch in torch.utils.data.DataLoader(Shards(), sampler=range(done, 8), **workers):
             model(batch).sum().backward()
             optimizer.step()
             optimizer.zero_grad()
