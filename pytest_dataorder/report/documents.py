@@ -100,7 +100,7 @@ def _word(cell: grid.CellDict, check: str) -> str:
     if result is None:
         return ""
     word = grid.word(result, cell).replace("*", "\\*")
-    return f"**{word}**" if grid.status(result, cell) in ("failed", "inconclusive") else word
+    return f"**{word}**" if grid.status(result, cell) in grid.FAILING else word
 
 
 def _escaped(text: str) -> str:

@@ -15,6 +15,7 @@ WORDS = {
     "skipped": "-",
     "inconclusive": "UNSURE",
 }
+FAILING = ("failed", "inconclusive")  # the statuses that fail a test
 _MEANINGS = {"ok*": "has a warning", "-": "does not apply, or needs a check that failed"}
 _LONGEST_NAME = 70
 _KEPT_END = 24  # A name that is shortened keeps this many of its last characters.
@@ -31,7 +32,7 @@ def columns(cells: Sequence[CellDict]) -> list[str]:
 
 def status(result: CellDict, cell: CellDict) -> str:
     """Returns the result's status, or "xfailed" for a failure that pytest's mark expects."""
-    if cell.get("xfailed") and result["status"] in ("failed", "inconclusive"):
+    if cell.get("xfailed") and result["status"] in FAILING:
         return "xfailed"
     return str(result["status"])
 

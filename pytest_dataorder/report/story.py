@@ -32,7 +32,7 @@ _PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 def result_line(cells: Sequence[CellDict]) -> str:
     """Counts the checks by their status, as in "1 failed, 1 warning, 4 passed"."""
     statuses = Counter(grid.status(result, cell) for cell in cells for result in cell["results"].values())
-    amounts = [f"{statuses[status]:,} {status}" for status in ("failed", "inconclusive") if statuses[status]]
+    amounts = [f"{statuses[status]:,} {status}" for status in grid.FAILING if statuses[status]]
     if distinct_warnings := warnings(cells):
         amounts.append(count(len(distinct_warnings), "warning"))
     if expected := statuses["known"] + statuses["xfailed"]:
@@ -41,7 +41,7 @@ def result_line(cells: Sequence[CellDict]) -> str:
 
 
 def has_failed(cell: CellDict) -> bool:
-    return any(grid.status(result, cell) in ("failed", "inconclusive") for result in cell["results"].values())
+    return any(grid.status(result, cell) in grid.FAILING for result in cell["results"].values())
 
 
 def outcome(cells: Sequence[CellDict]) -> str:

@@ -20,6 +20,7 @@ from .topics import topics
 
 _TAG_COLUMN = 100  # a failure's check and symptom end here, if there is room
 _LABEL_WIDTH = 7
+_KEPT = "The checkpoints and histories are kept in {}"
 _BETWEEN_SENTENCES = re.compile(r"(?<=[^.]\.) (?=[A-Z])")
 # An error message or a field name must not be able to steer the terminal.
 _CONTROL = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
@@ -69,10 +70,12 @@ class Layout:
         for cell, name in zip(cells, grid.names(cells), strict=True):
             lines = [f"{topic.name:<9} {topic.mark:<5} {self.spelt(topic.text)}" for topic in topics(cell)]
             if cell["kept"]:
-                lines.append(f"The checkpoints and histories are kept in {cell['kept']}")
+                lines.append(_KEPT.format(cell["kept"]))
             if lines:
                 names_by_lines.setdefault(tuple(lines), []).append(name)
-        return [[listed(names, 2)] * (len(cells) > 1) + list(lines) for lines, names in names_by_lines.items()]
+        if len(cells) == 1:
+            return [list(lines) for lines in names_by_lines]
+        return [[listed(names, 2), *lines] for lines, names in names_by_lines.items()]
 
     def paragraph(self, prefix: str, text: str) -> list[str]:
         """Sets the text after `prefix`, with its further lines indented as far."""
@@ -122,7 +125,7 @@ def explain(reports: Sequence[CellReport], rerun: Callable[[str], str] | None = 
             more.append(Part(rerun(failure.check), "Rerun", is_verbatim=True))
         if failure.status != "known":
             blocks.append(Layout(width=width).failure(failure, *more))
-    kept = [f"The checkpoints and histories are kept in {report.kept}" for report in reports if report.kept]
+    kept = [_KEPT.format(report.kept) for report in reports if report.kept]
     return joined([*blocks, kept])
 
 

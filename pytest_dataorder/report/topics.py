@@ -46,11 +46,12 @@ def _data(cell: CellDict) -> Topic | None:
     results = {name: result for name, result in _harmful(cell).items() if _topic_of(name, result) == "data"}
     if worst := _worst("data", results, cell):
         return worst
-    if not _restarts(cell):
-        return (
-            Topic("data", "-", "not compared after an ordinary restart; the sweep check does that") if results else None
-        )
-    if any(result["status"] != "passed" and not result["harmless"] for result in _restarts(cell)):
+    restarts = _restarts(cell)
+    if not results and not restarts:
+        return None
+    if not restarts:
+        return Topic("data", "-", "not compared after an ordinary restart; the sweep check does that")
+    if any(result["status"] != "passed" and not result["harmless"] for result in restarts):
         return None  # that failure belongs to another topic
     if any(warning["lost"] or warning["repeated"] for warning in _warnings(cell, InexactResume)):
         return Topic("data", "WARN", "some samples are skipped or repeated, no more than you allow")
