@@ -19,7 +19,7 @@ from .terminal import Layout, joined, printable
 FORMAT = 1  # The version of the JSON report's layout.
 
 _MARKDOWN_WIDTH = 110
-_MOST_CHARACTERS = 900_000  # GitHub shows no summary above 1 MiB
+_MOST_BYTES = 900_000  # GitHub shows no summary above 1 MiB
 
 
 def write_report(path: Path, cells: Sequence[grid.CellDict], spelt: Spelling = unchanged) -> None:
@@ -87,11 +87,17 @@ def as_markdown(cells: Sequence[grid.CellDict], versions: Mapping[str, str], spe
         blocks.append(f"### Summary\n\n{_fenced([joined(topics)])}")
     blocks.append(_escaped(", ".join(f"{name} {version}" for name, version in versions.items())))
 
-    while sum(len(block.encode(errors="replace")) for block in blocks) > _MOST_CHARACTERS:
-        if len(blocks) == always_kept + 1:
-            break
-        blocks[-2:] = ["The rest is left out. The HTML report has it all."]
-    return "\n\n".join(blocks) + "\n"
+    return "\n\n".join(_within_size(blocks, always_kept)) + "\n"
+
+
+def _within_size(blocks: list[str], always_kept: int) -> list[str]:
+    """Leaves out the last blocks if the page would be too large. The first `always_kept` stay in any case."""
+    size = 0
+    for index, block in enumerate(blocks):
+        size += len(block.encode(errors="replace"))
+        if size > _MOST_BYTES and index >= always_kept:
+            return [*blocks[:index], "The rest is left out. The HTML report has it all."]
+    return blocks
 
 
 def _word(cell: grid.CellDict, check: str) -> str:
