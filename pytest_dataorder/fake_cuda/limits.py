@@ -8,13 +8,12 @@ from __future__ import annotations
 import linecache
 import os
 import re
-import sysconfig
 import traceback
 from types import FrameType
 
 from ..records.history import RunError
 from ..records.words import clipped, summary_of
-from ..subject.libraries import is_installed
+from ..subject.libraries import is_users_code
 
 # The names of modules that need a real GPU.
 _FOR_GPUS = re.compile(
@@ -55,7 +54,7 @@ def _limit_fault(error: BaseException, rank: int, frames: list[tuple[FrameType, 
     """Builds the fault, which names the call that needs a GPU and the user's line that led to it."""
     callers = [(frame, line) for frame, line in frames if not _FOR_GPUS.match(_module(frame))] or frames
     gpu_frames = [frame for frame, _ in frames if _FOR_GPUS.match(_module(frame)) and not _is_ours(frame)]
-    users_lines = ((frame, line) for frame, line in reversed(callers) if _is_the_users(frame))
+    users_lines = ((frame, line) for frame, line in reversed(callers) if is_users_code(frame.f_code.co_filename))
     frame, line = next(users_lines, callers[-1])
     call = _name(gpu_frames[0]) if gpu_frames else _source(*callers[-1])
     where = f"{os.path.basename(frame.f_code.co_filename)}:{line}"
@@ -66,11 +65,6 @@ def _limit_fault(error: BaseException, rank: int, frames: list[tuple[FrameType, 
 
 def _module(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
-
-
-def _is_the_users(frame: FrameType) -> bool:
-    file = frame.f_code.co_filename
-    return not is_installed(file) and os.path.dirname(file) != sysconfig.get_path("scripts")
 
 
 def _is_ours(frame: FrameType) -> bool:

@@ -75,5 +75,12 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> str:
 
 
 def summary_of(error: BaseException) -> str:
-    """Returns an error's class and the first line of its message."""
-    return clipped(": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]]), 200)
+    """Returns an error's class and the first line of its message, with dots if a sentence goes on in the next line."""
+    first_line, _, rest = str(error).strip().partition("\n")
+    first_line = first_line.rstrip()
+    summary = type(error).__name__
+    if first_line:
+        summary += f": {first_line}"
+    if rest and not first_line.endswith((".", "!", "?")):
+        summary += " ..."
+    return clipped(summary, 200)

@@ -22,6 +22,7 @@ _DATA_LIBRARIES = (
     *("datasets", "grain", "litdata", "webdataset", "mosaicml-streaming"),
 )
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + "/"
+_CONSOLE_SCRIPTS = sysconfig.get_path("scripts") + "/"
 
 
 def file_of(module: object) -> str | None:
@@ -89,6 +90,11 @@ def _defining_module(value: object) -> str | None:
 def is_installed(file: str) -> bool:
     """True if the file is in the standard library, or in a site-packages or dist-packages folder."""
     return file.startswith(_STANDARD_LIBRARY) or any(part in file for part in _INSTALL_FOLDERS)
+
+
+def is_users_code(file: str) -> bool:
+    """True if a message may point to this file. A console script such as `yolo` is a stub that pip wrote."""
+    return not is_installed(file) and not file.startswith(_CONSOLE_SCRIPTS)
 
 
 @cache

@@ -1,5 +1,6 @@
 """Every sentence of a message has to be true."""
 
+import sysconfig
 from dataclasses import dataclass
 
 import pytest
@@ -14,8 +15,10 @@ from pytest_dataorder.records.history import Batch, Stream
 from pytest_dataorder.records.options import Allow
 from pytest_dataorder.records.report import CellReport
 from pytest_dataorder.records.results import failed
+from pytest_dataorder.records.words import summary_of
 from pytest_dataorder.report.grid import grid
 from pytest_dataorder.report.terminal import explain
+from pytest_dataorder.subject.libraries import is_users_code
 
 
 def resumed(reference, cut, got, **more):
@@ -124,3 +127,21 @@ def test_a_warning_is_printed_once():
     printed.add("repeat", {0: f"{warning}I am 0\n", 1: f"{warning}I am 1\n", 2: warning, 3: "alike\n", 4: "alike\n"})
     parts = {"rank 0": f"{warning}I am 0", "rank 1": "I am 1", "ranks 3 to 4": "alike"}
     assert str(printed) == "".join(f"--- {ranks}, repeat ---\n{text}\n" for ranks, text in parts.items())
+
+
+@pytest.mark.parametrize(
+    ("message", "summary"),
+    [
+        ("", "ValueError"),
+        ("no such key", "ValueError: no such key"),
+        ("The load failed. \nTry again.", "ValueError: The load failed."),
+        ("\n  It started before the\n  process was ready.", "ValueError: It started before the ..."),
+    ],
+)
+def test_an_error_that_is_cut_in_the_middle_of_a_sentence_shows_it(message, summary):
+    assert summary_of(ValueError(message)) == summary
+
+
+def test_the_stub_of_a_console_script_is_no_place_to_point_to():
+    stub = f"{sysconfig.get_path('scripts')}/pytest"
+    assert [is_users_code(file) for file in (stub, pytest.__file__, __file__)] == [False, False, True]

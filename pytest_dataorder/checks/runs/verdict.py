@@ -160,9 +160,11 @@ class Verdict:
         facts = restarted.streams[0].facts
         if result.traces and restarted.is_script and position.loaded:
             result = result.with_details(f"the restart loaded {listed(shown(it.path for it in position.loaded), 2)}")
-        if result.traces and facts.loader_site and not facts.in_standard_loop:
-            unused = ", and the restart never called its load_state_dict" if facts.loader_was_not_loaded else ""
-            result = result.with_details(f"the loader is built at {facts.loader_site}{unused}")
+        if result.traces and not facts.in_standard_loop:
+            if facts.loader_site:
+                result = result.with_details(f"the loader is built at {facts.loader_site}")
+            if facts.loader_was_not_loaded:
+                result = result.with_details("the restart never called the loader's load_state_dict")
         if not position.is_sure and (result.ok or not position.has_known_weights):
             why = "do not change there" if position.has_known_weights else "match no step of the uninterrupted run"
             return inconclusive(

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from types import CodeType, FrameType
 from typing import Any
 
-from ...subject.libraries import is_installed
+from ...subject.libraries import is_users_code
 
 _OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 
@@ -32,7 +32,7 @@ def _users_frames() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe(1)
     while frame:
         file = _file_of(frame)
-        if not (file.startswith("<") or is_ours(file) or is_installed(file)):
+        if is_users_code(file) and not file.startswith("<") and not is_ours(file):
             yield frame
         frame = frame.f_back
 

@@ -50,3 +50,10 @@ def test_a_missing_set_epoch_is_named(loop):
     result = loop("no-set-epoch", checks="variety")["variety"]
     assert result.symptom == "same-every-epoch"
     assert "set_epoch reaches loader.sampler" in result.causes[0]
+
+
+def test_a_loader_whose_state_was_not_loaded_is_named(script):
+    assert not_passed(script("stateful_loader.py {dir}", checks="sweep")) == {}
+    message = script("stateful_loader.py {dir} forgets", checks="sweep")["sweep"].message
+    assert "built at stateful_loader.py:13" in message
+    assert "never called the loader's load_state_dict" in message
