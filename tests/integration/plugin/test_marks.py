@@ -255,7 +255,8 @@ def test_run_from_a_script(project):
     output = process.communicate()[0]
     project.assert_nothing_left()
     assert "False restarted\n" in output
-    assert "ResumeFailure: make[ranks1-workers0]\nlast-batch:" in output
+    assert "ResumeFailure: FAIL  Data starts over after a resume" in output
+    assert "last-batch: restarted" in output
 
 
 def test_ini_twins_progress_on_a_long_cell_and_the_budget_for_causes(project):

@@ -52,7 +52,7 @@ def test_two_agents_and_a_shared_folder(project, torchrun):
         f"--dataorder-shared-dir={shared}",
         PER_MACHINE="1",
     )
-    assert "rank 1 starts the run over" in outcome.failure("test")
+    assert "rank 1 goes back by 3 batches, to the start of epoch 0" in outcome.failure("test")
     assert list(shared.iterdir()) == []
 
 

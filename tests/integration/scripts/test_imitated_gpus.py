@@ -102,7 +102,7 @@ def test_a_lock_from_a_real_gpu_is_checked_only_on_request(check, tmp_path):
     assert entry["gpu"] == "real"
     assert check(*command).code == 0
     unasked = Project(tmp_path).command(*command)
-    assert (failures(unasked), "add --real-gpu" in unasked.output) == ({"lock": "inconclusive"}, True)
+    assert (failures(unasked), "Add --real-gpu" in unasked.output) == ({"lock": "inconclusive"}, True)
 
 
 @pytest.mark.slow
@@ -131,6 +131,7 @@ def test_a_factory_finds_a_group_for_both_devices(tmp_path):
         prelude="",
     )
     variables = {"PATH": f"{IMITATION}:{os.environ['PATH']}", "PYTHONPATH": str(IMITATION)}
-    outcome = project.run("-rP", IMITATED_GPUS="0, GPU-0abc, 80000, NVIDIA H100", **variables)
+    # pytest's assertion rewriter imports an installed plugin itself, so the imitation would not see those imports.
+    outcome = project.run("-rP", "--assert=plain", IMITATED_GPUS="0, GPU-0abc, 80000, NVIDIA H100", **variables)
     assert outcome.code == 0, outcome.output
     assert "joins by cpu:gloo,cuda:nccl on 1 GPUs as host dataorder-1" in outcome.output

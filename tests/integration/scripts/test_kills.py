@@ -46,7 +46,7 @@ def test_ranks_that_do_not_agree_on_the_signal(preempt):
 @pytest.mark.slow
 def test_a_handler_that_never_saves(preempt):
     assert "although it has a handler for it" in preempt("deaf").notes[0]
-    assert "handler" not in preempt("").notes[0]
+    assert "has no handler for it" in preempt("").notes[0]
 
 
 def test_saving_on_the_signal_and_training_on(preempt):
